@@ -1,0 +1,1 @@
+"""The actors and the messages that they exchange, on anyio alone."""

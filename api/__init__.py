@@ -1,0 +1,1 @@
+"""The command line, the HTTP routes and the wire dialects."""

@@ -1,0 +1,44 @@
+"""The errors that slotwise reports to people. Any other exception is a bug."""
+
+from enum import StrEnum
+
+
+class StartupError(Exception):
+    """The server or a model cannot start. The message is one line that names the cause."""
+
+
+class Fault(StrEnum):
+    """Why a request failed. Each dialect has its own status and wording for these."""
+
+    INVALID = "invalid"
+    CONTEXT = "context"
+    UNAUTHORIZED = "unauthorized"
+    FORBIDDEN = "forbidden"
+    NOT_FOUND = "not_found"
+    TIMEOUT = "timeout"
+    NOT_SUPPORTED = "not_supported"
+    UNAVAILABLE = "unavailable"
+    CANCELLED = "cancelled"
+    INTERNAL = "internal"
+
+
+class RequestError(Exception):
+    """A request is refused. `param` names the field at fault, where there is one."""
+
+    def __init__(self, message: str, *, param: str | None = None, fault: Fault = Fault.INVALID) -> None:
+        super().__init__(message)
+        self.message = message
+        self.param = param
+        self.fault = fault
+
+
+class ContextOverflow(RequestError):
+    """The prompt leaves no room for a reply."""
+
+    def __init__(self, n_prompt: int, n_ctx: int) -> None:
+        super().__init__(
+            f"request ({n_prompt} tokens) exceeds the available context size ({n_ctx} tokens), try increasing it",
+            fault=Fault.CONTEXT,
+        )
+        self.n_prompt = n_prompt
+        self.n_ctx = n_ctx

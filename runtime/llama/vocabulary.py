@@ -1,0 +1,107 @@
+"""A model's tokens and metadata. Safe to use from several threads."""
+
+import ctypes
+import functools
+import os
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from runtime.errors import RequestError, StartupError
+from runtime.llama.native import initialise, lib, take_error
+
+
+class InfillTokens(NamedTuple):
+    prefix: int | None
+    suffix: int | None
+    middle: int | None
+    repository: int | None
+    separator: int | None
+
+
+class Vocabulary:
+    def __init__(self, model: int) -> None:
+        self._model = model
+        self.pointer = vocab = lib.llama_model_get_vocab(model)
+        self.size: int = lib.llama_vocab_n_tokens(vocab)
+        self.bos = _optional(lib.llama_vocab_bos(vocab))
+        self.eos = _optional(lib.llama_vocab_eos(vocab))
+        self.sep = _optional(lib.llama_vocab_sep(vocab))
+        self.add_bos: bool = lib.llama_vocab_get_add_bos(vocab)
+        self.add_eos: bool = lib.llama_vocab_get_add_eos(vocab)
+        self.add_sep: bool = lib.llama_vocab_get_add_sep(vocab)
+        roles = ("pre", "suf", "mid", "rep", "sep")
+        self.infill = InfillTokens(*(_optional(getattr(lib, f"llama_vocab_fim_{role}")(vocab)) for role in roles))
+        self._pieces: dict[int, bytes] = {}
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read a GGUF file's vocabulary without its weights."""
+        initialise()
+        params = lib.llama_model_default_params()
+        params.vocab_only = True
+        if not (model := lib.llama_model_load_from_file(os.fsencode(path), params)):
+            raise StartupError(f"cannot load {path}: {take_error()}")
+        vocabulary = cls(model)
+        weakref.finalize(vocabulary, lib.llama_model_free, model).atexit = False
+        return vocabulary
+
+    @functools.cached_property
+    def end_tokens(self) -> frozenset[int]:
+        """The tokens that end a reply."""
+        return frozenset(token for token in range(self.size) if lib.llama_vocab_is_eog(self.pointer, token))
+
+    @functools.cached_property
+    def control_tokens(self) -> frozenset[int]:
+        """The tokens that text only yields with `parse_special`."""
+        special = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_UNKNOWN
+        return frozenset(t for t in range(self.size) if lib.llama_vocab_get_attr(self.pointer, t) & special)
+
+    @functools.cached_property
+    def suppressed_tokens(self) -> tuple[int, ...]:
+        """The tokens that the model's makers say it must never generate."""
+        count = ctypes.c_int32()
+        tokens = lib.llama_vocab_get_suppress_tokens(self.pointer, ctypes.byref(count))
+        return tuple(tokens[: count.value]) if count.value else ()
+
+    def check(self, tokens: Sequence[int], param: str | None = None) -> None:
+        """libllama aborts the process on an id outside the vocabulary."""
+        if tokens and not 0 <= min(tokens) <= max(tokens) < self.size:
+            bad = next(token for token in tokens if not 0 <= token < self.size)
+            raise RequestError(f"token id {bad} is outside the vocabulary (0 to {self.size - 1})", param=param)
+
+    def tokenize(self, text: str, *, add_special: bool = False, parse_special: bool = False) -> list[int]:
+        data = text.encode(errors="replace")
+        capacity = len(data) + 8
+        while True:
+            buffer = (ctypes.c_int32 * capacity)()
+            count = lib.llama_tokenize(self.pointer, data, len(data), buffer, capacity, add_special, parse_special)
+            if count >= 0:
+                return buffer[:count]
+            capacity = -count
+
+    def piece(self, token: int) -> bytes:
+        """A token's bytes, which need not be whole characters. A control token gives its spelling."""
+        if (piece := self._pieces.get(token)) is None:
+            self.check([token])
+            size = -lib.llama_token_to_piece(self.pointer, token, None, 0, 0, True)
+            buffer = ctypes.create_string_buffer(size)
+            lib.llama_token_to_piece(self.pointer, token, buffer, size, 0, True)
+            piece = self._pieces[token] = buffer.raw
+        return piece
+
+    def detokenize(self, tokens: Sequence[int]) -> str:
+        return b"".join(map(self.piece, tokens)).decode(errors="replace")
+
+    def metadata(self, key: str) -> str | None:
+        size = lib.llama_model_meta_val_str(self._model, key.encode(), None, 0)
+        if size < 0:
+            return None
+        buffer = ctypes.create_string_buffer(size + 1)
+        lib.llama_model_meta_val_str(self._model, key.encode(), buffer, size + 1)
+        return buffer.value.decode(errors="replace")
+
+
+def _optional(token: int) -> int | None:
+    return token if token >= 0 else None

@@ -1,0 +1,1 @@
+"""The one request model that every dialect translates to and from."""

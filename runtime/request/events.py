@@ -1,0 +1,129 @@
+"""What comes back for a request. A dialect streams these events, or folds them into one reply."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from runtime.errors import Fault
+
+
+class Text(Struct, frozen=True, tag=True, array_like=True):
+    text: str
+
+
+class Reasoning(Struct, frozen=True, tag=True, array_like=True):
+    text: str
+
+
+class CallStart(Struct, frozen=True, tag=True, array_like=True):
+    """A tool call begins. Any later part but `Arguments` ends it."""
+
+    name: str
+
+
+class Arguments(Struct, frozen=True, tag=True, array_like=True):
+    """A fragment of the open call's arguments. Unless the reply is cut, the fragments join to a JSON object."""
+
+    text: str
+
+
+Part = Text | Reasoning | CallStart | Arguments
+
+
+class Candidate(Struct, frozen=True, array_like=True):
+    """`value` is a log-probability, or with `post_sampling_probs` a probability."""
+
+    token: int
+    piece: bytes
+    value: float
+
+
+class Odds(Struct, frozen=True, array_like=True):
+    chosen: Candidate
+    top: list[Candidate]
+
+
+class CacheReport(Struct, frozen=True):
+    """How many prompt tokens came from each tier, and where the prompt left the best cached match.
+
+    `own` is the slot's own sequence and `shared` another slot's. `diverged_at` is None where nothing was cached or the
+    prompt only extends the match; `diverged_message` counts from 0.
+    """
+
+    own: int = 0
+    shared: int = 0
+    ram: int = 0
+    disk: int = 0
+    diverged_at: int | None = None
+    diverged_message: int | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.own + self.shared + self.ram + self.disk
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """`prompt` includes the cached tokens, and `generated` the reasoning."""
+
+    prompt: int = 0
+    generated: int = 0
+    reasoning: int = 0
+    cache: CacheReport = CacheReport()
+    drafted: int = 0
+    drafts_accepted: int = 0
+    queue_ms: float = 0.0
+    prompt_ms: float = 0.0
+    generation_ms: float = 0.0
+
+
+class Ending(StrEnum):
+    EOS = "eos"
+    STOP_WORD = "stop_word"
+    TOOL_CALLS = "tool_calls"
+    LIMIT = "limit"
+    CONTEXT = "context"
+
+
+class Progress(Struct, frozen=True, tag=True):
+    """Sent during prefill, with `return_progress`. `processed` includes the cached tokens."""
+
+    choice: int
+    total: int
+    cached: int
+    processed: int
+    elapsed_ms: float
+
+
+class Delta(Struct, frozen=True, tag=True, array_like=True):
+    """One generated token and the parts that it released, which may be none.
+
+    `odds` is set with `n_probs`, and `usage` with `timings_per_token`.
+    """
+
+    choice: int
+    token: int
+    parts: list[Part]
+    odds: Odds | None = None
+    usage: Usage | None = None
+
+
+class Finish(Struct, frozen=True, tag=True, kw_only=True):
+    """A choice's last event. `vectors` holds an embedding job's rows as float32, not normalised."""
+
+    choice: int
+    ending: Ending
+    usage: Usage
+    slot: int
+    stop_word: str | None = None
+    truncated: bool = False
+    vectors: list[bytes] = []
+
+
+class Failure(Struct, frozen=True, tag=True):
+    """The last event of the whole request, whatever its other choices were doing."""
+
+    fault: Fault
+    message: str
+
+
+Event = Progress | Delta | Finish | Failure

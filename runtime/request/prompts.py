@@ -1,0 +1,89 @@
+"""What a client asks for, in no dialect's words."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from runtime.request.params import Placement, SamplingParams
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = {}
+
+
+class ToolCall(Struct, frozen=True):
+    """A call in the history. `arguments` is the client's text, which need not be valid JSON."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Message(Struct, frozen=True):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    name: str = ""
+
+
+class ToolChoice(Struct, frozen=True):
+    """Whether a call is allowed or required. `name` narrows a required call to one tool."""
+
+    mode: Literal["auto", "none", "required"] = "auto"
+    name: str | None = None
+    parallel: bool = True
+
+
+class Conversation(Struct, frozen=True, kw_only=True):
+    """A chat. None in `thinking` and `continue_final` leaves the choice to the server's settings."""
+
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = ToolChoice()
+    thinking: bool | None = None
+    effort: str | None = None
+    template_kwargs: dict[str, Any] = {}
+    add_generation_prompt: bool = True
+    continue_final: bool | None = None
+
+
+class RawPrompt(Struct, frozen=True):
+    """Text, in which special tokens are parsed, mixed with token ids."""
+
+    pieces: tuple[str | int, ...]
+
+
+class SourceFile(Struct, frozen=True):
+    filename: str
+    text: str
+
+
+class Infill(Struct, frozen=True):
+    prefix: RawPrompt
+    suffix: RawPrompt
+    middle: RawPrompt
+    extra: tuple[SourceFile, ...] = ()
+
+
+class Pair(Struct, frozen=True):
+    """A query and a document for a reranker to score."""
+
+    query: str
+    document: str
+
+
+Prompt = Conversation | RawPrompt | Infill | Pair
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """Each prompt yields `params.n_cmpl` choices, numbered prompt by prompt, or one embedding."""
+
+    prompts: tuple[Prompt, ...]
+    params: SamplingParams
+    placement: Placement = Placement()
+    stream: bool = False
+    embed: bool = False

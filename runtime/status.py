@@ -1,0 +1,91 @@
+"""What the server knows about itself. None of it holds prompt text."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from runtime.errors import Fault
+from runtime.request.events import Ending, Usage
+from runtime.request.params import SamplingParams
+
+MemoryKind = Literal["attention", "window", "recurrent", "none"]
+SlotState = Literal["idle", "prefill", "generating", "parked"]
+
+
+class EngineInfo(Struct, frozen=True, kw_only=True):
+    """Facts fixed when a model loads. `n_ctx` is the most that one request may use, and `n_cells` the whole pool."""
+
+    description: str
+    devices: list[str]
+    memory: MemoryKind
+    pooling: Literal["none", "mean", "cls", "last", "rank"]
+    n_slots: int
+    n_ctx: int
+    n_cells: int
+    n_ctx_train: int
+    n_batch: int
+    n_ubatch: int
+    n_threads: int
+    n_embd: int
+    n_params: int
+    model_bytes: int
+    cell_bytes: int
+    context_fitted: bool
+    speculation: Literal["ngram", "model", "none"]
+
+
+class Span(Struct, frozen=True, array_like=True):
+    """Positions `start` to `end` of a sequence. Spans of one `origin` are the same cells, whichever slots hold them."""
+
+    origin: int
+    start: int
+    end: int
+
+
+class SlotStatus(Struct, frozen=True, kw_only=True):
+    """`job` and `usage` stay after a request ends. `held` is the number of tokens in the slot's KV sequence."""
+
+    id: int
+    state: SlotState = "idle"
+    job: int | None = None
+    usage: Usage = Usage()
+    held: int = 0
+    spans: list[Span] = []
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    """The engine between two steps. The last three fields count from this engine process's start."""
+
+    slots: list[SlotStatus] = []
+    cells_used: int = 0
+    ram_bytes: int = 0
+    ram_entries: int = 0
+    disk_bytes: int = 0
+    disk_entries: int = 0
+    decodes: int = 0
+    slots_decoded: int = 0
+    parkings: int = 0
+
+
+class Ticket(Struct, frozen=True, kw_only=True):
+    """Who asked, and by which route."""
+
+    id: str
+    route: str
+    dialect: str
+    user: str = ""
+
+
+class RequestStatus(Struct, frozen=True, kw_only=True):
+    """One choice of a request, waiting, running or ended. `arrived` is Unix time; `slot` is None while it queues."""
+
+    job: int
+    model: str
+    ticket: Ticket
+    params: SamplingParams
+    stream: bool
+    arrived: float
+    slot: int | None = None
+    usage: Usage = Usage()
+    first_token_ms: float | None = None
+    outcome: Ending | Fault | None = None

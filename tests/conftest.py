@@ -1,0 +1,62 @@
+import contextlib
+import subprocess
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from tests.support import echo
+from tests.support.server import ROOT, SLOTWISE, serving
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def echo_models(tmp_path_factory):
+    """The echo model's path for each architecture."""
+    folder = tmp_path_factory.mktemp("models")
+    for arch in echo.ARCHITECTURES:
+        echo.write(str(folder / f"echo-{arch}.gguf"), arch)
+    return {arch: folder / f"echo-{arch}.gguf" for arch in echo.ARCHITECTURES}
+
+
+@pytest.fixture(scope="session")
+def echo_model(echo_models):
+    return echo_models["llama"]
+
+
+@pytest.fixture(scope="session")
+def pull():
+    """Fetch a model into the user's own cache, so that later runs find it there."""
+
+    def pull(name):
+        done = subprocess.run([*SLOTWISE, "pull", name], cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
+        return Path(done.stdout.strip())
+
+    return pull
+
+
+@pytest.fixture(scope="session")
+def smol_model(pull):
+    return pull("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def echo_server(tmp_path_factory, echo_model):
+    """Shared by every test that needs no flags of its own: a start costs a second or two."""
+    with serving(tmp_path_factory.mktemp("echo"), "-m", echo_model, "-np", 4, "-c", 16384, "--metrics") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def smol_server(tmp_path_factory, smol_model):
+    with serving(tmp_path_factory.mktemp("smol"), "-m", smol_model, "-np", 4, "-c", 4096) as server:
+        yield server
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Start servers with the given flags; they stop when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *flags, **options: stack.enter_context(serving(tmp_path, *flags, **options))

@@ -1,0 +1,103 @@
+"""A real slotwise process on loopback."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+ROOT = Path(__file__).parents[2]
+SLOTWISE = [sys.executable, "-m", "api"]
+PATIENCE = 120
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, what="the condition"):
+    """Poll until `condition()` is true, and return its value. The deadline only keeps a failure from hanging."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(0.01)
+    return value
+
+
+def sse_events(lines):
+    """The JSON of each `data:` line."""
+    return (json.loads(line[6:]) for line in lines if line.startswith("data: {"))
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    url: str
+    port: int
+    http: httpx.Client
+    log_path: Path
+
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    def get(self, route):
+        return _json(self.http.get(route))
+
+    def post(self, route, **body):
+        return _json(self.http.post(route, json=body))
+
+    @contextlib.contextmanager
+    def stream(self, route, **body):
+        """An iterator over a streamed reply's events. Leaving the block disconnects."""
+        with self.http.stream("POST", route, json={**body, "stream": True}) as response:
+            assert response.status_code == 200, response.read()
+            yield sse_events(response.iter_lines())
+
+    def engines(self):
+        return psutil.Process(self.process.pid).children()
+
+    def healthy(self):
+        assert self.process.poll() is None, self.log()
+        with contextlib.suppress(httpx.TransportError):
+            return self.http.get("/health").status_code == 200
+        return False
+
+
+def _json(response):
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+@contextlib.contextmanager
+def serving(folder, *flags, env=None, wait=True):
+    """Run `slotwise serve FLAGS` with its cache and log in `folder`; one folder used twice is a restart."""
+    port = free_port()
+    log_path = Path(folder) / f"server-{port}.log"
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_", "SLOTWISE_"))}
+    # One thread: the test models are tiny, and spinning workers would fight the test for the cores.
+    defaults = {"SLOTWISE_CACHE_DIR": str(Path(folder) / "cache"), "LLAMA_ARG_THREADS": "1"}
+    command = [*SLOTWISE, "serve", "--port", str(port), *map(str, flags)]
+    url = f"http://127.0.0.1:{port}"
+    with log_path.open("w") as log, httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as http:
+        process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, env=inherited | defaults | (env or {}))
+        server = Server(process, url, port, http, log_path)
+        try:
+            if wait:
+                wait_for(server.healthy, "a healthy server")
+            yield server
+        finally:
+            process.terminate()
+            try:
+                process.wait(PATIENCE)
+            finally:
+                process.kill()
