@@ -1,0 +1,29 @@
+"""Why a prompt was not simply the continuation of something cached."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from runtime.request.events import CacheReport
+
+MissReason = Literal["disabled", "cold", "diverged", "unusable"]
+
+
+class Miss(Struct, frozen=True):
+    reason: MissReason
+    detail: str
+
+
+def explain_miss(cache: CacheReport, *, cache_prompt: bool) -> Miss | None:
+    """None where the prompt extends a cached one, so that only its new tokens were evaluated."""
+    if not cache_prompt:
+        return Miss("disabled", "the request set cache_prompt to false")
+    if cache.diverged_at is None:
+        return None if cache.tokens else Miss("cold", "nothing cached starts like this prompt")
+    place = f"token {cache.diverged_at}"
+    if cache.diverged_message is not None:
+        place += f", in messages[{cache.diverged_message}]"
+    # The last prompt token is always evaluated again, for its logits.
+    if cache.tokens < cache.diverged_at - 1:
+        return Miss("unusable", f"matches the cache up to {place}, but only {cache.tokens} tokens could be reused")
+    return Miss("diverged", f"differs from the cache at {place}")

@@ -1,0 +1,111 @@
+"""The server as operators see it, built from what the supervisors already hold: nothing here waits for an engine."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+
+from api.observe.pool import Segment, segments
+from api.observe.requests import RequestView, request_view
+from runtime.status import SlotState
+
+if TYPE_CHECKING:
+    from actors.replica import Replica
+
+ModelState = Literal["unloaded", "loading", "loaded", "restarting"]
+MIB = 2**20
+
+
+class SlotView(Struct, frozen=True, kw_only=True):
+    """`request` is the running one. `shared_tokens` are the held tokens that another slot holds too."""
+
+    id: int
+    state: SlotState
+    held_tokens: int
+    shared_tokens: int
+    request: RequestView | None
+
+
+class StoreView(Struct, frozen=True):
+    """A cache tier outside the pool."""
+
+    entries: int
+    bytes: int
+    budget: int
+
+
+class EngineView(Struct, frozen=True, kw_only=True):
+    description: str
+    devices: list[str]
+    chats: bool
+    n_ctx: int
+    cells: int
+    cells_used: int
+    segments: list[Segment]
+    ram: StoreView
+    disk: StoreView
+    slots: list[SlotView]
+    queued: int
+    restarts: int
+
+
+class ModelView(Struct, frozen=True, kw_only=True):
+    """The token counts run from the server's start and include running requests. `engine` is None unless loaded."""
+
+    name: str
+    state: ModelState
+    cached_tokens: int
+    evaluated_tokens: int
+    generated_tokens: int
+    engine: EngineView | None
+
+
+class Frame(Struct, frozen=True, kw_only=True):
+    """One event of the live feed. `queued` is the head of the queue; `ended` is new since the last frame."""
+
+    time: float
+    models: list[ModelView]
+    queued: list[RequestView]
+    ended: list[RequestView]
+
+
+def live_requests(replica: "Replica", now: float, *, max_queued: int | None = None) -> list[RequestView]:
+    """The running requests, then the queued ones, each oldest first."""
+    slots = {slot.job: slot for slot in replica.supervisor.snapshot.slots if slot.state != "idle"}
+    requests = replica.supervisor.requests()
+    running = [status for status in requests if status.job in slots]
+    queued = [status for status in requests if status.job not in slots]
+    return [request_view(status, slots.get(status.job), now) for status in running + queued[:max_queued]]
+
+
+def engine_view(replica: "Replica", now: float) -> EngineView:
+    info, snapshot, budgets = replica.info, replica.supervisor.snapshot, replica.settings.engine
+    running = {request.job: request for request in live_requests(replica, now, max_queued=0)}
+    pool = segments(snapshot.slots)
+    shared: Counter[int] = Counter()
+    for segment in pool:
+        if len(segment.slots) > 1:
+            shared.update(dict.fromkeys(segment.slots, segment.end - segment.start))
+    return EngineView(
+        description=info.description,
+        devices=info.devices,
+        chats=info.pooling == "none",
+        n_ctx=info.n_ctx,
+        cells=info.n_cells,
+        cells_used=snapshot.cells_used,
+        segments=pool,
+        ram=StoreView(snapshot.ram_entries, snapshot.ram_bytes, budgets.cache_ram * MIB),
+        disk=StoreView(snapshot.disk_entries, snapshot.disk_bytes, budgets.cache_disk * MIB),
+        slots=[
+            SlotView(
+                id=slot.id,
+                state=slot.state,
+                held_tokens=slot.held,
+                shared_tokens=shared[slot.id],
+                request=None if slot.job is None else running.get(slot.job),
+            )
+            for slot in snapshot.slots
+        ],
+        queued=len(replica.supervisor.requests()) - len(running),
+        restarts=replica.supervisor.restarts,
+    )

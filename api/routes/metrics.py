@@ -1,0 +1,41 @@
+"""Figures for machines: Prometheus's /metrics, and the load report that gateways route by."""
+
+import time
+from datetime import UTC, datetime
+
+import msgspec
+from quart import Blueprint, Response, request
+
+from api import context
+from api.observe.load import load
+from api.observe.scope import Scope
+from api.observe.views import engine_view
+from runtime.errors import Fault, RequestError
+
+blueprint = Blueprint("metrics", __name__)
+
+
+@blueprint.get("/metrics")
+async def scrape() -> Response:
+    observer = context.observer()
+    if observer.metrics is None:
+        message = "This server does not support metrics endpoint. Start it with `--metrics`"
+        raise RequestError(message, fault=Fault.NOT_SUPPORTED)
+    scope, now = Scope.select(context.fleet(), observer, request.args.get("model")), time.time()
+    text = observer.metrics.scrape(
+        {name: observer.totals[name] for name in scope.names},
+        {replica.name: (engine_view(replica, now), replica.supervisor.snapshot) for replica in scope.replicas()},
+        label_models=scope.fleet.several,
+    )
+    return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
+
+
+@blueprint.get("/v1/loads")
+async def report_load() -> Response:
+    scope, now = Scope.select(context.fleet(), context.observer(), request.args.get("model")), time.time()
+    report = {
+        "timestamp": datetime.fromtimestamp(now, UTC),
+        "dp_rank_count": 1,
+        "loads": [load(scope.models(now), scope.live(now))],
+    }
+    return Response(msgspec.json.encode(report), content_type="application/json")

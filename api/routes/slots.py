@@ -1,0 +1,133 @@
+"""Looking at slots and requests, and cancelling a request."""
+
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import anyio
+import msgspec
+from quart import Blueprint, Response, request
+
+from actors.replica import Replica
+from api import context
+from api.dialects.native import params_json
+from api.observe.scope import Scope
+from api.observe.views import SlotView, engine_view
+from runtime.errors import Fault, RequestError
+
+FRAME_SECONDS = 0.25
+
+blueprint = Blueprint("slots", __name__)
+
+
+@blueprint.before_request
+async def refuse_if_disabled() -> None:
+    if not context.settings().http.slots:
+        message = "This server does not support slots endpoint. Start it with `--slots`"
+        raise RequestError(message, fault=Fault.NOT_SUPPORTED)
+
+
+@blueprint.get("/slots")
+async def list_slots() -> Response:
+    slots = _slots(_scope())
+    if request.args.get("fail_on_no_slot") and slots and all(slot["is_processing"] for slot in slots):
+        raise RequestError("no slot available", fault=Fault.UNAVAILABLE)
+    return _json(slots)
+
+
+@blueprint.get("/slots/<int(signed=True):number>")
+async def show_slot(number: int) -> Response:
+    scope = _scope()
+    if len(scope.names) > 1:
+        raise RequestError(f"name the slot's model with ?model=, one of: {', '.join(scope.names)}", param="model")
+    slots = _slots(scope)
+    if not 0 <= number < len(slots):
+        known = f"the slots are 0 to {len(slots) - 1}" if slots else "the model is not loaded"
+        raise RequestError(f"there is no slot {number}: {known}", fault=Fault.NOT_FOUND)
+    return _json(slots[number])
+
+
+@blueprint.get("/slots/live")
+async def follow_slots() -> Response:
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return Response(_frames(_scope()), content_type="text/event-stream", headers=headers)
+
+
+@blueprint.get("/requests")
+async def list_requests() -> Response:
+    scope = _scope()
+    live = scope.live(time.time())
+    return _json(
+        {
+            "running": [view for view in live if view.state != "queued"],
+            "queued": [view for view in live if view.state == "queued"],
+            "recent": scope.recent(),
+        }
+    )
+
+
+@blueprint.delete("/requests/<path:request_id>")
+async def cancel_request(request_id: str) -> Response:
+    # Clients choose their ids, so several models may be running the same one.
+    cancelled = [replica for replica in _scope().replicas() if replica.supervisor.cancel(request_id)]
+    if not cancelled:
+        raise RequestError(f"no running or queued request has the id '{request_id}'", fault=Fault.NOT_FOUND)
+    return _json({"id": request_id, "cancelled": True})
+
+
+def _scope() -> Scope:
+    return Scope.select(context.fleet(), context.observer(), request.args.get("model"))
+
+
+def _json(value: object) -> Response:
+    return Response(msgspec.json.encode(value), content_type="application/json", headers={"Cache-Control": "no-store"})
+
+
+async def _frames(scope: Scope) -> AsyncIterator[bytes]:
+    seen = 0
+    while not scope.fleet.closing:
+        frame, seen = scope.frame(time.time(), seen), scope.observer.ended
+        yield b"data: " + msgspec.json.encode(frame) + b"\n\n"
+        await anyio.sleep(FRAME_SECONDS)
+
+
+def _slots(scope: Scope) -> list[dict[str, Any]]:
+    if not scope.fleet.several and scope.fleet.state(scope.names[0]) == "loading":
+        raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
+    now = time.time()
+    return [
+        ({"model": replica.name} if scope.fleet.several else {}) | _slot_json(replica, slot)
+        for replica in scope.replicas()
+        for slot in engine_view(replica, now).slots
+    ]
+
+
+def _slot_json(replica: Replica, slot: SlotView) -> dict[str, Any]:
+    """llama-server's fields, which describe the slot's current or latest request, then slotwise's."""
+    last = replica.supervisor.last_request(slot.id)
+    params = last.params if last else replica.defaults
+    view = slot.request or (context.observer().latest.get((replica.name, slot.id)) if last else None)
+    generated = view.generated_tokens if view else 0
+    return {
+        "id": slot.id,
+        "n_ctx": replica.info.n_ctx,
+        "speculative": replica.info.speculation != "none",
+        "is_processing": slot.state != "idle",
+        "id_task": view.job if view else -1,
+        "n_prompt_tokens": slot.held_tokens,
+        "n_prompt_tokens_processed": view.evaluated_tokens if view else 0,
+        "n_prompt_tokens_cache": view.cached_tokens if view else 0,
+        "params": params_json(params, stream=bool(last and last.stream), redact=True),
+        "next_token": [
+            {
+                "has_next_token": slot.state != "idle",
+                # The front never looks at a reply's text; the key is here for clients that require it.
+                "has_new_line": False,
+                "n_remain": max(0, params.n_predict - generated) if params.n_predict >= 0 else -1,
+                "n_decoded": generated,
+            }
+        ],
+        "state": slot.state,
+        "shared_tokens": slot.shared_tokens,
+        "request": view,
+    }
