@@ -1,0 +1,30 @@
+"""What the front asks of the process that downloads and converts models, and its answer."""
+
+from msgspec import Struct
+
+
+class Pull(Struct, frozen=True, tag=True):
+    cache_dir: str
+    repo: str
+    quant: str | None
+    file: str | None
+    token: str | None
+    offline: bool
+
+    @property
+    def key(self) -> str:
+        """The same for all orders that lead to the same file."""
+        return f"{self.repo}/{self.file}" if self.file else f"{self.repo}:{(self.quant or '').upper()}"
+
+
+class Convert(Struct, frozen=True, tag=True):
+    cache_dir: str
+    folder: str
+    name: str
+    quant: str | None
+
+
+class Outcome(Struct, frozen=True):
+    path: str | None = None
+    error: str = ""
+    warnings: list[str] = []

@@ -1,0 +1,119 @@
+"""Find the GGUF that the settings name. A model that is already on disk needs no network and no heavy import."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import structlog
+
+import runtime
+from runtime.errors import StartupError
+from runtime.models.orders import Convert, Outcome, Pull
+from runtime.models.selection import choose_gguf, is_checkpoint, nothing_to_load, parts
+from runtime.models.store import ModelStore
+from runtime.settings.schema import SourceSettings
+
+DEFAULT_REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+_REPO = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(:(?P<quant>[\w.-]+))?")
+_log = structlog.get_logger()
+
+
+def model_name(source: SourceSettings) -> str:
+    if source.alias:
+        return source.alias[0]
+    return source.hf_repo or (Path(source.model).name if source.model else DEFAULT_REPO)
+
+
+def resolve_model(source: SourceSettings, cache_dir: Path, *, refresh: bool = False) -> Path:
+    """Return the model's (first) GGUF, downloaded and converted if need be.
+
+    A repository that was pulled before is not looked at again, unless `refresh` asks for its latest revision.
+    """
+    if source.hf_file and not source.hf_repo:
+        raise StartupError("--hf-file needs --hf-repo to name the repository")
+    try:
+        if source.model and not source.hf_repo:
+            return _local(source.model, cache_dir)
+        return _remote(source, cache_dir, refresh)
+    except OSError as error:
+        raise StartupError(f"cannot read the model: {error}") from error
+
+
+def _local(name: str, cache_dir: Path) -> Path:
+    path = Path(os.path.expanduser(name))
+    if path.is_dir():
+        return _in_folder(path, None, cache_dir)
+    if path.exists():
+        return _whole(path)
+    folder, _, quant = str(path).rpartition(":")
+    if os.path.isdir(folder):
+        return _in_folder(Path(folder), quant, cache_dir)
+    hint = f"; for a Hugging Face repository use -hf {name}" if _REPO.fullmatch(name) and ".gguf" not in name else ""
+    raise StartupError(f"model file not found: {name}{hint}")
+
+
+def _in_folder(folder: Path, quant: str | None, cache_dir: Path) -> Path:
+    files = os.listdir(folder)
+    if chosen := choose_gguf(files, quant):
+        return _whole(folder / chosen)
+    if not is_checkpoint(files):
+        raise nothing_to_load(str(folder), files, quant)
+    name = folder.resolve().name
+    if (converted := ModelStore(cache_dir).conversion(folder, name, quant)).exists():
+        return converted
+    _log.info("converting the model", folder=str(folder))
+    return _delegate(Convert(str(cache_dir), str(folder), name, quant))
+
+
+def _whole(path: Path) -> Path:
+    files = [path.with_name(name) for name in parts(path.name)]
+    for file in files:
+        if not file.is_file():
+            raise StartupError(f"model file not found: {file}")
+        with file.open("rb") as stream:
+            if stream.read(4) != b"GGUF":
+                hint = "; to convert a safetensors model, name its folder" if file.suffix == ".safetensors" else ""
+                raise StartupError(f"{file} is not a GGUF file{hint}")
+    return files[0]
+
+
+def _remote(source: SourceSettings, cache_dir: Path, refresh: bool) -> Path:
+    name = source.hf_repo or DEFAULT_REPO
+    if not (spec := _REPO.fullmatch(name)):
+        raise StartupError(f"a Hugging Face repository is written owner/name[:quant], not {name!r}")
+    # Beside a repository, llama-server takes -m as the name of a file in it.
+    file = source.hf_file or source.model
+    order = Pull(str(cache_dir), spec["repo"], spec["quant"], file, source.hf_token, source.offline)
+    if (source.offline or not refresh) and (known := ModelStore(cache_dir).recall(order.key)):
+        return known
+    _log.info("fetching the model", repository=name)
+    return _delegate(order)
+
+
+def _delegate(order: Pull | Convert) -> Path:
+    """Downloads and conversions run in a child process, which takes their memory and their crashes with it."""
+    search_path = [str(Path(runtime.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "runtime.models.worker"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path)},
+        start_new_session=True,
+    ) as child:
+        assert child.stdin is not None
+        assert child.stdout is not None
+        child.stdin.write(msgspec.json.encode(order) + b"\n")
+        child.stdin.flush()
+        answer = child.stdout.read()
+    if not answer:
+        raise StartupError(f"the process that prepares the model ended with status {child.returncode}")
+    outcome = msgspec.json.decode(answer, type=Outcome)
+    for warning in outcome.warnings:
+        _log.warning(warning)
+    if outcome.path is None:
+        raise StartupError(outcome.error)
+    return Path(outcome.path)

@@ -1,0 +1,46 @@
+"""Which of a repository's or a folder's files make up the model. The rules are llama-server's."""
+
+import re
+from collections.abc import Collection
+
+from runtime.errors import StartupError
+
+PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
+
+_PART = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})\.gguf")
+# Projectors, importance matrices and draft heads are GGUF files too, but cannot be served alone.
+_COMPANIONS = ("mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-")
+
+
+def parts(name: str) -> list[str]:
+    """Every part of the GGUF that `name` is one of, first to last."""
+    if not (split := _PART.fullmatch(name)) or not (count := int(split["count"])):
+        return [name]
+    return [f"{split['stem']}-{index:05}-of-{count:05}.gguf" for index in range(1, count + 1)]
+
+
+def models_among(files: Collection[str]) -> list[str]:
+    """The first part of each GGUF model."""
+    ggufs = (name for name in files if name.endswith(".gguf"))
+    return sorted({parts(name)[0] for name in ggufs if not any(w in name.rpartition("/")[2] for w in _COMPANIONS)})
+
+
+def choose_gguf(files: Collection[str], quant: str | None) -> str | None:
+    models = models_among(files)
+    for wanted in [quant] if quant else PREFERRED_QUANTS:
+        # Only a whole word counts, or F16 would find BF16.
+        pattern = re.compile(rf"(^|[-./]){re.escape(wanted)}[-.]", re.IGNORECASE)
+        if found := next(filter(pattern.search, models), None):
+            return found
+    return models[0] if models and not quant else None
+
+
+def is_checkpoint(files: Collection[str]) -> bool:
+    """Whether the files are a safetensors model as transformers saves it."""
+    return "config.json" in files and ("model.safetensors" in files or "model.safetensors.index.json" in files)
+
+
+def nothing_to_load(place: str, files: Collection[str], wanted: str | None) -> StartupError:
+    if models := models_among(files):
+        return StartupError(f"{place} has no GGUF for {wanted}; it has {', '.join(models)}")
+    return StartupError(f"{place} has neither a GGUF file nor safetensors weights with a config.json")

@@ -1,0 +1,49 @@
+"""What slotwise keeps in its cache folder about models: its conversions, and where each pulled name led."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+from runtime.models.selection import parts
+
+DEFAULT_QUANT = "Q8_0"
+# Raise it when the converter's output changes, so that earlier conversions are not found again.
+CONVERTER_VERSION = 1
+
+_INPUTS = (".safetensors", ".json", ".jinja")
+
+
+class ModelStore:
+    def __init__(self, cache_dir: Path) -> None:
+        self.folder = cache_dir.absolute() / "models"
+
+    def conversion(self, checkpoint: Path, name: str, quant: str | None) -> Path:
+        """Where the conversion of a checkpoint folder belongs. A change to any of its files gives another path."""
+        files = sorted(file for file in checkpoint.iterdir() if file.suffix in _INPUTS and file.exists())
+        stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return self.folder / _file_name(f"{name}-{(quant or DEFAULT_QUANT).upper()}", stamps, ".gguf")
+
+    def recall(self, name: str) -> Path | None:
+        """The GGUF that `name` was last pulled to, if all of it is still there."""
+        try:
+            path = os.fsdecode(self._record(name).read_bytes())
+        except OSError:
+            return None
+        return Path(path) if all(map(os.path.isfile, parts(path))) else None
+
+    def remember(self, name: str, path: Path) -> None:
+        record = self._record(name)
+        record.parent.mkdir(parents=True, exist_ok=True)
+        draft = record.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(os.fsencode(path))
+        draft.replace(record)
+
+    def _record(self, name: str) -> Path:
+        return self.folder / "pulled" / _file_name(name, name, ".path")
+
+
+def _file_name(label: str, identity: object, suffix: str) -> str:
+    digest = hashlib.sha256(ascii((CONVERTER_VERSION, identity)).encode()).hexdigest()[:12]
+    readable = re.sub(r"[^\w.-]+", "-", label, flags=re.ASCII)[-120:]
+    return f"{readable}-{digest}{suffix}"
