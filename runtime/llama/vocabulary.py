@@ -20,6 +20,16 @@ class InfillTokens(NamedTuple):
     separator: int | None
 
 
+class SpecialToken(NamedTuple):
+    """A token that is matched by its spelling before the rest of the text is tokenised."""
+
+    id: int
+    control: bool
+    ends_reply: bool
+    strips_left: bool
+    strips_right: bool
+
+
 class Vocabulary:
     def __init__(self, model: int) -> None:
         self._model = model
@@ -57,6 +67,25 @@ class Vocabulary:
         """The tokens that text only yields with `parse_special`."""
         special = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_UNKNOWN
         return frozenset(t for t in range(self.size) if lib.llama_vocab_get_attr(self.pointer, t) & special)
+
+    @functools.cached_property
+    def special_tokens(self) -> dict[str, SpecialToken]:
+        """The control tokens, and the user-defined ones that any text yields, by spelling."""
+        control = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_UNKNOWN
+        special = control | lib.LLAMA_TOKEN_ATTR_USER_DEFINED
+        found = {}
+        for token in range(self.size):
+            if (attr := lib.llama_vocab_get_attr(self.pointer, token)) & special:
+                spelling = lib.llama_vocab_get_text(self.pointer, token).decode(errors="replace")
+                found[spelling] = SpecialToken(
+                    id=token,
+                    control=bool(attr & control),
+                    ends_reply=lib.llama_vocab_is_eog(self.pointer, token),
+                    strips_left=bool(attr & lib.LLAMA_TOKEN_ATTR_LSTRIP),
+                    strips_right=bool(attr & lib.LLAMA_TOKEN_ATTR_RSTRIP),
+                )
+        found.pop("", None)
+        return found
 
     @functools.cached_property
     def suppressed_tokens(self) -> tuple[int, ...]:

@@ -1,0 +1,136 @@
+"""Learns what a template takes by giving it small histories, and looking for their words in what it writes."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from runtime.chat.sandbox import Template, TemplateRefusal
+from runtime.chat.traits import Traits, template_messages
+from runtime.chat.turns import ID_STYLES, Call, Turn
+
+SYSTEM, LATE_SYSTEM = Turn("system", "Probe rules"), Turn("system", "Probe reminder")
+USER, NEXT_USER = Turn("user", "Probe question"), Turn("user", "Probe sequel")
+ANSWER, NEXT_ANSWER = Turn("assistant", "Probe answer"), Turn("assistant", "Probe addition")
+THOUGHT = "Probe thought"
+
+_NAMES = ("probe_first", "probe_second")
+_PROPERTIES = {
+    "probe_text": {"type": "string", "description": "A text"},
+    "probe_count": {"type": "integer", "description": "A count"},
+}
+SCHEMA = {"type": "object", "properties": _PROPERTIES, "required": list(_PROPERTIES)}
+_TOOLS = [
+    {"type": "function", "function": {"name": name, "description": "Probe purpose", "parameters": SCHEMA}}
+    for name in _NAMES
+]
+_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "block", "tool_plan")
+
+
+class Probe:
+    def __init__(self, template: Template, variables: Mapping[str, Any]) -> None:
+        self._template = template
+        self._variables = variables
+        self.refusal = "it leaves out the user's message"
+
+    def render(self, turns: Sequence[Turn], traits: Traits, *, tools: bool = False, **variables: Any) -> str:
+        """Empty if the template refuses."""
+        given = {**self._variables, "add_generation_prompt": True, **variables}
+        given["messages"] = template_messages(turns, traits)
+        if tools:
+            given["tools"] = _TOOLS
+        try:
+            return self._template(copy.deepcopy(given))
+        except TemplateRefusal as error:
+            self.refusal = error.message.partition(": ")[2]
+            return ""
+
+    def keeps(self, turns: Sequence[Turn], traits: Traits, *, tools: bool = False) -> bool:
+        """Whether every turn's words come out, in order. A leading system message may come anywhere."""
+        text, at = self.render(turns, traits, tools=tools), 0
+        for turn in turns:
+            for words in (turn.content, *(f"Probe value {call.name}" for call in turn.calls)):
+                found = text.find(words, at)
+                if found < 0:
+                    return False
+                at = at if turn is SYSTEM else found + len(words)
+        return bool(text)
+
+
+def exchange(traits: Traits, count: int = 1) -> list[Turn]:
+    """An assistant's turn of `count` calls, and their results."""
+    calls = tuple(
+        Call(ID_STYLES[traits.ids](f"call_Probe{n}of2calls", name, n), name, arguments_of(name))
+        for n, name in enumerate(_NAMES[:count])
+    )
+    return [Turn("assistant", calls=calls), *(Turn("tool", f"Probe result {call.name}", call=call) for call in calls)]
+
+
+def arguments_of(name: str) -> dict[str, Any]:
+    return {"probe_text": f"Probe value {name}", "probe_count": 42}
+
+
+def probe_turns(probe: Probe) -> Traits | None:
+    """None for a template that cannot write even one message."""
+    forms = (Traits(parts=parts) for parts in (False, True))
+    if not (traits := next((form for form in forms if probe.keeps([USER], form)), None)):
+        return None
+    if not probe.keeps([USER, ANSWER, NEXT_USER], traits):
+        required = replace(traits, reasoning_field="reasoning_content", reasoning_required=True)
+        traits = required if probe.keeps([USER, ANSWER, NEXT_USER], required) else traits
+    shapes = {
+        "system": [[SYSTEM, USER], [SYSTEM, USER, ANSWER, NEXT_USER]],
+        "late_system": [[SYSTEM, USER, ANSWER, LATE_SYSTEM, NEXT_USER], [USER, LATE_SYSTEM, ANSWER, NEXT_USER]],
+        "repeated_user": [[USER, NEXT_USER]],
+        "repeated_assistant": [[USER, ANSWER, NEXT_ANSWER, NEXT_USER]],
+        "empty_assistant": [[USER, Turn("assistant"), NEXT_USER]],
+        "assistant_first": [[ANSWER, USER]],
+    }
+    found = {name: all(probe.keeps(turns, traits) for turns in histories) for name, histories in shapes.items()}
+    # Some templates write the reply's header with the user's turn, and so not at all after a system message.
+    ending = probe.render([USER], traits).rpartition(USER.content)[2].rstrip()[-8:]
+    found["late_system"] &= probe.render([USER, LATE_SYSTEM], traits).rstrip().endswith(ending)
+    found["no_user"] = probe.keeps([SYSTEM], traits) and bool(probe.render([SYSTEM], traits, tools=True))
+    return replace(traits, **found)
+
+
+def probe_tools(probe: Probe, traits: Traits) -> Traits:
+    """`traits` already says whether the template's own calls are to be used, and in what form it takes them."""
+    listing = probe.render([USER], traits, tools=True)
+    traits = replace(traits, lists_tools=all(words in listing for words in (*_NAMES, "Probe purpose", "probe_count")))
+    if not traits.writes_calls:
+        return replace(traits, writes_results=traits.lists_tools and _keeps_lone_result(probe, traits))
+    call, result = exchange(traits)
+    broken = replace(call, calls=(replace(call.calls[0], arguments="{Probe fragment"),))
+    with_broken = probe.render([USER, broken, result], replace(traits, broken_arguments=True), tools=True)
+    return replace(
+        traits,
+        writes_results=probe.keeps([USER, call, result], traits, tools=True),
+        parallel_calls=probe.keeps([USER, *exchange(traits, 2)], traits, tools=True),
+        text_beside_calls=probe.keeps([USER, replace(call, content=ANSWER.content), result], traits, tools=True),
+        user_after_result=bool(probe.render([USER, call, result, NEXT_USER], traits, tools=True)),
+        broken_arguments="{Probe fragment" in with_broken,
+    )
+
+
+def _keeps_lone_result(probe: Probe, traits: Traits) -> bool:
+    return probe.keeps([USER, ANSWER, exchange(traits)[1], NEXT_USER], traits, tools=True)
+
+
+def probe_reasoning(probe: Probe, traits: Traits) -> Traits:
+    """Most templates keep only the reasoning that follows the last question, and some only beside calls."""
+    call, result = exchange(traits)
+    histories = [[USER, replace(ANSWER, reasoning=THOUGHT)]]
+    if traits.writes_calls:
+        histories.append([USER, replace(call, reasoning=THOUGHT), result])
+    for field in _REASONING_FIELDS:
+        form = replace(traits, reasoning_field=field)
+        for turns in histories:
+            text = probe.render(turns, form, tools=turns[-1] is result, add_generation_prompt=False)
+            # A template that does not know content blocks prints the list.
+            if THOUGHT in text and f"{THOUGHT}'" not in text and f'{THOUGHT}"' not in text:
+                both = replace(call, reasoning=THOUGHT, content=ANSWER.content)
+                taken = bool(probe.render([USER, both, result], form, tools=True))
+                return replace(form, reasoning_beside_text_and_calls=taken)
+    return replace(traits, reasoning_beside_text_and_calls=True)

@@ -1,0 +1,116 @@
+"""Turns a history that a template would refuse, or lose part of, into one that it takes.
+
+Each step changes only the turns next to the cause, and never looks further ahead. So the prompt of a longer history
+starts with that of a shorter one, and the cache goes on serving it.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from runtime.chat.traits import Traits
+from runtime.chat.turns import Turn
+
+# Stands where the template insists on an assistant's turn, and refuses an empty one.
+BRIDGE = Turn("assistant", "OK.")
+
+
+def reshape(turns: Sequence[Turn], traits: Traits) -> list[Turn]:
+    shaped = list(turns)
+    for step in (_drop_empty, _place_system, _order_calls, _merge_repeats, _fit_calls, _fill_gaps):
+        shaped = list(step(shaped, traits))
+    return shaped
+
+
+def merge(turns: Sequence[Turn]) -> Turn:
+    """One turn, with the role of the first."""
+    if len(turns) == 1:
+        return turns[0]
+    return replace(
+        turns[0],
+        content="\n\n".join(turn.content for turn in turns if turn.content),
+        reasoning="\n\n".join(turn.reasoning for turn in turns if turn.reasoning),
+        calls=tuple(call for turn in turns for call in turn.calls),
+    )
+
+
+def _drop_empty(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
+    for turn in turns:
+        if traits.empty_assistant or turn.role != "assistant" or turn.content or turn.calls:
+            yield turn
+
+
+def _place_system(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
+    """Leading system messages become one. One that the template refuses joins the user's or tool's turn beside it."""
+    groups: list[list[Turn]] = []
+    stranded = False
+    for turn in turns:
+        last = groups[-1][0].role if groups else None
+        if turn.role != "system":
+            joins = stranded and turn.role == "user"
+            stranded = False
+        elif last == "system" or (last in ("user", "tool") and not traits.late_system):
+            joins = True
+        else:
+            joins = False
+            if stranded := not (traits.late_system if groups else traits.system):
+                turn = Turn("user", turn.content)
+        if joins:
+            groups[-1].append(turn)
+        else:
+            groups.append([turn])
+    return map(merge, groups)
+
+
+def _order_calls(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
+    """Results take the order of their calls, which is all that ties them together in most templates."""
+    at = 0
+    while at < len(turns):
+        turn, end = turns[at], at + 1
+        while turn.calls and end < len(turns) and turns[end].call:
+            end += 1
+        results = {id(result.call): result for result in turns[at + 1 : end]}
+        groups = [turn.calls] if traits.parallel_calls or not turn.calls else [(call,) for call in turn.calls]
+        for number, calls in enumerate(groups):
+            yield Turn("assistant", calls=calls) if number else replace(turn, calls=calls)
+            yield from (results[id(call)] for call in calls if id(call) in results)
+        at = end
+
+
+def _merge_repeats(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
+    merged = {"user": not traits.repeated_user, "assistant": not traits.repeated_assistant}
+    for role, group in groupby(turns, key=lambda turn: turn.role):
+        repeats = list(group)
+        if merged.get(role) and (traits.parallel_calls or sum(len(turn.calls) for turn in repeats) < 2):
+            yield merge(repeats)
+        else:
+            yield from repeats
+
+
+def _fit_calls(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
+    for turn in turns:
+        if not (turn.calls and turn.content):
+            yield turn
+        elif not traits.text_beside_calls and traits.repeated_assistant:
+            yield replace(turn, calls=())
+            yield Turn("assistant", calls=turn.calls)
+        elif turn.reasoning and not traits.reasoning_beside_text_and_calls:
+            yield replace(turn, reasoning="", content=f"{turn.reasoning}\n\n{turn.content}")
+        else:
+            yield turn
+
+
+def _fill_gaps(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
+    """Put in the turns that the template insists on."""
+    start = 1 if turns and turns[0].role == "system" else 0
+    first = turns[start].role if start < len(turns) else None
+    yield from turns[:start]
+    if first != "user" and not (traits.no_user and (first is None or traits.assistant_first)):
+        yield Turn("user")
+    after_tools = False
+    for turn in turns[start:]:
+        if turn.role == "user" and after_tools and not traits.user_after_result:
+            yield BRIDGE
+        yield turn
+        after_tools = turn.role == "tool" or bool(turn.calls)

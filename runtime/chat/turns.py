@@ -1,0 +1,93 @@
+"""A client's messages, made ready for a template: shielded, marked, and with each result tied to its call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runtime.chat.marks import Shield, mark_end
+from runtime.request.prompts import Message, Tool
+
+# From the client's id, the tool's name and the number of calls before this one. Appending turns changes none of them.
+ID_STYLES: dict[str, Callable[[str, str, int], str]] = {
+    "given": lambda given, name, number: given or f"call_{number}",
+    "nine characters": lambda given, name, number: f"call{number:05x}",
+    "named": lambda given, name, number: f"functions.{name}:{number}",
+}
+
+
+class Call(Struct, frozen=True):
+    """`arguments` is text only where the client's is no JSON object."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] | str
+
+
+class Turn(Struct, frozen=True):
+    """A tool's result has the `call` that it answers, if the history holds that."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    call: Call | None = None
+    name: str = ""
+
+
+def read_turns(messages: Sequence[Message], shield: Shield, id_style: str) -> list[Turn]:
+    turns = []
+    waiting: list[tuple[str, Call]] = []
+    count = 0
+    for index, message in enumerate(messages):
+        content = mark_end(shield.text(message.content), index)
+        turn = Turn(message.role, content, shield.text(message.reasoning), name=shield.text(message.name))
+        if message.calls:
+            waiting = []
+            for call in message.calls:
+                name = shield.text(call.name)
+                call_id = ID_STYLES[id_style](shield.text(call.id), name, count)
+                waiting.append((call.id, Call(call_id, name, _arguments(call.arguments, shield))))
+                count += 1
+            turn = replace(turn, calls=tuple(call for _, call in waiting))
+        elif message.role == "tool" and waiting:
+            # Some clients send no ids, or other ids than the calls had.
+            at = next((at for at, (given, _) in enumerate(waiting) if given == message.call_id), 0)
+            turn = replace(turn, call=waiting.pop(at)[1])
+        turns.append(turn)
+    return turns
+
+
+def read_tools(tools: Sequence[Tool], shield: Shield) -> list[dict[str, Any]]:
+    return [
+        {
+            "type": "function",
+            "function": {
+                "name": shield.text(tool.name),
+                "description": shield.text(tool.description),
+                "parameters": shield.value(tool.parameters) or {"type": "object", "properties": {}},
+            },
+        }
+        for tool in tools
+    ]
+
+
+def split_reasoning(message: Message, tags: Sequence[tuple[str, str]]) -> Message:
+    """Move a leading block between one of the pairs of `tags` out of an assistant's text. It need not be closed."""
+    if message.role == "assistant":
+        text = message.content.lstrip()
+        for start, end in tags:
+            if text.startswith(start):
+                thought, _, answer = text.removeprefix(start).partition(end)
+                return replace(message, content=answer.lstrip(), reasoning=message.reasoning or thought.strip())
+    return message
+
+
+def _arguments(text: str, shield: Shield) -> dict[str, Any] | str:
+    try:
+        parsed: dict[str, Any] = shield.value(msgspec.json.decode(text.strip() or "{}", type=dict))
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return shield.text(text)
+    return parsed
