@@ -14,7 +14,7 @@ MAX_USER_LENGTH = 64
 
 
 class RequestView(Struct, frozen=True, kw_only=True):
-    """One choice of a request. `age_ms` stops when it ends; `evaluated_tokens` are the prompt's uncached ones so far."""
+    """One choice of a request. `age_ms` stops when it ends; `evaluated_tokens` counts uncached prompt tokens."""
 
     id: str
     job: int

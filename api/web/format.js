@@ -1,0 +1,25 @@
+// Numbers and requests as short text.
+
+const NONE = "–";
+const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const clockFace = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
+
+export const count = (value) => (value == null ? NONE : whole.format(value));
+export const percent = (part, total = 1) => (total ? `${Math.round((100 * part) / total)}%` : NONE);
+export const clock = (seconds) => clockFace.format(seconds * 1000);
+
+export function duration(ms) {
+  if (ms == null) return NONE;
+  if (ms < 999.5) return `${Math.round(ms)} ms`;
+  return ms < 120_000 ? `${(ms / 1000).toFixed(1)} s` : `${Math.round(ms / 60_000)} min`;
+}
+
+export function size(bytes) {
+  return bytes < 2 ** 30 ? `${count(Math.ceil(bytes / 2 ** 20))} MiB` : `${+(bytes / 2 ** 30).toFixed(1)} GiB`;
+}
+
+export const caller = (request) => request.user || request.id;
+export const identity = (request) => [request.user, request.id, request.route].filter(Boolean).join(" · ");
+
+/** Unique among one model's requests, even if the model was unloaded in between. */
+export const requestKey = (request) => `${request.job} ${request.arrived}`;

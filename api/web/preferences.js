@@ -1,0 +1,42 @@
+// The theme, and the dialog that takes an API key.
+
+import { byId } from "./dom.js";
+import { apiKey, setApiKey } from "./server.js";
+
+const THEME = "slotwise-theme";
+
+export function startTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const systemTheme = () => (system.matches ? "dark" : "light");
+  const other = () => ((localStorage.getItem(THEME) ?? systemTheme()) === "dark" ? "light" : "dark");
+  const apply = () => {
+    document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "system";
+    byId("theme").textContent = other() === "dark" ? "Dark" : "Light";
+    byId("theme").ariaLabel = `Use the ${other()} theme`;
+  };
+  byId("theme").addEventListener("click", () => {
+    if (other() === systemTheme()) localStorage.removeItem(THEME);
+    else localStorage.setItem(THEME, other());
+    apply();
+  });
+  system.addEventListener("change", apply);
+  apply();
+}
+
+export function askForKey(reason = "") {
+  byId("key-reason").textContent = `${reason} The key is kept in this tab only.`.trim();
+  byId("key").value = apiKey();
+  byId("key-dialog").showModal();
+  byId("key").select();
+}
+
+export function startKeyDialog(onChange) {
+  byId("open-key").addEventListener("click", () => askForKey());
+  byId("close-key").addEventListener("click", () => byId("key-dialog").close());
+  byId("key-form").addEventListener("submit", (event) => {
+    event.preventDefault();
+    setApiKey(byId("key").value.trim());
+    byId("key-dialog").close();
+    onChange();
+  });
+}

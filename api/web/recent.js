@@ -1,0 +1,51 @@
+// The table of ended requests, with what the cache did for each.
+
+import { byId, element, percentOf, showList } from "./dom.js";
+import { caller, clock, count, duration, identity, percent, requestKey } from "./format.js";
+
+const ROWS = 100;
+const TIERS = { own: "its slot", shared: "another slot", ram: "RAM", disk: "disk" };
+const FINISHES = {
+  eos: "done",
+  stop_word: "stop word",
+  tool_calls: "tool call",
+  limit: "length",
+  context: "context full",
+  cancelled: "cancelled",
+};
+
+export function showRecent({ ended }) {
+  showList(byId("recent"), ended.slice(0, ROWS), requestKey, buildRow);
+  byId("no-recent").hidden = ended.length > 0;
+}
+
+function buildRow(request) {
+  const finish = FINISHES[request.outcome];
+  const numbers = [
+    duration(request.queue_ms),
+    duration(request.first_token_ms),
+    count(request.prompt_tokens),
+    count(request.generated_tokens),
+    count(request.generated_per_second),
+  ];
+  const node = element(
+    "tr",
+    element("td.quiet", clock(request.arrived)),
+    Object.assign(element("td.clip", caller(request)), { title: identity(request) }),
+    element(finish ? "td" : "td.failed", finish ?? request.outcome),
+    ...numbers.map((text) => element("td.number", text)),
+    cacheCell(request),
+  );
+  return { node };
+}
+
+function cacheCell({ cache, cached_tokens, prompt_tokens, miss }) {
+  const fill = element("i");
+  fill.style.width = percentOf(cached_tokens, prompt_tokens);
+  const used = Object.keys(TIERS).filter((tier) => cache[tier]);
+  const sources = used.map((tier) => `${count(cache[tier])} from ${TIERS[tier]}`).join(", ");
+  const share = element("span.number", percent(cached_tokens, prompt_tokens));
+  const story = element("span.quiet", miss?.detail ?? sources);
+  const cell = element("td.cache", element("div", element("div.meter", fill), share, story));
+  return Object.assign(cell, { title: sources });
+}
