@@ -85,9 +85,9 @@ def _remote(source: SourceSettings, cache_dir: Path, refresh: bool) -> Path:
     name = source.hf_repo or DEFAULT_REPO
     if not (spec := _REPO.fullmatch(name)):
         raise StartupError(f"a Hugging Face repository is written owner/name[:quant], not {name!r}")
-    # Beside a repository, llama-server takes -m as the name of a file in it.
-    file = source.hf_file or source.model
-    order = Pull(str(cache_dir), spec["repo"], spec["quant"], file, source.hf_token, source.offline)
+    if source.model:
+        _log.warning("--hf-repo takes precedence over --model", ignored=source.model)
+    order = Pull(str(cache_dir), spec["repo"], spec["quant"], source.hf_file, source.hf_token, source.offline)
     if (source.offline or not refresh) and (known := ModelStore(cache_dir).recall(order.key)):
         return known
     _log.info("fetching the model", repository=name)

@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 import gguf
+import numpy as np
 from gguf import GGUFWriter, PoolingType
 from msgspec import Struct, field
 
 from runtime.models.convert.checkpoint import Checkpoint, Tensor
 from runtime.models.convert.tokenizer import Tokenizer
 from runtime.models.convert.transformer import Config, Count, with_gguf_names, write_dimensions
+from runtime.models.segments import OFFSET_KEY
 
 _POOLING = {
     "mean": PoolingType.MEAN,
@@ -24,8 +26,7 @@ _RESPELLINGS = {
     "classifier.": "classifier.out_proj.",
     "pooler.dense.": "classifier.dense.",
 }
-# libllama adds these to activations as they are.
-_FULL_PRECISION = ("position_embd.weight", "token_types.weight")
+_WORDS, _POSITIONS, _SEGMENTS = "token_embd.weight", "position_embd.weight", "token_types.weight"
 
 
 class BertConfig(Config, kw_only=True):
@@ -49,6 +50,7 @@ class Bert:
         self._checkpoint = checkpoint
         self._config = config = checkpoint.read("config.json", BertConfig)
         self._ranks = "BertForSequenceClassification" in config.architectures
+        self._two_segments = self._ranks and config.type_vocab_size > 1
         if not config.hidden_act.startswith("gelu"):
             raise checkpoint.unsupported(f"the activation {config.hidden_act}")
         if config.position_embedding_type != "absolute":
@@ -64,14 +66,26 @@ class Bert:
         writer.add_pooling_type(PoolingType.RANK if self._ranks else self._pooling())
         if self._ranks:
             writer.add_classifier_output_labels(list(self._config.id2label.values()))
-        Tokenizer(self._checkpoint, self._config.vocab_size).write(writer)
+        tokenizer = Tokenizer(self._checkpoint, self._config.vocab_size)
+        if self._two_segments:
+            writer.add_uint32(OFFSET_KEY, self._config.vocab_size)
+            tokenizer.pad_to(2 * self._config.vocab_size)
+        tokenizer.write(writer)
 
     def tensors(self) -> list[Tensor]:
         # A classifier reads the pooler's output; an embedding is taken before it.
         unused = ("position_ids", "cls.predictions", "cls.seq_relationship", *([] if self._ranks else ["pooler."]))
         stored = [replace(tensor, name=_respelled(tensor.name)) for tensor in self._checkpoint.tensors(skip=unused)]
-        tensors = with_gguf_names(self._checkpoint, stored, gguf.MODEL_ARCH.BERT, self._config.num_hidden_layers)
-        return [tensor.widened() if tensor.name in _FULL_PRECISION else tensor for tensor in tensors]
+        named = with_gguf_names(self._checkpoint, stored, gguf.MODEL_ARCH.BERT, self._config.num_hidden_layers)
+        tensors = {tensor.name: tensor for tensor in named}
+        if missing := {_WORDS, _POSITIONS, _SEGMENTS} - tensors.keys():
+            raise self._checkpoint.refusal(f"it has no tensor for {min(missing)}")
+        # libllama adds these to activations as they are.
+        tensors |= {name: tensors[name].widened() for name in (_POSITIONS, _SEGMENTS)}
+        if self._two_segments:
+            words, segments = tensors[_WORDS].floats(), tensors[_SEGMENTS].floats()
+            tensors[_WORDS] = Tensor.of(_WORDS, np.concatenate([words, words + (segments[1] - segments[0])]))
+        return list(tensors.values())
 
     def _pooling(self) -> PoolingType:
         """What sentence-transformers would do with this folder: without a pooling module, it takes the mean."""
