@@ -1,0 +1,31 @@
+"""Tokens in, parts out."""
+
+import codecs
+
+from runtime.llama.vocabulary import Vocabulary
+from runtime.output.parser import OutputParser
+from runtime.request.events import Part
+from runtime.request.job import OutputSpec
+from runtime.request.params import SamplingParams
+
+
+class ReplyReader:
+    """Gives the parser whole characters. A control token vanishes unless one of the reply's markers contains it."""
+
+    def __init__(self, spec: OutputSpec, params: SamplingParams, vocabulary: Vocabulary) -> None:
+        self.parser = OutputParser(spec, stop=params.stop, reasoning_format=params.reasoning_format)
+        self._piece = vocabulary.piece
+        self._control = vocabulary.control_tokens
+        self._markers = "\0".join(self.parser.markers).encode()
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def accept(self, token: int) -> list[Part]:
+        piece = self._piece(token)
+        if token in self._control and piece not in self._markers:
+            return []
+        return self.parser.feed(self._decoder.decode(piece))
+
+    def finish(self, *, cut: bool) -> list[Part]:
+        """Half a character is dropped if a limit cut it, and becomes U+FFFD if the model left it so."""
+        rest = "" if cut else self._decoder.decode(b"", final=True)
+        return self.parser.feed(rest) + self.parser.finish(cut=cut)
