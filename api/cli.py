@@ -1,0 +1,111 @@
+"""The `slotwise` command. Each subcommand imports what it needs, so that a mistake or --help answers at once."""
+
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import structlog
+
+from runtime import __version__
+from runtime.errors import StartupError
+from runtime.logs import configure_logs
+from runtime.settings.layers import Layer, read_flags, suggestion
+from runtime.settings.load import Loaded, load
+from runtime.settings.models import offered_models
+from runtime.settings.reference import flags_help
+from runtime.settings.schema import HttpSettings
+from runtime.settings.table import BY_NAME
+
+USAGE = """\
+usage: slotwise serve [FLAGS]        serve a model, or several
+       slotwise pull [NAME] [FLAGS]  download and convert a model, and print the path of its GGUF
+       slotwise top [URL] [FLAGS]    watch a running server's slots
+       slotwise --version
+
+The flags are llama-server's; `slotwise serve --help` lists them. Without NAME or URL, pull and top take
+the models and the address from the flags. Flags beat the environment, which beats the --config file."""
+
+_log = structlog.get_logger()
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return _run(sys.argv[1:] if arguments is None else arguments)
+    except StartupError as error:
+        print("slotwise:", *str(error).splitlines(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # As in `slotwise serve --help | head`. Python would report the closed pipe again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _run(arguments: Sequence[str]) -> int:
+    name = arguments[0] if arguments else ""
+    if "--version" in arguments:
+        print(f"slotwise {__version__}")
+        return 0
+    if {"-h", "--help", "--usage"} & set(arguments) or name == "help":
+        print(USAGE + ("\n" + flags_help(shutil.get_terminal_size().columns) if name == "serve" else ""), flush=True)
+        return 0
+    if name not in _COMMANDS:
+        hint = suggestion(name, _COMMANDS) or ", as in `slotwise serve -m model.gguf`"
+        raise StartupError(f"the first argument must be serve, pull or top{hint}")
+    flags, words = read_flags(arguments[1:])
+    if len(words) > (name != "serve"):
+        # Not quoted: the stray word may be a key.
+        raise StartupError(f"argument {arguments.index(words[-1], 1)} of {name} belongs to no flag; see --help")
+    return _COMMANDS[name](flags, words[0] if words else None)
+
+
+def _load(flags: Layer) -> Loaded:
+    loaded = load(flags, os.environ)
+    configure_logs(loaded.settings.log)
+    for warning in loaded.warnings:
+        _log.warning(warning)
+    return loaded
+
+
+def _serve(flags: Layer, _: str | None) -> int:
+    loaded = _load(flags)
+    for origin, values in loaded.origins.items():
+        _log.info("settings", origin=origin, **values)
+
+    from api.server import serve
+
+    return serve(loaded.settings)
+
+
+def _pull(flags: Layer, name: str | None) -> int:
+    if name is not None:
+        local = os.path.exists(name) or name.lower().endswith(".gguf") or name.startswith((".", "/", "~"))
+        flags.give(BY_NAME["model" if local else "hf_repo"], name, "pull")
+    settings = _load(flags).settings
+
+    from runtime.models.resolve import resolve_model
+
+    for model in offered_models(settings).values() or [settings.model]:
+        print(resolve_model(model.source, Path(settings.cache_dir)), flush=True)
+    return 0
+
+
+def _top(flags: Layer, url: str | None) -> int:
+    http = _load(flags).settings.http
+
+    from api.top import run_top
+
+    url = url or _own_url(http)
+    return run_top(url if "://" in url else f"http://{url}", http.api_key[0] if http.api_key else None)
+
+
+def _own_url(http: HttpSettings) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(http.host, http.host)
+    return f"{'https' if http.ssl_cert_file else 'http'}://{f'[{host}]' if ':' in host else host}:{http.port}"
+
+
+_COMMANDS: dict[str, Callable[[Layer, str | None], int]] = {"serve": _serve, "pull": _pull, "top": _top}

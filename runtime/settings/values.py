@@ -1,0 +1,171 @@
+"""The kinds of value that settings take. Each reads the text of a flag or variable, and a TOML value alike."""
+
+import codecs
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from runtime.errors import StartupError
+
+INT32_MAX = 2**31 - 1
+MAX_FILE_SIZE = 4 << 20
+
+Units = Mapping[str, float]
+COUNT: Units = {"k": 2**10, "m": 2**20}
+BYTES: Units = {f"{prefix}{tail}": 1024**power for power, prefix in enumerate("kmg", 1) for tail in ("", "b", "ib")}
+MEBIBYTES: Units = {f"{prefix}{tail}": 1024**power for power, prefix in enumerate("mgt") for tail in ("", "b", "ib")}
+SECONDS: Units = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+MILLISECONDS: Units = {"ms": 1, "s": 1000}
+
+TRUTH = dict.fromkeys(("true", "on", "yes", "enabled", "1"), True) | dict.fromkeys(
+    ("false", "off", "no", "disabled", "0"), False
+)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`read` raises ValueError for anything but what `takes` describes."""
+
+    placeholder: str
+    takes: str
+    read: Callable[[Any], Any]
+    is_path: bool = False
+
+    def or_words(self, words: Mapping[str, Any], *, shown: str = "") -> "Kind":
+        """This kind, with some spellings that stand for a value. `shown` names those worth advertising."""
+
+        def read(raw: object) -> Any:
+            return words[_word(raw)] if _word(raw) in words else self.read(raw)
+
+        return replace(self, read=read, takes=f"{self.takes}, or {shown}" if shown else self.takes)
+
+
+def _word(raw: object) -> str:
+    return str(raw).strip().lower()
+
+
+def _quantity(raw: object, low: float, high: float, units: Units) -> float:
+    digits = _word(raw).rstrip("abcdefghijklmnopqrstuvwxyz")
+    unit = _word(raw)[len(digits) :]
+    if unit and unit not in units:
+        raise ValueError
+    value = float(digits) * units.get(unit, 1)
+    if not (math.isfinite(value) and low <= value <= high):
+        raise ValueError
+    return value
+
+
+def whole(low: int, high: int = INT32_MAX, units: Units = COUNT, placeholder: str = "N") -> Kind:
+    def read(raw: object) -> int:
+        value = _quantity(raw, low, high, units)
+        if value != int(value):
+            raise ValueError
+        return int(value)
+
+    return Kind(placeholder, f"a whole number from {low} to {high}", read)
+
+
+def real(low: float = -math.inf, units: Units | None = None, placeholder: str = "X") -> Kind:
+    takes = "a number" if low == -math.inf else f"a number of at least {low}"
+    return Kind(placeholder, takes, lambda raw: _quantity(raw, low, math.inf, units or {}))
+
+
+def seconds(low: float = 0.001) -> Kind:
+    return real(low, units=SECONDS, placeholder="SECONDS")
+
+
+def choice(meanings: Mapping[str, Any]) -> Kind:
+    def read(raw: object) -> Any:
+        if _word(raw) not in meanings:
+            raise ValueError
+        return meanings[_word(raw)]
+
+    return Kind("NAME", f"one of {', '.join(meanings)}", read)
+
+
+def one_of(*names: str) -> Kind:
+    return choice({name: name for name in names})
+
+
+def listed(item: Kind, separators: str = ",") -> Kind:
+    """A TOML array, or text with separators. Text must hold something: an unset shell variable is a mistake."""
+
+    def read(raw: object) -> tuple[Any, ...]:
+        if isinstance(raw, list):
+            return tuple(item.read(entry) for entry in raw)
+        entries = [entry.strip() for entry in re.split(f"[{separators}]", _text(raw)) if entry.strip()]
+        if not entries:
+            raise ValueError
+        return tuple(item.read(entry) for entry in entries)
+
+    return Kind(f"{item.placeholder}{separators[0]}...", f"a list in which each entry is {item.takes}", read)
+
+
+def file_of(content: Kind) -> Kind:
+    """The name of a file whose text is the value."""
+    return Kind("FILE", f"a file that holds {content.takes}", lambda raw: content.read(read_text(_path(raw))), True)
+
+
+def read_text(path: str) -> str:
+    """A small text file, however an editor saved it."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_SIZE + 1)
+    except OSError as error:
+        raise StartupError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_FILE_SIZE:
+        raise StartupError(f"cannot read {path}: it is larger than {MAX_FILE_SIZE >> 20} MiB")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise StartupError(f"cannot read {path}: save it as UTF-8 text")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _text(raw: object) -> str:
+    if isinstance(raw, bool) or not isinstance(raw, str | int | float):
+        raise ValueError
+    # Bytes that are not UTF-8 arrive as lone surrogates, which could not be sent to the engine.
+    return str(raw).encode().decode()
+
+
+def _name(raw: object) -> str:
+    name = _text(raw).strip()
+    if not name or any(char < " " for char in name):
+        raise ValueError
+    return name
+
+
+def _path(raw: object) -> str:
+    try:
+        return str(Path(_name(raw)).expanduser())
+    except RuntimeError:
+        raise ValueError from None
+
+
+def _json_object(raw: object) -> dict[str, Any]:
+    try:
+        # The round trip refuses what TOML has and JSON lacks, such as dates.
+        value = json.loads(raw if isinstance(raw, str) else json.dumps(raw))
+    except (TypeError, RecursionError):
+        raise ValueError from None
+    if not isinstance(value, dict):
+        raise ValueError
+    return value
+
+
+SWITCH = replace(choice(TRUTH), placeholder="", takes="true or false")
+TEXT = Kind("TEXT", "text", _text)
+NAME = Kind("NAME", "a name", _name)
+PATH = Kind("PATH", "a path", _path, is_path=True)
+JSON_OBJECT = Kind("JSON", "a JSON object", _json_object)
+ON_OFF_AUTO = one_of("on", "off", "auto").or_words(
+    {word: "on" if truth else "off" for word, truth in TRUTH.items()} | {"-1": "auto"}
+)
