@@ -1,0 +1,71 @@
+"""The current request's body: received within the limits, decoded, and given a type."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import anyio
+import msgspec
+from quart import g, request
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from api import context
+from runtime.errors import Fault, RequestError
+from runtime.request.decoding import decode_object
+from runtime.settings.schema import Limits
+
+_T = TypeVar("_T")
+# Below this, handing the work to a thread costs more than doing it.
+_INLINE_BYTES = 64 << 10
+
+
+async def read_json() -> dict[str, Any]:
+    """The body as an object, whatever its Content-Type. A key whose value is null is left out."""
+    limits = context.settings().limits
+    if (encoding := request.headers.get("Content-Encoding", "identity")) != "identity":
+        raise RequestError(f"A body with Content-Encoding {encoding} is not supported; send it uncompressed")
+    data = await _receive(limits)
+    g.body_size = len(data)
+    charset = request.mimetype_params.get("charset", "")
+
+    def decode() -> dict[str, Any]:
+        body = decode_object(data, limits.max_json_depth, charset)
+        return {key: value for key, value in body.items() if value is not None}
+
+    return await digest(decode)
+
+
+async def digest(work: Callable[[], _T]) -> _T:
+    """Do work that grows with the body: in a thread if the body is big, so that other streams keep moving."""
+    return work() if g.body_size < _INLINE_BYTES else await anyio.to_thread.run_sync(work)
+
+
+def typed(body: Mapping[str, Any], kind: type[_T]) -> _T:
+    """Convert to `kind`, or refuse with the path of the field at fault."""
+    try:
+        return msgspec.convert(body, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$.")
+        problem = problem[:200].replace("Object missing required field", "Missing the required field")
+        if path := path.removesuffix("`"):
+            raise RequestError(f"`{path}`: {problem}", param=path) from None
+        raise RequestError(problem, param=problem.split("`")[1] if "`" in problem else None) from None
+
+
+async def _receive(limits: Limits) -> bytes:
+    # Not status 413, and not "exceeds the limit": agents take both for a full context and drop their history.
+    too_big = RequestError(f"The request's body is over {limits.max_body_size} bytes; raise --max-body-size")
+    if (request.content_length or 0) > limits.max_body_size:
+        raise too_big
+    data = bytearray()
+    try:
+        with anyio.fail_after(limits.body_timeout):
+            async for chunk in request.body:
+                data += chunk
+                if len(data) > limits.max_body_size:
+                    raise too_big
+    except RequestEntityTooLarge:
+        raise too_big from None
+    except TimeoutError:
+        message = f"The request's body did not arrive within {limits.body_timeout:g} s; raise --body-timeout"
+        raise RequestError(message, fault=Fault.TIMEOUT) from None
+    return bytes(data)

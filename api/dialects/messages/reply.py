@@ -1,0 +1,121 @@
+"""A Messages reply."""
+
+from api.dialects.base import Exchange, Reply
+from api.dialects.choice import Block, Choice, Fragment, Kind
+from api.dialects.native import progress_json, timings_json
+from api.dialects.wire import Json, named_frame, new_id
+from api.errors import anthropic_error
+from runtime.errors import RequestError
+from runtime.request.decoding import decode_object
+from runtime.request.events import Delta, Ending, Finish, Progress, Usage
+
+_STOP_REASONS = {
+    Ending.EOS: "end_turn",
+    Ending.STOP_WORD: "stop_sequence",
+    Ending.TOOL_CALLS: "tool_use",
+    Ending.LIMIT: "max_tokens",
+    Ending.CONTEXT: "model_context_window_exceeded",
+}
+_DELTAS = {
+    Kind.TEXT: ("text_delta", "text"),
+    Kind.REASONING: ("thinking_delta", "thinking"),
+    Kind.CALL: ("input_json_delta", "partial_json"),
+}
+# Never checked, but some clients drop a thinking block from the history if its signature is empty.
+_SIGNATURE = "unsigned"
+_MAX_INPUT_DEPTH = 256
+
+
+class MessagesReply(Reply):
+    def __init__(self, exchange: Exchange) -> None:
+        super().__init__(exchange)
+        self._message = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": exchange.model}
+        self._open: Block | None = None
+
+    def start(self) -> bytes:
+        usage = _usage(Usage(prompt=len(self.exchange.jobs[0].tokens)))
+        message: Json = {**self._message, "content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
+        return named_frame({"type": "message_start", "message": message})
+
+    def heartbeat(self) -> bytes:
+        return named_frame({"type": "ping"})
+
+    def progress(self, event: Progress) -> bytes:
+        return named_frame({"type": "ping", **progress_json(event)})
+
+    def delta(self, choice: Choice, event: Delta, fragments: list[Fragment]) -> bytes:
+        events: list[Json] = []
+        for block, text in fragments:
+            if block is not self._open:
+                events += self._close()
+                events.append({"type": "content_block_start", "index": block.index, "content_block": _empty(block)})
+                self._open = block
+            if text:
+                kind, key = _DELTAS[block.kind]
+                events.append({"type": "content_block_delta", "index": block.index, "delta": {"type": kind, key: text}})
+        if events and event.odds:
+            events[-1] |= self._logprobs(choice)
+        if events and event.usage:
+            events[-1]["timings"] = timings_json(event.usage)
+        return b"".join(map(named_frame, events))
+
+    def finish(self, choice: Choice) -> bytes:
+        summary = {"type": "message_delta", "delta": _ending(choice.finish), **self._account(choice)}
+        return b"".join(map(named_frame, [*self._close(), summary, {"type": "message_stop"}]))
+
+    def error(self, error: RequestError) -> bytes:
+        return named_frame(anthropic_error(error))
+
+    def folded(self) -> Json:
+        (choice,) = self.choices
+        content = [_whole(block) for block in choice.blocks]
+        return {**self._message, "content": content, **_ending(choice.finish), **self._account(choice)}
+
+    def _account(self, choice: Choice) -> Json:
+        return {"usage": _usage(choice.finish.usage), **self._logprobs(choice), **self.verbose()}
+
+    def _logprobs(self, choice: Choice) -> Json:
+        return {"logprobs": odds} if (odds := self.text_odds(choice)) else {}
+
+    def _close(self) -> list[Json]:
+        if (block := self._open) is None:
+            return []
+        stop = {"type": "content_block_stop", "index": block.index}
+        if block.kind is not Kind.REASONING:
+            return [stop]
+        signature = {"type": "signature_delta", "signature": _SIGNATURE}
+        return [{"type": "content_block_delta", "index": block.index, "delta": signature}, stop]
+
+
+def _empty(block: Block) -> Json:
+    if block.kind is Kind.TEXT:
+        return {"type": "text", "text": ""}
+    if block.kind is Kind.REASONING:
+        return {"type": "thinking", "thinking": "", "signature": ""}
+    return {"type": "tool_use", "id": f"toolu_{block.id}", "name": block.name, "input": {}}
+
+
+def _whole(block: Block) -> Json:
+    if block.kind is Kind.TEXT:
+        return _empty(block) | {"text": block.text}
+    if block.kind is Kind.REASONING:
+        return _empty(block) | {"thinking": block.text, "signature": _SIGNATURE}
+    try:
+        return _empty(block) | {"input": decode_object(block.text.encode(), _MAX_INPUT_DEPTH)}
+    except RequestError:
+        # The call was cut, as `stop_reason` says, and half its arguments are no object.
+        return _empty(block)
+
+
+def _ending(finish: Finish) -> Json:
+    stop_word = finish.stop_word if finish.ending is Ending.STOP_WORD else None
+    return {"stop_reason": _STOP_REASONS[finish.ending], "stop_sequence": stop_word}
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.prompt - usage.cache.tokens,
+        "cache_read_input_tokens": usage.cache.tokens,
+        "cache_creation_input_tokens": 0,
+        "output_tokens": usage.generated,
+    }

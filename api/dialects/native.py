@@ -1,0 +1,60 @@
+"""llama-server's own objects, which the other dialects carry too."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from api.dialects.wire import Json
+from runtime.request.events import Candidate, Odds, Progress, Usage
+from runtime.request.params import FLOAT32_MAX, SamplingParams
+
+# The fields that can hold a client's own text.
+_PRIVATE = ("stop", "grammar", "json_schema", "logit_bias", "dry_sequence_breakers", "reasoning_budget_message")
+
+
+def params_json(params: SamplingParams, *, stream: bool, redact: bool) -> Json:
+    """llama-server's `params` and `generation_settings`. `redact` leaves out whatever can hold a client's text."""
+    fields = msgspec.structs.asdict(params)
+    if redact:
+        fields = {name: value for name, value in fields.items() if name not in _PRIVATE}
+    return {
+        **msgspec.to_builtins(fields),
+        "max_tokens": params.n_predict,
+        "stream": stream,
+        "reasoning_in_content": stream and params.reasoning_format == "deepseek-legacy",
+        "lora": [],
+    }
+
+
+def timings_json(usage: Usage) -> Json:
+    timings: Json = {"cache_n": usage.cache.tokens}
+    phases = {
+        "prompt": (usage.prompt - usage.cache.tokens, usage.prompt_ms),
+        "predicted": (usage.generated, usage.generation_ms),
+    }
+    for phase, (count, ms) in phases.items():
+        timings[f"{phase}_n"] = count
+        timings[f"{phase}_ms"] = ms
+        timings[f"{phase}_per_token_ms"] = ms / count if count else 0.0
+        timings[f"{phase}_per_second"] = 1000 * count / ms if ms else 0.0
+    if usage.drafted:
+        timings |= {"draft_n": usage.drafted, "draft_n_accepted": usage.drafts_accepted}
+    return timings
+
+
+def progress_json(event: Progress) -> Json:
+    progress = {"total": event.total, "cache": event.cached, "processed": event.processed}
+    return {"prompt_progress": progress | {"time_ms": round(event.elapsed_ms)}}
+
+
+def odds_json(positions: Iterable[Odds], *, top: int, probabilities: bool) -> list[Json]:
+    """One entry a token, in the form that llama-server and OpenAI's `logprobs.content` share."""
+    key = "prob" if probabilities else "logprob"
+
+    def entry(candidate: Candidate) -> Json:
+        text = candidate.piece.decode(errors="ignore")
+        # JSON has no minus infinity.
+        value = max(candidate.value, -FLOAT32_MAX)
+        return {"id": candidate.token, "token": text, "bytes": list(candidate.piece), key: value}
+
+    return [entry(odds.chosen) | {f"top_{key}s": [entry(other) for other in odds.top[:top]]} for odds in positions]

@@ -1,0 +1,114 @@
+"""Responses' tools. The model sees namespaced and custom tools as plain functions."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from api.dialects.base import note_ignored
+from api.dialects.conversation import ToolName, make_tool
+from api.dialects.wire import Json
+from runtime.errors import RequestError
+from runtime.request.prompts import Tool
+
+_ONE_STRING = {
+    "type": "object",
+    "properties": {"input": {"type": "string"}},
+    "required": ["input"],
+    "additionalProperties": False,
+}
+_STRING_START = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*"')
+# Stops at the closing quote, in an unfinished escape, and before a high surrogate whose partner may yet come.
+_DECIDED = re.compile(
+    r'(?:[^"\\]+|\\["\\/bfnrt]|\\u(?![dD][89abAB])[0-9a-fA-F]{4}'
+    r"|\\u[0-9a-fA-F]{4}(?=[^\\]|\\[^u]|\\u[0-9a-fA-F]{4}))*+"
+)
+
+
+class ResponsesTool(Struct, omit_defaults=True):
+    type: str
+    name: ToolName | None = None
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+    format: Json | None = None
+    tools: "list[ResponsesTool] | None" = None
+
+
+class Offer(NamedTuple):
+    """A tool as the client knows it."""
+
+    namespace: str | None
+    name: str
+    custom: bool = False
+
+
+class Toolbox:
+    """Each tool goes to the model under its own name, with its namespace in front only where two names collide."""
+
+    def __init__(self, tools: Sequence[ResponsesTool]) -> None:
+        found = dict(_flatten(tools, None))
+        uses = Counter(offer.name for offer in found)
+        self.tools: list[Tool] = []
+        self._offers: dict[str, Offer] = {}
+        self._names: dict[tuple[str | None, str], str] = {}
+        for offer, tool in found.items():
+            name = f"{offer.namespace}__{offer.name}" if offer.namespace and uses[offer.name] > 1 else offer.name
+            self._offers[name] = offer
+            self._names[offer.namespace, offer.name] = name
+            self.tools.append(_function(name, tool))
+
+    def model_name(self, namespace: str | None, name: str) -> str:
+        return self._names.get((namespace, name), name)
+
+    def offer(self, model_name: str) -> Offer:
+        return self._offers.get(model_name) or Offer(None, model_name)
+
+
+def _flatten(tools: Sequence[ResponsesTool], namespace: str | None) -> Iterator[tuple[Offer, ResponsesTool]]:
+    for tool in tools:
+        if tool.type not in ("function", "custom", "namespace"):
+            note_ignored("a built-in tool, which has no schema", tool.type)
+        elif tool.name is None:
+            raise RequestError(f"A tool of type `{tool.type}` needs a `name` beside its `type`", param="tools")
+        elif tool.type == "namespace":
+            yield from _flatten(tool.tools or (), tool.name)
+        else:
+            yield Offer(namespace, tool.name, tool.type == "custom"), tool
+
+
+def _function(name: str, tool: ResponsesTool) -> Tool:
+    if tool.type != "custom":
+        return make_tool(name, tool.description, tool.parameters)
+    description = tool.description or ""
+    match tool.format:
+        case {"syntax": str(syntax), "definition": str(definition)}:
+            description += f"\n\nThe input must follow this {syntax} grammar:\n{definition}"
+    return Tool(name, description.strip(), _ONE_STRING)
+
+
+class CustomInput:
+    """Takes a custom tool's raw text out of the arguments `{"input": "..."}`, fragment by fragment."""
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._state = "before"
+
+    def feed(self, fragment: str) -> str:
+        if self._state == "after":
+            return ""
+        self._held += fragment
+        if self._state == "before":
+            if not (start := _STRING_START.match(self._held)):
+                return ""
+            self._held, self._state = self._held[start.end() :], "inside"
+        decided = _DECIDED.match(self._held)
+        assert decided is not None
+        self._held = self._held[decided.end() :]
+        if self._held.startswith('"'):
+            self._state = "after"
+        text: str = json.loads(f'"{decided[0]}"', strict=False)
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

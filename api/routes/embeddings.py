@@ -1,0 +1,151 @@
+"""Embeddings and reranking, in the shapes of llama-server, OpenAI, Jina and TEI."""
+
+import base64
+from typing import Annotated, Any, Literal
+
+import anyio
+import numpy as np
+from actors.replica import Replica
+from msgspec import Meta, Struct
+from numpy.typing import NDArray
+from quart import Blueprint, Response, request
+
+from api import context
+from api.body import digest, read_json, typed
+from api.dialects import pump
+from api.dialects.base import check_limit
+from api.dialects.raw import raw_prompts
+from api.dialects.wire import Json, json_response
+from runtime.errors import RequestError
+from runtime.request.events import Failure, Finish
+from runtime.request.params import SamplingParams
+from runtime.request.prompts import Pair, Prompt, Request
+
+blueprint = Blueprint("embeddings", __name__)
+
+_INT16_RANGE = 32760
+
+
+class EmbeddingsBody(Struct):
+    """`embd_normalize` is -1 for none, 0 to scale into 16-bit integers' range, and otherwise the p of a p-norm."""
+
+    model: str | None = None
+    user: str = ""
+    input: Any = None
+    content: Any = None
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: Annotated[int, Meta(ge=1)] | None = None
+    embd_normalize: Annotated[int, Meta(ge=-1, le=64)] = 2
+
+
+class Document(Struct):
+    text: str | list[str] | None = None
+    image: Any = None
+
+
+class RerankBody(Struct):
+    """Jina's clients send `documents`, and TEI's `texts`."""
+
+    query: str | Document
+    model: str | None = None
+    user: str = ""
+    documents: list[str | Document] | None = None
+    texts: list[str] | None = None
+    top_n: Annotated[int, Meta(ge=0)] | None = None
+    return_documents: bool = False
+    return_text: bool = False
+
+
+@blueprint.post("/v1/embeddings")
+@blueprint.post("/embeddings")
+@blueprint.post("/embedding")
+async def embeddings() -> Response:
+    body = typed(await read_json(), EmbeddingsBody)
+    if body.input is None and body.content is None:
+        raise RequestError("`input` or `content` is required", param="input")
+    param, given = ("content", body.content) if body.input is None else ("input", body.input)
+    openai = request.path.startswith("/v1/") and param == "input"
+    replica = await context.replica(body.model)
+    pooled = replica.info.pooling != "none"
+    if openai and not pooled and replica.settings.engine.embeddings:
+        raise RequestError("Pooling `none` gives a vector for each token: use /embedding, or set another --pooling")
+    if (body.dimensions or 0) > replica.info.n_embd:
+        raise RequestError(f"`dimensions` takes an integer from 1 to {replica.info.n_embd}", param="dimensions")
+    results = await _run(replica, await digest(lambda: raw_prompts(given, param)), param, body.user)
+
+    def respond() -> Response:
+        norm = body.embd_normalize if pooled else -1
+        vectors = [[_vector(row, body.dimensions, norm) for row in result.vectors] for result in results]
+        if not openai:
+            lists = ([vector.tolist() for vector in rows] for rows in vectors)
+            return json_response([{"index": index, "embedding": rows} for index, rows in enumerate(lists)])
+        data = [_openai_entry(index, rows[0], body.encoding_format) for index, rows in enumerate(vectors)]
+        return json_response({**_envelope(replica, results), "data": data})
+
+    return await anyio.to_thread.run_sync(respond)
+
+
+@blueprint.post("/v1/rerank")
+@blueprint.post("/v1/reranking")
+@blueprint.post("/rerank")
+@blueprint.post("/reranking")
+async def rerank() -> Response:
+    fields = await read_json()
+    body = await digest(lambda: typed(fields, RerankBody))
+    tei = body.texts is not None
+    texts = [_text(document) for document in body.texts or body.documents or ()]
+    if not texts:
+        raise RequestError("`documents` takes a list of at least one text", param="documents")
+    replica, query = await context.replica(body.model), _text(body.query)
+    results = await _run(replica, tuple(Pair(query, text) for text in texts), "documents", body.user)
+    scores = [float(np.frombuffer(result.vectors[0], np.float32)[0]) for result in results]
+    ranked: list[Json] = []
+    for index in sorted(range(len(texts)), key=lambda index: -scores[index])[: body.top_n]:
+        ranked.append({"index": index, "score" if tei else "relevance_score": scores[index]})
+        if body.return_text or body.return_documents:
+            ranked[-1] |= {"text": texts[index]} if tei else {"document": {"text": texts[index]}}
+    return json_response(ranked if tei else {**_envelope(replica, results), "results": ranked})
+
+
+async def _run(replica: Replica, prompts: tuple[Prompt, ...], param: str, user: str) -> list[Finish]:
+    check_limit(context.settings().limits, "max_inputs", len(prompts), "inputs", param)
+    asked = Request(prompts=prompts, params=SamplingParams(n_predict=0), embed=True)
+    jobs = await replica.prepare(asked, context.tenant())
+    results: list[Finish] = []
+    with context.submit(replica, jobs, context.ticket("embeddings", user)) as channel:
+        while len(results) < len(jobs):
+            for event in await pump.receive(channel):
+                if isinstance(event, Failure):
+                    raise RequestError(event.message, fault=event.fault)
+                if isinstance(event, Finish):
+                    results.append(event)
+    return sorted(results, key=lambda result: result.choice)
+
+
+def _vector(row: bytes, dimensions: int | None, norm: int) -> NDArray[np.float32]:
+    vector = np.frombuffer(row, np.float32)[:dimensions]
+    if norm < 0:
+        return vector
+    wide = vector.astype(np.float64)
+    size = np.linalg.norm(wide, norm) if norm else np.abs(wide).max() / _INT16_RANGE
+    return (wide / size).astype(np.float32) if size else vector
+
+
+def _openai_entry(index: int, vector: NDArray[np.float32], encoding: str) -> Json:
+    entry = {"object": "embedding", "index": index}
+    if encoding == "float":
+        return entry | {"embedding": vector.tolist()}
+    return entry | {"embedding": base64.b64encode(vector.astype("<f4").tobytes()).decode(), "encoding_format": encoding}
+
+
+def _envelope(replica: Replica, results: list[Finish]) -> Json:
+    tokens = sum(result.usage.prompt for result in results)
+    return {"object": "list", "model": replica.name, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
+
+
+def _text(document: str | Document) -> str:
+    if isinstance(document, str):
+        return document
+    if document.image or document.text is None:
+        raise RequestError("A query or document must be a string, or an object with `text` alone", param="documents")
+    return document.text if isinstance(document.text, str) else "".join(document.text)

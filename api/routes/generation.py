@@ -1,0 +1,157 @@
+"""The routes that generate text. They differ only in their dialect."""
+
+import functools
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+import anyio
+import msgspec
+import structlog
+from quart import Blueprint, Response, request
+
+from api import context
+from api.body import digest, read_json, typed
+from api.dialects import pump
+from api.dialects.base import Body, Exchange, Reply, check_limit, note_ignored
+from api.dialects.chat import ChatBody
+from api.dialects.completions import CompletionsBody
+from api.dialects.messages.body import MessagesBody
+from api.dialects.native_completion import CompletionBody, InfillBody
+from api.dialects.responses.body import ResponsesBody
+from api.dialects.wire import Json, json_response
+from runtime.errors import ContextOverflow, RequestError
+from runtime.request.params import SamplingParams
+from runtime.request.prompts import Request
+from runtime.request.reading import KNOWN_KEYS, read_params, read_placement
+from runtime.request.spellings import odds_asked
+from runtime.settings.schema import Limits
+
+blueprint = Blueprint("generation", __name__)
+log = structlog.get_logger()
+
+ROUTES: dict[str, type[Body]] = {
+    "/v1/chat/completions": ChatBody,
+    "/chat/completions": ChatBody,
+    "/v1/completions": CompletionsBody,
+    "/v1/responses": ResponsesBody,
+    "/responses": ResponsesBody,
+    "/v1/messages": MessagesBody,
+    "/completion": CompletionBody,
+    "/completions": CompletionBody,
+    "/infill": InfillBody,
+}
+# The headers by which agents name a conversation, narrowest first. Claude Code's subagents share their session's id.
+_CONVERSATION_HEADERS = (
+    ("x-claude-code-session-id", "x-claude-code-agent-id"),
+    ("thread-id",),
+    ("thread_id",),
+    ("x-session-affinity",),
+    ("x-session-id",),
+    ("session-id",),
+    ("session_id",),
+)
+_LONGEST_NAME = 256
+# Where a body can carry a credential: hosted MCP tools, and proxies that pass their own key along.
+_SECRETS = {"api_key", "authorization", "authorization_token", "headers", "extra_headers"}
+
+
+async def generate(dialect: type[Body]) -> Response:
+    settings = context.settings()
+    debug = settings.log.log_level == "debug"
+    fields = await read_json()
+    body = await digest(lambda: typed(fields, dialect))
+    ticket = context.ticket(dialect.dialect, body.caller()[:_LONGEST_NAME])
+    if debug:
+        log.debug("request", request_id=ticket.id, route=ticket.route, body=_without_secrets(fields))
+    replica = await context.replica(body.model)
+    key = _conversation_key()
+    asked = await digest(lambda: _translate(body, fields, replica.defaults, key, settings.limits))
+
+    exchange = functools.partial(
+        Exchange,
+        model=replica.name,
+        vocabulary=replica.vocabulary,
+        params=asked.params,
+        stream=body.stream,
+        verbose=debug if body.verbose is None else body.verbose,
+        top_odds=_top_odds(body.implied() | fields, asked.params),
+    )
+    try:
+        jobs = await replica.prepare(asked, context.tenant())
+    except ContextOverflow as overflow:
+        if not (body.stream and body.overflow_in_stream):
+            raise
+        reply = body.reply(exchange(jobs=[]))
+        return _event_stream([reply.start() + reply.error(overflow)])
+    reply = await digest(lambda: body.reply(exchange(jobs=jobs)))
+    channel = context.submit(replica, jobs, ticket)
+
+    if not body.stream:
+        return await _fold(reply, channel, ticket.id if debug else None)
+    interval = settings.http.sse_ping_interval if body.sse_ping_interval is None else body.sse_ping_interval
+    chunks = pump.stream(reply, channel, interval)
+    return _event_stream(_logged(chunks, reply, ticket.id) if debug else chunks)
+
+
+def _translate(body: Body, fields: Json, defaults: SamplingParams, key: str, limits: Limits) -> Request:
+    for name in fields.keys() - KNOWN_KEYS - set(body.__struct_fields__):
+        note_ignored("an unknown request field", name)
+    params = read_params(fields, defaults, body.implied())
+    check_limit(limits, "max_stop_strings", len(params.stop), "stop strings", "stop")
+    check_limit(limits, "max_choices", params.n_cmpl, "choices", "n")
+    if params.n_cmpl > 1 and not body.several_choices:
+        raise RequestError("`n` (`n_cmpl`) must be 1 on this route, whose reply holds one choice", param="n")
+    prompts = body.prompts(limits)
+    check_limit(limits, "max_inputs", len(prompts) * params.n_cmpl, "prompts, counting each choice", "prompt")
+    return Request(prompts=prompts, params=params, placement=read_placement(fields, key), stream=body.stream)
+
+
+def _conversation_key() -> str:
+    for names in _CONVERSATION_HEADERS:
+        if names[0] in request.headers:
+            return "/".join(request.headers[name][:_LONGEST_NAME] for name in names if name in request.headers)
+    return ""
+
+
+def _top_odds(fields: Json, params: SamplingParams) -> int:
+    """The engine reports at least one alternative, even where the client asks for the chosen token's odds alone."""
+    given = fields | fields.get("extra_params", {})
+    return 0 if odds_asked(given) == 0 and not given.get("n_probs") else params.n_probs
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: "***" if key.lower() in _SECRETS else _without_secrets(item) for key, item in value.items()}
+    return [_without_secrets(item) for item in value] if isinstance(value, list) else value
+
+
+async def _fold(reply: Reply, channel: pump.Channel, logged_as: str | None) -> Response:
+    await pump.gather(reply, channel)
+    heavy = reply.exchange.params.n_probs or len(reply.choices) > 1
+    folded = await anyio.to_thread.run_sync(reply.folded) if heavy else reply.folded()
+    if logged_as:
+        log.debug("reply", request_id=logged_as, body=msgspec.to_builtins(folded))
+    return json_response(folded)
+
+
+async def _logged(chunks: AsyncIterator[bytes], reply: Reply, request_id: str) -> AsyncIterator[bytes]:
+    """Log a streamed reply once, as text: its events are too many to read."""
+    try:
+        async for chunk in chunks:
+            yield chunk
+    finally:
+        said: list[Any] = [
+            [{block.name or block.kind.name.lower(): block.text} for block in choice.blocks] for choice in reply.choices
+        ]
+        log.debug("reply", request_id=request_id, body={"choices": said})
+
+
+def _event_stream(chunks: AsyncIterator[bytes] | Iterable[bytes]) -> Response:
+    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    response = Response(chunks, content_type="text/event-stream; charset=utf-8", headers=headers)
+    response.timeout = None
+    return response
+
+
+for _path, _dialect in ROUTES.items():
+    blueprint.add_url_rule(_path, _path, functools.partial(generate, _dialect), methods=["POST"])

@@ -1,0 +1,83 @@
+"""JSON as clients really send it."""
+
+import codecs
+import re
+from typing import Any
+
+import msgspec
+
+from runtime.errors import RequestError
+
+# The 32-bit marks come first, since one of them begins with a 16-bit mark.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_LEGACY_CHARSETS = {"iso-8859-1", "latin1", "windows-1252"}
+# Escaped backslashes and whole pairs are matched too, so that the scan never starts inside one.
+_SURROGATE_ESCAPES = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
+_HALF_EMOJI = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]|\xf0[\x80-\xbf]{1,2}(?![\x80-\xbf])")
+_REPLACEMENT = "\ufffd".encode()
+
+
+def decode_object(data: bytes, max_depth: int, charset: str = "") -> dict[str, Any]:
+    """Decode a JSON object. Half an emoji, escaped or raw, becomes U+FFFD."""
+    too_deep = RequestError(f"The JSON is nested more than {max_depth} levels deep; raise --max-json-depth")
+    data = _as_utf8(data, charset)
+    if not data or data.isspace():
+        raise RequestError("The request's body is empty; it must be a JSON object")
+    try:
+        value = _decode(data)
+    except RecursionError:
+        raise too_deep from None
+    except msgspec.DecodeError as error:
+        reason = str(error).removeprefix("JSON is malformed: ")
+        raise RequestError(f"The request's body is not valid JSON: {reason}") from None
+    if not isinstance(value, dict):
+        raise RequestError("The request's body must be a JSON object")
+    if data.count(b"{") + data.count(b"[") > max_depth and _deeper(value, max_depth):
+        raise too_deep
+    return value
+
+
+def _as_utf8(data: bytes, charset: str) -> bytes:
+    for mark, encoding in _MARKS.items():
+        if data.startswith(mark):
+            return data.decode(encoding, errors="replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if data.isascii():
+        return data
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        if charset.lower() in _LEGACY_CHARSETS:
+            return data.decode("windows-1252", errors="replace").encode()
+        data = _HALF_EMOJI.sub(_REPLACEMENT, data)
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            raise RequestError(f"The request's body is not UTF-8 (byte {error.start}); send it as UTF-8") from None
+    return data
+
+
+def _decode(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        return msgspec.json.decode(_SURROGATE_ESCAPES.sub(lambda match: match[1] or rb"\ufffd", data))
+
+
+def _deeper(value: dict[str, Any], limit: int) -> bool:
+    level: list[Any] = [value]
+    for _ in range(limit):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+        if not level:
+            return False
+    return True

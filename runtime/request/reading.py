@@ -1,0 +1,116 @@
+"""Parameters from JSON. Every route's `SamplingParams` is built, validated and normalised here, and only here."""
+
+import difflib
+import reprlib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect, structs
+
+from runtime.errors import RequestError
+from runtime.request.params import FLOAT32_MAX, INT32_MAX, Placement, SamplingParams
+from runtime.request.spellings import ALIASES, FORMS, NEUTRAL, NO_EFFECT, UNSUPPORTED, odds_asked, whole
+
+_Group = TypeVar("_Group", SamplingParams, Placement)
+
+FIELDS = {field.name: field.type for group in (SamplingParams, Placement) for field in structs.fields(group)}
+KNOWN_KEYS = frozenset({*FIELDS, *ALIASES, *UNSUPPORTED, *NO_EFFECT})
+
+# Clients send these for "no opinion", so they leave the operator's setting in force.
+_NO_OPINION: dict[str, Any] = {"n_predict": -1, "reasoning_budget_tokens": -1, "stop": (), "grammar": ""}
+_TAKES = {
+    "seed": "an integer of 0 or more, or -1",
+    "top_k": "an integer of -1 or more",
+    "stop": "a non-empty string, or a list of them",
+    "logit_bias": "an object, or a list of pairs, of a token id or a text and a number or false",
+}
+
+
+def read_params(
+    body: Mapping[str, Any], defaults: SamplingParams, implied: Mapping[str, Any] | None = None
+) -> SamplingParams:
+    """`extra_params` wins over the top level, that over what the dialect's own fields imply, and that over defaults."""
+    values = _read(SamplingParams, body, implied or {})
+    if values.get("json_schema") == {}:
+        # Front ends send both fields empty where neither is in use. Alone, the empty schema means any object.
+        values["json_schema"] = None if "grammar" in values else {"type": "object"}
+    if values.get("json_schema") and values.get("grammar"):
+        raise RequestError("Give either a `grammar` or a JSON schema, not both", param="grammar")
+    values = {name: value for name, value in values.items() if value not in (None, _NO_OPINION.get(name))}
+    if values.keys() & {"grammar", "json_schema"}:
+        values = {"grammar": "", "json_schema": None} | values
+    return structs.replace(defaults, **values)
+
+
+def read_placement(body: Mapping[str, Any], conversation_key: str = "") -> Placement:
+    return Placement(**_read(Placement, body, {"prompt_cache_key": conversation_key}))
+
+
+def describe(name: str) -> str:
+    """What a field takes, in words."""
+    return _TAKES.get(name) or _in_words(inspect.type_info(FIELDS[name]))
+
+
+def _read(group: type[_Group], body: Mapping[str, Any], implied: Mapping[str, Any]) -> dict[str, Any]:
+    given = _named(implied) | _named(body) | _named(_extra_params(body))
+    return {name: _value(name, *given[name]) for name in group.__struct_fields__ if name in given}
+
+
+def _extra_params(body: Mapping[str, Any]) -> Mapping[str, Any]:
+    if (extra := body.get("extra_params")) is None:
+        return {}
+    if not isinstance(extra, dict):
+        raise RequestError("`extra_params` takes an object", param="extra_params")
+    for key in extra:
+        if key not in KNOWN_KEYS:
+            (nearest,) = difflib.get_close_matches(key[:64], [*FIELDS, *ALIASES], n=1, cutoff=0)
+            message = f"`extra_params` has no parameter `{key[:64]}`; did you mean `{nearest}`?"
+            raise RequestError(message, param=f"extra_params.{key[:64]}")
+    return extra
+
+
+def _named(layer: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
+    """Each field that `layer` sets, with the key that the client used for it and the value."""
+    for key, advice in UNSUPPORTED.items():
+        if layer.get(key) and layer[key] != NEUTRAL.get(key):
+            raise RequestError(f"`{key}` is not supported: {advice}", param=key)
+    keys = [*reversed(ALIASES), *FIELDS]
+    found = {ALIASES.get(key, key): (key, layer[key]) for key in keys if layer.get(key) is not None}
+    if "n_probs" in found and layer.get("n_probs") is None:
+        key, _ = found.pop("n_probs")
+        if (count := odds_asked(layer)) is not None:
+            found["n_probs"] = key, count or 1
+    return found
+
+
+def _value(name: str, key: str, given: Any) -> Any:
+    value = whole(given) if isinstance(given, float) and abs(given) < 2**64 else given
+    try:
+        return msgspec.convert(FORMS[name](value) if name in FORMS else value, FIELDS[name])
+    except msgspec.ValidationError:
+        raise RequestError(f"`{key}` takes {describe(name)}, not {_shown(given)}", param=key) from None
+
+
+def _shown(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else reprlib.repr(value)
+
+
+def _in_words(kind: inspect.Type) -> str:
+    match kind:
+        case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, inspect.NoneType())):
+            return _in_words(inner)
+        case inspect.IntType(ge=least, le=most) | inspect.FloatType(ge=least, le=most):
+            noun = "an integer" if isinstance(kind, inspect.IntType) else "a number"
+            if most == FLOAT32_MAX:
+                return f"{noun} of {least} or more"
+            return f"{noun} from {least} to {'2^31-1' if most == INT32_MAX else most}"
+        case inspect.BoolType():
+            return "true or false"
+        case inspect.StrType(max_length=longest):
+            return f"a string of up to {longest} characters" if longest else "a string"
+        case inspect.LiteralType(values=values):
+            return "one of " + ", ".join(map(str, values))
+        case inspect.VarTupleType(item_type=item, max_length=longest):
+            return f"a list of up to {longest} items, each {_in_words(item)}"
+    return "an object"

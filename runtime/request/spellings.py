@@ -1,0 +1,126 @@
+"""The other names and forms in which clients send parameters."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, get_args
+
+from runtime.request.params import RANDOM_SEED, SamplerName
+
+# A field's own name wins over its aliases, and an earlier alias over a later one.
+ALIASES = {
+    "max_completion_tokens": "n_predict",
+    "max_output_tokens": "n_predict",
+    "max_tokens": "n_predict",
+    "n": "n_cmpl",
+    "slot_id": "id_slot",
+    "stop_sequences": "stop",
+    "repetition_penalty": "repeat_penalty",
+    "thinking_budget_tokens": "reasoning_budget_tokens",
+    "top_logprobs": "n_probs",
+    "logprobs": "n_probs",
+}
+
+# Known elsewhere, and unable to change an answer here.
+NO_EFFECT = frozenset(
+    """
+    backend_sampling cache_control client_metadata context_management grammar_triggers inference_geo max_tool_calls
+    metadata n_cache_reuse prediction prompt_cache_retention reasoning_control safety_identifier service_tier
+    speculative.n_max speculative.n_min speculative.p_min speculative.type store t_max_prompt_ms truncation verbosity
+    web_search_options
+    """.split()  # noqa: SIM905
+)
+
+_STATELESS = "nothing is stored between requests, so send the whole conversation"
+_TEXT_ONLY = "only text goes in and out"
+_OWN_TAGS = "the reasoning tags come from the chat template"
+_CONSTRAIN = "use `json_schema` or `grammar`"
+# These would change the answer, so each is refused, with this advice, unless it is empty or has its neutral value.
+UNSUPPORTED = {
+    "lora": "merge the adapter into the model",
+    "best_of": "use `n` and choose among the replies",
+    "grammar_lazy": "a grammar applies to the whole answer; use `tools` for calls",
+    "preserved_tokens": "`return_tokens` gives every generated token",
+    "reasoning_budget_start_tag": _OWN_TAGS,
+    "reasoning_budget_end_tag": _OWN_TAGS,
+    "reasoning_budget_end_tags": _OWN_TAGS,
+    "previous_response_id": _STATELESS,
+    "conversation": _STATELESS,
+    "background": _STATELESS,
+    "container": _STATELESS,
+    "mcp_servers": "send the servers' tools in `tools`",
+    "functions": "use `tools`",
+    "function_call": "use `tool_choice`",
+    "modalities": _TEXT_ONLY,
+    "audio": _TEXT_ONLY,
+    "image_data": _TEXT_ONLY,
+    "guided_json": _CONSTRAIN,
+    "guided_regex": _CONSTRAIN,
+    "guided_choice": _CONSTRAIN,
+    "guided_grammar": _CONSTRAIN,
+    "structured_outputs": _CONSTRAIN,
+    "stop_token_ids": "use `stop`",
+    "min_tokens": "use `ignore_eos` with `n_predict`",
+    "prompt_logprobs": "only generated tokens have probabilities",
+}
+NEUTRAL: dict[str, Any] = {"best_of": 1, "modalities": ["text"]}
+
+_SAMPLER_LETTERS = {
+    "e": "penalties", "d": "dry", "s": "top_n_sigma", "k": "top_k", "y": "typ_p", "p": "top_p", "m": "min_p",
+    "x": "xtc", "t": "temperature", "i": "infill", "a": "adaptive_p",
+}  # fmt: skip
+_SAMPLER_NAMES = {name.replace("_", ""): name for name in get_args(SamplerName)} | {
+    "nucleus": "top_p", "temp": "temperature", "typ": "typ_p", "typicalp": "typ_p",
+}  # fmt: skip
+
+
+def odds_asked(given: Mapping[str, Any]) -> Any:
+    """How many alternatives `logprobs` and `top_logprobs` ask for. 0 is the chosen token alone, and None nothing."""
+    logprobs, top = given.get("logprobs"), given.get("top_logprobs")
+    if logprobs is True:
+        return top or 0
+    return top or (None if logprobs is False else logprobs)
+
+
+def whole(value: Any) -> Any:
+    """50.0 as 50: many languages have one number type."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _seed(value: Any) -> Any:
+    if value == -1:
+        return RANDOM_SEED
+    # OpenAI's seeds have 64 bits. The remainder is never the one that means random.
+    return value % RANDOM_SEED if isinstance(value, int) and RANDOM_SEED < value < 2**64 else value
+
+
+def _samplers(value: Any) -> Any:
+    if isinstance(value, str):
+        return [_SAMPLER_LETTERS.get(letter, letter) for letter in value]
+    if isinstance(value, list):
+        return [_SAMPLER_NAMES.get(str(name).lower().replace("-", "").replace("_", ""), name) for name in value]
+    return value
+
+
+def _bias(entry: Any) -> Any:
+    match entry:
+        case [token, bias] | {"token": token, "bias": bias}:
+            # Null is how a ban reads in `generation_settings`, since JSON has no infinity.
+            return {"token": whole(token), "bias": -math.inf if bias is False or bias is None else bias}
+    return entry
+
+
+def _logit_bias(value: Any) -> Any:
+    if isinstance(value, dict):
+        value = [(int(key) if key.isdecimal() and len(key) < 20 else key, bias) for key, bias in value.items()]
+    return [_bias(entry) for entry in value] if isinstance(value, list) else value
+
+
+# Each turns a field's other forms into its own, and leaves what it does not know for validation to refuse.
+FORMS: dict[str, Callable[[Any], Any]] = {
+    "seed": _seed,
+    "top_k": lambda value: 0 if value == -1 else value,
+    "stop": lambda value: [value] if isinstance(value, str) else value,
+    "samplers": _samplers,
+    "logit_bias": _logit_bias,
+    "reasoning_format": lambda value: "deepseek" if value == "auto" else value,
+}
