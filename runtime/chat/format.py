@@ -1,22 +1,28 @@
 """A model's chat format: a conversation goes in, and its prompt comes out with the way to read the reply."""
 
+import functools
+
+import structlog
 from msgspec import Struct
 
 from runtime.chat.boundaries import find_boundaries
-from runtime.chat.marks import Shield, unmark
-from runtime.chat.probe import Probe, probe_turns
-from runtime.chat.reshape import reshape
-from runtime.chat.sources import choose_sources, load_template
+from runtime.chat.layout import Layout
+from runtime.chat.marks import unmark
+from runtime.chat.sources import choose_sources
 from runtime.chat.tokenizer import PromptTokenizer
-from runtime.chat.traits import Traits, template_messages
-from runtime.chat.turns import read_turns
+from runtime.errors import RequestError, StartupError
 from runtime.llama.vocabulary import Vocabulary
+from runtime.output.syntaxes import TOOL_SYNTAXES
 from runtime.request.job import OutputSpec
 from runtime.request.prompts import Conversation
 from runtime.settings.schema import ChatSettings, Limits
 
+_log = structlog.get_logger()
+
 
 class Rendered(Struct):
+    """`text` leaves out a first BOS that the vocabulary adds by itself, so that it can be sent as a raw prompt."""
+
     text: str
     tokens: list[int]
     boundaries: list[int]
@@ -24,24 +30,64 @@ class Rendered(Struct):
 
 
 class ChatFormat:
+    """`tools_native` is false if slotwise has to write the tools or the past calls into the prompt itself."""
+
     def __init__(self, vocabulary: Vocabulary, settings: ChatSettings, limits: Limits) -> None:
-        self.source = choose_sources(vocabulary, settings).plain
-        self._template = load_template(self.source, limits)
-        self._variables = {
-            f"{name}_token": "" if token is None else vocabulary.detokenize([token])
-            for name, token in (("bos", vocabulary.bos), ("eos", vocabulary.eos))
+        if settings.tool_syntax and settings.tool_syntax not in TOOL_SYNTAXES:
+            raise StartupError(f"--tool-syntax {settings.tool_syntax} is none of: {', '.join(sorted(TOOL_SYNTAXES))}")
+        self._vocabulary = vocabulary
+        self._settings = settings
+        sources = choose_sources(vocabulary, settings)
+        try:
+            layouts = {source: Layout(source, vocabulary, settings, limits) for source in set(sources)}
+        except RequestError as error:
+            raise StartupError(error.message) from None
+        self._plain, self._with_tools = layouts[sources.plain], layouts[sources.with_tools]
+        if self._plain.fault:
+            _log.warning("the chat template cannot write an ordinary chat", reason=self._plain.fault)
+
+        traits = self._with_tools.traits
+        self.source = sources.plain
+        self.tool_syntax = self._with_tools.tool_syntax
+        self.tools_native = traits.lists_tools and traits.writes_calls
+        self.reasoning_syntax = self._plain.reasoning_syntax
+        self.capabilities = {
+            "supports_string_content": not traits.parts,
+            "supports_typed_content": traits.parts,
+            "supports_tools": traits.lists_tools,
+            "supports_tool_calls": traits.writes_calls,
+            "supports_parallel_tool_calls": traits.writes_calls and traits.parallel_calls,
+            "supports_system_role": traits.system,
+            "supports_preserve_reasoning": traits.reasoning_field is not None,
+            "supports_reasoning_effort": bool(self._with_tools.thinking.efforts),
+            "supports_object_arguments": traits.writes_calls and traits.arguments == "object",
         }
-        self._traits = probe_turns(Probe(self._template, self._variables)) or Traits()
-        self._tokenizer = PromptTokenizer(vocabulary)
-        self._shield = Shield(self._tokenizer.control_spellings, self.source)
-        self.tool_syntax = "hermes"
-        self.tools_native = False
-        self.reasoning_syntax: str | None = None
-        self.capabilities: dict[str, bool] = {}
 
     def render(self, conversation: Conversation) -> Rendered:
-        turns = reshape(read_turns(conversation.messages, self._shield, self._traits.ids), self._traits)
-        variables = {"messages": template_messages(turns, self._traits), **self._variables}
-        marked = self._template({**variables, "add_generation_prompt": conversation.add_generation_prompt})
-        prompt = self._tokenizer.tokenize(marked)
-        return Rendered(unmark(marked), prompt.tokens, find_boundaries(conversation.messages, prompt), OutputSpec())
+        """Blocks, and may be called from several threads."""
+        layout = self._with_tools if conversation.tools else self._plain
+        marked, output = layout.write(conversation, prefill=self._continues(conversation))
+        start = []
+        if self._vocabulary.add_bos and (bos := self._vocabulary.bos) is not None:
+            start, marked = [bos], marked.removeprefix(self._vocabulary.detokenize([bos]))
+        prompt = self._tokenizer.tokenize(marked, start)
+        return Rendered(unmark(marked), prompt.tokens, find_boundaries(conversation.messages, prompt), output)
+
+    def _continues(self, conversation: Conversation) -> bool:
+        """Whether the reply goes on from the last message. The rules and their words are llama-server's."""
+        messages, asked = conversation.messages, conversation.continue_final
+        wanted = self._settings.prefill_assistant if asked is None else asked
+        if not (wanted and messages and messages[-1].role == "assistant"):
+            if asked:
+                raise RequestError("only an assistant's message can be continued", param="continue_final_message")
+            return False
+        if not asked and len(messages) > 1 and messages[-2].role == "assistant":
+            raise RequestError("Cannot have 2 or more assistant messages at the end of the list.", param="messages")
+        if messages[-1].calls:
+            raise RequestError("Cannot continue an assistant message that contains tool calls.", param="messages")
+        return True
+
+    @functools.cached_property
+    def _tokenizer(self) -> PromptTokenizer:
+        """Built on first use, since it reads the whole vocabulary."""
+        return PromptTokenizer(self._vocabulary)

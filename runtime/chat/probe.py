@@ -7,13 +7,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from runtime.chat.sandbox import Template, TemplateRefusal
-from runtime.chat.traits import Traits, template_messages
+from runtime.chat.traits import Traits, history_variables
 from runtime.chat.turns import ID_STYLES, Call, Turn
 
 SYSTEM, LATE_SYSTEM = Turn("system", "Probe rules"), Turn("system", "Probe reminder")
 USER, NEXT_USER = Turn("user", "Probe question"), Turn("user", "Probe sequel")
 ANSWER, NEXT_ANSWER = Turn("assistant", "Probe answer"), Turn("assistant", "Probe addition")
-THOUGHT = "Probe thought"
+THOUGHT, VALUE = "Probe thought", "Probe value"
 
 _NAMES = ("probe_first", "probe_second")
 _PROPERTIES = {
@@ -37,9 +37,7 @@ class Probe:
     def render(self, turns: Sequence[Turn], traits: Traits, *, tools: bool = False, **variables: Any) -> str:
         """Empty if the template refuses."""
         given = {**self._variables, "add_generation_prompt": True, **variables}
-        given["messages"] = template_messages(turns, traits)
-        if tools:
-            given["tools"] = _TOOLS
+        given |= history_variables(turns, _TOOLS if tools else [], traits)
         try:
             return self._template(copy.deepcopy(given))
         except TemplateRefusal as error:
@@ -50,7 +48,7 @@ class Probe:
         """Whether every turn's words come out, in order. A leading system message may come anywhere."""
         text, at = self.render(turns, traits, tools=tools), 0
         for turn in turns:
-            for words in (turn.content, *(f"Probe value {call.name}" for call in turn.calls)):
+            for words in (turn.content, *(f"{VALUE} {call.name}" for call in turn.calls)):
                 found = text.find(words, at)
                 if found < 0:
                     return False
@@ -60,20 +58,18 @@ class Probe:
 
 def exchange(traits: Traits, count: int = 1) -> list[Turn]:
     """An assistant's turn of `count` calls, and their results."""
-    calls = tuple(
-        Call(ID_STYLES[traits.ids](f"call_Probe{n}of2calls", name, n), name, arguments_of(name))
-        for n, name in enumerate(_NAMES[:count])
-    )
+    calls = tuple(_call(name, number, traits.ids) for number, name in enumerate(_NAMES[:count]))
     return [Turn("assistant", calls=calls), *(Turn("tool", f"Probe result {call.name}", call=call) for call in calls)]
 
 
-def arguments_of(name: str) -> dict[str, Any]:
-    return {"probe_text": f"Probe value {name}", "probe_count": 42}
+def _call(name: str, number: int, id_style: str) -> Call:
+    call_id = ID_STYLES[id_style](f"call_Probe{number}of2calls", name, number)
+    return Call(call_id, name, {"probe_text": f"{VALUE} {name}", "probe_count": 42})
 
 
 def probe_turns(probe: Probe) -> Traits | None:
     """None for a template that cannot write even one message."""
-    forms = (Traits(parts=parts) for parts in (False, True))
+    forms = (Traits(), Traits(parts=True), Traits(functions=True))
     if not (traits := next((form for form in forms if probe.keeps([USER], form)), None)):
         return None
     if not probe.keeps([USER, ANSWER, NEXT_USER], traits):
@@ -99,9 +95,10 @@ def probe_tools(probe: Probe, traits: Traits) -> Traits:
     """`traits` already says whether the template's own calls are to be used, and in what form it takes them."""
     listing = probe.render([USER], traits, tools=True)
     traits = replace(traits, lists_tools=all(words in listing for words in (*_NAMES, "Probe purpose", "probe_count")))
-    if not traits.writes_calls:
-        return replace(traits, writes_results=traits.lists_tools and _keeps_lone_result(probe, traits))
     call, result = exchange(traits)
+    if not traits.writes_calls:
+        results = traits.lists_tools and probe.keeps([USER, ANSWER, result, NEXT_USER], traits, tools=True)
+        return replace(traits, writes_results=results, parallel_calls=True, user_after_result=True)
     broken = replace(call, calls=(replace(call.calls[0], arguments="{Probe fragment"),))
     with_broken = probe.render([USER, broken, result], replace(traits, broken_arguments=True), tools=True)
     return replace(
@@ -112,10 +109,6 @@ def probe_tools(probe: Probe, traits: Traits) -> Traits:
         user_after_result=bool(probe.render([USER, call, result, NEXT_USER], traits, tools=True)),
         broken_arguments="{Probe fragment" in with_broken,
     )
-
-
-def _keeps_lone_result(probe: Probe, traits: Traits) -> bool:
-    return probe.keeps([USER, ANSWER, exchange(traits)[1], NEXT_USER], traits, tools=True)
 
 
 def probe_reasoning(probe: Probe, traits: Traits) -> Traits:

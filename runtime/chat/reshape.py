@@ -4,26 +4,30 @@ Each step changes only the turns next to the cause, and never looks further ahea
 starts with that of a shorter one, and the cache goes on serving it.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from msgspec.structs import replace
 
+from runtime.chat.fallback import write_calls, write_results
 from runtime.chat.traits import Traits
 from runtime.chat.turns import Turn
+from runtime.output.notation import ToolSyntax
 
 # Stands where the template insists on an assistant's turn, and refuses an empty one.
-BRIDGE = Turn("assistant", "OK.")
+_BRIDGE = Turn("assistant", "OK.")
 
 
-def reshape(turns: Sequence[Turn], traits: Traits) -> list[Turn]:
+def reshape(turns: Sequence[Turn], traits: Traits, syntax: ToolSyntax) -> list[Turn]:
     shaped = list(turns)
-    for step in (_drop_empty, _place_system, _order_calls, _merge_repeats, _fit_calls, _fill_gaps):
+    spell_out = functools.partial(_spell_out, syntax=syntax)
+    for step in (_drop_empty, _place_system, _order_calls, spell_out, _merge_repeats, _fit_calls, _fill_gaps):
         shaped = list(step(shaped, traits))
     return shaped
 
 
-def merge(turns: Sequence[Turn]) -> Turn:
+def _merge(turns: Sequence[Turn]) -> Turn:
     """One turn, with the role of the first."""
     if len(turns) == 1:
         return turns[0]
@@ -60,7 +64,7 @@ def _place_system(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
             groups[-1].append(turn)
         else:
             groups.append([turn])
-    return map(merge, groups)
+    return map(_merge, groups)
 
 
 def _order_calls(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
@@ -78,12 +82,30 @@ def _order_calls(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
         at = end
 
 
+def _spell_out(turns: list[Turn], traits: Traits, syntax: ToolSyntax) -> Iterator[Turn]:
+    """Calls and results that the template would drop become text. So does a result whose call was cut off."""
+
+    def dropped_result(turn: Turn) -> bool:
+        return turn.role == "tool" and not (traits.writes_results and turn.call)
+
+    for dropped, group in groupby(turns, key=dropped_result):
+        if dropped:
+            yield Turn("user", write_results(list(group)))
+            continue
+        for turn in group:
+            if turn.calls and not traits.writes_calls:
+                text = f"{turn.content}\n" if turn.content else ""
+                yield replace(turn, content=text + write_calls(turn.calls, syntax), calls=())
+            else:
+                yield turn
+
+
 def _merge_repeats(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
     merged = {"user": not traits.repeated_user, "assistant": not traits.repeated_assistant}
     for role, group in groupby(turns, key=lambda turn: turn.role):
         repeats = list(group)
         if merged.get(role) and (traits.parallel_calls or sum(len(turn.calls) for turn in repeats) < 2):
-            yield merge(repeats)
+            yield _merge(repeats)
         else:
             yield from repeats
 
@@ -111,6 +133,6 @@ def _fill_gaps(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
     after_tools = False
     for turn in turns[start:]:
         if turn.role == "user" and after_tools and not traits.user_after_result:
-            yield BRIDGE
+            yield _BRIDGE
         yield turn
         after_tools = turn.role == "tool" or bool(turn.calls)

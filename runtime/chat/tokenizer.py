@@ -32,14 +32,14 @@ class PromptTokenizer:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._special = special = vocabulary.special_tokens
-        self.control_spellings = [spelling for spelling, token in special.items() if token.control]
-        self._control = re.compile(f"({any_of(self.control_spellings)})(?!{SHIELD})")
+        self._control_spellings = [spelling for spelling, token in special.items() if token.control]
+        self._control = re.compile(f"({any_of(self._control_spellings)})(?!{SHIELD})")
         self._user_defined = re.compile(f"({any_of(s for s, token in special.items() if not token.control)})")
         self._anchor = self._find_anchor()
         self._cache = _TokenCache(_CACHE_BYTES)
 
-    def tokenize(self, marked: str) -> Tokenized:
-        tokens: list[int] = []
+    def tokenize(self, marked: str, start: Sequence[int]) -> Tokenized:
+        tokens = list(start)
         marks: dict[int, int] = {}
         controls = []
         for text, before, after in self._cut(marked, self._control):
@@ -80,7 +80,7 @@ class PromptTokenizer:
 
     def _find_anchor(self) -> str:
         """A control token to put before a later stretch, for a tokenizer that adds a space at the very start only."""
-        anchor = next((s for s in self.control_spellings if not self._special[s].strips_right), "")
+        anchor = next((s for s in self._control_spellings if not self._special[s].strips_right), "")
         alone, anchored = (self._vocabulary.tokenize(text, parse_special=True) for text in ("a", anchor + "a"))
         return anchor if anchored[1:] != alone else ""
 

@@ -22,7 +22,8 @@ class Traits(Struct, frozen=True, kw_only=True):
     assistant_first: bool = False
     no_user: bool = False
 
-    # Tools
+    # Tools. With `functions`, the template wants them as JSON text in a variable of that name.
+    functions: bool = False
     lists_tools: bool = False
     writes_calls: bool = False
     writes_results: bool = False
@@ -38,9 +39,24 @@ class Traits(Struct, frozen=True, kw_only=True):
     reasoning_required: bool = False
     reasoning_beside_text_and_calls: bool = False
 
+    def plainest(self) -> "Traits":
+        """The traits that ask least of the same template: alternating turns of text."""
+        return Traits(
+            parts=self.parts,
+            system=self.system,
+            functions=self.functions,
+            parallel_calls=True,
+            reasoning_field=self.reasoning_field,
+            reasoning_required=self.reasoning_required,
+        )
 
-def template_messages(turns: Sequence[Turn], traits: Traits) -> list[dict[str, Any]]:
-    return [_message(turn, traits) for turn in turns]
+
+def history_variables(turns: Sequence[Turn], tools: list[dict[str, Any]], traits: Traits) -> dict[str, Any]:
+    variables: dict[str, Any] = {"messages": [_message(turn, traits) for turn in turns]}
+    if traits.functions:
+        variables["functions"] = json.dumps(tools, indent=2, ensure_ascii=False)
+    # Left undefined without any: some templates loop over `tools` unasked, and others test that it is not none.
+    return variables | {"tools": tools} if tools else variables
 
 
 def _message(turn: Turn, traits: Traits) -> dict[str, Any]:

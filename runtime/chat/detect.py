@@ -1,0 +1,102 @@
+"""Finds the rows of `runtime.output.syntaxes` that a template's model writes its replies in."""
+
+import itertools
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from runtime.chat.probe import ANSWER, SCHEMA, THOUGHT, USER, VALUE, Probe, exchange
+from runtime.chat.traits import Traits
+from runtime.chat.turns import ID_STYLES, Call
+from runtime.output.parser import OutputParser
+from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
+from runtime.request.events import Arguments, CallStart, Text
+from runtime.request.job import OutputSpec
+from runtime.request.prompts import Tool
+
+_LEAD_WINDOW = 256
+_UNFINISHED_TAG = re.compile(r"[<\[][^>\]]*\Z")
+
+
+def detect_reasoning(probe: Probe, traits: Traits, source: str, is_token: Callable[[str], bool]) -> str | None:
+    """The row with the most markers in the template, or else one whose tags are tokens of the vocabulary."""
+    thought = replace(ANSWER, reasoning=THOUGHT)
+    # A template can put a marker together from pieces, so its source alone does not show it.
+    evidence = source + probe.render([USER], traits) + probe.render([USER, thought], traits)
+    scores = {}
+    for name, row in REASONING_SYNTAXES.items():
+        needed = (row.open, row.turn, row.answer_open)
+        if all(any(spelling.strip() in evidence for spelling in row.spellings(marker)) for marker in needed):
+            scores[name] = sum(marker in evidence for marker in row.markers())
+    if scores:
+        return max(scores, key=lambda name: scores[name])
+    return next((name for name, row in REASONING_SYNTAXES.items() if not row.turn and is_token(row.open)), None)
+
+
+def detect_calls(probe: Probe, traits: Traits, reasoning: str | None, names: list[str]) -> tuple[str, Traits] | None:
+    """The first of `names` that reads back the call that the template writes, and the form in which it takes one."""
+    for form, call, header, reply in _written_calls(probe, traits):
+        leftovers = {}
+        for name in names:
+            if any(opener.strip().partition("{")[0][:4] in header + reply for opener in TOOL_SYNTAXES[name].openers):
+                spec = OutputSpec(tool_syntax=name, reasoning_syntax=reasoning, tools=(Tool(call.name, "", SCHEMA),))
+                leftover = _leftover(replace(spec, lead=find_lead(header, spec)), reply, call)
+                if leftover is not None:
+                    leftovers[name] = leftover
+        if leftovers:
+            return min(leftovers, key=lambda name: leftovers[name]), form
+    return None
+
+
+def announced_syntax(probe: Probe, traits: Traits, is_token: Callable[[str], bool]) -> str | None:
+    """For a template that lists tools and drops past calls: the row whose opening tag it or the vocabulary has."""
+    listing = probe.render([USER], traits, tools=True)
+    # Several rows open with <tool_call>, and where a template only names that tag it means this one.
+    for name in ("hermes", *TOOL_SYNTAXES):
+        tag = TOOL_SYNTAXES[name].opener.rstrip("[\n")
+        if re.fullmatch(r"<[^<>]+>", tag) and (tag in listing or is_token(tag)):
+            return name
+    return None
+
+
+def find_lead(prompt: str, spec: OutputSpec) -> str:
+    """The markers that end `prompt`, which belong to the reply: an open think tag, an empty block, a header."""
+    tail = prompt[-_LEAD_WINDOW:]
+    syntax = TOOL_SYNTAXES[spec.tool_syntax] if spec.tool_syntax else None
+    markers = [syntax.opener, *syntax.silent] if syntax else []
+    if name := spec.reasoning_syntax or (syntax and syntax.reasoning):
+        row = REASONING_SYNTAXES[name]
+        if row.turn:
+            return tail[tail.rindex(row.turn) :] if row.turn in tail else ""
+        markers += (row.open, row.close, *row.spellings(row.answer_open))
+    start = len(tail)
+    while found := next((m for m in markers if m.strip() and tail[:start].rstrip().endswith(m.strip())), None):
+        start = tail.rindex(found.strip(), 0, start)
+    return tail[start:]
+
+
+def _written_calls(probe: Probe, traits: Traits) -> Iterator[tuple[Traits, Call, str, str]]:
+    """For each form in which the template writes a call: the turn's header, and what the model would add to it."""
+    for arguments, ids in itertools.product(("object", "text"), ID_STYLES):
+        form = replace(traits, writes_calls=True, ids=ids, arguments=arguments)
+        turn, result = exchange(form)
+        text = probe.render([USER, turn], form, tools=True, add_generation_prompt=False)
+        if VALUE in text and probe.render([USER, turn, result], form, tools=True):
+            written = text.rpartition(USER.content)[2]
+            opening = probe.render([USER], form, tools=True).rpartition(USER.content)[2]
+            header = _UNFINISHED_TAG.sub("", os.path.commonprefix([written, opening]))
+            yield form, turn.calls[0], header, written[len(header) :]
+
+
+def _leftover(spec: OutputSpec, reply: str, call: Call) -> int | None:
+    """How much of `reply` is read as text, such as the end of the turn. None unless the rest is read as `call`."""
+    parser = OutputParser(spec)
+    parts = parser.feed(reply) + parser.finish(cut=False)
+    if [part.name for part in parts if isinstance(part, CallStart)] != [call.name]:
+        return None
+    if json.loads("".join(part.text for part in parts if isinstance(part, Arguments))) != call.arguments:
+        return None
+    return sum(len(part.text.strip()) for part in parts if isinstance(part, Text))

@@ -1,0 +1,91 @@
+"""Writes tools, past calls and their results as text, for a template that would leave them out."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, assert_never
+
+from runtime.chat.turns import Call, Turn
+from runtime.output.notation import HOLE, ArgumentStyle, BareKeys, Envelope, Json, Pythonic, Tags, ToolSyntax
+
+# Small models know this one best, and its row also reads a call without the brackets.
+FALLBACK_SYNTAX = "smollm"
+
+_EXAMPLE = Call("call00000", "function_name", {"argument_name": "value"})
+_OFFER = """\
+You can call functions. Each line between the tags describes one:
+<tools>
+{tools}
+</tools>
+
+If a function helps with the user's request, call it by replying in exactly this form:
+{example}
+
+When you have a function's result, use it to answer the user in plain text."""
+_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+
+
+def offer_tools(turns: Sequence[Turn], tools: Sequence[dict[str, Any]], syntax: ToolSyntax) -> list[Turn]:
+    """Add a system turn that lists the tools, after any that the history starts with."""
+    offer = _OFFER.format(tools="\n".join(map(_json, tools)), example=write_calls([_EXAMPLE], syntax))
+    at = next((at for at, turn in enumerate(turns) if turn.role != "system"), len(turns))
+    return [*turns[:at], Turn("system", offer), *turns[at:]]
+
+
+def write_results(results: Sequence[Turn]) -> str:
+    return "\n".join(f"<tool_response>\n{result.content}\n</tool_response>" for result in results)
+
+
+def write_calls(calls: Sequence[Call], syntax: ToolSyntax) -> str:
+    written = (_call(call, index, syntax) for index, call in enumerate(calls))
+    return syntax.open + syntax.separator.join(written) + syntax.close
+
+
+def _call(call: Call, index: int, syntax: ToolSyntax) -> str:
+    def filled(marker: str) -> str:
+        holes = {"{name}": call.name, "{id}": call.id, "{index}": str(index)}
+        return HOLE.sub(lambda hole: holes[hole[0]], marker)
+
+    name = "" if isinstance(syntax.arguments, Envelope) else call.name
+    body = name + filled(syntax.name_close) + _arguments(call, syntax.arguments)
+    return filled(syntax.call_open) + body + filled(syntax.call_close)
+
+
+def _arguments(call: Call, style: ArgumentStyle) -> str:
+    arguments = call.arguments if isinstance(call.arguments, dict) else {"arguments": call.arguments}
+    match style:
+        case Json():
+            return _json(arguments)
+        case Envelope():
+            members = {style.name_key: call.name, style.arguments_key: call.arguments}
+            call_id = {style.id_key: call.id} if style.id_key else {}
+            return _json(call_id | members if style.id_first else members | call_id)
+        case Pythonic():
+            return f"({', '.join(f'{key}={_python(value)}' for key, value in arguments.items())})"
+        case BareKeys():
+            return _bare(arguments, style.quote)
+        case Tags():
+            return "".join(_tagged(key, value, style) for key, value in arguments.items())
+        case _:
+            assert_never(style)
+
+
+def _tagged(key: str, value: Any, style: Tags) -> str:
+    key_close = style.key_close.replace("{type}", style.type_names.get(_JSON_TYPES.get(type(value), "null"), ""))
+    text = value if isinstance(value, str) else _json(value)
+    return style.key_open + key + key_close + style.padding + text + style.padding + style.value_close
+
+
+def _bare(value: Any, quote: str) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_bare(item, quote)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(_bare(item, quote) for item in value) + "]"
+    return quote + value + quote if isinstance(value, str) else _json(value)
+
+
+def _python(value: Any) -> str:
+    return repr(value) if value is None or isinstance(value, bool) else _json(value)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,138 @@
+"""One template, with all that was learnt about it: lays a conversation out as marked text."""
+
+import functools
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from runtime.chat.detect import announced_syntax, detect_calls, detect_reasoning, find_lead
+from runtime.chat.fallback import FALLBACK_SYNTAX, offer_tools
+from runtime.chat.marks import Shield, end_mark, unmark
+from runtime.chat.probe import Probe, probe_reasoning, probe_tools, probe_turns
+from runtime.chat.reshape import reshape
+from runtime.chat.sandbox import TemplateRefusal
+from runtime.chat.sources import load_template
+from runtime.chat.thinking import Thinking
+from runtime.chat.traits import Traits, history_variables
+from runtime.chat.turns import Turn, read_tools, read_turns, split_reasoning
+from runtime.llama.vocabulary import Vocabulary
+from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
+from runtime.request.job import OutputSpec
+from runtime.request.prompts import Conversation, Message
+from runtime.settings.schema import ChatSettings, Limits
+
+
+class Layout:
+    """`fault` says why the template cannot write a chat at all, if it cannot."""
+
+    def __init__(self, source: str, vocabulary: Vocabulary, settings: ChatSettings, limits: Limits) -> None:
+        self._source = source
+        self._vocabulary = vocabulary
+        self._settings = settings
+        self._template = load_template(source, limits)
+        self._tokens = {
+            f"{name}_token": "" if token is None else vocabulary.detokenize([token])
+            for name, token in (("bos", vocabulary.bos), ("eos", vocabulary.eos))
+        }
+        probe = Probe(self._template, {"enable_thinking": True, **_today(), **self._tokens})
+        traits = probe_turns(probe)
+        self.fault = None if traits else probe.refusal
+        traits = probe_reasoning(probe, traits or Traits())
+        self.thinking = Thinking(probe, traits, source)
+        reasoning = detect_reasoning(probe, traits, source, self._is_token)
+        self.tool_syntax, self.traits = self._learn_tools(probe, traits, reasoning)
+        self.reasoning_syntax = TOOL_SYNTAXES[self.tool_syntax].reasoning or reasoning
+
+    def write(self, conversation: Conversation, *, prefill: bool) -> tuple[str, OutputSpec]:
+        """The marked prompt, and how to read what follows it. With `prefill` it ends inside the last message."""
+        spec = OutputSpec(
+            tool_syntax=self.tool_syntax,
+            reasoning_syntax=self.reasoning_syntax,
+            tools=conversation.tools,
+            tool_choice=conversation.tool_choice,
+        )
+        messages = [split_reasoning(message, self._think_tags) for message in conversation.messages]
+        turns = read_turns(messages, self._shield, self.traits.ids)
+        if prefill:
+            prompt, lead = self._continue(turns, messages[-1], conversation, spec)
+            return prompt, replace(spec, lead=lead)
+        prompt = self._render(turns, conversation, reply=conversation.add_generation_prompt)
+        return prompt, replace(spec, lead=find_lead(prompt, spec) if conversation.add_generation_prompt else "")
+
+    def _learn_tools(self, probe: Probe, traits: Traits, reasoning: str | None) -> tuple[str, Traits]:
+        chosen = self._settings.tool_syntax
+        if found := detect_calls(probe, traits, reasoning, [chosen] if chosen else list(TOOL_SYNTAXES)):
+            return found[0], probe_reasoning(probe, probe_tools(probe, found[1]))
+        traits = probe_tools(probe, traits)
+        announced = announced_syntax(probe, traits, self._is_token) if traits.lists_tools else None
+        syntax = chosen or announced or FALLBACK_SYNTAX
+        # The template's own list of tools would ask for calls in another syntax than the one that is read.
+        return syntax, traits if syntax == announced else replace(traits, lists_tools=False, writes_results=False)
+
+    def _continue(
+        self, turns: list[Turn], last: Message, conversation: Conversation, spec: OutputSpec
+    ) -> tuple[str, str]:
+        """The prompt and its lead, for a reply that goes on from the last turn: from its reasoning, if that is all."""
+        *history, final = turns
+        if last.content:
+            # The template writes all that comes before an answer's first word. It would trim the words themselves.
+            mark = end_mark(len(turns))
+            whole = self._render([*history, replace(final, content=mark)], conversation, reply=False)
+            prompt = whole.partition(mark)[0] if mark in whole else self._render(history, conversation, reply=True)
+            return prompt + self._shield.text(last.content), find_lead(prompt, spec) + last.content
+        prompt = self._render(history, conversation, reply=True)
+        lead = find_lead(prompt, spec)
+        if not (last.reasoning and self.reasoning_syntax):
+            return prompt, lead
+        row = REASONING_SYNTAXES[self.reasoning_syntax]
+        opened = lead if lead.strip() == row.open.strip() else row.turn + row.open
+        return prompt.removesuffix(lead) + opened + final.reasoning, opened + unmark(final.reasoning)
+
+    def _render(self, turns: list[Turn], conversation: Conversation, *, reply: bool) -> str:
+        try:
+            return self._render_as(self.traits, turns, conversation, reply)
+        except TemplateRefusal:
+            # No probe foresees every schema and history that trips a template, and any takes plain alternating turns.
+            return self._render_as(self.traits.plainest(), turns, conversation, reply)
+
+    def _render_as(self, traits: Traits, turns: list[Turn], conversation: Conversation, reply: bool) -> str:
+        syntax = TOOL_SYNTAXES[self.tool_syntax]
+        tools = read_tools(conversation.tools, self._shield)
+        if tools and not traits.lists_tools:
+            turns, tools = offer_tools(turns, tools, syntax), []
+        history = history_variables(reshape(turns, traits, syntax), tools, traits)
+        return self._template({**self._options(conversation), **history, "add_generation_prompt": reply})
+
+    def _options(self, conversation: Conversation) -> dict[str, Any]:
+        """A request's wishes go before the server's, and on either side the template's own variables go first."""
+        server, request = self._settings.chat_template_kwargs, conversation.template_kwargs
+        by_flag = {"on": True, "off": False, "auto": None}[self._settings.reasoning]
+        wishes = (request.get("enable_thinking"), conversation.thinking, server.get("enable_thinking"), by_flag)
+        thinking = next((wish for wish in wishes if isinstance(wish, bool)), None)
+        switches = self.thinking.variables(thinking, conversation.effort)
+        asked = conversation.thinking is not None or conversation.effort or "enable_thinking" in request
+        options = {**server, **switches} if asked else {**switches, **server}
+        return {**_today(), **self._shield.value(options | request), **self._tokens}
+
+    def _is_token(self, text: str) -> bool:
+        return len(self._vocabulary.tokenize(text, parse_special=True)) == 1
+
+    @functools.cached_property
+    def _shield(self) -> Shield:
+        special = {} if self._settings.parse_special_in_chat else self._vocabulary.special_tokens
+        return Shield([spelling for spelling, token in special.items() if token.control], self._source)
+
+    @functools.cached_property
+    def _think_tags(self) -> list[tuple[str, str]]:
+        """Clients wrap replayed reasoning in <think>, whatever the model's own tags are."""
+        if not self.reasoning_syntax:
+            return []
+        rows = (REASONING_SYNTAXES[name] for name in ("think", self.reasoning_syntax))
+        return [(row.open, row.close) for row in rows]
+
+
+def _today() -> Mapping[str, str]:
+    now = datetime.now()
+    return {"date_string": now.strftime("%d %b %Y"), "datetime": now.strftime("%b %d %Y")}
