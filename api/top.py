@@ -24,7 +24,7 @@ class FeedError(Exception):
 
 def run_top(url: str, api_key: str | None) -> int:
     """Draw until Ctrl-C. Where the output is not a terminal, print one view and return."""
-    url = (url if "://" in url else f"http://{url}").rstrip("/")
+    url = url.rstrip("/")
     console, screen = Console(highlight=False), Screen(url)
     try:
         frames = _frames(url, api_key)

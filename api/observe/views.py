@@ -37,7 +37,6 @@ class StoreView(Struct, frozen=True):
 class EngineView(Struct, frozen=True, kw_only=True):
     description: str
     devices: list[str]
-    chats: bool
     n_ctx: int
     cells: int
     cells_used: int
@@ -89,7 +88,6 @@ def engine_view(replica: "Replica", now: float) -> EngineView:
     return EngineView(
         description=info.description,
         devices=info.devices,
-        chats=info.pooling == "none",
         n_ctx=info.n_ctx,
         cells=info.n_cells,
         cells_used=snapshot.cells_used,

@@ -49,7 +49,7 @@ function activity({ state, held_tokens, request }) {
   if (state === "prefill") {
     return `prefill ${percent(request.progress)} of ${count(prompt_tokens)} · ${count(cached_tokens)} cached`;
   }
-  const drafts = draft_acceptance == null ? "" : ` · ${percent(draft_acceptance)} of drafts`;
+  const drafts = draft_acceptance == null ? "" : ` · drafts ${percent(draft_acceptance)}`;
   return `${count(generated_tokens)} generated · ${count(generated_per_second)} tok/s${drafts}`;
 }
 
