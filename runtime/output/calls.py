@@ -53,8 +53,9 @@ class CallReader:
                 found = (yield from scanner.expect(onward)).marker
             if not self.tentative:
                 self.spent = scanner.offset
-        # The client is told of the limit, and has no use for the markers of a call that never got its name.
+        # The client is told of the limit, and has no use for half a marker or a call that never got its name.
         if scanner.cut and not self.tentative:
+            scanner.position = len(scanner.text)
             self.spent = scanner.offset
 
     def _call(self) -> Reading[None]:
@@ -67,10 +68,7 @@ class CallReader:
             yield from self._body(out)
             closed = isinstance(syntax.arguments, Tags)
         except Malformed:
-            if not self._started:
-                raise
-            self.spent = scanner.offset
-            if scanner.cut:
+            if scanner.cut or not self._started:
                 raise
             self._complete(out)
         self._outbox.end_call()
@@ -132,8 +130,6 @@ class CallReader:
                 break
             yield
         if not best:
-            if names and scanner.cut:
-                scanner.position = len(scanner.text)
             raise Malformed
         scanner.position += len(best)
         return best

@@ -73,7 +73,7 @@ class JsonWriter:
 
 
 class LiteralReader:
-    """`raw_quote` switches on Gemma's notation: bare keys, and unescaped strings between two such quotes."""
+    """`raw_quote` switches on Gemma's notation: keys with spaces, and unescaped strings between such quotes."""
 
     def __init__(self, scanner: Scanner, raw_quote: str = "") -> None:
         self._scanner = scanner
@@ -123,7 +123,7 @@ class LiteralReader:
         pieces: list[str] = []
         if not (yield from self._string(JsonWriter(pieces.append))):
             bare = (yield from self._scanner.run(_BARE_KEY if self._raw_quote else _SCALAR)).strip()
-            if not bare or not (self._raw_quote or scalar(bare)):
+            if not bare:
                 raise Malformed
             pieces.append(encode_basestring(bare))
         yield from self._scanner.space()
@@ -169,6 +169,8 @@ class LiteralReader:
                 out.write((yield from self._escape()))
             else:
                 closes = ends is None or (yield from scanner.look(ends))
+                if scanner.cut:
+                    raise Malformed
                 scanner.position += 1
                 if closes:
                     return out.close()
@@ -178,7 +180,6 @@ class LiteralReader:
         scanner = self._scanner
         while _UNFINISHED_ESCAPE.match(scanner.text, scanner.position):
             if scanner.cut:
-                scanner.position = len(scanner.text)
                 raise Malformed
             if scanner.ended:
                 break

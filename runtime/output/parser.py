@@ -114,7 +114,7 @@ class OutputParser:
                     markers(*breaks, *bodies, *openers, *(opens + closes if may_think else ()))
                 )
             else:
-                found = yield from scanner.until(markers(*anywhere), self._answer)
+                found = yield from scanner.until(markers(*anywhere), self._answer, flush=True)
                 start = scanner.offset
             if not found:
                 self._answer(scanner.since(start))
@@ -126,7 +126,7 @@ class OutputParser:
                 scanner.position = found.match.end()
                 if found.marker in opens:
                     yield from self._reasoning(start)
-                self._after_marker = not (self._inline and found.marker in opens)
+                self._after_marker = True
                 heading = found.marker not in bodies
 
     def _reasoning(self, start: int) -> Reading[None]:
@@ -138,7 +138,7 @@ class OutputParser:
         self._phase = "reasoning"
         if self._inline:
             self._think(scanner.since(start))
-        while (found := (yield from scanner.until(ends, self._think))) and found.marker in openers:
+        while (found := (yield from scanner.until(ends, self._think, flush=True))) and found.marker in openers:
             if (yield from self._section(found, scanner.offset)):
                 return self._answer(self._unspent())
             self._phase = "reasoning"
@@ -164,19 +164,23 @@ class OutputParser:
         return self._scanner.since(self._calls.spent) if self._calls else ""
 
     def _answer(self, text: str) -> None:
+        generated = self._generated(text)
         if not self.answer_text_started:
             body = text.lstrip(WHITESPACE)
             self.answer_text_started = bool(body)
-            text = body if self._after_marker else text
-        self._outbox.answer(self._generated(text))
+            # Whitespace between a marker and the answer is neither's, so a stop string must not match in it.
+            if self._after_marker and (space := len(generated) - len(body)) > 0:
+                if self._inline and self._reasoning_started and not self.calls:
+                    self._outbox.inline_reasoning(generated[:space])
+                generated = body
+        self._outbox.answer(generated)
 
     def _think(self, text: str) -> None:
-        if self._inline:
-            return self._outbox.inline_reasoning(self._generated(text))
-        if not self._reasoning_started:
+        if not (self._reasoning_started or self._inline):
             text = text.lstrip(WHITESPACE)
-            self._reasoning_started = bool(text)
-        self._outbox.reasoning(self._generated(text))
+        self._reasoning_started |= bool(text)
+        write = self._outbox.inline_reasoning if self._inline else self._outbox.reasoning
+        write(self._generated(text))
 
     def _generated(self, text: str) -> str:
         """Of the text just consumed, the part that comes after the lead."""

@@ -22,7 +22,8 @@ END = "{end}"
 LINE_BREAK = "{break}"
 
 _SPACE = re.compile(f"[{WHITESPACE}]*")
-_PIECES = re.compile(rf"{HOLE.pattern}|{END}|{LINE_BREAK}|\s+|(?<=[>\]])(?=[<\[])|.", re.DOTALL)
+_BETWEEN_TAGS = rf"(?<=[>\]}}])(?<!{LINE_BREAK})(?=[<\[])"
+_PIECES = re.compile(rf"{HOLE.pattern}|{END}|{LINE_BREAK}|\s+|{_BETWEEN_TAGS}|.")
 # Every repeat is bounded, so that what is held back as a possible marker is too.
 _GAP = f"[{WHITESPACE}]{{0,32}}"
 _WORD = r"([\w.\-]{1,128})"
@@ -144,8 +145,11 @@ class Scanner:
             return found
         raise Malformed
 
-    def until(self, wanted: Markers, write: Write) -> Reading[Found | None]:
-        """Pass on the text before the next marker, and stop in front of it. None means that the reply ended first."""
+    def until(self, wanted: Markers, write: Write, *, flush: bool = False) -> Reading[Found | None]:
+        """Pass on the text before the next marker, and stop in front of it. None means that the reply ended first.
+
+        What a limit cut short of becoming a marker is only passed on with `flush`.
+        """
         while True:
             begun = wanted.any_begun.search(self.text, self.position)
             self._pass(begun.start() if begun else len(self.text), write)
@@ -155,6 +159,8 @@ class Scanner:
                 yield
             elif found := (yield from self.look(wanted)):
                 return found
+            elif self.cut and not flush:
+                return None
             else:
                 self._pass(self.position + 1, write)
 

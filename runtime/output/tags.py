@@ -90,7 +90,8 @@ class _BareValue:
 
     def extend(self, text: str) -> None:
         if self._streaming:
-            return self._out.write(escaped(text))
+            self._out.write(escaped(text))
+            return
         self._held.append(text)
         if not self._literal:
             begun = "".join(self._held)
@@ -100,12 +101,20 @@ class _BareValue:
 
     def finish(self) -> None:
         if not self._streaming:
-            literal = to_json("".join(self._held))
-            # Where no string is allowed, a literal of the wrong type is still nearer to what was meant.
-            if literal and ("string" not in self._types or _TYPE_BY_INITIAL.get(literal[0], "number") in self._types):
-                return self._out.write(literal)
+            text = "".join(self._held)
+            if (literal := to_json(text)) and self._prefers(literal, text):
+                self._out.write(literal)
+                return
             self._stream()
         self._out.close()
+
+    def _prefers(self, literal: str, text: str) -> bool:
+        # Where no string is allowed, a literal of the wrong type is still nearer to what was meant.
+        if "string" not in self._types:
+            return True
+        kind = _TYPE_BY_INITIAL.get(literal[0], "number")
+        # `007` and `+4420` would lose something as numbers.
+        return kind in self._types and (kind != "number" or literal == text.strip())
 
     def _begins_literal(self, text: str) -> bool:
         initial = text[:32].lstrip(WHITESPACE)[:1]
