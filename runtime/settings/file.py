@@ -1,6 +1,7 @@
 """The config file: TOML whose keys are the flags' long names, with a `[models.NAME]` table for each further model."""
 
 import os
+import re
 import tomllib
 from typing import Any
 
@@ -12,6 +13,11 @@ from runtime.settings.values import read_text
 FORMAT_VERSION = 1
 
 _KEYS = {name[2:]: entry for name, entry in BY_SPELLING.items() if name.startswith("--") and entry is not CONFIG}
+_SYNTAX_HINTS = {
+    r'"[A-Za-z]:\\': "put a Windows path in 'single quotes'",
+    r"=\s*\d+[A-Za-z]+\s": 'put a value with a unit in quotes, as in "8k"',
+    "[\u00a0\u201c\u201d]": "it holds a no-break space or a curly quote",
+}
 
 
 def read_config(path: str) -> tuple[Layer, dict[str, Layer]]:
@@ -28,13 +34,16 @@ def read_config(path: str) -> tuple[Layer, dict[str, Layer]]:
 
 
 def _parse(path: str) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        escape = "\\" in str(error) or "hex value" in str(error)
-        raise StartupError(
-            f"{path} is not valid TOML: {error}" + ("; put a Windows path in 'single quotes'" if escape else "")
-        ) from None
+        hints = "".join(f"; {hint}" for pattern, hint in _SYNTAX_HINTS.items() if re.search(pattern, text))
+        raise StartupError(f"{path} is not valid TOML: {error}{hints}") from None
+    # A file that failed to be written would otherwise start the default model with no API key.
+    if not document:
+        raise StartupError(f"{path} is empty")
+    return document
 
 
 def _layer(table: dict[str, Any], path: str, model: str | None) -> Layer:

@@ -5,11 +5,13 @@ An entry holds a flag's spellings, an X for each value that it takes, and `$NAME
 
 from dataclasses import dataclass
 
+ALWAYS = "slotwise always works this way"
+
 # None of these can change an answer.
 NO_EFFECT = {
-    "slotwise always works this way": """
+    ALWAYS: """
         --jinja $JINJA; -cb --cont-batching $CONT_BATCHING; -e --escape; --models-autoload $MODELS_AUTOLOAD;
-        --spec-default; --no-skip-chat-parsing; --reasoning-preserve $REASONING_PRESERVE; -no-ag --no-agent;
+        --spec-default; --no-skip-chat-parsing; -no-ag --no-agent;
         --no-ui-mcp-proxy --no-webui-mcp-proxy; --no-cors-credentials; --no-mmproj --no-mmproj-auto
     """,
     "slotwise schedules and caches in its own way": """
@@ -99,7 +101,7 @@ REFUSED = {
         --cors-headers X $CORS_HEADERS; --cors-credentials $CORS_CREDENTIALS
     """,
     "chats always go through a Jinja template and the output parser": """
-        --no-jinja; --skip-chat-parsing $SKIP_CHAT_PARSING; --no-reasoning-preserve; -sp --special
+        --no-jinja; --skip-chat-parsing $SKIP_CHAT_PARSING; -sp --special
     """,
     "slotwise has no equivalent": """
         --kv-unified-per-slot X $KV_UNIFIED_PER_SLOT; --embd-normalize X; --no-escape; --props $ENDPOINT_PROPS;

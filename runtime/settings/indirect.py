@@ -37,6 +37,7 @@ _LETTERS = replace(
     read=lambda raw: tuple(map(_LETTER.read, TEXT.read(raw))),
 )
 _LOAD_MODE = choice({mode: mode.split("+") for mode in ("auto", "none", "mmap", "mlock", "mmap+mlock")})
+_DROP_REASONING = ("clear_thinking", "truncate_history_thinking", "drop_thinking")
 _LEVELS = ("error", "error", "warning", "info", "info", "debug")
 
 INDIRECT = (
@@ -51,6 +52,12 @@ INDIRECT = (
         "reasoning",
         Flag("The template's reasoning_effort, such as low or high.", NAME, env="REASONING_EFFORT"),
         lambda effort: {} if effort == "default" else {"chat_template_kwargs": {"reasoning_effort": effort}},
+    ),
+    Indirect(
+        "reasoning_preserve",
+        "reasoning",
+        Flag("Ask the template to keep earlier turns' reasoning. Unset, it decides.", env="REASONING_PRESERVE"),
+        lambda keep: {"chat_template_kwargs": {"preserve_thinking": keep} | dict.fromkeys(_DROP_REASONING, not keep)},
     ),
     Indirect(
         "sampler_seq",

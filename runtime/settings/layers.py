@@ -10,7 +10,7 @@ from typing import Any
 from runtime.errors import RequestError, StartupError
 from runtime.request.params import SamplingParams
 from runtime.request.reading import read_params
-from runtime.settings.foreign import Foreign
+from runtime.settings.foreign import ALWAYS, Foreign
 from runtime.settings.table import BY_SPELLING, BY_VARIABLE, Option
 from runtime.settings.values import SWITCH, Kind
 
@@ -47,7 +47,8 @@ class Layer:
             entry, label = opposite, f"{label}={raw}"
         if entry.refused:
             raise StartupError(f"{label} is not supported: {entry.reason}")
-        self.warnings.append(f"{label} has no effect: {entry.reason}")
+        if entry.reason != ALWAYS:
+            self.warnings.append(f"{label} has no effect: {entry.reason}")
 
 
 def joined(earlier: Any, later: Any) -> Any:

@@ -20,6 +20,8 @@ def description(option: Option) -> str:
 
 def default(option: Option) -> str:
     value = option.default
+    if value is None:
+        return ""
     if option.kind is SWITCH:
         return "on" if value else "off"
     if isinstance(value, tuple):
@@ -28,7 +30,7 @@ def default(option: Option) -> str:
         return f"{value / 2**20:g}M"
     if isinstance(value, float):
         return f"{value:g}"
-    return {None: "", RANDOM_SEED: "-1"}.get(value, str(value))
+    return "-1" if value == RANDOM_SEED else str(value)
 
 
 def flags_help(width: int) -> str:

@@ -15,6 +15,7 @@ from runtime.settings.values import (
     MILLISECONDS,
     NAME,
     ON_OFF_AUTO,
+    ORIGIN,
     PATH,
     TEXT,
     listed,
@@ -37,7 +38,7 @@ _NGRAM_TYPES = ("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ng
 _SPEC_TYPES = listed(one_of("ngram", "none").or_words(dict.fromkeys(_NGRAM_TYPES, "ngram") | {"draft-simple": "ngram"}))
 _SPEC_TYPE = replace(one_of("ngram", "none"), read=lambda raw: "ngram" if "ngram" in _SPEC_TYPES.read(raw) else "none")
 _SIZE = whole(1, units=BYTES, placeholder="BYTES")
-_ORIGINS = listed(NAME).or_words({"localhost": ()})
+_ORIGINS = listed(ORIGIN).or_words({"localhost": ()})
 _PING = seconds().or_words({"-1": math.inf, "0": math.inf}, shown="-1")
 
 

@@ -111,5 +111,6 @@ BY_SPELLING: dict[str, Option | Foreign] = {
     **{spelling: option for option in OPTIONS for spelling in option.spellings + option.off_spellings},
 }
 BY_VARIABLE: dict[str, Option | Foreign] = {
-    variable: entry for entry in (*FOREIGN, *OPTIONS) for variable in entry.variables
+    **{variable: foreign for foreign in FOREIGN for variable in foreign.variables},
+    **{variable: option for option in OPTIONS for variable in option.variables},
 }

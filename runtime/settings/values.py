@@ -1,13 +1,14 @@
 """The kinds of value that settings take. Each reads the text of a flag or variable, and a TOML value alike."""
 
 import codecs
-import json
 import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from runtime.errors import StartupError
 
@@ -152,19 +153,26 @@ def _path(raw: object) -> str:
 
 def _json_object(raw: object) -> dict[str, Any]:
     try:
-        # The round trip refuses what TOML has and JSON lacks, such as dates.
-        value = json.loads(raw if isinstance(raw, str) else json.dumps(raw))
-    except (TypeError, RecursionError):
+        value = msgspec.json.decode(raw if isinstance(raw, str) else msgspec.json.encode(raw), type=dict[str, Any])
+        # The engine receives it as msgpack, whose integers have 64 bits.
+        msgspec.msgpack.encode(value)
+    except (msgspec.DecodeError, OverflowError, RecursionError):
         raise ValueError from None
-    if not isinstance(value, dict):
-        raise ValueError
     return value
+
+
+def _origin(raw: object) -> str:
+    origin = _name(raw).lower().rstrip("/")
+    if not re.fullmatch(r"\*|null|[a-z][a-z0-9+.-]*://[^/\s]+", origin):
+        raise ValueError
+    return origin
 
 
 SWITCH = replace(choice(TRUTH), placeholder="", takes="true or false")
 TEXT = Kind("TEXT", "text", _text)
 NAME = Kind("NAME", "a name", _name)
 PATH = Kind("PATH", "a path", _path, is_path=True)
+ORIGIN = Kind("ORIGIN", "* or an origin such as https://chat.example.com", _origin)
 JSON_OBJECT = Kind("JSON", "a JSON object", _json_object)
 ON_OFF_AUTO = one_of("on", "off", "auto").or_words(
     {word: "on" if truth else "off" for word, truth in TRUTH.items()} | {"-1": "auto"}

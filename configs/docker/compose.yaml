@@ -1,0 +1,47 @@
+# Linted, but never run.
+#   docker compose -f configs/docker/compose.yaml up cpu
+#   docker compose -f configs/docker/compose.yaml up cuda
+x-slotwise: &slotwise
+  # Loopback only. Set LLAMA_API_KEY before publishing the port more widely.
+  ports: ["127.0.0.1:8080:8080"]
+  volumes: ["cache:/cache"]
+  restart: unless-stopped
+  # Longer than --drain-timeout, with time left to write the cache.
+  stop_grace_period: 2m
+
+services:
+  cpu:
+    <<: *slotwise
+    profiles: [cpu]
+    build:
+      context: ../..
+      dockerfile: configs/docker/Dockerfile
+    environment:
+      LLAMA_ARG_HF_REPO: HuggingFaceTB/SmolLM2-360M-Instruct
+      LLAMA_ARG_CTX_SIZE: 8k
+      LLAMA_API_KEY: ${LLAMA_API_KEY:-}
+      HF_TOKEN: ${HF_TOKEN:-}
+
+  cuda:
+    <<: *slotwise
+    profiles: [cuda]
+    build:
+      context: ../..
+      dockerfile: configs/docker/Dockerfile
+      args:
+        BUILD_IMAGE: nvidia/cuda:12.8.1-devel-ubuntu24.04
+        RUN_IMAGE: nvidia/cuda:12.8.1-runtime-ubuntu24.04
+        # No GPU and no driver are there while an image is built.
+        CMAKE_ARGS: -DGGML_CUDA=on -DGGML_NATIVE=off -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined
+    environment:
+      LLAMA_ARG_HF_REPO: Qwen/Qwen3-14B-GGUF:Q4_K_M
+      LLAMA_ARG_N_GPU_LAYERS: all
+      LLAMA_API_KEY: ${LLAMA_API_KEY:-}
+      HF_TOKEN: ${HF_TOKEN:-}
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
+
+volumes:
+  cache:

@@ -1,0 +1,26 @@
+import re
+
+from runtime.settings.models import offered_models
+from tests.settings.flags_page import PAGE, current_page
+from tests.settings.support import loaded
+from tests.support.server import ROOT
+
+
+def test_the_flag_reference_matches_the_table():
+    assert PAGE.read_text(encoding="utf-8") == current_page(), "run python -m tests.settings.flags_page"
+
+
+def test_the_config_files_in_the_manual_load(write):
+    manual = (ROOT / "docs/deployment.md").read_text(encoding="utf-8")
+    one, several = (loaded(f"--config {write(text)}") for text in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL))
+    assert one.settings.model.engine.ctx_size == 32768
+    assert list(offered_models(several.settings)) == ["qwen3-1.7b", "embed"]
+    assert one.warnings == several.warnings == []
+
+
+def test_the_compose_file_sets_only_variables_that_exist():
+    compose = (ROOT / "configs/docker/compose.yaml").read_text(encoding="utf-8")
+    variables = dict(re.findall(r"^ +(LLAMA_\w+): (.+)$", compose, re.MULTILINE))
+    result = loaded(**variables)
+    assert result.settings.model.source.hf_repo == variables["LLAMA_ARG_HF_REPO"]
+    assert result.warnings == []
