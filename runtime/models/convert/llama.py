@@ -22,8 +22,8 @@ class Rope(Struct):
     low_freq_factor: Positive = 1.0
     high_freq_factor: Positive = 4.0
     attention_factor: float | None = None
-    beta_fast: float | None = None
-    beta_slow: float | None = None
+    beta_fast: float = 32.0
+    beta_slow: float = 1.0
 
     @property
     def kind(self) -> str:
@@ -64,6 +64,9 @@ class Llama:
             raise checkpoint.unsupported(f"the activation {config.hidden_act}")
         if self._rope.kind not in ("default", "linear", "yarn", "llama3"):
             raise checkpoint.unsupported(f"{self._rope.kind} RoPE scaling")
+        # libllama does not read these from the GGUF of a llama.
+        if (self._rope.attention_factor, self._rope.beta_fast, self._rope.beta_slow) != (None, 32, 1):
+            raise checkpoint.unsupported("YaRN with its own attention_factor, beta_fast or beta_slow")
 
     def describe(self, writer: GGUFWriter) -> None:
         write_dimensions(writer, self._config)
@@ -99,13 +102,6 @@ class Llama:
             writer.add_rope_scaling_factor(rope.factor)
         if rope.kind == "yarn":
             writer.add_rope_scaling_orig_ctx_len(self._trained_length)
-            for value, add in (
-                (rope.attention_factor, writer.add_rope_scaling_yarn_attn_factor),
-                (rope.beta_fast, writer.add_rope_scaling_yarn_beta_fast),
-                (rope.beta_slow, writer.add_rope_scaling_yarn_beta_slow),
-            ):
-                if value is not None:
-                    add(value)
 
     def _llama3_divisors(self) -> NDArray[np.float64]:
         """Frequencies that turned often in training stay, those that hardly did slow down, and the rest are blended."""
