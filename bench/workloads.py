@@ -1,0 +1,194 @@
+"""The scenes that the servers are raced on. A change to one makes earlier results incomparable."""
+
+import asyncio
+import difflib
+import json
+import random
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+from bench.client import Client, Reply, WrongAnswer, system, user
+
+Figures = dict[str, float]
+
+NOUNS = [
+    *("harbour", "lantern", "orchard", "river", "window", "signal", "garden", "engine", "market", "letter"),
+    *("winter", "bridge", "copper", "meadow", "station", "ladder", "mirror", "valley", "pocket", "timber"),
+]
+VERBS = ["carries", "follows", "repairs", "opens", "measures", "paints", "guards", "crosses"]
+ADJECTIVES = ["quiet", "narrow", "bright", "heavy", "distant", "early", "golden", "patient"]
+TOPICS = ["volcanoes", "bread", "the moon", "chess", "bees", "railways", "glass", "tides"]
+CODE = """\
+def read_settings(path):
+    with open(path, encoding="utf-8") as handle:
+        lines = [line.strip() for line in handle if "=" in line]
+    return dict(line.split("=", 1) for line in lines)
+
+
+def total_price(items, tax_rate=0.2):
+    subtotal = sum(item.price * item.quantity for item in items)
+    return round(subtotal * (1 + tax_rate), 2)
+
+
+class Stopwatch:
+    def __enter__(self):
+        self.started = time.monotonic()
+        return self
+
+    def __exit__(self, *error):
+        self.elapsed = time.monotonic() - self.started
+
+
+def chunks(values, size):
+    for start in range(0, len(values), size):
+        yield values[start:start + size]
+"""
+
+
+def prose(seed: int, sentences: int) -> str:
+    """About eleven tokens a sentence, different for every seed."""
+    pick = random.Random(seed).choice
+    return " ".join(
+        f"The {pick(ADJECTIVES)} {pick(NOUNS)} {pick(VERBS)} a {pick(ADJECTIVES)} {pick(NOUNS)} near the {pick(NOUNS)}."
+        for _ in range(sentences)
+    )
+
+
+def essay(topic: str) -> dict[str, str]:
+    return user(f"Write a long essay on {topic}.")
+
+
+async def tokens_per_second(*chats: Awaitable[Reply]) -> float:
+    start = time.perf_counter()
+    replies = await asyncio.gather(*chats)
+    return sum(reply.tokens for reply in replies) / (time.perf_counter() - start)
+
+
+async def solo(client: Client) -> Figures:
+    """One user, fresh text."""
+    return {"solo": await tokens_per_second(client.fill([essay("volcanoes")], 256))}
+
+
+async def crowd(client: Client) -> Figures:
+    """Eight users at once, fresh text."""
+    return {"crowd": await tokens_per_second(*(client.fill([essay(topic)], 128) for topic in TOPICS))}
+
+
+async def swarm(client: Client) -> Figures:
+    """Thirty-two users on as many slots, with replies of mixed length."""
+    chats = (client.fill([user(f"{prose(200 + i, 1)} Write a long essay on that.")], 32 + 3 * i) for i in range(32))
+    return {"swarm": await tokens_per_second(*chats)}
+
+
+async def strangers(client: Client) -> Figures:
+    """Eight users at once, each with 500 tokens of their own."""
+    chats = (client.fill([system(prose(50 + i, 45)), essay(topic)], 96) for i, topic in enumerate(TOPICS))
+    return {"strangers": await tokens_per_second(*chats)}
+
+
+async def shared(client: Client) -> Figures:
+    """Eight users arrive together behind one 1,500-token system prompt."""
+    start = time.perf_counter()
+    await asyncio.gather(*(client.fill([system(prose(1, 136)), user(f"Tell me of {topic}.")], 32) for topic in TOPICS))
+    return {"shared": time.perf_counter() - start}
+
+
+async def agents(client: Client) -> Figures:
+    """Twelve three-turn conversations, four at a time, behind two system prompts."""
+    gate = asyncio.Semaphore(4)
+
+    async def converse(n: int) -> None:
+        history = [system(prose(2 + n % 2, 90))]
+        for turn in range(3):
+            history.append(user(prose(100 + 10 * n + turn, 6)))
+            async with gate:
+                reply = await client.fill(history, 16)
+            history.append({"role": "assistant", "content": reply.text})
+
+    start = time.perf_counter()
+    await asyncio.gather(*map(converse, range(12)))
+    return {"agents": time.perf_counter() - start}
+
+
+async def intrusion(client: Client) -> Figures:
+    """Three users are reading when a 2,500-token prompt arrives: their longest pause, and its sender's wait."""
+    begun = {topic: asyncio.Event() for topic in TOPICS[:3]}
+    readers = asyncio.gather(*(client.fill([essay(topic)], 200, event) for topic, event in begun.items()))
+    for event in begun.values():
+        await event.wait()
+    start = time.perf_counter()
+    await client.chat([user(prose(4, 227))], 1)
+    waited = time.perf_counter() - start
+    pause = max(b - a for reply in await readers for a, b in pairwise([reply.started, *reply.arrivals]))
+    return {"intruder": pause, "newcomer": waited}
+
+
+async def edit(client: Client) -> Figures:
+    """One user has a file written out again, greedy."""
+    ask = user(f"```python\n{CODE}```\nWrite this file out again, unchanged, in full.")
+    opening = {"role": "assistant", "content": "```python\ndef read_settings("}
+    reply = await client.chat([ask, opening], 160, temperature=0)
+    rate = reply.tokens / (time.perf_counter() - reply.started)
+    if difflib.SequenceMatcher(None, reply.text, CODE, autojunk=False).ratio() < 0.7:
+        raise WrongAnswer(f"that is not the file: {reply.text!r}")
+    return {"edit": rate}
+
+
+async def forms(client: Client) -> Figures:
+    """Four users each fill in one JSON schema, greedy."""
+    flags = [
+        *("customer_has_valid_subscription", "requires_follow_up_from_support", "contains_personal_information"),
+        *("mentions_a_competing_product", "was_resolved_on_first_contact", "should_be_escalated_to_manager"),
+    ]
+    properties = {
+        **{name: {"type": "boolean"} for name in flags},
+        "overall_customer_sentiment": {"enum": ["very positive", "neutral", "very negative"]},
+        "summary": {"type": "string", "minLength": 40, "maxLength": 60},
+    }
+    schema = {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    shape = {"type": "json_schema", "json_schema": {"name": "ticket", "strict": True, "schema": schema}}
+    asks = [user(f"Classify as JSON: my order of {topic} is late.") for topic in TOPICS[:4]]
+    start = time.perf_counter()
+    replies = await asyncio.gather(*(client.chat([ask], 300, temperature=0, response_format=shape) for ask in asks))
+    filled = [json.loads(reply.text) for reply in replies]
+    for form in filled:
+        if set(form) != set(properties) or len(form["summary"]) < 40 or {type(form[n]) for n in flags} != {bool}:
+            raise WrongAnswer(f"the JSON does not follow the schema: {form}")
+    return {"forms": sum(len(json.dumps(form)) for form in filled) / (time.perf_counter() - start)}
+
+
+async def restart(client: Client) -> Figures:
+    """A 2,500-token conversation goes on after SIGTERM and a new start.
+
+    This measures a feature: llama-server keeps nothing over a restart unless its client saves and restores slots.
+    """
+    reply = await client.fill([system(prose(5, 227)), user("Go on.")], 4)
+    return {"restart": reply.arrivals[0] - reply.started}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A figure that a scene yields. The scene is played once for each of `starts` servers, and the last counts."""
+
+    scene: Callable[[Client], Awaitable[Figures]]
+    unit: str
+    higher_is_better: bool = False
+    slots: int = 8
+    starts: int = 1
+
+
+WORKLOADS = {
+    "solo": Workload(solo, "tokens/s", higher_is_better=True),
+    "crowd": Workload(crowd, "tokens/s", higher_is_better=True),
+    "swarm": Workload(swarm, "tokens/s", higher_is_better=True, slots=32),
+    "strangers": Workload(strangers, "tokens/s", higher_is_better=True),
+    "shared": Workload(shared, "s for all"),
+    "agents": Workload(agents, "s for all"),
+    "intruder": Workload(intrusion, "s, longest pause"),
+    "newcomer": Workload(intrusion, "s to first token"),
+    "edit": Workload(edit, "tokens/s", higher_is_better=True),
+    "forms": Workload(forms, "characters/s", higher_is_better=True),
+    "restart": Workload(restart, "s to first token", starts=2),
+}
