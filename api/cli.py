@@ -83,14 +83,15 @@ def _serve(flags: Layer, _: str | None) -> int:
 
 def _pull(flags: Layer, name: str | None) -> int:
     if name is not None:
-        local = os.path.exists(name) or name.lower().endswith(".gguf") or name.startswith((".", "/", "~"))
+        path = name.rsplit(":", 1)[0]
+        local = os.path.exists(path) or name.lower().endswith(".gguf") or name.startswith((".", "/", "~"))
         flags.give(BY_NAME["model" if local else "hf_repo"], name, "pull")
     settings = _load(flags).settings
 
     from runtime.models.resolve import resolve_model
 
     for model in offered_models(settings).values() or [settings.model]:
-        print(resolve_model(model.source, Path(settings.cache_dir)), flush=True)
+        print(resolve_model(model.source, Path(settings.cache_dir), refresh=True), flush=True)
     return 0
 
 

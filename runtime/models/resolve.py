@@ -14,9 +14,7 @@ from runtime.errors import StartupError
 from runtime.models.orders import Convert, Outcome, Pull
 from runtime.models.selection import choose_gguf, is_checkpoint, nothing_to_load, parts
 from runtime.models.store import ModelStore
-from runtime.settings.schema import SourceSettings
-
-DEFAULT_REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
+from runtime.settings.schema import DEFAULT_REPO, SourceSettings
 
 _REPO = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(:(?P<quant>[\w.-]+))?")
 _log = structlog.get_logger()
