@@ -57,7 +57,10 @@ def main() -> None:
     names = TOOL_SYNTAXES if options.parse_args().all else ONE_OF_EACH_FAMILY
     print(f"| µs a token | {' | '.join(SIZES)} |\n|---|{'---|' * len(SIZES)}")
     report("plain text", OutputSpec(), code)
-    report("1,000 stop strings", OutputSpec(), code, [f"{CODE[index % 50 :]}#{index}" for index in range(1000)])
+    report("1,000 stop strings", OutputSpec(), code, [f"\n    if user_{index}:" for index in range(1000)])
+    # A hard case: at every character the text is part of the way through fifty of them.
+    nearly = [f"{CODE[index % 50 :]}#{index}" for index in range(1000)]
+    report("1,000 stop strings that all nearly match", OutputSpec(), code, nearly)
     report("reasoning", OutputSpec(reasoning_syntax="think", lead="<think>"), code)
     for name in names:
         report_call(f"{name}, one string", name, lambda size: {"text": code(size)})

@@ -1,4 +1,4 @@
-"""Stop strings, found however the text is split, at a cost that grows with neither their number nor their length."""
+"""Stop strings, found however the text is split, and without trying each of them at each character."""
 
 import bisect
 from collections.abc import Iterable

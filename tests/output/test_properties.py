@@ -12,11 +12,12 @@ from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
 from runtime.request.events import Arguments, CallStart
 from runtime.request.job import OutputSpec
 from runtime.request.prompts import Tool, ToolChoice
-from tests.output.writing import TYPE_NAMES, parse, write_calls
+from tests.output.writing import parse, write_calls
 
 every_syntax = pytest.mark.parametrize("name", TOOL_SYNTAXES)
 seeded = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 
+TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 PROPERTIES = {"s": {"type": "string"}, "n": {"type": "integer"}, "o": {"type": "object"}, "u": {}}
 TOOLS = (Tool("f", parameters={"properties": PROPERTIES}), Tool("f_2"))
 CALLS = [("f", {"s": 'a "b"\n<é', "n": -12, "o": {"k": [1.5, None, "\\"]}, "u": "42x"}), ("f_2", {})]
@@ -76,7 +77,7 @@ def test_any_split_of_any_output_gives_the_same_well_formed_events(name, data):
 @seeded
 @given(arguments=st.dictionaries(keys, values, max_size=3))
 def test_a_written_call_is_read_back(name, arguments):
-    properties = {key: {"type": TYPE_NAMES[type(value)]} for key, value in arguments.items()}
+    properties = {key: {"type": TYPE_NAMES.get(type(value), "null")} for key, value in arguments.items()}
     spec = spec_for(name, (Tool("f", parameters={"properties": properties}), Tool("f_2")))
     calls = [("f", arguments)] if TOOL_SYNTAXES[name].single else [("f", arguments), ("f_2", {})]
 

@@ -5,63 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from runtime.output.notation import BareKeys, Envelope, Json, Pythonic, Tags, ToolSyntax
+from runtime.chat import fallback, turns
+from runtime.output.notation import ToolSyntax
 from runtime.output.parser import OutputParser
 from runtime.request.events import Arguments, CallStart, Reasoning, Text
 from runtime.request.job import OutputSpec
 
 Call = tuple[str, dict[str, Any]]
 
-TYPE_NAMES = {
-    str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object", type(None): "null",
-}  # fmt: skip
-
 
 def write_calls(syntax: ToolSyntax, calls: Sequence[Call]) -> str:
-    written = (_call(syntax, index, *call) for index, call in enumerate(calls))
-    return syntax.open + syntax.separator.join(written) + syntax.close
-
-
-def _call(syntax: ToolSyntax, index: int, name: str, arguments: dict[str, Any]) -> str:
-    def fill(marker: str) -> str:
-        return marker.replace("{name}", name).replace("{index}", str(index)).replace("{id}", f"call0000{index}")
-
-    head = fill(syntax.call_open) + name + fill(syntax.name_close)
-    match syntax.arguments:
-        case Envelope(name_key=name_key, arguments_key=arguments_key, id_key=id_key, id_first=id_first):
-            members, identity = {name_key: name, arguments_key: arguments}, {id_key: fill("{id}")} if id_key else {}
-            head, body = syntax.call_open, _json(identity | members if id_first else members | identity)
-        case Json():
-            body = _json(arguments)
-        case Pythonic():
-            body = "(" + ", ".join(f"{key}={_python(value)}" for key, value in arguments.items()) + ")"
-        case BareKeys(quote):
-            body = _bare(arguments, quote)
-        case Tags() as tags:
-            body = "".join(_tag(tags, key, value) for key, value in arguments.items())
-    return head + body + syntax.call_close
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _python(value: object) -> str:
-    return _json(value) if isinstance(value, str | list | dict) else repr(value)
-
-
-def _bare(value: object, quote: str) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_bare(item, quote)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(_bare(item, quote) for item in value) + "]"
-    return quote + value + quote if isinstance(value, str) else _json(value)
-
-
-def _tag(tags: Tags, key: str, value: object) -> str:
-    key_close = tags.key_close.replace("{type}", tags.type_names.get(TYPE_NAMES[type(value)], ""))
-    text = value if isinstance(value, str) else _json(value)
-    return tags.key_open + key + key_close + tags.padding + text + tags.padding + tags.value_close
+    return fallback.write_calls([turns.Call("call00001", *call) for call in calls], syntax)
 
 
 @dataclass
