@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from runtime.chat.opening import find_lead
 from runtime.chat.probe import ANSWER, SCHEMA, THOUGHT, USER, VALUE, Probe, exchange
 from runtime.chat.traits import Traits
 from runtime.chat.turns import ID_STYLES, Call
@@ -17,19 +18,19 @@ from runtime.request.events import Arguments, CallStart, Text
 from runtime.request.job import OutputSpec
 from runtime.request.prompts import Tool
 
-_LEAD_WINDOW = 256
 _UNFINISHED_TAG = re.compile(r"[<\[][^>\]]*\Z")
 
 
 def detect_reasoning(probe: Probe, traits: Traits, source: str, is_token: Callable[[str], bool]) -> str | None:
-    """The row with the most markers in the template, or else one whose tags are tokens of the vocabulary."""
-    thought = replace(ANSWER, reasoning=THOUGHT)
+    """The row with the most markers in the template, or else one whose opening tag is a token of the vocabulary."""
     # A template can put a marker together from pieces, so its source alone does not show it.
-    evidence = source + probe.render([USER], traits) + probe.render([USER, thought], traits)
+    written = probe.render([USER], traits) + probe.render([USER, replace(ANSWER, reasoning=THOUGHT)], traits)
+    evidence = source + written
     scores = {}
     for name, row in REASONING_SYNTAXES.items():
-        needed = (row.open, row.turn, row.answer_open)
-        if all(any(spelling.strip() in evidence for spelling in row.spellings(marker)) for marker in needed):
+        # Where a reply is a series of messages, `close` ends any of them and is no sign of reasoning.
+        tagged = row.open.strip() in evidence or (not row.turn and row.close in evidence)
+        if tagged and row.turn in written and any(start in written for start in row.spellings(row.answer_open)):
             scores[name] = sum(marker in evidence for marker in row.markers())
     if scores:
         return max(scores, key=lambda name: scores[name])
@@ -53,6 +54,8 @@ def detect_calls(probe: Probe, traits: Traits, reasoning: str | None, names: lis
 
 def announced_syntax(probe: Probe, traits: Traits, is_token: Callable[[str], bool]) -> str | None:
     """For a template that lists tools and drops past calls: the row whose opening tag it or the vocabulary has."""
+    if any(_written_calls(probe, traits)):
+        return None
     listing = probe.render([USER], traits, tools=True)
     # Several rows open with <tool_call>, and where a template only names that tag it means this one.
     for name in ("hermes", *TOOL_SYNTAXES):
@@ -62,29 +65,15 @@ def announced_syntax(probe: Probe, traits: Traits, is_token: Callable[[str], boo
     return None
 
 
-def find_lead(prompt: str, spec: OutputSpec) -> str:
-    """The markers that end `prompt`, which belong to the reply: an open think tag, an empty block, a header."""
-    tail = prompt[-_LEAD_WINDOW:]
-    syntax = TOOL_SYNTAXES[spec.tool_syntax] if spec.tool_syntax else None
-    markers = [syntax.opener, *syntax.silent] if syntax else []
-    if name := spec.reasoning_syntax or (syntax and syntax.reasoning):
-        row = REASONING_SYNTAXES[name]
-        if row.turn:
-            return tail[tail.rindex(row.turn) :] if row.turn in tail else ""
-        markers += (row.open, row.close, *row.spellings(row.answer_open))
-    start = len(tail)
-    while found := next((m for m in markers if m.strip() and tail[:start].rstrip().endswith(m.strip())), None):
-        start = tail.rindex(found.strip(), 0, start)
-    return tail[start:]
-
-
 def _written_calls(probe: Probe, traits: Traits) -> Iterator[tuple[Traits, Call, str, str]]:
     """For each form in which the template writes a call: the turn's header, and what the model would add to it."""
     for arguments, ids in itertools.product(("object", "text"), ID_STYLES):
         form = replace(traits, writes_calls=True, ids=ids, arguments=arguments)
         turn, result = exchange(form)
         text = probe.render([USER, turn], form, tools=True, add_generation_prompt=False)
-        if VALUE in text and probe.render([USER, turn, result], form, tools=True):
+        # A template that makes up the call's id itself expects the same one with the result.
+        renamed = ids != "named" and ID_STYLES["named"]("", turn.calls[0].name, 0) in text
+        if VALUE in text and not renamed and probe.render([USER, turn, result], form, tools=True):
             written = text.rpartition(USER.content)[2]
             opening = probe.render([USER], form, tools=True).rpartition(USER.content)[2]
             header = _UNFINISHED_TAG.sub("", os.path.commonprefix([written, opening]))

@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runtime.chat.detect import announced_syntax, detect_calls, detect_reasoning, find_lead
+from runtime.chat.detect import announced_syntax, detect_calls, detect_reasoning
 from runtime.chat.fallback import FALLBACK_SYNTAX, offer_tools
-from runtime.chat.marks import Shield, end_mark, unmark
+from runtime.chat.marks import Shield, end_mark
+from runtime.chat.opening import Opening, find_lead
 from runtime.chat.probe import Probe, probe_reasoning, probe_tools, probe_turns
 from runtime.chat.reshape import reshape
 from runtime.chat.sandbox import TemplateRefusal
@@ -36,14 +37,20 @@ class Layout:
             f"{name}_token": "" if token is None else vocabulary.detokenize([token])
             for name, token in (("bos", vocabulary.bos), ("eos", vocabulary.eos))
         }
-        probe = Probe(self._template, {"enable_thinking": True, **_today(), **self._tokens})
+        variables = {"enable_thinking": True, **_today(), **self._tokens}
+        probe = Probe(self._template, variables)
         traits = probe_turns(probe)
         self.fault = None if traits else probe.refusal
-        traits = probe_reasoning(probe, traits or Traits())
+        traits = traits or Traits()
         self.thinking = Thinking(probe, traits, source)
+        probe = Probe(self._template, variables | self.thinking.variables(True, None))
+        traits = probe_reasoning(probe, traits)
         reasoning = detect_reasoning(probe, traits, source, self._is_token)
         self.tool_syntax, self.traits = self._learn_tools(probe, traits, reasoning)
         self.reasoning_syntax = TOOL_SYNTAXES[self.tool_syntax].reasoning or reasoning
+        self._reasoning_row = row = REASONING_SYNTAXES[self.reasoning_syntax] if self.reasoning_syntax else None
+        # Clients wrap replayed reasoning in <think>, whatever the model's own tags are.
+        self._think_tags = [(tags.open, tags.close) for tags in (REASONING_SYNTAXES["think"], row)] if row else []
 
     def write(self, conversation: Conversation, *, prefill: bool) -> tuple[str, OutputSpec]:
         """The marked prompt, and how to read what follows it. With `prefill` it ends inside the last message."""
@@ -56,10 +63,12 @@ class Layout:
         messages = [split_reasoning(message, self._think_tags) for message in conversation.messages]
         turns = read_turns(messages, self._shield, self.traits.ids)
         if prefill:
-            prompt, lead = self._continue(turns, messages[-1], conversation, spec)
-            return prompt, replace(spec, lead=lead)
-        prompt = self._render(turns, conversation, reply=conversation.add_generation_prompt)
-        return prompt, replace(spec, lead=find_lead(prompt, spec) if conversation.add_generation_prompt else "")
+            opening = self._continue(turns, messages[-1], conversation, spec)
+        elif conversation.add_generation_prompt:
+            opening = self._open(turns, conversation, spec)
+        else:
+            opening = Opening(self._render(turns, conversation, reply=False), "")
+        return opening.prompt, replace(spec, lead=opening.lead)
 
     def _learn_tools(self, probe: Probe, traits: Traits, reasoning: str | None) -> tuple[str, Traits]:
         chosen = self._settings.tool_syntax
@@ -71,24 +80,33 @@ class Layout:
         # The template's own list of tools would ask for calls in another syntax than the one that is read.
         return syntax, traits if syntax == announced else replace(traits, lists_tools=False, writes_results=False)
 
-    def _continue(
-        self, turns: list[Turn], last: Message, conversation: Conversation, spec: OutputSpec
-    ) -> tuple[str, str]:
-        """The prompt and its lead, for a reply that goes on from the last turn: from its reasoning, if that is all."""
+    def _continue(self, turns: list[Turn], last: Message, conversation: Conversation, spec: OutputSpec) -> Opening:
+        """For a reply that goes on from the last message: from its reasoning, if that is all there is."""
         *history, final = turns
+        row, written = self._reasoning_row, conversation.messages[-1].content.lstrip()
+        if row and written.startswith(row.open):
+            # The client wrote the block itself, to start the reasoning or to skip it, and its spacing is meant.
+            thought, close, answer = written.removeprefix(row.open).partition(row.close)
+            text = row.turn + row.open + self._shield.text(thought) + close + self._shield.text(answer)
+            return self._open(history, conversation, spec).without_lead().extended(text)
         if last.content:
             # The template writes all that comes before an answer's first word. It would trim the words themselves.
             mark = end_mark(len(turns))
             whole = self._render([*history, replace(final, content=mark)], conversation, reply=False)
-            prompt = whole.partition(mark)[0] if mark in whole else self._render(history, conversation, reply=True)
-            return prompt + self._shield.text(last.content), find_lead(prompt, spec) + last.content
-        prompt = self._render(history, conversation, reply=True)
-        lead = find_lead(prompt, spec)
-        if not (last.reasoning and self.reasoning_syntax):
-            return prompt, lead
-        row = REASONING_SYNTAXES[self.reasoning_syntax]
-        opened = lead if lead.strip() == row.open.strip() else row.turn + row.open
-        return prompt.removesuffix(lead) + opened + final.reasoning, opened + unmark(final.reasoning)
+            prompt, found, _ = whole.partition(mark)
+            opening = Opening(prompt, find_lead(prompt, spec)) if found else self._open(history, conversation, spec)
+            return opening.answering(row).extended(self._shield.text(last.content))
+        opening = self._open(history, conversation, spec)
+        if row and last.reasoning:
+            opening = opening if opening.thinks(row) else opening.without_lead().extended(row.turn + row.open)
+            return opening.extended(final.reasoning)
+        return opening
+
+    def _open(self, turns: list[Turn], conversation: Conversation, spec: OutputSpec) -> Opening:
+        prompt = self._render(turns, conversation, reply=True)
+        opening = Opening(prompt, find_lead(prompt, spec))
+        # A template with no switch opens the reasoning whatever it is told.
+        return opening.answering(self._reasoning_row) if self._wants_thinking(conversation) is False else opening
 
     def _render(self, turns: list[Turn], conversation: Conversation, *, reply: bool) -> str:
         try:
@@ -108,13 +126,19 @@ class Layout:
     def _options(self, conversation: Conversation) -> dict[str, Any]:
         """A request's wishes go before the server's, and on either side the template's own variables go first."""
         server, request = self._settings.chat_template_kwargs, conversation.template_kwargs
-        by_flag = {"on": True, "off": False, "auto": None}[self._settings.reasoning]
-        wishes = (request.get("enable_thinking"), conversation.thinking, server.get("enable_thinking"), by_flag)
-        thinking = next((wish for wish in wishes if isinstance(wish, bool)), None)
-        switches = self.thinking.variables(thinking, conversation.effort)
+        switches = self.thinking.variables(self._wants_thinking(conversation), conversation.effort)
         asked = conversation.thinking is not None or conversation.effort or "enable_thinking" in request
         options = {**server, **switches} if asked else {**switches, **server}
         return {**_today(), **self._shield.value(options | request), **self._tokens}
+
+    def _wants_thinking(self, conversation: Conversation) -> bool | None:
+        wishes = (
+            conversation.template_kwargs.get("enable_thinking"),
+            conversation.thinking,
+            self._settings.chat_template_kwargs.get("enable_thinking"),
+            {"on": True, "off": False}.get(self._settings.reasoning),
+        )
+        return next((wish for wish in wishes if isinstance(wish, bool)), None)
 
     def _is_token(self, text: str) -> bool:
         return len(self._vocabulary.tokenize(text, parse_special=True)) == 1
@@ -123,14 +147,6 @@ class Layout:
     def _shield(self) -> Shield:
         special = {} if self._settings.parse_special_in_chat else self._vocabulary.special_tokens
         return Shield([spelling for spelling, token in special.items() if token.control], self._source)
-
-    @functools.cached_property
-    def _think_tags(self) -> list[tuple[str, str]]:
-        """Clients wrap replayed reasoning in <think>, whatever the model's own tags are."""
-        if not self.reasoning_syntax:
-            return []
-        rows = (REASONING_SYNTAXES[name] for name in ("think", self.reasoning_syntax))
-        return [(row.open, row.close) for row in rows]
 
 
 def _today() -> Mapping[str, str]:

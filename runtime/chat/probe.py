@@ -25,6 +25,7 @@ _TOOLS = [
     {"type": "function", "function": {"name": name, "description": "Probe purpose", "parameters": SCHEMA}}
     for name in _NAMES
 ]
+_HEADER_END = 8
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "block", "tool_plan")
 
 
@@ -84,9 +85,10 @@ def probe_turns(probe: Probe) -> Traits | None:
         "assistant_first": [[ANSWER, USER]],
     }
     found = {name: all(probe.keeps(turns, traits) for turns in histories) for name, histories in shapes.items()}
-    # Some templates write the reply's header with the user's turn, and so not at all after a system message.
-    ending = probe.render([USER], traits).rpartition(USER.content)[2].rstrip()[-8:]
-    found["late_system"] &= probe.render([USER, LATE_SYSTEM], traits).rstrip().endswith(ending)
+    # A late one must neither replace a default system prompt at the top, nor cost the reply its header.
+    opening, _, header = probe.render([USER], traits).rpartition(USER.content)
+    late = probe.render([USER, LATE_SYSTEM], traits)
+    found["late_system"] &= late.startswith(opening) and late.rstrip().endswith(header.rstrip()[-_HEADER_END:])
     found["no_user"] = probe.keeps([SYSTEM], traits) and bool(probe.render([SYSTEM], traits, tools=True))
     return replace(traits, **found)
 
@@ -101,11 +103,12 @@ def probe_tools(probe: Probe, traits: Traits) -> Traits:
         return replace(traits, writes_results=results, parallel_calls=True, user_after_result=True)
     broken = replace(call, calls=(replace(call.calls[0], arguments="{Probe fragment"),))
     with_broken = probe.render([USER, broken, result], replace(traits, broken_arguments=True), tools=True)
+    with_text = probe.render([USER, replace(call, content=ANSWER.content), result], traits, tools=True)
     return replace(
         traits,
         writes_results=probe.keeps([USER, call, result], traits, tools=True),
         parallel_calls=probe.keeps([USER, *exchange(traits, 2)], traits, tools=True),
-        text_beside_calls=probe.keeps([USER, replace(call, content=ANSWER.content), result], traits, tools=True),
+        text_beside_calls=ANSWER.content in with_text and VALUE in with_text,
         user_after_result=bool(probe.render([USER, call, result, NEXT_USER], traits, tools=True)),
         broken_arguments="{Probe fragment" in with_broken,
     )

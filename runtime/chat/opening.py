@@ -1,0 +1,47 @@
+"""The end of a prompt that is already the start of the reply."""
+
+from typing import NamedTuple
+
+from runtime.chat.marks import unmark
+from runtime.output.notation import ReasoningSyntax
+from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
+from runtime.request.job import OutputSpec
+
+_LEAD_WINDOW = 256
+
+
+class Opening(NamedTuple):
+    """A marked prompt, and the `lead` that ends it, which the parser of the reply reads first."""
+
+    prompt: str
+    lead: str
+
+    def extended(self, marked: str) -> "Opening":
+        return Opening(self.prompt + marked, self.lead + unmark(marked))
+
+    def without_lead(self) -> "Opening":
+        return Opening(self.prompt.removesuffix(self.lead), "")
+
+    def thinks(self, row: ReasoningSyntax) -> bool:
+        return self.lead.strip() == row.open.strip()
+
+    def answering(self, row: ReasoningSyntax | None) -> "Opening":
+        """With the reasoning closed, if the prompt has just opened it."""
+        return self.extended(row.close) if row and self.thinks(row) else self
+
+
+def find_lead(prompt: str, spec: OutputSpec) -> str:
+    """The markers that end `prompt`, which belong to the reply: an open think tag, an empty block, a header."""
+    tail = prompt[-_LEAD_WINDOW:]
+    syntax = TOOL_SYNTAXES[spec.tool_syntax] if spec.tool_syntax else None
+    markers = [syntax.opener, *syntax.silent] if syntax else []
+    if name := spec.reasoning_syntax or (syntax and syntax.reasoning):
+        row = REASONING_SYNTAXES[name]
+        if row.turn:
+            _, turn, header = tail.rpartition(row.turn)
+            return turn + header if turn and row.close not in header else ""
+        markers += (row.open, row.close, *row.spellings(row.answer_open))
+    start = len(tail)
+    while found := next((m for m in markers if m.strip() and tail[:start].rstrip().endswith(m.strip())), None):
+        start = tail.rindex(found.strip(), 0, start)
+    return tail[start:]
