@@ -10,10 +10,10 @@ import huggingface_hub
 from huggingface_hub import constants, errors
 
 from runtime.errors import StartupError
-from runtime.models.convert.checkpoint import DESCRIPTIONS, Checkpoint
+from runtime.models.convert.checkpoint import Checkpoint
 from runtime.models.convert.pipeline import check_convertible, convert
 from runtime.models.orders import Pull
-from runtime.models.selection import choose_gguf, is_checkpoint, nothing_to_load, parts
+from runtime.models.selection import DESCRIPTIONS, choose_gguf, is_checkpoint, nothing_to_load, parts
 from runtime.models.store import ModelStore
 
 LISTING_TIMEOUT = 30

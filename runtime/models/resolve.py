@@ -31,8 +31,6 @@ def resolve_model(source: SourceSettings, cache_dir: Path, *, refresh: bool = Fa
 
     A repository that was pulled before is not looked at again, unless `refresh` asks for its latest revision.
     """
-    if source.hf_file and not source.hf_repo:
-        raise StartupError("--hf-file needs --hf-repo to name the repository")
     try:
         if source.model and not source.hf_repo:
             return _local(source.model, cache_dir)

@@ -6,6 +6,12 @@ from collections.abc import Collection
 from runtime.errors import StartupError
 
 PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
+# Every file but the weights that a conversion may read.
+DESCRIPTIONS = (
+    *("config.json", "generation_config.json", "model.safetensors.index.json", "tokenizer.json"),
+    *("tokenizer_config.json", "chat_template.json", "chat_template.jinja", "additional_chat_templates/*.jinja"),
+    *("modules.json", "*_Pooling/config.json"),
+)
 
 _PART = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})\.gguf")
 # Projectors, importance matrices and draft heads are GGUF files too, but cannot be served alone.

@@ -5,13 +5,11 @@ import os
 import re
 from pathlib import Path
 
-from runtime.models.selection import parts
+from runtime.models.selection import DESCRIPTIONS, parts
 
 DEFAULT_QUANT = "Q8_0"
 # Raise it when the converter's output changes, so that earlier conversions are not found again.
 CONVERTER_VERSION = 1
-
-_INPUTS = (".safetensors", ".json", ".jinja")
 
 
 class ModelStore:
@@ -20,7 +18,7 @@ class ModelStore:
 
     def conversion(self, checkpoint: Path, name: str, quant: str | None) -> Path:
         """Where the conversion of a checkpoint folder belongs. A change to any of its files gives another path."""
-        files = sorted(file for file in checkpoint.iterdir() if file.suffix in _INPUTS and file.exists())
+        files = sorted(file for pattern in (*DESCRIPTIONS, "*.safetensors") for file in checkpoint.glob(pattern))
         stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         return self.folder / _file_name(f"{name}-{(quant or DEFAULT_QUANT).upper()}", stamps, ".gguf")
 

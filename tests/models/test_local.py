@@ -60,7 +60,6 @@ def test_any_part_of_a_split_model_leads_to_the_first_if_none_is_missing(tmp_pat
         (SourceSettings(model="empty"), "neither a GGUF file nor safetensors"),
         (SourceSettings(model=".:Q6_K"), "no GGUF for Q6_K; it has page.gguf"),
         (SourceSettings(hf_repo="../up"), "owner/name"),
-        (SourceSettings(hf_file="m.gguf"), "--hf-file needs --hf-repo"),
     ],
 )
 def test_a_bad_source_is_refused_with_its_cause(tmp_path, monkeypatch, source, cause):

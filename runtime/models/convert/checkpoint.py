@@ -16,13 +16,6 @@ from runtime.errors import StartupError
 
 T = TypeVar("T")
 
-# Every file but the weights that a conversion may read.
-DESCRIPTIONS = (
-    *("config.json", "generation_config.json", "model.safetensors.index.json", "tokenizer.json"),
-    *("tokenizer_config.json", "chat_template.json", "chat_template.jinja", "additional_chat_templates/*.jinja"),
-    *("modules.json", "*_Pooling/config.json"),
-)
-
 # numpy has no bfloat16, so those weights travel as their bits.
 _STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 

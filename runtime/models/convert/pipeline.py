@@ -1,18 +1,17 @@
 """Write a checkpoint as a GGUF in its own precision, then have libllama quantise that."""
 
 import contextlib
+import functools
 import os
 import shutil
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
 from filelock import FileLock
 from gguf import GGUFWriter
+from huggingface_hub.utils.tqdm import tqdm
 from msgspec import Struct
-from rich.console import Console
-from rich.progress import track
 
 from runtime.llama.quantize import file_type, quantize
 from runtime.models.convert.bert import Bert
@@ -31,6 +30,9 @@ class Architecture(Protocol):
 
 
 ARCHITECTURES: dict[str, Callable[[Checkpoint], Architecture]] = {"llama": Llama, "mistral": Llama, "bert": Bert}
+
+# The downloads' own kind of bar, shown on a terminal only.
+_progress: Callable[..., Any] = functools.partial(tqdm, disable=None)
 
 
 class _Kind(Struct):
@@ -57,7 +59,7 @@ def convert(folder: Path, name: str, quant: str | None, store: ModelStore) -> Pa
     with FileLock(store.folder / "converting.lock"), _emptied(store.folder / "converting") as scratch:
         if not target.exists():
             _write(Checkpoint(folder, name), scratch / "full.gguf")
-            with _console().status(f"Quantising to {quant}"):
+            with _progress(desc=f"Quantising to {quant}", bar_format="{desc}", leave=False):
                 quantize(scratch / "full.gguf", scratch / target.name, quant)
             with (scratch / target.name).open("rb+") as written:
                 os.fsync(written.fileno())
@@ -87,13 +89,8 @@ def _write(checkpoint: Checkpoint, path: Path) -> None:
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        console = _console()
-        for tensor in track(tensors, "Converting", console=console, disable=console.quiet):
+        for tensor in _progress(tensors, desc="Converting", unit="tensor"):
             writer.write_tensor_data(tensor.read())
-
-
-def _console() -> Console:
-    return Console(stderr=True, quiet=not sys.stderr.isatty())
 
 
 @contextlib.contextmanager
