@@ -1,0 +1,1 @@
+"""Constraints on what a model may write: response formats, tool calls and the reasoning budget."""

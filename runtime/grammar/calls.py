@@ -1,0 +1,107 @@
+"""The grammar of a section of tool calls, derived from a row of the syntax table."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from runtime.grammar import lark
+from runtime.grammar.arguments import COLON, Arguments
+from runtime.grammar.lark import GAP, Rules, either, literal, marker, sequence, spelled
+from runtime.grammar.schemas import Schema, prepare, relaxations
+from runtime.output.notation import Envelope, ToolSyntax
+from runtime.output.syntaxes import TOOL_SYNTAXES
+from runtime.request.job import OutputSpec
+from runtime.request.prompts import Tool
+
+_ANY_OBJECT: Schema = {"type": "object"}
+# Malformed schemas come in too many forms to check for each, and all have the same remedy.
+_UNUSABLE = (ValueError, TypeError, RecursionError)
+
+
+class Calls(NamedTuple):
+    """The calls that a reply may make."""
+
+    syntax: ToolSyntax
+    schemas: dict[str, Schema]
+    several: bool
+
+    def opening(self, rules: Rules) -> str:
+        return either(marker(rules, spelling) for spelling in _full_spellings(self.syntax.openers))
+
+    def after_opening(self, rules: Rules) -> str:
+        syntax = self.syntax
+        call = rules.rule(either(_call(rules, syntax, name, schema) for name, schema in self.schemas.items()))
+        opened = sequence(marker(rules, syntax.call_open), call, marker(rules, syntax.call_close))
+        first = opened if syntax.open else sequence(call, marker(rules, syntax.call_close))
+        # Where markers compete, the gap also keeps their common beginning from being forced as ordinary tokens.
+        more = f"({sequence(GAP, marker(rules, syntax.separator), opened)})*" if self.several else ""
+        return rules.rule(sequence(first, more, GAP if self.several else "", marker(rules, syntax.close)))
+
+    def relaxed(self) -> "Calls":
+        """The same tools, each with as much of its schema as compiles."""
+        return self._replace(schemas={name: _workable(self.syntax, schema) for name, schema in self.schemas.items()})
+
+    def unchecked(self) -> "Calls":
+        return self._replace(schemas=dict.fromkeys(self.schemas, _ANY_OBJECT))
+
+
+def callable_tools(output: OutputSpec) -> Sequence[Tool]:
+    choice = output.tool_choice
+    if output.tool_syntax is None or choice.mode == "none":
+        return ()
+    return [tool for tool in output.tools if tool.name and choice.name in (None, tool.name)]
+
+
+def allowed_calls(output: OutputSpec) -> Calls | None:
+    if not (output.tool_syntax and (tools := callable_tools(output))):
+        return None
+    syntax = TOOL_SYNTAXES[output.tool_syntax]
+    several = output.tool_choice.parallel and not syntax.single
+    return Calls(syntax, {tool.name: prepare(tool.parameters) for tool in tools}, several)
+
+
+def _full_spellings(spellings: Sequence[str]) -> list[str]:
+    """A spelling that is a mere part of the first is one that the parser forgives, not one to offer."""
+    first, *others = spellings
+    return [first, *(other for other in others if other.strip() not in first)]
+
+
+def _call(rules: Rules, syntax: ToolSyntax, name: str, schema: Schema) -> str:
+    try:
+        arguments = Arguments(rules, schema).grammar(syntax.arguments)
+    except _UNUSABLE as error:
+        raise ValueError(f"the tool {name}: {error}") from error
+    if isinstance(syntax.arguments, Envelope):
+        return _envelope(syntax.arguments, name, arguments)
+    ends = [
+        sequence(lark.gap_before(end) if end.strip() else "", spelled(end, name=name))
+        for end in _full_spellings(syntax.spellings(syntax.name_close))
+    ]
+    return sequence(rules.lexeme(sequence(literal(name), either(ends))), lark.gap_after(syntax.name_close), arguments)
+
+
+def _envelope(style: Envelope, name: str, arguments: str) -> str:
+    def member(key: str, value: str) -> str:
+        return sequence(literal(json.dumps(key)), COLON, value)
+
+    comma = f'"," {GAP}'
+    call = sequence(
+        member(style.name_key, literal(json.dumps(name, ensure_ascii=False))),
+        comma,
+        member(style.arguments_key, arguments),
+    )
+    if style.id_key:
+        call_id = member(style.id_key, '/"[a-zA-Z0-9_]{1,32}"/')
+        call = f"({call_id} {comma})? {call}" if style.id_first else f"{call} ({comma} {call_id})?"
+    return sequence('"{"', call, '"}"')
+
+
+def _workable(syntax: ToolSyntax, schema: Schema) -> Schema:
+    for candidate in relaxations(schema):
+        rules = Rules()
+        try:
+            if not lark.problem(rules.source(Arguments(rules, candidate).grammar(syntax.arguments))):
+                return candidate
+        except _UNUSABLE:
+            continue
+    return _ANY_OBJECT

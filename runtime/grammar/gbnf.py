@@ -1,0 +1,169 @@
+"""GBNF, llama.cpp's grammar notation, as llguidance's Lark.
+
+GBNF matches character by character, while llguidance cuts text into lexemes greedily and never backs up: given the
+lexeme `[a-z]+`, it can never get past `word "ing"`. Its own converter has that flaw. Two translations are exact: the
+whole grammar as one lexeme, which is fast but cannot recurse, and every character as a lexeme of its own.
+"""
+
+import graphlib
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+_LEXEME = re.compile(
+    r"""(?P<space>\s+|\#[^\r\n]*)
+      | (?P<rule>[\w-]+(?=\s*::=))\s*::=
+      | (?P<name>[\w-]+)
+      | "(?P<literal>(?:[^"\\]|\\.)*)"
+      | \[(?P<chars>(?:[^\]\\]|\\.)*)\]
+      | (?P<token>!?<[^<>\s]+>)
+      | (?P<repeat>[*+?]|\{\s*\d+\s*(?:,\s*\d*\s*)?\})
+      | (?P<sign>[()|.])""",
+    re.VERBOSE | re.DOTALL | re.ASCII,
+)
+_CHARACTER = re.compile(r"\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}|\\.|.", re.DOTALL)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"} | {sign: sign for sign in '\\"[]-'}
+_TOKEN_IDS = re.compile(r"\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\]")
+_MAX_NESTING = 25
+
+
+class Lexeme(NamedTuple):
+    kind: str
+    text: str
+
+
+def gbnf_rules(source: str, rule: str, token_id: Callable[[str], int]) -> list[str]:
+    """Lark rules that define `rule` as the grammar's root. Raises ValueError with the cause."""
+    bodies = _split_rules(source)
+    if "root" not in bodies:
+        raise ValueError("it has no rule named root")
+    uses = _reachable(bodies)
+    regular = _is_acyclic(uses) and not any(item.kind == "token" for name in uses for item in bodies[name])
+    names = {name: f"{'G' if regular else 'g'}{number}" for number, name in enumerate(uses)}
+    translation = _Translation(names, regular, token_id)
+    rules = [f"{rule}: {names['root']}"]
+    for name in uses:
+        try:
+            rules.append(f"{names[name]}: {translation.body(bodies[name])}")
+        except ValueError as error:
+            raise ValueError(f"in the rule {name}, {error}") from None
+    return rules
+
+
+def _lex(source: str) -> Iterator[Lexeme]:
+    position = 0
+    while position < len(source):
+        if not (found := _LEXEME.match(source, position)) or not (kind := found.lastgroup):
+            line = source.count("\n", 0, position) + 1
+            raise ValueError(f"cannot read {source[position : position + 20]!r} in line {line}")
+        position = found.end()
+        if kind != "space":
+            yield Lexeme(kind, found[kind])
+
+
+def _split_rules(source: str) -> dict[str, list[Lexeme]]:
+    bodies: dict[str, list[Lexeme]] = {}
+    body = None
+    for item in _lex(source):
+        if item.kind == "rule":
+            body = bodies[item.text] = []
+        elif body is None:
+            raise ValueError(f"expected `name ::=` at {item.text[:20]!r}")
+        else:
+            body.append(item)
+    return bodies
+
+
+def _reachable(bodies: dict[str, list[Lexeme]]) -> dict[str, list[str]]:
+    """The rules that root leads to, each with the rules it names."""
+    uses: dict[str, list[str]] = {}
+    pending = ["root"]
+    while pending:
+        if (name := pending.pop()) not in bodies:
+            raise ValueError(f"the rule {name} is not defined")
+        if name not in uses:
+            uses[name] = [item.text for item in bodies[name] if item.kind == "name"]
+            pending += uses[name]
+    return uses
+
+
+def _is_acyclic(uses: dict[str, list[str]]) -> bool:
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError:
+        return False
+    return True
+
+
+class _Translation(NamedTuple):
+    names: dict[str, str]
+    regular: bool
+    token_id: Callable[[str], int]
+
+    def body(self, lexemes: list[Lexeme]) -> str:
+        groups: list[list[list[str]]] = [[[]]]  # open groups, their alternatives, their items
+        for item in lexemes:
+            sequence = groups[-1][-1]
+            match item:
+                case ("sign", "("):
+                    if len(groups) > _MAX_NESTING:
+                        raise ValueError(f"groups are nested more than {_MAX_NESTING} deep")
+                    groups.append([[]])
+                case ("sign", ")") if len(groups) > 1:
+                    closed = groups.pop()
+                    groups[-1][-1].append(f"({_alternatives(closed)})")
+                case ("sign", "|"):
+                    groups[-1].append([])
+                case ("repeat", times) if sequence:
+                    repeated = f"({sequence[-1]})" if sequence[-1][-1] in "*+?}" else sequence[-1]
+                    sequence[-1] = repeated + "".join(times.split())
+                case _:
+                    sequence.append(self._atom(item))
+        if len(groups) > 1:
+            raise ValueError("a ( is not closed")
+        return _alternatives(groups[0])
+
+    def _atom(self, item: Lexeme) -> str:
+        match item:
+            case ("name", name):
+                return self.names[name]
+            case ("literal", ""):
+                return '""'
+            case ("literal", text):
+                characters = [_regex_character(spelling) for spelling in _CHARACTER.findall(text)]
+                return f"/{''.join(characters)}/" if self.regular else f"(/{'/ /'.join(characters)}/)"
+            case ("chars", text):
+                return f"/[{_character_class(text)}]/"
+            case ("sign", "."):
+                return "/(?s:.)/"
+            case ("token", text):
+                negation, spelling = ("^", text[1:]) if text[0] == "!" else ("", text)
+                ids = _TOKEN_IDS.fullmatch(spelling[1:-1])
+                return f"<[{negation}{ids[1] if ids else self.token_id(spelling)}]>"
+        raise ValueError(f"{item.text} is out of place")
+
+
+def _alternatives(sequences: list[list[str]]) -> str:
+    return " | ".join(" ".join(sequence) or '""' for sequence in sequences)
+
+
+def _character_class(text: str) -> str:
+    parts = ["^"] if text.startswith("^") else []
+    spellings = _CHARACTER.findall(text.removeprefix("^"))[::-1]
+    if not spellings:
+        raise ValueError("a character class is empty")
+    while spellings:
+        parts.append(_regex_character(spellings.pop()))
+        if len(spellings) > 1 and spellings[-1] == "-":
+            parts += [spellings.pop(), _regex_character(spellings.pop())]
+    return "".join(parts)
+
+
+def _regex_character(spelling: str) -> str:
+    if len(spelling) > 2:
+        code = int(spelling[2:], 16)
+    elif len(spelling) == 1 or spelling[1] in _ESCAPES:
+        code = ord(_ESCAPES[spelling[1]] if len(spelling) == 2 else spelling)
+    else:
+        raise ValueError(f"{spelling} is not an escape")
+    return chr(code) if code < 128 and chr(code).isalnum() else f"\\x{{{code:x}}}"

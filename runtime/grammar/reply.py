@@ -1,0 +1,122 @@
+"""The grammar of a whole reply: free reasoning, and then an answer in the requested format, or tool calls."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from runtime.errors import RequestError
+from runtime.grammar.calls import Calls
+from runtime.grammar.gbnf import gbnf_rules
+from runtime.grammar.lark import GAP, Rules, either, gap_after, marker, optional, sequence, spelled, without
+from runtime.grammar.schemas import json_rule, prepare
+from runtime.output.notation import ReasoningSyntax
+from runtime.output.parser import OutputParser
+from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
+from runtime.request.events import Text
+from runtime.request.job import OutputSpec
+from runtime.request.params import SamplingParams
+
+_ANSWER = "answer"
+
+
+class Place(Enum):
+    """Where in its reply the prompt leaves the model."""
+
+    START = auto()
+    REASONING = auto()
+    AFTER_REASONING = auto()
+    ANSWER = auto()
+    CALL = auto()
+
+
+class Lead(NamedTuple):
+    """`text` is the answer, or the call, as far as the prompt has written it."""
+
+    place: Place
+    text: str = ""
+
+
+def reasoning_syntax(output: OutputSpec) -> ReasoningSyntax | None:
+    name = output.reasoning_syntax or (output.tool_syntax and TOOL_SYNTAXES[output.tool_syntax].reasoning)
+    return REASONING_SYNTAXES[name] if name else None
+
+
+def read_lead(output: OutputSpec) -> Lead:
+    parser = OutputParser(replace(output, lead=""))
+    parts = parser.feed(output.lead)
+    if parser.phase == "reasoning":
+        return Lead(Place.REASONING)
+    if parser.phase == "call":
+        return Lead(Place.CALL, parser.call_text)
+    text = "".join(part.text for part in parts + parser.finish(cut=True) if isinstance(part, Text))
+    if text.strip():
+        return Lead(Place.ANSWER, text)
+    if thinking := reasoning_syntax(output):
+        end = output.lead.rstrip()
+        if thinking.answer_open and end.endswith(thinking.spellings(thinking.answer_open)):
+            return Lead(Place.ANSWER)
+        if thinking.close in end:
+            return Lead(Place.AFTER_REASONING)
+    return Lead(Place.START)
+
+
+def has_format(params: SamplingParams) -> bool:
+    return bool(params.grammar) or params.json_schema is not None
+
+
+def format_error(params: SamplingParams, problem: str) -> RequestError:
+    if params.grammar:
+        return RequestError(f"the grammar {problem}", param="grammar")
+    return RequestError(f"the JSON schema {problem}", param="json_schema")
+
+
+def format_rules(params: SamplingParams, token_id: Callable[[str], int]) -> list[str]:
+    """The rules of an answer in the requested format."""
+    try:
+        if params.grammar:
+            return gbnf_rules(params.grammar, _ANSWER, token_id)
+        return [f"{_ANSWER}: {json_rule(prepare(params.json_schema or {}) or {'type': 'object'})}"]
+    except (ValueError, RecursionError) as error:
+        raise format_error(params, f"does not compile: {error}") from None
+
+
+def reply_grammar(thinking: ReasoningSyntax | None, place: Place, answer: list[str], calls: Calls | None) -> str:
+    """From `place` on, a reply that ends in an answer by the rules `answer`, or in `calls`, whichever are given."""
+    rules = Rules()
+    rules.add(*answer)
+    called = calls.after_opening(rules) if calls else ""
+    calling = [sequence(calls.opening(rules), called)] if calls else []
+    if thinking is None:
+        return rules.source(either([_ANSWER] * bool(answer) + calling))
+
+    answered = sequence(_ANSWER, optional(marker(rules, thinking.answer_close))) if answer else ""
+    if place is Place.ANSWER:
+        return rules.source(either([answered] * bool(answer) + calling))
+    heading = marker(rules, thinking.answer_open)
+    answering = [sequence(heading if thinking.turn else optional(heading), answered)] * bool(answer)
+    body = rules.rule(either(answering + calling))
+    if place is Place.AFTER_REASONING:
+        return rules.source(body)
+
+    # Every marker at which the parser leaves the reasoning, and what follows it; None where that is not allowed.
+    exits: dict[str, str | None] = {thinking.close: sequence(marker(rules, thinking.turn) or GAP, body)}
+    if thinking.answer_open:
+        exits[thinking.answer_open] = answered or None
+    if calls and calls.syntax.ends_reasoning:
+        exits[calls.syntax.opener] = sequence(gap_after(calls.syntax.opener), called)
+    thought = without(either(map(spelled, exits)))
+    if place is Place.START:
+        thought = sequence('" "?' * thinking.open.startswith(" "), spelled(thinking.open), thought)
+    options = [sequence(rules.shortest(sequence(thought, spelled(end))), rest) for end, rest in exits.items() if rest]
+    if place is Place.REASONING:
+        return rules.source(either(options))
+    # The gap keeps the common beginning of two markers from being forced as ordinary tokens.
+    return rules.source(sequence("" if answer else GAP, either([*options, body])))
+
+
+def calls_grammar(calls: Calls) -> str:
+    """What follows the marker with which the model has opened its calls."""
+    rules = Rules()
+    return rules.source(sequence(gap_after(calls.syntax.opener), calls.after_opening(rules)))

@@ -1,0 +1,173 @@
+"""JSON schemas as llguidance should see them."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from llguidance import LLMatcher
+
+Schema = dict[str, Any]
+
+# The layout of `json.dumps`, which is what chat templates show a model. With no whitespace to choose, every key
+# and separator is forced, and costs no decoding step of its own.
+_LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False, "coerce_one_of": True}
+
+_ONE = frozenset({"items", "additionalProperties", "additionalItems"})
+_LISTS = frozenset({"anyOf", "oneOf", "allOf", "prefixItems", "items"})
+_MAPS = frozenset({"properties", "patternProperties", "$defs", "definitions"})
+_COMBINERS = frozenset({"anyOf", "oneOf", "allOf", "$ref"})
+_SHAPE = _ONE | _LISTS | _MAPS | {"type", "required", "enum", "const", "$ref"}
+# Without their annotations many schemas are the same, and compile once. No grammar can say uniqueItems, which
+# pydantic writes for every set and does not need.
+_DROPPED = frozenset({"title", "description", "default", "examples", "discriminator", "uniqueItems", "x-guidance"})
+_BOUNDS = (
+    ("minLength", "maxLength", "pattern", "format"),
+    ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    ("minItems", "maxItems"),
+)
+
+# llguidance's own formats allow the year 0, 29 February in any year and leap seconds. Python's datetime does not.
+_LEAP = "(0[48]|[2468][048]|[13579][26])"
+_DAY = "((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+_DATE = f"(([1-9][0-9]{{3}}|0[1-9][0-9]{{2}}|00[1-9][0-9]|000[1-9])-{_DAY}|([0-9]{{2}}{_LEAP}|{_LEAP}00)-02-29)"
+_CLOCK = "([01][0-9]|2[0-3]):[0-5][0-9]"
+_TIME = f"{_CLOCK}:[0-5][0-9](\\.[0-9]{{1,6}})?(Z|[+-]{_CLOCK})"
+_FORMAT_PATTERNS = {"date": f"^{_DATE}$", "time": f"^{_TIME}$", "date-time": f"^{_DATE}T{_TIME}$"}
+_FORMATS = (*_FORMAT_PATTERNS, "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri")
+
+
+def json_rule(schema: Schema) -> str:
+    """The Lark expression for a prepared schema."""
+    return "%json " + json.dumps(schema | {"x-guidance": _LAYOUT | schema.get("x-guidance", {})})
+
+
+def prepare(schema: Schema) -> Schema:
+    """A schema that llguidance reads as its author meant it. It may allow less than `schema`, as a generator may."""
+    mergeable = any(_merges(node) for node in _nodes(schema))
+
+    def rewrite(node: Schema) -> Schema:
+        node = _name_keys(_settle_format(_settle_union(node)))
+        # Left open, an object invites a small model to invent keys without end, and its `}` is never forced.
+        if not mergeable and _lists_its_keys(node):
+            node.setdefault("additionalProperties", False)
+        return {key: value for key, value in node.items() if key not in _DROPPED}
+
+    return _rewrite(schema, rewrite)
+
+
+def relaxations(schema: Schema) -> Iterator[Schema]:
+    """Ever looser forms of a prepared schema, for a tool that must stay callable whatever its schema holds."""
+    yield schema
+    lenient = {"x-guidance": {"lenient": True}}
+    yield _rewrite(schema, _drop_inexpressible) | lenient
+    yield _rewrite(schema, lambda node: {key: value for key, value in node.items() if key in _SHAPE}) | lenient
+
+
+def _children(node: Schema) -> Iterator[Any]:
+    for key, value in node.items():
+        if key in _LISTS and isinstance(value, list):
+            yield from value
+        elif key in _MAPS and isinstance(value, dict):
+            yield from value.values()
+        elif key in _ONE:
+            yield value
+
+
+def _nodes(node: Any) -> Iterator[Schema]:
+    if isinstance(node, dict):
+        yield node
+        for child in _children(node):
+            yield from _nodes(child)
+
+
+def _rewrite(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    """Apply `change` to a copy of every subschema, innermost first. Values under `const` or `default` are data."""
+
+    def visit(child: Any) -> Any:
+        return _rewrite(child, change) if isinstance(child, dict) else child
+
+    copy = dict(schema)
+    for key, value in schema.items():
+        if key in _LISTS and isinstance(value, list):
+            copy[key] = [visit(child) for child in value]
+        elif key in _MAPS and isinstance(value, dict):
+            copy[key] = {name: visit(child) for name, child in value.items()}
+        elif key in _ONE:
+            copy[key] = visit(value)
+    return change(copy)
+
+
+def _merges(node: Schema) -> bool:
+    """Whether an object's keys come from several subschemas, none of which may then shut the others' out."""
+    parts = node.get("allOf")
+    combined = not _COMBINERS.isdisjoint(node) and ("properties" in node or "required" in node)
+    return combined or (isinstance(parts, list) and len(parts) > 1)
+
+
+def _lists_its_keys(node: Schema) -> bool:
+    properties, required = node.get("properties"), node.get("required", [])
+    return (
+        isinstance(properties, dict)
+        and bool(properties)
+        and isinstance(required, list)
+        and all(isinstance(key, str) and key in properties for key in required)
+        and "minProperties" not in node
+    )
+
+
+def _settle_union(node: Schema) -> Schema:
+    for key in ("anyOf", "oneOf"):
+        if isinstance(branches := node.get(key), list):
+            # pydantic's Decimal is a number, or a string whose pattern looks ahead: the number will do.
+            node[key] = [branch for branch in branches if not _has_inexpressible_pattern(branch)] or branches
+            # A tag with a default is optional in its branch, yet nothing can be validated without it.
+            match node.get("discriminator"):
+                case {"propertyName": str(tag)}:
+                    node.setdefault("required", [tag])
+    return node
+
+
+def _has_inexpressible_pattern(node: Any) -> bool:
+    return isinstance(node, dict) and "pattern" in node and not _compiles({"pattern": node["pattern"]})
+
+
+def _settle_format(node: Schema) -> Schema:
+    name = node.get("format")
+    if name not in _FORMATS:
+        node.pop("format", None)  # an annotation, by the standard
+    elif name in _FORMAT_PATTERNS and "pattern" not in node:
+        node["pattern"] = _FORMAT_PATTERNS[node.pop("format")]
+    return node
+
+
+def _name_keys(node: Schema) -> Schema:
+    """Say the usual uses of `propertyNames` in keywords that llguidance has."""
+    values = node.get("additionalProperties", True)
+    if "properties" in node or "patternProperties" in node or not isinstance(names := node.get("propertyNames"), dict):
+        return node
+    match [(key, value) for key, value in names.items() if key != "type"]:
+        case []:
+            pass
+        case [("enum", list(keys))]:
+            node |= {"properties": dict.fromkeys(map(str, keys), values), "additionalProperties": False}
+        case [("pattern", str(pattern))]:
+            node |= {"patternProperties": {pattern: values}, "additionalProperties": False}
+        case _:
+            return node
+    del node["propertyNames"]
+    return node
+
+
+def _drop_inexpressible(node: Schema) -> Schema:
+    for group in _BOUNDS:
+        kept: Schema = {"type": node["type"]} if "type" in node else {}
+        for key in filter(node.__contains__, group):
+            if _compiles(kept | {key: node[key]}):
+                kept[key] = node[key]
+            else:
+                del node[key]
+    return node
+
+
+def _compiles(schema: Schema) -> bool:
+    return not LLMatcher.validate_grammar(f"start: {json_rule(schema)}")
