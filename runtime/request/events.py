@@ -61,6 +61,15 @@ class CacheReport(Struct, frozen=True):
     def tokens(self) -> int:
         return self.own + self.shared + self.ram + self.disk
 
+    def within(self, limit: int) -> "CacheReport":
+        """The same report about the first `limit` tokens only."""
+        counts = []
+        for count in (self.own, self.shared, self.ram, self.disk):
+            counts.append(min(count, limit))
+            limit -= counts[-1]
+        own, shared, ram, disk = counts
+        return CacheReport(own, shared, ram, disk, self.diverged_at, self.diverged_message)
+
 
 class Usage(Struct, frozen=True, kw_only=True):
     """`prompt` includes the cached tokens, and `generated` the reasoning."""
@@ -94,7 +103,7 @@ class Progress(Struct, frozen=True, tag=True):
     elapsed_ms: float
 
 
-class Delta(Struct, frozen=True, tag=True, array_like=True):
+class Delta(Struct, frozen=True, tag=True, omit_defaults=True):
     """One generated token and the parts that it released, which may be none.
 
     `odds` is set with `n_probs`, and `usage` with `timings_per_token`.

@@ -1,0 +1,1 @@
+"""Evaluated tokens, kept in three tiers: the KV pool, RAM and disk."""

@@ -1,0 +1,135 @@
+"""The disk cache's folder. Everything here blocks, and other servers may be using the same folder."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+import structlog
+import xxhash
+
+from runtime.cache import files
+from runtime.cache.entry import Entry, Label
+from runtime.cache.files import BadFile, Provenance
+
+_ENTRY = ".kv"
+_ON_TRIAL = ".trial"
+_log = structlog.get_logger()
+
+
+class CacheFile(NamedTuple):
+    name: str
+    label: Label
+    size: int
+
+
+class Listing(NamedTuple):
+    """The names of all this model's files, and the contents of those that were not known."""
+
+    names: frozenset[str]
+    new: list[CacheFile]
+
+
+class DiskFolder:
+    """A problem with a file or with the disk is one log line and a miss, never an exception."""
+
+    def __init__(self, path: Path, budget: int, provenance: Provenance) -> None:
+        self.budget = budget
+        self._path = path
+        self._provenance = provenance
+        self._prefix = xxhash.xxh3_64_hexdigest((provenance.model + provenance.layout).encode()) + "-"
+        self._on_trial: set[str] = set()
+
+    def scan(self, known: Collection[str] = ()) -> Listing:
+        names, new = set(self._on_trial), []
+        for path in self._path.glob(f"{self._prefix}*{_ENTRY}"):
+            if path.name not in known:
+                try:
+                    with path.open("rb") as file:
+                        header = files.read_header(file)
+                        self._check(header.provenance)
+                        new.append(CacheFile(path.name, header.label(), file.seek(0, os.SEEK_END)))
+                except (BadFile, OSError) as error:
+                    self._discard(path, error)
+                    continue
+            names.add(path.name)
+        return Listing(frozenset(names), new)
+
+    def write(self, entry: Entry, replaces: Collection[str] = ()) -> CacheFile | None:
+        pieces = files.encode(entry, self._provenance)
+        size = sum(piece.nbytes for piece in pieces)
+        if size > self.budget:
+            return None
+        name = self._prefix + secrets.token_hex(8) + _ENTRY
+        try:
+            self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with self._lock():
+                for old in replaces:
+                    (self._path / old).unlink(missing_ok=True)
+                self._shrink(self.budget - size)
+                files.write(self._path / name, pieces)
+        except OSError as error:
+            _log.warning("cannot write to the disk cache", folder=str(self._path), reason=str(error))
+            return None
+        return CacheFile(name, entry.label, size)
+
+    def read(self, name: str) -> Entry | None:
+        """The file stays under another name until `acquit`: if its state crashes the engine, the next never sees it."""
+        path = (self._path / name).with_suffix(_ON_TRIAL)
+        try:
+            if name not in self._on_trial:
+                (self._path / name).rename(path)
+                self._on_trial.add(name)
+            os.utime(path)
+            with path.open("rb") as file:
+                entry, provenance = files.read(file)
+            self._check(provenance)
+        except (BadFile, OSError) as error:
+            self._on_trial.discard(name)
+            self._discard(path, error)
+            return None
+        return entry
+
+    def acquit(self, name: str) -> None:
+        self._on_trial.discard(name)
+        with contextlib.suppress(OSError):
+            (self._path / name).with_suffix(_ON_TRIAL).rename(self._path / name)
+
+    def enforce_budget(self) -> None:
+        """For a start with a smaller budget than the last."""
+        if self._path.is_dir():
+            with contextlib.suppress(OSError), self._lock():
+                self._shrink(self.budget)
+
+    def _lock(self) -> filelock.BaseFileLock:
+        return filelock.FileLock(self._path / "lock", timeout=30, mode=0o600)
+
+    def _shrink(self, limit: int) -> None:
+        """Delete the least recently used files, of any model. Under the lock, an unfinished one has no writer."""
+        found = []
+        for path in self._path.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if path.suffix == files.UNFINISHED:
+                    path.unlink()
+                elif path.suffix in (_ENTRY, _ON_TRIAL):
+                    status = path.stat()
+                    found.append((status.st_mtime_ns, status.st_size, path))
+        total = sum(size for _, size, _ in found)
+        for _, size, path in sorted(found):
+            if total <= limit:
+                break
+            path.unlink(missing_ok=True)
+            total -= size
+
+    def _check(self, provenance: Provenance) -> None:
+        if provenance != self._provenance:
+            raise BadFile("belongs to another model or other settings")
+
+    def _discard(self, path: Path, error: Exception) -> None:
+        if not isinstance(error, FileNotFoundError):
+            _log.warning("ignoring a disk cache entry", file=str(path), reason=str(error))
+            with contextlib.suppress(OSError):
+                path.unlink()

@@ -1,0 +1,117 @@
+"""The file that holds one sequence, for the disk cache and for saved slots.
+
+Format 1, little-endian: the magic, a u32 version, a u32 header length, the header's XXH3-64 as a u64, the header as
+msgpack, then the blobs that it lists: the sequence's state, and one for each checkpoint.
+"""
+
+import os
+import struct
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import msgspec
+import numpy as np
+import xxhash
+
+from runtime.cache.entry import Checkpoint, Entry, Label
+from runtime.llama.context import Blob
+
+VERSION = 1
+UNFINISHED = ".part"
+_MAGIC = b"SLOTWISE"
+_PREAMBLE = struct.Struct("<8sIIQ")
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class BadFile(Exception):
+    """The message completes "the file ..."."""
+
+
+class Provenance(msgspec.Struct, frozen=True):
+    """What made a state. libllama would load another model's without complaint.
+
+    `model` identifies the weights. `layout` covers whatever else shapes the state's bytes or their meaning.
+    """
+
+    model: str
+    layout: str
+
+
+class Header(msgspec.Struct, frozen=True):
+    provenance: Provenance
+    tenant: str
+    tokens: bytes
+    checkpoints: tuple[_Count, ...]
+    hint: str
+    anchor: _Count
+    sizes: tuple[_Count, ...]
+    checksum: int
+
+    def label(self) -> Label:
+        return Label(self.tenant, self.tokens, self.checkpoints, self.hint, self.anchor)
+
+
+def encode(entry: Entry, provenance: Provenance) -> list[memoryview]:
+    """The file's contents, in pieces that copy none of the entry."""
+    label = entry.label
+    blobs = [entry.state, *(checkpoint.state for checkpoint in entry.checkpoints)]
+    sizes = tuple(blob.size for blob in blobs)
+    header = msgspec.msgpack.encode(
+        Header(provenance, label.tenant, label.tokens, label.checkpoints, label.hint, label.anchor, sizes, _sum(blobs))
+    )
+    preamble = _PREAMBLE.pack(_MAGIC, VERSION, len(header), xxhash.xxh3_64_intdigest(header))
+    return [memoryview(preamble + header), *(blob.data for blob in blobs)]
+
+
+def write(path: Path, pieces: Iterable[memoryview], *, durable: bool = False) -> None:
+    """Readers see the whole file or none, and only its owner may read it."""
+    descriptor, temporary = tempfile.mkstemp(UNFINISHED, dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.writelines(pieces)
+            if durable:
+                file.flush()
+                os.fsync(descriptor)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def read_header(file: BinaryIO) -> Header:
+    """Raises BadFile. Every size is checked against the file's own before anything is allocated for it."""
+    left = file.seek(0, os.SEEK_END) - _PREAMBLE.size
+    file.seek(0)
+    if left < 0 or not (preamble := file.read(_PREAMBLE.size)).startswith(_MAGIC):
+        raise BadFile("was not saved by slotwise")
+    _, version, length, checksum = _PREAMBLE.unpack(preamble)
+    if version != VERSION:
+        raise BadFile(f"has format {version}, and this release reads format {VERSION}")
+    if length > left or xxhash.xxh3_64_intdigest(data := file.read(length)) != checksum:
+        raise BadFile("has a damaged header")
+    try:
+        header = msgspec.msgpack.decode(data, type=Header)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadFile(f"has a damaged header ({error})") from error
+    if len(header.tokens) % 4 or len(header.sizes) != len(header.checkpoints) + 1:
+        raise BadFile("has a damaged header")
+    if sum(header.sizes) != left - length:
+        raise BadFile("is truncated or has been added to")
+    return header
+
+
+def read(file: BinaryIO) -> tuple[Entry, Provenance]:
+    """Raises BadFile."""
+    header = read_header(file)
+    state, *states = blobs = [np.frombuffer(file.read(size), np.uint8) for size in header.sizes]
+    if _sum(blobs) != header.checksum:
+        raise BadFile("is damaged: its checksum does not match")
+    return Entry(header.label(), state, tuple(map(Checkpoint, header.checkpoints, states))), header.provenance
+
+
+def _sum(blobs: Iterable[Blob]) -> int:
+    digest = xxhash.xxh3_64()
+    for blob in blobs:
+        digest.update(blob.data)
+    return digest.intdigest()

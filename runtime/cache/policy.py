@@ -1,0 +1,87 @@
+"""The cache's decisions: what is reusable, which slot a request gets, where checkpoints go."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from runtime.cache.entry import Label
+from runtime.status import MemoryKind, Span
+
+# A client that names its conversation is likely to come back, so its cache counts as this much more recent.
+_HINT_SECONDS = 60.0
+_CHECKPOINTED_MESSAGES = 3
+_CHECKPOINT_STRIDE = 8192
+
+
+def common_prefix(first: bytes, second: bytes) -> int:
+    """How many tokens two packed sequences begin with."""
+    count = min(len(first), len(second)) // 4
+    if not count:
+        return 0
+    differs = np.frombuffer(first, np.int32, count) != np.frombuffer(second, np.int32, count)
+    at = int(differs.argmax())
+    return at if differs[at] else count
+
+
+def reusable(memory: MemoryKind, held: Label, common: int) -> int:
+    """How much of a common prefix can be continued from.
+
+    A window or a recurrent state that is cut anywhere else gives wrong logits, and libllama does not say so.
+    """
+    if memory == "attention" or common == len(held):
+        return common
+    return max((position for position in held.checkpoints if position <= common), default=0)
+
+
+def checkpoint_marks(n_prompt: int, boundaries: Sequence[int]) -> set[int]:
+    """Where later prompts are likely to leave this one: after the system prompt, and around the last messages."""
+    strides = range(_CHECKPOINT_STRIDE, n_prompt, _CHECKPOINT_STRIDE)
+    marks = {*boundaries[:1], *boundaries[-_CHECKPOINTED_MESSAGES:], *strides, n_prompt - 1}
+    return {mark for mark in marks if 0 < mark < n_prompt}
+
+
+def least_useful(positions: Sequence[int]) -> int:
+    """The checkpoint to give up: the one that saves the fewest tokens over the one before it."""
+    return min(pairwise([0, *positions]), key=lambda pair: pair[1] - pair[0])[1]
+
+
+def recency(label: Label, last_used: float) -> float:
+    """What has the lowest value is evicted first."""
+    return last_used + (_HINT_SECONDS if label.hint else 0)
+
+
+class Idle(NamedTuple):
+    label: Label
+    last_used: float
+
+
+def choose_slot(idle: Mapping[int, Idle], prompt: Label) -> int:
+    """Any slot's prefix can be shared, so the choice is about what the slot would lose."""
+
+    def merit(slot: int) -> tuple[int, float]:
+        held, last_used = idle[slot]
+        if not len(held):
+            return 2, 0
+        ours = held.tenant == prompt.tenant
+        common = common_prefix(held.tokens, prompt.tokens) if ours else 0
+        named = ours and bool(prompt.hint) and held.hint == prompt.hint
+        # One name covers an agent's side requests too, and those must not displace its conversation.
+        if common and common >= min(held.anchor, len(held) // 2 if named else len(held)):
+            return 3, common
+        return (1, common) if named else (0, -recency(held, last_used))
+
+    return max(idle, key=merit)
+
+
+def clip(spans: Iterable[Span], end: int) -> list[Span]:
+    return [Span(span.origin, span.start, min(span.end, end)) for span in spans if span.start < end]
+
+
+def count_cells(spans: Iterable[Span]) -> int:
+    """Cells that several sequences share count once. Spans of one origin all start at the same position."""
+    lengths: dict[int, int] = {}
+    for span in spans:
+        lengths[span.origin] = max(lengths.get(span.origin, 0), span.end - span.start)
+    return sum(lengths.values())

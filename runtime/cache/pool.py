@@ -1,0 +1,107 @@
+"""The KV pool: who holds its cells, and how idle sequences leave it."""
+
+from collections.abc import Collection, Iterable
+
+from runtime.cache.entry import WORTHWHILE, Checkpoint, checkpoint_bytes
+from runtime.cache.policy import count_cells, least_useful, recency
+from runtime.cache.sequence import KvSequence
+from runtime.cache.store import Store
+from runtime.llama.context import Context
+
+
+class Pool:
+    def __init__(self, context: Context, store: Store, *, n_slots: int, max_checkpoints: int) -> None:
+        self.sequences = [KvSequence(context, id) for id in range(n_slots)]
+        self.running: set[KvSequence] = set()
+        self.store = store
+        self.memory = context.memory
+        self.needs_checkpoints = context.memory in ("window", "recurrent")
+        # In a split pool each sequence has cells of its own, and a recurrent model has none.
+        self.shares_cells = context.unified and context.memory != "none" and not context.model.recurrent
+        self.n_cells = context.n_cells
+        self._context = context
+        self._max_checkpoints = max_checkpoints
+
+    def cells_used(self, sequences: Iterable[KvSequence] | None = None) -> int:
+        return count_cells(span for s in (self.sequences if sequences is None else sequences) for span in s.spans())
+
+    def keep(self, sequence: KvSequence, *, kept: int = 0, urgent: bool = False) -> bool:
+        """Copy a sequence to the store if cutting it to `kept` tokens loses much. False: try again later."""
+        label = sequence.label()
+        if len(sequence) - kept < WORTHWHILE or self.store.covers(label):
+            return True
+        size = self._context.state_size(sequence.id) + len(label.tokens) + checkpoint_bytes(sequence.checkpoints)
+        if not self.store.accepts(size):
+            return True
+        if self.store.reserve(size, urgent=urgent):
+            self.store.put(sequence.export())
+            return True
+        return urgent
+
+    def evict(self, sequence: KvSequence, *, urgent: bool = False) -> bool:
+        """Move a sequence to the store. False: try again later."""
+        if not self.keep(sequence, urgent=urgent):
+            return False
+        self.clear(sequence)
+        return True
+
+    def clear(self, sequence: KvSequence) -> None:
+        sequence.clear()
+        self.account()
+
+    def make_room(self, cells: int) -> bool:
+        """Evict idle sequences until this many cells are free, if that is enough."""
+        while self.shares_cells and self.cells_used() + cells > self.n_cells:
+            if (victim := self.next_victim()) is None:
+                return False
+            self.evict(victim, urgent=True)
+        return True
+
+    def write_out(self) -> None:
+        """Block until the disk has as much of the pool and of RAM as fits it, the most recent first."""
+        if self.store.has_disk:
+            self.running.clear()
+            while (victim := self.next_victim()) is not None:
+                if not self.evict(victim):
+                    self.store.settle()
+            self.store.flush()
+
+    def next_victim(self, spared: Collection[KvSequence] = ()) -> KvSequence | None:
+        idle = (s for s in self.sequences if len(s) and s not in self.running and s not in spared)
+        return min(idle, key=lambda sequence: recency(sequence.label(), sequence.last_used), default=None)
+
+    def checkpoint(self, sequence: KvSequence) -> None:
+        """Let later requests fork from the sequence as it is now."""
+        if not self.needs_checkpoints or not len(sequence) or not self._max_checkpoints:
+            return
+        if sequence.checkpoints and sequence.checkpoints[-1].position == len(sequence):
+            return
+        while len(sequence.checkpoints) >= self._max_checkpoints:
+            self._thin(sequence)
+        size = self._context.state_size(sequence.id, partial=True)
+        if self._fit_checkpoints(size):
+            sequence.checkpoints += (sequence.checkpoint(),)
+        self.account()
+
+    def account(self) -> None:
+        """Call after sequences have changed, to keep their checkpoints counted and within the RAM budget."""
+        if self.needs_checkpoints:
+            self._fit_checkpoints(0)
+
+    def _fit_checkpoints(self, extra: int) -> bool:
+        """Live checkpoints get at most half of the RAM budget, taken from whichever sequence has the most."""
+        allowance = self.store.ram_budget / 2 - extra
+        if allowance < 0:
+            return False
+        while checkpoint_bytes(self._live()) > allowance:
+            self._thin(max(self.sequences, key=lambda sequence: len(sequence.checkpoints)))
+        self.store.track_live(self._live())
+        return self.store.reserve(extra, urgent=True)
+
+    def _live(self) -> set[Checkpoint]:
+        return {checkpoint for sequence in self.sequences for checkpoint in sequence.checkpoints}
+
+    @staticmethod
+    def _thin(sequence: KvSequence) -> None:
+        dropped = least_useful([checkpoint.position for checkpoint in sequence.checkpoints])
+        sequence.checkpoints = tuple(c for c in sequence.checkpoints if c.position != dropped)

@@ -1,0 +1,45 @@
+"""Naming the model and the settings that a saved state belongs to."""
+
+import re
+from pathlib import Path
+
+import msgspec
+import xxhash
+
+from runtime.cache.files import Provenance
+from runtime.llama import native
+from runtime.settings.schema import EngineSettings
+from runtime.status import EngineInfo
+
+_SAMPLES = 512
+_SAMPLE_BYTES = 4096
+_SHAPING = re.compile(r"rope_.*|yarn_.*|cache_type_.|flash_attn|kv_unified|swa_full")
+
+
+def provenance_of(model: Path, settings: EngineSettings, info: EngineInfo) -> Provenance:
+    shaping = {name: value for name, value in msgspec.structs.asdict(settings).items() if _SHAPING.fullmatch(name)}
+    streams = 1 if settings.kv_unified else info.n_slots
+    layout = msgspec.json.encode([native.version(), streams, shaping], order="sorted")
+    return Provenance(fingerprint(model), xxhash.xxh3_64_hexdigest(layout))
+
+
+def fingerprint(model: Path) -> str:
+    """A hash of pieces spread evenly over the weights: reading them all would take minutes on a large model.
+
+    Saved slots carry this value, so it must not change between releases.
+    """
+    digest = xxhash.xxh3_128()
+    for part in _parts(model):
+        size = part.stat().st_size
+        digest.update(str(size).encode())
+        with part.open("rb", buffering=0) as file:
+            for offset in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+                file.seek(offset)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()
+
+
+def _parts(model: Path) -> list[Path]:
+    if split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", model.name):
+        return [model.with_name(f"{split[1]}-{i + 1:05}-of-{split[2]}.gguf") for i in range(int(split[2]))]
+    return [model]
