@@ -1,0 +1,1 @@
+"""What the engine decides and does between two decodes."""

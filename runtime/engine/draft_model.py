@@ -1,0 +1,97 @@
+"""Drafts from a smaller model with the same vocabulary."""
+
+import time
+from array import array
+from pathlib import Path
+
+from runtime.cache.policy import common_prefix
+from runtime.cache.sequence import KvSequence
+from runtime.engine.drafting import NO_DRAFT, Draft, HitRate
+from runtime.errors import StartupError
+from runtime.llama.context import Context, Run, Shape
+from runtime.llama.model import Model
+from runtime.llama.vocabulary import Vocabulary
+from runtime.settings.schema import EngineSettings
+from runtime.status import EngineInfo
+
+# Tokens of a prompt that the draft model takes in one step, so that catching up makes no long pause.
+_CATCH_UP = 256
+# Drafting that does not pay is still tried this often, since the text may have become easier.
+_RETRY_STEPS = 32
+_COMPARED_TOKENS = 512
+
+
+class DraftModel:
+    def __init__(self, path: Path, settings: EngineSettings, info: EngineInfo, target: Vocabulary) -> None:
+        model = Model(path, settings)
+        self.n_vocab = min(model.vocabulary.size, target.size)
+        # Models of one family pad their vocabularies differently, and name their last few tokens differently.
+        compared = range(0, self.n_vocab * 9 // 10, max(self.n_vocab // _COMPARED_TOKENS, 1))
+        if any(model.vocabulary.piece(token) != target.piece(token) for token in compared):
+            raise StartupError(f"--model-draft: {path} has another vocabulary than the model")
+        shape = Shape(info.n_cells, info.n_slots, _CATCH_UP, _CATCH_UP, info.n_slots, info.n_threads)
+        self.context = Context(model, EngineSettings(flash_attn=settings.flash_attn, swa_full=True), shape)
+        if self.context.memory != "attention":
+            raise StartupError(
+                f"--model-draft: {path} cannot take back a wrong guess; use a model with plain attention"
+            )
+        self.sequences = [KvSequence(self.context, id) for id in range(info.n_slots)]
+        self.token_seconds = 0.0
+
+    def guess(self, sequence: KvSequence, tokens: "array[int]") -> int | None:
+        """The likeliest token after the sequence and `tokens`, which join it. None if its pool is full."""
+        began = time.perf_counter()
+        known = array("i", (token if token < self.n_vocab else 0 for token in tokens))
+        if not self.context.decode([Run(sequence.id, len(sequence), known, outputs=1)]):
+            max(self.sequences, key=len).clear()
+            return None
+        sequence.extend(tokens)
+        token = int(self.context.logits(1)[0, : self.n_vocab].argmax())
+        if len(tokens) == 1:
+            seconds = time.perf_counter() - began
+            self.token_seconds = 0.9 * (self.token_seconds or seconds) + 0.1 * seconds
+        return token
+
+
+class ModelDrafter:
+    """Guesses on for as long as the time that a guess is expected to save exceeds the time that it takes."""
+
+    def __init__(self, model: DraftModel, slot: int) -> None:
+        self._model = model
+        self._sequence = model.sequences[slot]
+        self._rate = HitRate(0.7)
+        self._guessed: tuple[int, list[int]] = 0, []
+        self._rested = 0
+
+    def propose(self, tokens: "array[int]", limit: int, step_seconds: float) -> Draft:
+        self._score(tokens)
+        self._rested += 1
+        if limit <= 0 or not (self._pays(self._rate.value, step_seconds) or self._rested >= _RETRY_STEPS):
+            return NO_DRAFT
+        self._rested = 0
+        sequence = self._sequence
+        sequence.fork(sequence, common_prefix(sequence.tokens.tobytes(), tokens[:-1].tobytes()))
+        guess = self._model.guess(sequence, tokens[len(sequence) : len(sequence) + _CATCH_UP])
+        if len(sequence) < len(tokens):
+            return NO_DRAFT
+        draft = Draft([], [])
+        odds = self._rate.value
+        while guess is not None:
+            draft.tokens.append(guess)
+            draft.odds.append(odds)
+            odds *= self._rate.value
+            if len(draft.tokens) == limit or not self._pays(odds, step_seconds):
+                break
+            guess = self._model.guess(sequence, array("i", [guess]))
+        self._guessed = len(tokens), draft.tokens
+        return draft
+
+    def _pays(self, odds: float, step_seconds: float) -> bool:
+        return odds * step_seconds > self._model.token_seconds
+
+    def _score(self, tokens: "array[int]") -> None:
+        (start, guesses), self._guessed = self._guessed, (0, [])
+        for token, guess in zip(tokens[start : start + len(guesses)], guesses, strict=False):
+            self._rate.record(token == guess)
+            if token != guess:
+                break

@@ -1,0 +1,108 @@
+"""What goes into a step: one call that continues prompts, then one that gives each running reply its next token."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from runtime.engine.costs import CostModel
+
+# Attention kernels work on tiles of this many tokens, and are much slower on less than one.
+TILE = 64
+# With nobody reading, a step still ends this often, so that arrivals and cancellations are seen.
+UNWATCHED_SECONDS = 1.0
+# A draft must promise this much more than none: the odds and the costs are both estimates.
+_DRAFT_MARGIN = 1.05
+
+
+class Prefill(NamedTuple):
+    """A prompt with `left` tokens to go, `ready` of which may be evaluated in this step.
+
+    `passed` counts the tokens that other prompts were given since it last had a turn.
+    """
+
+    held: int
+    left: int
+    ready: int
+    passed: int = 0
+
+
+class Reply(NamedTuple):
+    """A running reply: `pending` tokens must be evaluated, and draft token i would be kept with chance `odds[i]`."""
+
+    held: int
+    pending: int
+    odds: Sequence[float] = ()
+
+
+def chunk_size(costs: CostModel, depth: int, *, pause: float | None, n_batch: int, n_ubatch: int) -> int:
+    """The largest chunk that ends within `pause` seconds. None means that nobody is reading."""
+    if pause is None:
+        whole = range(n_ubatch, n_batch + 1, n_ubatch)
+        return max((size for size in whole if 0 < costs.seconds(size, depth) <= UNWATCHED_SECONDS), default=n_ubatch)
+    size = TILE
+    while size + TILE <= n_batch and 0 < costs.seconds(size + TILE, depth + size / 2) <= pause:
+        size += TILE
+    # Less than a tile costs nearly as much as one, so that is only worth it where a tile is far too slow.
+    while size > 4 and costs.seconds(size, depth) > 4 * pause:
+        size //= 2
+    return min(size, n_batch)
+
+
+def prefill_order(prompts: Mapping[int, Prefill]) -> list[int]:
+    """Shortest first, so that no short prompt waits for a long one. Being passed over counts as getting shorter."""
+    return sorted(prompts, key=lambda slot: prompts[slot].left - _patience(prompts[slot]))
+
+
+def _patience(prompt: Prefill) -> float:
+    # However long it is, a prompt gets a turn once 32 tiles have gone to others.
+    return max(prompt.passed, prompt.left * prompt.passed / (32 * TILE))
+
+
+def plan_prefill(prompts: Mapping[int, Prefill], budget: int) -> dict[int, int]:
+    """How many tokens each prompt puts into the call."""
+    plan: dict[int, int] = {}
+    for slot in prefill_order(prompts):
+        if share := min(prompts[slot].ready, budget):
+            plan[slot] = share
+            budget -= share
+    return plan
+
+
+def attended(held: Sequence[int], sizes: Sequence[int]) -> float:
+    """A call's depth. libllama keeps sequences apart only where they all have the same number of tokens in it."""
+    total = sum(held) + sum(sizes) / 2
+    return total / len(held) if min(sizes) == max(sizes) else total
+
+
+def plan_drafts(replies: Mapping[int, Reply], costs: CostModel, room: int) -> dict[int, int]:
+    """How many draft tokens each reply adds, at most `room` in all, for the most expected tokens a second."""
+    guesses = sorted(((odds, slot) for slot, reply in replies.items() for odds in reply.odds), reverse=True)[:room]
+    if not guesses:
+        return {}
+    held = [reply.held for reply in replies.values()]
+    sizes = {slot: reply.pending for slot, reply in replies.items()}
+    tokens, expected = sum(sizes.values()), float(len(replies))
+    plain = costs.seconds(tokens, attended(held, list(sizes.values())))
+    if not plain:
+        return {}
+    best_rate, best = _DRAFT_MARGIN * expected / plain, 0
+    for count, (odds, slot) in enumerate(guesses, 1):
+        sizes[slot] += 1
+        expected += odds
+        rate = expected / costs.seconds(tokens + count, attended(held, list(sizes.values())))
+        if rate > best_rate:
+            best_rate, best = rate, count
+    plan: dict[int, int] = {}
+    for _, slot in guesses[:best]:
+        plan[slot] = plan.get(slot, 0) + 1
+    return plan
+
+
+def plan_embeddings(lengths: Mapping[int, int], budget: int) -> list[int]:
+    """Whole inputs, in the order given, until the budget is spent. The first always goes."""
+    plan: list[int] = []
+    for slot, length in lengths.items():
+        if plan and length > budget:
+            break
+        plan.append(slot)
+        budget -= length
+    return plan
