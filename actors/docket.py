@@ -1,0 +1,156 @@
+"""A supervisor's unfinished jobs: what each has generated, and the channel that its events go to."""
+
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from msgspec.structs import replace
+
+from actors.messages import Frame
+from actors.observer import Observer
+from runtime.errors import Fault
+from runtime.request.events import Delta, Ending, Event, Failure, Finish, Usage
+from runtime.request.job import Job
+from runtime.status import RequestStatus, Ticket
+
+_ids = itertools.count()
+
+
+@dataclass(eq=False)
+class Order:
+    """One request. Its channel is unbounded, so that a slow reader holds up nobody; a reply's length bounds it."""
+
+    ticket: Ticket
+    channel: MemoryObjectSendStream[list[Event]]
+    unfinished: set[int] = field(default_factory=set)
+    arrived: float = field(default_factory=time.time)
+    began: float = field(default_factory=time.perf_counter)
+
+    def deliver(self, events: list[Event]) -> None:
+        with contextlib.suppress(anyio.BrokenResourceError):
+            self.channel.send_nowait(events)
+
+
+@dataclass(eq=False)
+class Task:
+    """One job. `exposed` says that the engine may be working on it; `strikes` counts crashes since its last token."""
+
+    id: int
+    job: Job
+    order: Order
+    usage: Usage
+    generated: list[int] = field(default_factory=list)
+    slot: int | None = None
+    sent: bool = False
+    exposed: bool = False
+    strikes: int = 0
+    first_token: float | None = None
+    last_token: float = 0.0
+
+    def dispatch(self) -> Job:
+        self.sent = self.exposed = True
+        return replace(self.job, replay=self.generated) if self.generated else self.job
+
+
+class Docket:
+    def __init__(self, model: str, observer: Observer) -> None:
+        self.tasks: dict[int, Task] = {}
+        self._model, self._observer = model, observer
+        self._ended_in_slot: dict[int, RequestStatus] = {}
+        self._in_slot: dict[int, Task] = {}
+
+    def open(self, jobs: Iterable[Job], ticket: Ticket) -> tuple[Order, MemoryObjectReceiveStream[list[Event]]]:
+        send, receive = anyio.create_memory_object_stream[list[Event]](math.inf)
+        order = Order(ticket, send)
+        for job in jobs:
+            task = Task(next(_ids), job, order, Usage(prompt=len(job.tokens)))
+            self.tasks[task.id] = task
+            order.unfinished.add(task.id)
+        return order, receive
+
+    def fail(self, order: Order, failure: Failure) -> None:
+        if order.unfinished:
+            order.deliver([failure])
+            for id in list(order.unfinished):
+                self._close(self.tasks[id], failure.fault)
+
+    def apply(self, frame: Frame) -> list[tuple[Order, Failure]]:
+        """Pass a frame's events on. Return the requests that failed, which have other jobs to be taken back."""
+        for task in self._known(frame.queued):
+            task.exposed = False
+        for task in self._known(frame.seated):
+            task.exposed, task.slot = True, frame.seated[task.id]
+            self._in_slot[task.slot] = task
+        for slot in frame.snapshot.slots:
+            if slot.job in self.tasks:
+                self.tasks[slot.job].usage = slot.usage
+        failed = []
+        for task in self._known(frame.events):
+            events = frame.events[task.id]
+            self._note_tokens(task, [event.token for event in events if isinstance(event, Delta)])
+            if isinstance(last := events[-1], Failure):
+                failed.append((task.order, last))
+                events = events[:-1]
+            task.order.deliver(events)
+            if isinstance(last, Finish):
+                task.usage = last.usage
+                self._close(task, last.ending)
+        return failed
+
+    def engine_died(self) -> dict[int, int]:
+        """Return the strikes of every job that the engine held."""
+        held = [task for task in self.tasks.values() if task.sent]
+        for task in held:
+            task.strikes += task.exposed
+            task.sent, task.exposed, task.slot = False, False, None
+        self._in_slot.clear()
+        return {task.id: task.strikes for task in held}
+
+    def status(self, task: Task, outcome: Ending | Fault | None = None) -> RequestStatus:
+        return RequestStatus(
+            job=task.id,
+            model=self._model,
+            ticket=task.order.ticket,
+            params=task.job.params,
+            stream=task.job.stream,
+            arrived=task.order.arrived,
+            slot=task.slot,
+            usage=task.usage,
+            first_token_ms=task.first_token and (task.first_token - task.order.began) * 1000,
+            outcome=outcome,
+        )
+
+    def last_in(self, slot: int) -> RequestStatus | None:
+        task = self._in_slot.get(slot)
+        return self.status(task) if task else self._ended_in_slot.get(slot)
+
+    def _known(self, ids: Iterable[int]) -> list[Task]:
+        """The engine reports on a cancelled job until it hears of that."""
+        return [self.tasks[id] for id in ids if id in self.tasks]
+
+    def _note_tokens(self, task: Task, tokens: list[int]) -> None:
+        if not tokens:
+            return
+        now = time.perf_counter()
+        if task.first_token is None:
+            task.first_token = now
+        else:
+            self._observer.tokens(self._model, len(tokens), now - task.last_token)
+        task.generated += tokens
+        task.last_token, task.strikes = now, 0
+
+    def _close(self, task: Task, outcome: Ending | Fault) -> None:
+        del self.tasks[task.id]
+        task.order.unfinished.remove(task.id)
+        if not task.order.unfinished:
+            task.order.channel.close()
+        status = self.status(task, outcome)
+        if task.slot is not None and self._in_slot.get(task.slot) is task:
+            del self._in_slot[task.slot]
+            self._ended_in_slot[task.slot] = status
+        self._observer.finished(status)

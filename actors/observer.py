@@ -1,0 +1,15 @@
+"""Who hears what the supervisors see. Calls come on the event loop, so they must be quick."""
+
+from typing import Protocol
+
+from runtime.chat.format import ChatFormat
+from runtime.status import EngineInfo, RequestStatus
+
+
+class Observer(Protocol):
+    def loaded(self, model: str, info: EngineInfo, chat: ChatFormat) -> None: ...
+
+    def tokens(self, model: str, count: int, seconds: float) -> None:
+        """One job got `count` more tokens, `seconds` after its last."""
+
+    def finished(self, status: RequestStatus) -> None: ...

@@ -1,0 +1,37 @@
+"""Collects what the engine has to say, and sends it in as few frames as a reader would not notice."""
+
+import time
+from collections.abc import Callable
+
+from actors.messages import Frame, Report
+from runtime.request.events import Event
+from runtime.status import Snapshot
+
+# Each frame wakes the front, which then takes a core from the decode.
+_INTERVAL = 0.025
+
+
+class Outbox:
+    def __init__(self, send: Callable[[Report], None], snapshot: Callable[[], Snapshot]) -> None:
+        self.queued: list[int] = []
+        self.seated: dict[int, int] = {}
+        self._send, self._snapshot = send, snapshot
+        self._events: dict[int, list[Event]] = {}
+        self._urgent = False
+        self._sent_at = 0.0
+
+    def add(self, job: int, events: list[Event], *, urgent: bool) -> None:
+        self._urgent |= urgent
+        if events:
+            self._events.setdefault(job, []).extend(events)
+
+    def before_work(self, seconds: float) -> None:
+        """Flush unless everything can wait until work of this length is done."""
+        if self._urgent or time.perf_counter() + seconds - self._sent_at >= _INTERVAL:
+            self.flush(seconds)
+
+    def flush(self, busy_for: float = 0.0) -> None:
+        self._send(Frame(self._snapshot(), self.queued, self.seated, self._events, busy_for))
+        self.queued, self.seated, self._events = [], {}, {}
+        self._urgent = False
+        self._sent_at = time.perf_counter()

@@ -1,0 +1,32 @@
+"""A loaded model as the front sees it: its tokeniser and template here, and its engine behind the supervisor."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio.to_thread
+
+from actors.supervisor import Supervisor
+from runtime.chat.format import ChatFormat
+from runtime.llama.vocabulary import Vocabulary
+from runtime.prepare import Preparer
+from runtime.request.job import Job
+from runtime.request.params import SamplingParams
+from runtime.request.prompts import Request
+from runtime.settings.schema import ModelSettings
+from runtime.status import EngineInfo
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Replica:
+    name: str
+    path: Path
+    settings: ModelSettings
+    info: EngineInfo
+    defaults: SamplingParams
+    vocabulary: Vocabulary
+    chat: ChatFormat
+    preparer: Preparer
+    supervisor: Supervisor
+
+    async def prepare(self, request: Request, tenant: str) -> list[Job]:
+        return await anyio.to_thread.run_sync(self.preparer.jobs, request, tenant)

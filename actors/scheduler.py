@@ -1,0 +1,198 @@
+"""The scheduler actor: commands, then seating, then cache moves, then one step; and again."""
+
+import functools
+import itertools
+import time
+from concurrent.futures import Executor, Future
+from typing import NamedTuple, assert_never
+
+import anyio
+import structlog
+from runtime.grammar.guide import Guide, Guides, needs_guide
+
+from actors.clerk import Clerk
+from actors.messages import Cancel, Command, Load, Shutdown, SlotAction, Submit
+from actors.outbox import Outbox
+from actors.pipe import EngineEnd
+from actors.seats import Seats
+from actors.slot import Equipment, Start
+from actors.stepper import Stepper
+from runtime.cache.admission import Admission
+from runtime.cache.entry import Label
+from runtime.cache.files import Provenance
+from runtime.cache.policy import Idle, choose_slot
+from runtime.cache.pool import Pool
+from runtime.cache.store import Worker
+from runtime.engine.costs import CostModel
+from runtime.errors import Fault, RequestError
+from runtime.llama.context import Context
+from runtime.request.events import Failure
+from runtime.request.job import Job
+from runtime.settings.schema import EngineSettings
+from runtime.status import Snapshot
+
+# While requests wait for another thread, a frame this often tells the supervisor that nothing hangs.
+_PULSE_SECONDS = 0.25
+_log = structlog.get_logger()
+
+
+class _Waiting(NamedTuple):
+    job: Job
+    since: float
+    guide: Future[Guide] | None = None
+
+
+class Scheduler:
+    def __init__(
+        self,
+        pipe: EngineEnd,
+        context: Context,
+        pool: Pool,
+        equipment: Equipment,
+        settings: EngineSettings,
+        *,
+        provenance: Provenance,
+        disk: Worker,
+        compiler: Executor,
+    ) -> None:
+        self._pipe, self._pool, self._equipment, self._compiler = pipe, pool, equipment, compiler
+        self._guides = Guides(equipment.vocabulary)
+        self._queue: dict[int, _Waiting] = {}
+        self._compiling: set[int] = set()
+        self._own_ids = itertools.count(-1, -1)
+        self._outbox = Outbox(pipe.send, self.snapshot)
+        costs = CostModel()
+        admission = Admission(pool, costs)
+        self._seats = Seats(pool, admission, self._outbox, keep_idle=not context.pays_for_idle_cells)
+        pause = settings.pause_target / 1000
+        self._stepper = Stepper(context, pool, admission, self._seats, self._outbox, prefill_costs=costs, pause=pause)
+        self._clerk = Clerk(pool, provenance, equipment.n_ctx, disk, self._enqueue_own)
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as slots:
+            self._seats.start(slots, self._equipment)
+            commands: list[Command] = []
+            while await self._obey(commands):
+                self._finish_background_work()
+                seated = await self._seat()
+                await self._seats.admit()
+                if self._seats.running():
+                    await self._step()
+                elif not seated:
+                    commands = await self._rest()
+                    continue
+                commands = self._pipe.take()
+            self._seats.close()
+        self._pool.write_out()
+
+    def snapshot(self) -> Snapshot:
+        store = self._pool.store
+        ram_entries, disk_entries = store.counts
+        return Snapshot(
+            slots=self._seats.status(),
+            cells_used=self._pool.cells_used(),
+            ram_bytes=store.ram_bytes,
+            ram_entries=ram_entries,
+            disk_bytes=store.disk_bytes,
+            disk_entries=disk_entries,
+            decodes=self._stepper.decodes,
+            slots_decoded=self._stepper.slots_decoded,
+            parkings=self._seats.parkings,
+        )
+
+    async def _step(self) -> None:
+        if await self._stepper.prefill():
+            # A request that waited for this prefix forks now, before its leader moves on.
+            await self._seats.admit()
+        await self._stepper.reply()
+        await self._stepper.embed()
+
+    async def _rest(self) -> list[Command]:
+        self._outbox.flush()
+        waiting = self._queue or self._seats.taken or self._clerk.actions
+        return await self._pipe.wait(_PULSE_SECONDS if waiting else None)
+
+    async def _obey(self, commands: list[Command]) -> bool:
+        """False at shutdown."""
+        cancelled: set[int] = set()
+        for command in commands:
+            match command:
+                case Submit(jobs):
+                    for id, job in jobs.items():
+                        self._enqueue(id, job)
+                case Cancel(id):
+                    cancelled.add(id)
+                    self._compiling.discard(id)
+                    if (waiting := self._queue.pop(id, None)) and waiting.guide:
+                        waiting.guide.cancel()
+                case SlotAction():
+                    self._clerk.actions.append(command)
+                case Shutdown() | Load():
+                    return False
+                case _:
+                    assert_never(command)
+        if cancelled:
+            await self._seats.stop(cancelled)
+        return True
+
+    def _enqueue(self, id: int, job: Job) -> None:
+        guide = None
+        if needs_guide(job):
+            guide = self._pipe.background(self._compiler, functools.partial(self._guides.build, job))
+            self._compiling.add(id)
+        else:
+            self._outbox.queued.append(id)
+        self._queue[id] = _Waiting(job, time.perf_counter(), guide)
+
+    def _enqueue_own(self, job: Job) -> None:
+        self._queue = {next(self._own_ids): _Waiting(job, time.perf_counter()), **self._queue}
+
+    def _finish_background_work(self) -> None:
+        self._pool.store.poll()
+        for id in list(self._compiling):
+            if (guide := self._queue[id].guide) and guide.done():
+                self._compiling.remove(id)
+                if error := guide.exception():
+                    del self._queue[id]
+                    self._outbox.add(id, [_failure(error)], urgent=True)
+                else:
+                    self._outbox.queued.append(id)
+        if self._clerk.actions and (done := self._clerk.poll(self._seats.taken)):
+            self._outbox.flush()
+            for report in done:
+                self._pipe.send(report)
+
+    async def _seat(self) -> bool:
+        """Give free slots to waiting requests, in order. One that waits for a certain slot holds up nobody."""
+        sequences = self._pool.sequences
+        if not self._queue or len(self._seats.taken) == len(sequences):
+            return False
+        busy = self._seats.taken.keys() | self._clerk.reserved()
+        idle = {s.id: Idle(s.label(), s.last_used) for s in sequences if s.id not in busy}
+        chosen: dict[int, int] = {}
+        for id, (job, _, _) in self._queue.items():
+            if not idle:
+                break
+            if id not in self._compiling:
+                slot = job.id_slot % len(sequences) if job.id_slot >= 0 else choose_slot(idle, Label.of(job))
+                if idle.pop(slot, None):
+                    chosen[id] = slot
+        if not chosen:
+            return False
+        # The supervisor must know who is seated before anything is done that they could crash.
+        self._outbox.seated |= chosen
+        for id, slot in chosen.items():
+            job, since, guide = self._queue.pop(id)
+            self._seats.seat(
+                id, slot, Start(job, guide.result() if guide else None, (time.perf_counter() - since) * 1000)
+            )
+        self._outbox.flush()
+        await self._seats.gather()
+        return True
+
+
+def _failure(error: BaseException) -> Failure:
+    if isinstance(error, RequestError):
+        return Failure(error.fault, error.message)
+    _log.error("a grammar failed to compile", exc_info=error)
+    return Failure(Fault.INTERNAL, "the grammar failed to compile; the server's log has the cause")

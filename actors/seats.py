@@ -1,0 +1,167 @@
+"""The scheduler's side of its slots: whose request each one runs, and what it last offered."""
+
+import time
+from array import array
+from dataclasses import dataclass, field
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.streams.memory import MemoryObjectSendStream
+
+from actors.outbox import Outbox
+from actors.slot import Advanced, Equipment, Message, Offer, Slot, Start, Stop
+from runtime.cache.admission import Admission, Claim, Wait
+from runtime.cache.pool import Pool
+from runtime.cache.sequence import KvSequence
+from runtime.engine.drafting import NO_DRAFT, Draft
+from runtime.request.events import CacheReport, Usage
+from runtime.request.job import Job
+from runtime.status import SlotState, SlotStatus
+
+
+@dataclass(eq=False)
+class Seat:
+    """A request in a slot. `passed` counts the prompt tokens that others were given since its last turn."""
+
+    id: int
+    job: Job
+    sequence: KvSequence
+    claim: Claim | None = None
+    tokens: "array[int]" = field(default_factory=lambda: array("i"))
+    draft: Draft = NO_DRAFT
+    usage: Usage = field(default_factory=Usage)
+    cache: CacheReport = field(default_factory=CacheReport)
+    passed: int = 0
+    parked: bool = False
+
+    @property
+    def pending(self) -> int:
+        return len(self.tokens) - len(self.sequence)
+
+    @property
+    def state(self) -> SlotState:
+        return "parked" if self.parked else "generating" if self.usage.generated else "prefill"
+
+
+class Seats:
+    """`taken` maps slots to their requests, oldest first."""
+
+    def __init__(self, pool: Pool, admission: Admission, outbox: Outbox, *, keep_idle: bool) -> None:
+        self.taken: dict[int, Seat] = {}
+        self.parkings = 0
+        self._pool, self._admission, self._outbox, self._keep_idle = pool, admission, outbox, keep_idle
+        self._inboxes: list[MemoryObjectSendStream[Message]] = []
+        self._send_offer, self._offers = anyio.create_memory_object_stream[Offer](len(pool.sequences))
+        self._awake = 0
+        self._last: dict[int, tuple[int, Usage]] = {}
+        self._crowded = False
+
+    def start(self, tasks: TaskGroup, equipment: Equipment) -> None:
+        for sequence in self._pool.sequences:
+            send, inbox = anyio.create_memory_object_stream[Message](1)
+            self._inboxes.append(send)
+            tasks.start_soon(Slot(sequence, equipment).run, inbox, self._send_offer)
+
+    def close(self) -> None:
+        for inbox in self._inboxes:
+            inbox.close()
+
+    def running(self) -> list[Seat]:
+        return [seat for seat in self.taken.values() if seat.claim and seat.claim.met]
+
+    def seat(self, id: int, slot: int, start: Start) -> None:
+        self.taken[slot] = seat = Seat(id, start.job, self._pool.sequences[slot])
+        self.post(seat, start)
+
+    def post(self, seat: Seat, message: Message) -> None:
+        self._inboxes[seat.sequence.id].send_nowait(message)
+        self._awake += 1
+
+    async def gather(self) -> None:
+        """Hear from every slot that was woken. Planning without one would split them into half-empty batches."""
+        while self._awake:
+            self._take(await self._offers.receive())
+            while self._awake and self._offers.statistics().current_buffer_used:
+                self._take(self._offers.receive_nowait())
+
+    async def stop(self, ids: set[int]) -> None:
+        for seat in self.taken.values():
+            if seat.id in ids:
+                self.post(seat, Stop())
+        await self.gather()
+
+    async def admit(self) -> None:
+        """Give cells to the requests that wait for them, oldest first."""
+        if self._crowded:
+            return
+        for seat in self.taken.values():
+            if not seat.claim or seat.claim.met:
+                continue
+            outcome = self._admission.meet(seat.claim)
+            if outcome is Wait.ROOM:
+                break
+            if isinstance(outcome, CacheReport):
+                seat.cache, seat.parked = outcome, False
+                if not seat.job.embed:
+                    self.post(seat, Advanced(outcome))
+        await self.gather()
+
+    def relieve(self) -> None:
+        """The pool is full: evict an idle sequence, or else park the youngest request."""
+        if (victim := self._pool.next_victim()) is not None:
+            self._pool.evict(victim, urgent=True)
+            return
+        *older, youngest = self.running()
+        assert older, "a request that runs alone fits the pool"
+        self._reclaim(youngest)
+        self._pool.evict(youngest.sequence, urgent=True)
+        youngest.parked = True
+        self.parkings += 1
+        # Cells only come free when a request ends. Letting anyone in before that would park them again.
+        self._crowded = True
+
+    def status(self) -> list[SlotStatus]:
+        slots = []
+        for sequence in self._pool.sequences:
+            state: SlotState = "idle"
+            job, usage = self._last.get(sequence.id, (None, _NO_USAGE))
+            if seat := self.taken.get(sequence.id):
+                state, job, usage = seat.state, seat.id, seat.usage
+            held, spans = len(sequence), sequence.spans()
+            slots.append(SlotStatus(id=sequence.id, state=state, job=job, usage=usage, held=held, spans=spans))
+        return slots
+
+    def _take(self, offer: Offer) -> None:
+        self._awake -= 1
+        seat = self.taken[offer.slot]
+        first = not seat.usage.generated
+        seat.usage, seat.draft = offer.usage, offer.draft
+        self._outbox.add(seat.id, offer.events, urgent=offer.tokens is None or (first and bool(offer.events)))
+        if offer.tokens is None:
+            self._vacate(seat)
+            return
+        seat.tokens = offer.tokens
+        if offer.shifted or not seat.claim:
+            self._reclaim(seat)
+
+    def _reclaim(self, seat: Seat) -> None:
+        if seat.claim:
+            self._admission.release(seat.claim)
+        seat.claim = self._admission.claim(seat.sequence, seat.job, seat.tokens)
+        self._crowded = False
+
+    def _vacate(self, seat: Seat) -> None:
+        sequence = seat.sequence
+        del self.taken[sequence.id]
+        self._last[sequence.id] = seat.id, seat.usage
+        self._crowded = False
+        sequence.last_used = time.monotonic()
+        if seat.claim:
+            self._admission.release(seat.claim)
+        if seat.job.embed:
+            self._pool.clear(sequence)
+        elif not self._keep_idle:
+            self._pool.evict(sequence, urgent=True)
+
+
+_NO_USAGE = Usage()
