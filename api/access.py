@@ -1,0 +1,94 @@
+"""Who may use the server: API keys, and which web pages a browser may let call it."""
+
+import hashlib
+import hmac
+import ipaddress
+from urllib.parse import urlsplit
+
+from quart import Response, request
+
+from api import context
+from runtime.errors import Fault, RequestError
+from runtime.settings.schema import HttpSettings
+
+_OPEN_PATHS = {"/health", "/v1/health", "/models", "/v1/models", "/"}
+_OPEN_FOLDER = "/ui/"
+# Names that nobody can register, so no foreign page can be served from them.
+_PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".home.arpa")
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost" or host.endswith(".localhost")
+
+
+def origin_allowed(origin: str, host: str, settings: HttpSettings) -> bool:
+    """Whether a page from `origin` may call the server, which it addressed as `host`."""
+    if "*" in settings.cors_origins or origin in settings.cors_origins:
+        return True
+    if settings.api_key and not settings.cors_origins:
+        return True
+    try:
+        page = urlsplit(origin)
+        name = page.hostname or ""
+    except ValueError:
+        return False
+    if page.scheme not in ("http", "https"):
+        # Editors and browser extensions have schemes of their own. Any page can make its origin "null".
+        return bool(page.scheme)
+    if is_loopback(name):
+        return True
+    # A foreign site can point its own name at this machine, and would then be the same origin.
+    unforgeable = bool(settings.api_key or _address(name)) or "." not in name or name.endswith(_PRIVATE_SUFFIXES)
+    return page.netloc == host and unforgeable
+
+
+async def admit() -> Response | None:
+    """Runs before every handler. A browser sends some requests without asking first, so refusing the answer to a
+    foreign page would be too late.
+    """
+    settings = context.settings().http
+    origin = request.headers.get("Origin")
+    if origin and not origin_allowed(origin, request.headers.get("Host", ""), settings):
+        raise RequestError("this web page may not use the server; see --cors-origins", fault=Fault.FORBIDDEN)
+    if request.method == "OPTIONS":
+        headers = {
+            "Access-Control-Allow-Methods": "GET, POST, DELETE",
+            "Access-Control-Allow-Headers": request.headers.get("Access-Control-Request-Headers", "*"),
+            "Access-Control-Max-Age": "600",
+        }
+        return Response("", headers=headers)
+    if settings.api_key and request.path not in _OPEN_PATHS and not request.path.startswith(_OPEN_FOLDER):
+        context.visit().tenant = _tenant(settings.api_key)
+    return None
+
+
+async def add_cors_headers(response: Response) -> Response:
+    origin = request.headers.get("Origin")
+    if origin and origin_allowed(origin, request.headers.get("Host", ""), context.settings().http):
+        response.headers["Access-Control-Allow-Origin"] = origin
+        response.headers["Access-Control-Allow-Credentials"] = "true"
+        response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Retry-After"
+        response.headers.add("Vary", "Origin")
+    return response
+
+
+def _tenant(keys: tuple[str, ...]) -> str:
+    scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
+    offered = [bearer.strip() if scheme.lower() == "bearer" else "", request.headers.get("X-Api-Key", "")]
+    # Digests are compared, all of them, so that the time shows neither a key's length nor which one matched.
+    matches = [known for known in map(_digest, keys) for key in offered if hmac.compare_digest(known, _digest(key))]
+    if not matches:
+        raise RequestError("Invalid API Key", fault=Fault.UNAUTHORIZED)
+    return matches[0]
+
+
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None

@@ -1,0 +1,65 @@
+"""The Quart application: the routes, and what happens around every request."""
+
+import contextlib
+from typing import Any
+
+import structlog
+from hypercorn.typing import ASGIFramework
+from quart import Quart, Response, request
+from werkzeug.exceptions import HTTPException
+
+from actors.fleet import Fleet
+from api import access, context
+from api.errors import error_response
+from api.observe.observer import ServerObserver
+from api.routes import embeddings, generation, metrics, models, slot_actions, slots, tokens, ui
+from runtime.errors import Fault, RequestError
+from runtime.settings.schema import Settings
+
+_ROUTES = (generation, embeddings, tokens, models, slots, slot_actions, metrics, ui)
+_log = structlog.get_logger()
+
+
+def create_app(settings: Settings, fleet: Fleet, observer: ServerObserver) -> ASGIFramework:
+    app = _application_class(settings.http.loop)(__name__, static_folder=None)
+    # Quart would cut a stream after 60 s without a word. The body's limits are enforced where it is read.
+    app.config.update(RESPONSE_TIMEOUT=None, BODY_TIMEOUT=None, MAX_CONTENT_LENGTH=settings.limits.max_body_size)
+    for module in _ROUTES:
+        app.register_blueprint(module.blueprint)
+    app.before_request(access.admit)
+    app.after_request(access.add_cors_headers)
+    app.after_request(_add_request_id)
+    app.register_error_handler(Exception, _report)
+
+    async def serve(scope: Any, receive: Any, send: Any) -> None:
+        with contextlib.ExitStack() as holds:
+            scope[context.SCOPE_KEY] = context.Visit(settings, fleet, observer, holds)
+            await app(scope, receive, send)
+
+    return serve
+
+
+def _application_class(loop: str) -> type[Quart]:
+    if loop == "trio":
+        from quart_trio import QuartTrio
+
+        return QuartTrio
+    return Quart
+
+
+async def _add_request_id(response: Response) -> Response:
+    response.headers["X-Request-Id"] = context.request_id()
+    return response
+
+
+async def _report(error: Exception) -> Response:
+    if isinstance(error, RequestError):
+        return error_response(error, request.path)
+    if isinstance(error, HTTPException) and error.code:
+        fault = Fault.NOT_FOUND if error.code == 404 else Fault.INVALID
+        message = f"{error.name}: {request.method} {request.path}"
+        response = error_response(RequestError(message, fault=fault), request.path)
+        response.status_code = error.code
+        return response
+    _log.error("a request failed", route=request.path, request_id=context.request_id(), exc_info=error)
+    return error_response(RequestError("Internal server error", fault=Fault.INTERNAL), request.path)

@@ -1,0 +1,70 @@
+"""Saving, restoring and erasing a slot."""
+
+import re
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+from quart import Blueprint, Response, request
+
+from actors.messages import Action
+from api import context
+from api.body import read_json, typed
+from api.dialects.wire import Json, json_response
+from runtime.errors import Fault, RequestError
+
+blueprint = Blueprint("slot_actions", __name__)
+
+# One name, which means the same on every file system: no separators, no control characters, no leading dot.
+_FILENAME = re.compile(r'(?![. ])[^\x00-\x1f\x7f/\\:*?"<>|]+(?<![. ])')
+_LONGEST_FILENAME = 255
+
+
+class _Names(NamedTuple):
+    action: Action
+    tokens: str
+    size: str
+
+
+_ACTIONS = {
+    "save": _Names("save", "n_saved", "n_written"),
+    "restore": _Names("restore", "n_restored", "n_read"),
+    "erase": _Names("erase", "n_erased", ""),
+}
+
+
+class ActionBody(Struct):
+    filename: str = ""
+    model: str | None = None
+
+
+@blueprint.post("/slots/<slot>")
+async def act(slot: str) -> Response:
+    if not (names := _ACTIONS.get(request.args.get("action", ""))):
+        raise RequestError("Invalid action: `action` takes save, restore or erase", param="action")
+    sent_body = request.content_length or "Transfer-Encoding" in request.headers
+    body = typed(await read_json(), ActionBody) if sent_body else ActionBody()
+    replica = await context.replica(body.model or request.args.get("model"))
+    if not (folder := replica.settings.engine.slot_save_path):
+        message = "This server does not support slots action. Start it with `--slot-save-path`"
+        raise RequestError(message, fault=Fault.NOT_SUPPORTED)
+    if slot not in map(str, range(replica.info.n_slots)):
+        raise RequestError(f"Invalid slot ID: the slots are 0 to {replica.info.n_slots - 1}", param="id_slot")
+    if replica.info.memory == "none":
+        raise RequestError("This model keeps nothing in its slots", fault=Fault.NOT_SUPPORTED)
+
+    began = time.perf_counter()
+    path = _path(folder, body.filename) if names.size else ""
+    done = await replica.supervisor.act(names.action, int(slot), path)
+    reply: Json = {"id_slot": int(slot), names.tokens: done.tokens}
+    if names.size:
+        timings = {f"{names.action}_ms": (time.perf_counter() - began) * 1000}
+        reply |= {"filename": body.filename, names.size: done.size, "timings": timings}
+    return json_response(reply)
+
+
+def _path(folder: str, filename: str) -> str:
+    if not _FILENAME.fullmatch(filename) or len(filename.encode()) > _LONGEST_FILENAME:
+        raise RequestError("Invalid filename: `filename` takes a plain name, without a folder", param="filename")
+    return str(Path(folder, filename))

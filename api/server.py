@@ -1,0 +1,130 @@
+"""The front process: listens, runs the fleet, and stops in good order."""
+
+import functools
+import gc
+import os
+import resource
+import signal
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+
+import anyio
+import structlog
+from hypercorn.config import Config
+
+from actors.fleet import Fleet
+from api.access import is_loopback
+from api.app import create_app
+from api.observe.observer import ServerObserver
+from runtime.errors import StartupError
+from runtime.settings.schema import Settings
+
+_BACKLOG = 4096
+# Once the last events are written, a connection that is still open has a reader that has stopped reading.
+_LAST_WRITES_SECONDS = 3.0
+_log = structlog.get_logger()
+
+
+def serve(settings: Settings) -> int:
+    _raise_file_limit()
+    config = _hypercorn_config(settings)
+    if error := anyio.run(_serve, settings, config, backend=settings.http.loop):
+        raise error
+    return 0
+
+
+async def _serve(settings: Settings, config: Config) -> StartupError | None:
+    observer = ServerObserver(settings)
+    fleet = Fleet(settings, observer)
+    app = create_app(settings, fleet, observer)
+    gc.freeze()
+    ended, closed = anyio.Event(), anyio.Event()
+    error = None
+
+    async def listen() -> None:
+        await _hypercorn(settings.http.loop)(app, config, shutdown_trigger=ended.wait)
+        closed.set()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_watch_signals, fleet)
+        tasks.start_soon(listen)
+        try:
+            await fleet.run()
+        except StartupError as failure:
+            error = failure
+            fleet.close()
+        ended.set()
+        with anyio.move_on_after(_LAST_WRITES_SECONDS):
+            await closed.wait()
+        if not closed.is_set():
+            # Hypercorn waits for such a connection for ever, even when cancelled.
+            _log.warning("closing connections that are still open", cause=str(error or "shutdown"))
+            os._exit(1 if error else 0)
+        tasks.cancel_scope.cancel()
+    return error
+
+
+async def _watch_signals(fleet: Fleet) -> None:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async for number in signals:
+            if fleet.closing:
+                os._exit(128 + number)
+            _log.info("shutting down; a second signal exits at once")
+            fleet.close()
+
+
+def _hypercorn(loop: str) -> Callable[..., Awaitable[None]]:
+    serve: Callable[..., Awaitable[None]]
+    if loop == "trio":
+        from hypercorn.trio import serve
+    else:
+        from hypercorn.asyncio import serve
+    return functools.partial(serve, mode="asgi")
+
+
+def _hypercorn_config(settings: Settings) -> Config:
+    http = settings.http
+    config = Config()
+    config.certfile, config.keyfile = http.ssl_cert_file, http.ssl_key_file
+    if bool(http.ssl_cert_file) != bool(http.ssl_key_file):
+        raise StartupError("TLS needs both --ssl-cert-file and --ssl-key-file")
+    try:
+        config.create_ssl_context()
+    except (ssl.SSLError, OSError) as error:
+        raise StartupError(f"cannot use {http.ssl_cert_file} and {http.ssl_key_file} for TLS: {error}") from error
+    config.bind = [f"fd://{_listen(settings).detach()}"]
+    config.backlog = _BACKLOG
+    # A connection counts as idle until a request's headers are complete.
+    config.keep_alive_timeout = config.ssl_handshake_timeout = settings.limits.header_timeout
+    config.graceful_timeout = _LAST_WRITES_SECONDS - 1
+    config.include_server_header = False
+    config.errorlog = None
+    return config
+
+
+def _listen(settings: Settings) -> socket.socket:
+    host, port = settings.http.host, settings.http.port
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address[:2], family=family, backlog=_BACKLOG)
+    except OSError as error:
+        reason = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+        raise StartupError(f"cannot listen on {host}:{port}: {reason}") from error
+    # Connections inherit these. Nothing else ends a write to a client that has stopped reading, on either loop.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(settings.limits.reader_timeout * 1000))
+    scheme = "https" if settings.http.ssl_cert_file else "http"
+    _log.info("listening", url=f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+    if not settings.http.api_key and not is_loopback(str(address[0])):
+        _log.warning("anyone who can reach this address can use the server: set --api-key", host=host)
+    return listener
+
+
+def _raise_file_limit() -> None:
+    """Every waiting request is a connection, and the usual limit of 1,024 is below --max-queue."""
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else hard
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
