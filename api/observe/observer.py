@@ -90,7 +90,7 @@ def _log_fields(request: RequestView) -> dict[str, object]:
         "model": request.model,
         "user": request.user or None,
         "slot": request.slot,
-        "finish": str(request.outcome),
+        "finish": request.outcome,
         "queue_ms": request.queue_ms,
         "first_token_ms": request.first_token_ms,
         "total_ms": request.age_ms,

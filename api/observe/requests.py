@@ -5,7 +5,6 @@ from typing import Literal
 from msgspec import Struct
 
 from api.observe.misses import Miss, explain_miss
-from runtime.errors import Fault
 from runtime.request.events import CacheReport, Ending
 from runtime.status import RequestStatus, SlotStatus
 
@@ -24,7 +23,7 @@ class RequestView(Struct, frozen=True, kw_only=True):
     user: str
     state: RequestState
     slot: int | None
-    outcome: Ending | Fault | None
+    outcome: str | None
     arrived: float
     age_ms: float
     queue_ms: float
@@ -62,7 +61,7 @@ def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> 
         user=status.ticket.user[:MAX_USER_LENGTH],
         state=state,
         slot=status.slot,
-        outcome=status.outcome,
+        outcome=status.outcome and status.outcome.value,
         arrived=round(status.arrived, 3),
         age_ms=round(age_ms, 1),
         queue_ms=round(age_ms if status.slot is None else usage.queue_ms, 1),

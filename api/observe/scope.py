@@ -7,7 +7,6 @@ from actors.replica import Replica
 from api.observe.observer import ServerObserver
 from api.observe.requests import RequestView
 from api.observe.views import Frame, ModelState, ModelView, engine_view, live_requests
-from runtime.errors import Fault, RequestError
 
 QUEUE_HEAD = 32
 
@@ -20,15 +19,8 @@ class Scope:
 
     @classmethod
     def select(cls, fleet: Fleet, observer: ServerObserver, model: str | None) -> "Scope":
-        """Every model, or the one that `model` names. A single-model server takes any name."""
-        names = fleet.names()
-        if not model or not fleet.several:
-            return cls(fleet, observer, names)
-        for name in names:
-            if model == name or model in fleet.aliases(name):
-                return cls(fleet, observer, [name])
-        message = f"model '{model}' not found; this server has: {', '.join(names)}"
-        raise RequestError(message, param="model", fault=Fault.NOT_FOUND)
+        """Every model, or the one that `model` names."""
+        return cls(fleet, observer, [fleet.resolve(model)] if model else fleet.names())
 
     def replicas(self) -> list[Replica]:
         return [replica for replica in self.fleet.loaded() if replica.name in self.names]

@@ -11,8 +11,10 @@ from rich.text import Text
 from api.observe.requests import RequestView
 from api.observe.views import EngineView, Frame, ModelView, SlotView
 from runtime.errors import Fault
+from runtime.request.events import Ending
 
 STYLES = {"idle": "dim", "queued": "dim", "prefill": "yellow", "generating": "green", "parked": "magenta"}
+ORDINARY_OUTCOMES = {*Ending, Fault.CANCELLED}
 RATE_FRAMES = 12
 RECENT_ROWS = 64
 QUEUE_ROWS = 4
@@ -118,7 +120,7 @@ def _queue_table(queued: Sequence[RequestView], waiting: int) -> Table:
 def _recent_table(recent: Sequence[RequestView]) -> Table:
     rows = [
         (
-            "red" if isinstance(request.outcome, Fault) and request.outcome is not Fault.CANCELLED else "",
+            "" if request.outcome in ORDINARY_OUTCOMES else "red",
             [
                 (request.user or request.id)[:12],
                 str(request.outcome),

@@ -92,7 +92,7 @@ async def _frames(scope: Scope) -> AsyncIterator[bytes]:
 
 
 def _slots(scope: Scope) -> list[dict[str, Any]]:
-    if not scope.fleet.several and scope.fleet.state(scope.names[0]) == "loading":
+    if scope.fleet.starting:
         raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
     now = time.time()
     return [
