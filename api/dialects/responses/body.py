@@ -141,7 +141,7 @@ class ResponsesBody(ConversationBody, kw_only=True):
 
 def _turns(messages: list[Message]) -> tuple[Message, ...]:
     """Adjacent items of the assistant are one turn, and so are the instructions at the start."""
-    turns: list[Message] = field(default_factory=list)
+    turns: list[Message] = []
     for role, run in itertools.groupby(messages, lambda message: message.role):
         if role == "assistant" or (role == "system" and not turns):
             parts = list(run)
