@@ -4,7 +4,6 @@ python -m bench.templates
 """
 
 import json
-import os
 import re
 import tempfile
 from collections import Counter
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from runtime.chat.detect import shared_header
 from runtime.chat.format import ChatFormat
 from runtime.chat.opening import find_lead
 from runtime.errors import RequestError
@@ -68,7 +68,7 @@ def read_back(chat: ChatFormat, arguments: dict[str, Any]) -> list[tuple[str, An
     first = chat.render(asking)
     later = chat.render(replace(asking, messages=(QUESTION, call), add_generation_prompt=False, continue_final=False))
     opening, turn = (prompt.text.rpartition(QUESTION.content)[2] for prompt in (first, later))
-    header = re.sub(r"[<\[][^>\]]*\Z", "", os.path.commonprefix([opening, turn]))
+    header = shared_header(turn, opening)
     parser = OutputParser(replace(first.output, lead=find_lead(header, first.output)))
     calls: list[list[str]] = []
     for part in [part for char in turn[len(header) :] for part in parser.feed(char)] + parser.finish(cut=False):

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import re
 from collections.abc import Callable, Iterator
 
@@ -65,6 +64,12 @@ def announced_syntax(probe: Probe, traits: Traits, is_token: Callable[[str], boo
     return None
 
 
+def shared_header(turn: str, other: str) -> str:
+    """How two assistants' turns both start, without the half of a tag in which they part."""
+    length = next((at for at, pair in enumerate(zip(turn, other, strict=False)) if pair[0] != pair[1]), len(other))
+    return _UNFINISHED_TAG.sub("", turn[:length])
+
+
 def _written_calls(probe: Probe, traits: Traits) -> Iterator[tuple[Traits, Call, str, str]]:
     """For each form in which the template writes a call: the turn's header, and what the model would add to it."""
     for arguments, ids in itertools.product(("object", "text"), ID_STYLES):
@@ -76,7 +81,7 @@ def _written_calls(probe: Probe, traits: Traits) -> Iterator[tuple[Traits, Call,
         if VALUE in text and not renamed and probe.render([USER, turn, result], form, tools=True):
             written = text.rpartition(USER.content)[2]
             opening = probe.render([USER], form, tools=True).rpartition(USER.content)[2]
-            header = _UNFINISHED_TAG.sub("", os.path.commonprefix([written, opening]))
+            header = shared_header(written, opening)
             yield form, turn.calls[0], header, written[len(header) :]
 
 

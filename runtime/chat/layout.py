@@ -124,12 +124,13 @@ class Layout:
         return self._template({**self._options(conversation), **history, "add_generation_prompt": reply})
 
     def _options(self, conversation: Conversation) -> dict[str, Any]:
-        """A request's wishes go before the server's, and on either side the template's own variables go first."""
-        server, request = self._settings.chat_template_kwargs, conversation.template_kwargs
-        switches = self.thinking.variables(self._wants_thinking(conversation), conversation.effort)
-        asked = conversation.thinking is not None or conversation.effort or "enable_thinking" in request
-        options = {**server, **switches} if asked else {**switches, **server}
-        return {**_today(), **self._shield.value(options | request), **self._tokens}
+        """The template's variables other than the history. A request's go before the server's."""
+        server, effort = dict(self._settings.chat_template_kwargs), conversation.effort
+        if isinstance(server.get("reasoning_effort"), str):
+            usual = server.pop("reasoning_effort")
+            effort = effort or usual
+        switches = self.thinking.variables(self._wants_thinking(conversation), effort)
+        return {**_today(), **self._shield.value(server | switches | conversation.template_kwargs), **self._tokens}
 
     def _wants_thinking(self, conversation: Conversation) -> bool | None:
         wishes = (

@@ -92,7 +92,7 @@ def any_of(words: Iterable[str]) -> str:
 
 
 def _trie(words: list[str]) -> str:
-    branches = [
+    branches: list[str] = [
         re.escape(first) + _trie([word[1:] for word in group])
         for first, group in groupby(words, key=lambda word: word[:1])
         if first

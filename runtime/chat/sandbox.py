@@ -62,7 +62,7 @@ class _Sandbox(SandboxedEnvironment):
     def __init__(self, limits: Limits) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[loopcontrols, _Generation])
         self._limits = limits
-        self.concat = self.join  # type: ignore[assignment]
+        self.concat = self.join  # type: ignore[method-assign]
         self.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
         self.filters.update(tojson=_tojson, from_json=json.loads, _bounded=self._bounded, _in_time=self._in_time)
 
@@ -121,6 +121,7 @@ class _Guards(NodeTransformer):
 
     def visit_For(self, node: nodes.For) -> nodes.For:
         self.generic_visit(node)
+        _leave_finished_search(node)
         # A name, since Jinja would evaluate the filter of a constant just once, when it compiles.
         check = nodes.ExprStmt(_filtered(nodes.Name("messages", "load"), "_in_time"))
         node.body.insert(0, check.set_lineno(node.lineno))
@@ -139,6 +140,27 @@ class _Generation(Extension):
     def parse(self, parser: Parser) -> list[nodes.Node]:
         next(parser.stream)
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _leave_finished_search(loop: nodes.For) -> None:
+    """Add a `break` to a loop that does nothing once a flag is set.
+
+    Templates written for engines without `break` search the history that way for each message, which is quadratic.
+    """
+    match loop:
+        case nodes.For(body=[nodes.If() as only], else_=[], test=None, target=nodes.Name(name=item)):
+            match only:
+                case nodes.If(test=nodes.Not(node=flag), elif_=[], else_=[]) if _is_flag(flag, item):
+                    only.else_ = [nodes.Break()]
+                case nodes.If(test=flag, body=[]) if _is_flag(flag, item):
+                    only.body = [nodes.Break()]
+
+
+def _is_flag(node: nodes.Node, item: str) -> bool:
+    """An attribute that only the loop's own body could change."""
+    return (
+        isinstance(node, nodes.Getattr) and isinstance(node.node, nodes.Name) and node.node.name not in (item, "loop")
+    )
 
 
 def _filtered(node: nodes.Expr, name: str) -> nodes.Filter:

@@ -163,6 +163,13 @@ def test_an_effort_becomes_the_nearest_that_the_template_takes(real_format):
     assert "thinking_effort=high" in render(real_format("Kimi-K3"), user("Hi"), effort="medium").text
 
 
+def test_the_servers_effort_holds_until_a_request_has_its_own(bytes_vocabulary, template_file):
+    kwargs = {"reasoning_effort": "minimal"}
+    chat = chat_format(bytes_vocabulary, chat_template_file=template_file("Kimi-K3"), chat_template_kwargs=kwargs)
+    assert "thinking_effort=low" in render(chat, user("Hi"), thinking=True).text
+    assert "thinking_effort=high" in render(chat, user("Hi"), effort="high").text
+
+
 def test_a_prefill_follows_its_reasoning_or_goes_on_with_it(real_format):
     answer = render(real_format(QWEN3), user("Hi"), assistant("Well, ", reasoning="Hm"))
     assert answer.text.endswith("assistant\n<think>\nHm\n</think>\n\nWell, ")

@@ -1,7 +1,6 @@
 """Promises that hold for every chat template that comes with llama.cpp."""
 
 import copy
-import os
 from collections import Counter
 
 import pytest
@@ -73,7 +72,7 @@ def test_a_reshaped_history_stays_the_start_of_the_next_prompt(formats, shape):
 def is_kept(chat, messages, last_word):
     now = render(chat, *messages, tools=(WEATHER,)).text
     later = render(chat, *messages, assistant("An answer"), system("A reminder"), user("More"), tools=(WEATHER,)).text
-    return last_word in os.path.commonprefix([now, later])
+    return later.startswith(now[: now.index(last_word)] + last_word)
 
 
 def test_end_marks_change_nothing_that_a_template_writes(formats, monkeypatch):

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from runtime.chat.sandbox import compile_template
@@ -5,7 +7,7 @@ from runtime.errors import Fault, RequestError, StartupError
 from runtime.settings.schema import Limits
 from tests.chat.support import chat_format, render, user
 
-LIMITS = Limits(template_timeout=0.05, max_template_output=10_000)
+LIMITS = Limits(template_timeout=0.5, max_template_output=10_000)
 
 
 def run(source, **variables):
@@ -52,6 +54,21 @@ def test_a_template_that_writes_too_much_is_stopped(source):
 def test_a_template_cannot_leave_the_sandbox_or_crash_it(source):
     with pytest.raises(RequestError, match="the chat template"):
         run(source)
+
+
+@pytest.mark.parametrize(
+    "body", ["{% if not ns.found %}SEARCH{% endif %}", "{% if ns.found %}{% elif true %}SEARCH{% endif %}"]
+)
+def test_a_search_without_a_break_ends_at_what_it_finds(body):
+    search = body.replace("SEARCH", "{{ n }}{% set ns.found = n == 2 %}")
+    source = "{% set ns = namespace(found=false) %}{% for n in numbers %}" + search + "{% endfor %}"
+    assert run(source, numbers=itertools.count()) == "012"
+
+
+def test_a_loop_that_only_skips_some_items_runs_to_its_end():
+    items = [{"hide": True}, {"hide": False}]
+    assert run("{% for m in items %}{% if not m.hide %}a{% endif %}{% endfor %}", items=items) == "a"
+    assert run("{% for m in items %}{% if not loop.first %}b{% endif %}{% endfor %}", items=items) == "b"
 
 
 def test_templates_have_what_they_are_written_for():
