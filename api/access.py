@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import ipaddress
+import os
 from urllib.parse import urlsplit
 
 from quart import Response, request
@@ -77,14 +78,16 @@ def _tenant(keys: tuple[str, ...]) -> str:
     scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
     offered = [bearer.strip() if scheme.lower() == "bearer" else "", request.headers.get("X-Api-Key", "")]
     # Digests are compared, all of them, so that the time shows neither a key's length nor which one matched.
-    matches = [known for known in map(_digest, keys) for key in offered if hmac.compare_digest(known, _digest(key))]
+    digests = [_digest(key.encode("latin-1")) for key in offered]
+    known = [_digest(os.fsencode(key)) for key in keys]
+    matches = [key for key in known for digest in digests if hmac.compare_digest(key, digest)]
     if not matches:
         raise RequestError("Invalid API Key", fault=Fault.UNAUTHORIZED)
     return matches[0]
 
 
-def _digest(key: str) -> str:
-    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
+def _digest(key: bytes) -> str:
+    return hashlib.sha256(key).hexdigest()
 
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

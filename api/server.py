@@ -1,13 +1,13 @@
 """The front process: listens, runs the fleet, and stops in good order."""
 
-import functools
 import gc
+import logging
 import os
 import resource
 import signal
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+import sys
 
 import anyio
 import structlog
@@ -16,6 +16,7 @@ from hypercorn.config import Config
 from actors.fleet import Fleet
 from api.access import is_loopback
 from api.app import create_app
+from api.connections import serve_http
 from api.observe.observer import ServerObserver
 from runtime.errors import StartupError
 from runtime.settings.schema import Settings
@@ -43,7 +44,7 @@ async def _serve(settings: Settings, config: Config) -> StartupError | None:
     error = None
 
     async def listen() -> None:
-        await _hypercorn(settings.http.loop)(app, config, shutdown_trigger=ended.wait)
+        await serve_http(app, config, settings.http.loop, until=ended.wait)
         closed.set()
 
     async with anyio.create_task_group() as tasks:
@@ -74,15 +75,6 @@ async def _watch_signals(fleet: Fleet) -> None:
             fleet.close()
 
 
-def _hypercorn(loop: str) -> Callable[..., Awaitable[None]]:
-    serve: Callable[..., Awaitable[None]]
-    if loop == "trio":
-        from hypercorn.trio import serve
-    else:
-        from hypercorn.asyncio import serve
-    return functools.partial(serve, mode="asgi")
-
-
 def _hypercorn_config(settings: Settings) -> Config:
     http = settings.http
     config = Config()
@@ -99,7 +91,11 @@ def _hypercorn_config(settings: Settings) -> Config:
     config.keep_alive_timeout = config.ssl_handshake_timeout = settings.limits.header_timeout
     config.graceful_timeout = _LAST_WRITES_SECONDS - 1
     config.include_server_header = False
-    config.errorlog = None
+    config.errorlog = logging.getLogger("hypercorn")
+    # HTTP/2 has flow control of its own, behind which a stalled reader would escape --reader-timeout.
+    config.alpn_protocols = ["http/1.1"]
+    # Quart empties this queue as fast as it fills. Full when a handler ends, it would hang the connection for ever.
+    config.max_app_queue_size = sys.maxsize
     return config
 
 
@@ -124,7 +120,6 @@ def _listen(settings: Settings) -> socket.socket:
 
 def _raise_file_limit() -> None:
     """Every waiting request is a connection, and the usual limit of 1,024 is below --max-queue."""
-
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 10_240 if hard == resource.RLIM_INFINITY else hard
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
