@@ -35,7 +35,7 @@ class EngineProcess:
         # Its own session keeps a terminal's Ctrl-C from it.
         process = await anyio.open_process(command, stderr=None, env=env, start_new_session=True)
         engine = cls(process)
-        async with process, anyio.create_task_group() as tasks:
+        async with engine._post, engine._unsent, process, anyio.create_task_group() as tasks:
             tasks.start_soon(engine._write)
             try:
                 yield engine

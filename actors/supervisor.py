@@ -20,8 +20,8 @@ from runtime.request.job import Job
 from runtime.settings.schema import Limits, SupervisionSettings
 from runtime.status import EngineInfo, RequestStatus, SlotStatus, Snapshot, Ticket
 
-# A step may take this many times its estimate, on top of --hang-timeout.
-_STEP_ALLOWANCE = 10
+# A step may take this many times its estimate, and a restart this many times the first start, on top of --hang-timeout.
+_ALLOWANCE = 10
 # An engine that has run this long did not die of whatever killed the one before.
 _STABLE_SECONDS = 60.0
 _CACHE_WRITE_SECONDS = 120.0
@@ -46,6 +46,9 @@ class Supervisor:
         self._action_ids = itertools.count()
         self._holding = True  # some jobs may not have been sent
         self._failures = 0
+        self._ready_at = math.inf
+        self._start_seconds = math.inf
+        self._step_seconds = 0.0
         self._refusal: Failure | None = None
         self._watch = anyio.CancelScope()
         self._life = anyio.CancelScope()
@@ -99,7 +102,7 @@ class Supervisor:
             with send, receive:
                 if self._engine:
                     self._engine.send(command)
-                    self._arm()
+                    self._arm(self._step_seconds)
                 done = await receive.receive()
         finally:
             self._actions.pop(command.id, None)
@@ -117,8 +120,8 @@ class Supervisor:
         self._fail_actions(failure)
         if self._engine:
             self._engine.send(Shutdown())
-            self._watch.deadline = math.inf
             self._life.deadline = anyio.current_time() + _CACHE_WRITE_SECONDS
+            self._watch.deadline = math.inf
         else:
             self._life.cancel()
 
@@ -126,31 +129,38 @@ class Supervisor:
         """Until `stop`. Raises StartupError if the first engine does not start, or if engines keep dying."""
         with self._life:
             while True:
-                born = anyio.current_time()
-                async with EngineProcess.spawn() as engine:
-                    cause = await self._attend(engine, on_ready) or f"the engine {engine.fate()}"
-                    self._engine, self._holding = None, True
+                try:
+                    async with EngineProcess.spawn() as engine:
+                        cause = await self._attend(engine, on_ready) or f"the engine {engine.fate()}"
+                        self._engine, self._holding = None, True
+                except OSError as error:
+                    cause = f"cannot start an engine process: {error.strerror}"
                 if self._refusal:
                     return
                 if not self.snapshot.slots:
                     raise StartupError(cause)
-                self._recover(cause, lived=anyio.current_time() - born)
+                self._recover(cause)
                 await anyio.sleep(recovery.restart_delay(self._failures))
 
     async def _attend(self, engine: EngineProcess, on_ready: Callable[[EngineInfo], None]) -> str | None:
         """Always drain the pipe. Return when the engine has ended or hangs, with its last words if it had any."""
         engine.send(self._load)
+        born = anyio.current_time()
         with anyio.CancelScope() as self._watch:
+            self._arm(self._start_seconds)
             while report := await engine.receive():
                 match report:
                     case Frame():
                         self._take(report)
                     case Ready(info, snapshot):
                         self._engine, self.snapshot = engine, snapshot
+                        self._ready_at, self._step_seconds = anyio.current_time(), 0.0
+                        if self._start_seconds == math.inf:
+                            self._start_seconds = self._ready_at - born
                         on_ready(info)
                         for command, _ in self._actions.values():
                             engine.send(command)
-                        self._dispatch()
+                        self._resume()
                     case ActionDone():
                         self._answer(report)
                     case LoadError(message):
@@ -166,10 +176,15 @@ class Supervisor:
             self.withdraw(order, failure)
         if frame.events:
             self._failures = 0
+        self._step_seconds = frame.busy_for
+        self._resume()
+
+    def _resume(self) -> None:
+        """The engine has spoken, so its time starts afresh."""
         self._watch.deadline = math.inf
         self._dispatch()
         if self.busy:
-            self._arm(frame.busy_for)
+            self._arm(self._step_seconds)
 
     def _dispatch(self) -> None:
         """Send the jobs that were held back, unless a suspect has to be tried first."""
@@ -186,13 +201,14 @@ class Supervisor:
     def _send(self, ids: list[int]) -> None:
         if self._engine and ids:
             self._engine.send(Submit({id: self._docket.tasks[id].dispatch() for id in ids}))
-            self._arm()
+            self._arm(self._step_seconds)
 
-    def _arm(self, busy_for: float = 0.0) -> None:
+    def _arm(self, expected_seconds: float) -> None:
         if self._watch.deadline == math.inf:
-            self._watch.deadline = anyio.current_time() + self._settings.hang_timeout + _STEP_ALLOWANCE * busy_for
+            self._watch.deadline = anyio.current_time() + self._settings.hang_timeout + _ALLOWANCE * expected_seconds
 
-    def _recover(self, cause: str, *, lived: float) -> None:
+    def _recover(self, cause: str) -> None:
+        lived, self._ready_at = anyio.current_time() - self._ready_at, math.inf
         self._failures = 1 if lived > _STABLE_SECONDS else self._failures + 1
         self.snapshot = Snapshot(slots=[SlotStatus(id=slot.id) for slot in self.snapshot.slots])
         self._fail_actions(Failure(Fault.INTERNAL, f"{cause} before it had done that"))
@@ -209,7 +225,7 @@ class Supervisor:
     def _answer(self, done: ActionDone) -> None:
         if waiting := self._actions.pop(done.id, None):
             waiting[1].send_nowait(done)
-        if not self.busy:
+        if self._engine and not self.busy:
             self._watch.deadline = math.inf
 
     def _fail_actions(self, failure: Failure) -> None:
