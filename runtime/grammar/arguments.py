@@ -1,5 +1,6 @@
 """The grammar of one tool's arguments, in each style of the syntax table."""
 
+import functools
 import html
 import json
 from collections.abc import Callable
@@ -13,13 +14,13 @@ from runtime.output.notation import ArgumentStyle, BareKeys, Envelope, Json, Pyt
 # Some families write their calls with spaces and some without.
 COMMA, COLON = "/, ?/", "/: ?/"
 _LAYOUT = {"item_separator": ", ?", "key_separator": ": ?"}
-_PYTHON_WORDS = {"boolean": {True: "True", False: "False"}, "null": {None: "None"}}
+_PYTHON_WORDS: dict[str, dict[bool | None, str]] = {"boolean": {True: "True", False: "False"}, "null": {None: "None"}}
 _FREE_KEY = r"/[a-zA-Z_][a-zA-Z0-9_.\-]{0,127}/"
 # A rule's parameter has this many bits in which to note the keys that have been written.
 _TRACKED_KEYS = 64
 
-Member = Callable[[str | None, Any], str]
-"""The grammar of a key and its value, from the key (None for any other than the known ones) and the value's schema."""
+Member = Callable[[str, Any], str]
+"""The grammar of a key and its value, from the key's grammar (for use within a lexeme) and the value's schema."""
 
 
 class Arguments:
@@ -38,9 +39,10 @@ class Arguments:
                 # Only a closed object's keys can come in any order: another key might repeat a known one.
                 if len(shapes) > 1 or shapes[0].others is not None:
                     return self._json(self._root | {"type": "object"})
-                return sequence('"{"', self._keyed(shapes[0], self._json_member, COMMA), '"}"')
+                return sequence('"{"', self._keyed(shapes[0], self._json_member, COMMA, _quoted), '"}"')
             case Tags():
-                return either(self._keyed(shape, lambda k, v: self._tag(style, k, v), "") for shape in shapes)
+                tag, spell = functools.partial(self._tag, style), html.escape if style.escaped_keys else str
+                return either(self._keyed(shape, tag, "", spell) for shape in shapes)
             case Pythonic():
                 return sequence('"("', either(self._keyed(shape, self._keyword, COMMA) for shape in shapes), '")"')
             case BareKeys():
@@ -48,13 +50,14 @@ class Arguments:
             case _:
                 assert_never(style)
 
-    def _keyed(self, shape: Members, member: Member, separator: str) -> str:
+    def _keyed(self, shape: Members, member: Member, separator: str, spell: Callable[[str], str] = str) -> str:
         """Each key at most once and every required one, in whatever order the model likes."""
         some, rest = self._rules.name(), self._rules.name()
-        items = [member(key, schema) for key, schema in shape.known.items()]
+        items = [member(literal(spell(key)), schema) for key, schema in shape.known.items()]
         once, freely = items[:_TRACKED_KEYS], items[_TRACKED_KEYS:]
         if shape.others is not None:
-            freely.append(self._unknown(shape, member))
+            other = f"({_FREE_KEY} & ~{either(map(literal, shape.known))})" if shape.known else _FREE_KEY
+            freely.append(member(other, shape.others))
         options = [f"{item} {rest}::set_bit({bit}) %if bit_clear({bit})" for bit, item in enumerate(once)]
         options += [f"{item} {rest}::_" for item in freely]
         if not options:
@@ -68,19 +71,17 @@ class Arguments:
         first = self._rules.rule(f"{some}::0x0")
         return first if shape.required else optional(first)
 
-    def _unknown(self, shape: Members, member: Member) -> str:
-        self._other_key = f"({_FREE_KEY} & ~{either(map(literal, shape.known))})" if shape.known else _FREE_KEY
-        return member(None, shape.others)
-
-    def _key(self, key: str | None) -> str:
-        return self._other_key if key is None else literal(key)
+    def _kinds(self, schema: Any) -> list[Schema]:
+        if not (found := list(kinds(schema, self._root))):
+            raise ValueError("a value's schema allows nothing")
+        return found
 
     def _json(self, schema: Any) -> str:
         whole = standalone(schema if isinstance(schema, dict) else {}, self._root)
         return self._rules.rule(json_rule(whole | {"x-guidance": _LAYOUT | whole.get("x-guidance", {})}))
 
-    def _json_member(self, key: str | None, schema: Any) -> str:
-        return sequence(literal(json.dumps(key, ensure_ascii=False)), COLON, self._json(schema))
+    def _json_member(self, key: str, schema: Any) -> str:
+        return sequence(key, COLON, self._json(schema))
 
     def _literal(self, kind: Schema) -> str:
         """A value in JSON, or in Python's word for it."""
@@ -98,12 +99,11 @@ class Arguments:
             body = ANY
         return self._rules.shortest(sequence(opening, body, closing))
 
-    def _tag(self, style: Tags, key: str | None, schema: Any) -> str:
+    def _tag(self, style: Tags, key: str, schema: Any) -> str:
         rules, padding, closing = self._rules, literal(style.padding), spelled(style.value_close)
-        name = self._key(html.escape(key) if key and style.escaped_keys else key)
         options = []
-        for kind in _some(kinds(schema, self._root)):
-            named = sequence(name, spelled(style.key_close, type=style.type_names.get(kind["type"], "")), padding)
+        for kind in self._kinds(schema):
+            named = sequence(key, spelled(style.key_close, type=style.type_names.get(kind["type"], "")), padding)
             if kind["type"] == "string":
                 value = self._text(kind, "", closing, padding)
             else:
@@ -112,17 +112,17 @@ class Arguments:
         after = GAP if style.value_close[-1].isspace() else ""
         return rules.rule(sequence(marker(rules, style.key_open), either(options), after))
 
-    def _keyword(self, key: str | None, schema: Any) -> str:
+    def _keyword(self, key: str, schema: Any) -> str:
         options = []
-        for kind in _some(kinds(schema, self._root)):
+        for kind in self._kinds(schema):
             options.append(self._literal(kind))
             if kind["type"] == "string" and (quoted := _single_quoted(kind)):
                 options.append(self._rules.lexeme(quoted))
-        return self._rules.rule(sequence(self._rules.lexeme(f'{self._key(key)} "="'), either(options)))
+        return self._rules.rule(sequence(self._rules.lexeme(f'{key} "="'), either(options)))
 
     def _bare_object(self, style: BareKeys, shape: Members) -> str:
-        def member(key: str | None, schema: Any) -> str:
-            return sequence(self._rules.lexeme(f"{self._key(key)} {COLON}"), self._bare_value(style, schema))
+        def member(key: str, schema: Any) -> str:
+            return sequence(self._rules.lexeme(f"{key} {COLON}"), self._bare_value(style, schema))
 
         return sequence('"{"', self._keyed(shape, member, COMMA), '"}"')
 
@@ -130,7 +130,7 @@ class Arguments:
         # The name is known before the rule is written, since a schema may contain itself.
         if (key := json.dumps(schema)) not in self._bare_values:
             self._bare_values[key] = name = self._rules.name()
-            options = [self._bare_kind(style, kind) for kind in _some(kinds(schema, self._root))]
+            options = [self._bare_kind(style, kind) for kind in self._kinds(schema)]
             self._rules.add(f"{name}: {either(options)}")
         return self._bare_values[key]
 
@@ -151,17 +151,15 @@ class Arguments:
         return sequence('"["', items, '"]"')
 
 
-def _some(alternatives: Any) -> list[Schema]:
-    if not (found := list(alternatives)):
-        raise ValueError("a value's schema allows nothing")
-    return found
+def _quoted(key: str) -> str:
+    return json.dumps(key, ensure_ascii=False)
 
 
 def _listing(item: str, kind: Schema) -> str:
     least, most = kind.get("minItems", 0), kind.get("maxItems")
     if most == 0:
         return ""
-    items = f"{item} ({COMMA} {item}){repeats(max(least, 1) - 1, most and most - 1)}"
+    items = f"{item} ({COMMA} {item}){repeats(least, most, less=1)}"
     return items if least else optional(items)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from llguidance import LLMatcher
 
 MAX_GRAMMARS = 64
+# A compiled grammar takes some 25 times the memory of its source.
 MAX_SOURCE_SIZE = 4 << 20
 
 

@@ -1,21 +1,20 @@
 """The grammar of a section of tool calls, derived from a row of the syntax table."""
 
+import functools
 import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from runtime.grammar import lark
 from runtime.grammar.arguments import COLON, Arguments
+from runtime.grammar.extent import check_schema_extent
 from runtime.grammar.lark import GAP, Rules, either, literal, marker, sequence, spelled
-from runtime.grammar.schemas import Schema, prepare, relaxations
+from runtime.grammar.relax import ANY_OBJECT, relax
+from runtime.grammar.schemas import Schema, prepare
 from runtime.output.notation import Envelope, ToolSyntax
 from runtime.output.syntaxes import TOOL_SYNTAXES
 from runtime.request.job import OutputSpec
 from runtime.request.prompts import Tool
-
-_ANY_OBJECT: Schema = {"type": "object"}
-# Malformed schemas come in too many forms to check for each, and all have the same remedy.
-_UNUSABLE = (ValueError, TypeError, RecursionError)
 
 
 class Calls(NamedTuple):
@@ -39,10 +38,11 @@ class Calls(NamedTuple):
 
     def relaxed(self) -> "Calls":
         """The same tools, each with as much of its schema as compiles."""
-        return self._replace(schemas={name: _workable(self.syntax, schema) for name, schema in self.schemas.items()})
+        works = functools.partial(_works, self.syntax)
+        return self._replace(schemas={name: relax(schema, works) for name, schema in self.schemas.items()})
 
     def unchecked(self) -> "Calls":
-        return self._replace(schemas=dict.fromkeys(self.schemas, _ANY_OBJECT))
+        return self._replace(schemas=dict.fromkeys(self.schemas, ANY_OBJECT))
 
 
 def callable_tools(output: OutputSpec) -> Sequence[Tool]:
@@ -66,11 +66,16 @@ def _full_spellings(spellings: Sequence[str]) -> list[str]:
     return [first, *(other for other in others if other.strip() not in first)]
 
 
-def _call(rules: Rules, syntax: ToolSyntax, name: str, schema: Schema) -> str:
+def _arguments(rules: Rules, syntax: ToolSyntax, schema: Schema) -> str:
     try:
-        arguments = Arguments(rules, schema).grammar(syntax.arguments)
-    except _UNUSABLE as error:
-        raise ValueError(f"the tool {name}: {error}") from error
+        check_schema_extent(schema)
+        return Arguments(rules, schema).grammar(syntax.arguments)
+    except RecursionError:
+        raise ValueError("a tool's schema is nested too deeply") from None
+
+
+def _call(rules: Rules, syntax: ToolSyntax, name: str, schema: Schema) -> str:
+    arguments = _arguments(rules, syntax, schema)
     if isinstance(syntax.arguments, Envelope):
         return _envelope(syntax.arguments, name, arguments)
     ends = [
@@ -96,12 +101,9 @@ def _envelope(style: Envelope, name: str, arguments: str) -> str:
     return sequence('"{"', call, '"}"')
 
 
-def _workable(syntax: ToolSyntax, schema: Schema) -> Schema:
-    for candidate in relaxations(schema):
-        rules = Rules()
-        try:
-            if not lark.problem(rules.source(Arguments(rules, candidate).grammar(syntax.arguments))):
-                return candidate
-        except _UNUSABLE:
-            continue
-    return _ANY_OBJECT
+def _works(syntax: ToolSyntax, schema: Schema) -> bool:
+    rules = Rules()
+    try:
+        return not lark.problem(rules.source(_arguments(rules, syntax, schema)))
+    except ValueError:
+        return False

@@ -24,7 +24,5 @@ def check_grammar(params: SamplingParams, output: OutputSpec, limits: Limits) ->
     size = len((params.grammar or json.dumps(params.json_schema)).encode(errors="replace"))
     if size > limits.max_grammar_size:
         raise format_error(params, f"has {size} bytes, and --max-grammar-size allows {limits.max_grammar_size}")
-    # Only the engine knows whether a token that the grammar names exists.
-    rules = format_rules(params, token_id=lambda _: 0)
-    if problem := lark.problem(reply_grammar(None, Place.ANSWER, rules, None)):
+    if problem := lark.problem(reply_grammar(None, Place.ANSWER, format_rules(params, None), None)):
         raise format_error(params, f"does not compile: {problem}")

@@ -1,6 +1,5 @@
 """The ways in which a reply can be held to something, token by token."""
 
-import os
 import re
 from typing import Protocol
 
@@ -136,7 +135,7 @@ def _telling_head(opener: str, others: list[str]) -> str:
     """The least of an opener that can only be the start of a call; "" if all of it may be ordinary text."""
     opener = opener.strip()
     tag = _TAG.match(opener)
-    shared = max((len(os.path.commonprefix([opener, other.strip()])) for other in others), default=0)
+    shared = max(n for n in range(len(opener) + 1) if not n or any(o.lstrip().startswith(opener[:n]) for o in others))
     if shared == len(opener) or not any(map(str.isalpha, opener)):
         return ""
     return opener[: max(tag.end() if tag else len(opener), shared + 1)]

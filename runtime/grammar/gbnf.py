@@ -7,8 +7,11 @@ whole grammar as one lexeme, which is fast but cannot recurse, and every charact
 
 import graphlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from runtime.grammar.extent import Item, check_extent
+from runtime.grammar.tokens import TokenTable
 
 _LEXEME = re.compile(
     r"""(?P<space>\s+|\#[^\r\n]*)
@@ -27,30 +30,29 @@ _TOKEN_IDS = re.compile(r"\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\]")
 _MAX_NESTING = 25
 
 
-class Lexeme(NamedTuple):
-    kind: str
-    text: str
+def gbnf_rules(source: str, rule: str, table: TokenTable | None) -> list[str]:
+    """Lark rules that define `rule` as the grammar's root. Raises ValueError with the cause.
 
-
-def gbnf_rules(source: str, rule: str, token_id: Callable[[str], int]) -> list[str]:
-    """Lark rules that define `rule` as the grammar's root. Raises ValueError with the cause."""
+    Without a `table` the rules only serve to check the grammar, since the tokens that it names cannot be looked up.
+    """
     bodies = _split_rules(source)
     if "root" not in bodies:
         raise ValueError("it has no rule named root")
     uses = _reachable(bodies)
     regular = _is_acyclic(uses) and not any(item.kind == "token" for name in uses for item in bodies[name])
     names = {name: f"{'G' if regular else 'g'}{number}" for number, name in enumerate(uses)}
-    translation = _Translation(names, regular, token_id)
+    translation = _Translation(names, regular, table)
     rules = [f"{rule}: {names['root']}"]
     for name in uses:
         try:
             rules.append(f"{names[name]}: {translation.body(bodies[name])}")
         except ValueError as error:
             raise ValueError(f"in the rule {name}, {error}") from None
+    check_extent({name: bodies[name] for name in uses})
     return rules
 
 
-def _lex(source: str) -> Iterator[Lexeme]:
+def _lex(source: str) -> Iterator[Item]:
     position = 0
     while position < len(source):
         if not (found := _LEXEME.match(source, position)) or not (kind := found.lastgroup):
@@ -58,11 +60,11 @@ def _lex(source: str) -> Iterator[Lexeme]:
             raise ValueError(f"cannot read {source[position : position + 20]!r} in line {line}")
         position = found.end()
         if kind != "space":
-            yield Lexeme(kind, found[kind])
+            yield Item(kind, found[kind])
 
 
-def _split_rules(source: str) -> dict[str, list[Lexeme]]:
-    bodies: dict[str, list[Lexeme]] = {}
+def _split_rules(source: str) -> dict[str, list[Item]]:
+    bodies: dict[str, list[Item]] = {}
     body = None
     for item in _lex(source):
         if item.kind == "rule":
@@ -74,7 +76,7 @@ def _split_rules(source: str) -> dict[str, list[Lexeme]]:
     return bodies
 
 
-def _reachable(bodies: dict[str, list[Lexeme]]) -> dict[str, list[str]]:
+def _reachable(bodies: dict[str, list[Item]]) -> dict[str, list[str]]:
     """The rules that root leads to, each with the rules it names."""
     uses: dict[str, list[str]] = {}
     pending = ["root"]
@@ -98,11 +100,11 @@ def _is_acyclic(uses: dict[str, list[str]]) -> bool:
 class _Translation(NamedTuple):
     names: dict[str, str]
     regular: bool
-    token_id: Callable[[str], int]
+    table: TokenTable | None
 
-    def body(self, lexemes: list[Lexeme]) -> str:
+    def body(self, items: list[Item]) -> str:
         groups: list[list[list[str]]] = [[[]]]  # open groups, their alternatives, their items
-        for item in lexemes:
+        for item in items:
             sequence = groups[-1][-1]
             match item:
                 case ("sign", "("):
@@ -123,7 +125,7 @@ class _Translation(NamedTuple):
             raise ValueError("a ( is not closed")
         return _alternatives(groups[0])
 
-    def _atom(self, item: Lexeme) -> str:
+    def _atom(self, item: Item) -> str:
         match item:
             case ("name", name):
                 return self.names[name]
@@ -137,10 +139,20 @@ class _Translation(NamedTuple):
             case ("sign", "."):
                 return "/(?s:.)/"
             case ("token", text):
-                negation, spelling = ("^", text[1:]) if text[0] == "!" else ("", text)
-                ids = _TOKEN_IDS.fullmatch(spelling[1:-1])
-                return f"<[{negation}{ids[1] if ids else self.token_id(spelling)}]>"
+                return self._token(text)
         raise ValueError(f"{item.text} is out of place")
+
+    def _token(self, text: str) -> str:
+        spelling = text.removeprefix("!")
+        if listed := _TOKEN_IDS.fullmatch(spelling[1:-1]):
+            ids = listed[1]
+        else:
+            ids = str(self.table.token_id(spelling) if self.table else 0)
+        if not text.startswith("!"):
+            return f"<[{ids}]>"
+        # "Any other token" does not let the reply end before its grammar does.
+        ends = self.table.tokenizer.eos_tokens if self.table else []
+        return f"<[^{','.join([ids, *map(str, ends)])}]>"
 
 
 def _alternatives(sequences: list[list[str]]) -> str:

@@ -142,7 +142,7 @@ class Guides:
         params, thinking = job.params, reasoning_syntax(job.output)
 
         def grammar(calls: Calls | None) -> str:
-            return reply_grammar(thinking, lead.place, format_rules(params, self.prepare().token_id), calls)
+            return reply_grammar(thinking, lead.place, format_rules(params, self.prepare()), calls)
 
         try:
             matcher = self._matcher(job.output, (params.grammar, params.json_schema, lead.place.name), grammar)

@@ -35,31 +35,31 @@ class Rules:
         self._count = 0
 
     def name(self) -> str:
+        """A name for a rule that the caller will `add`."""
         self._count += 1
-        return f"r{self._count}"
+        return f"n{self._count}"
 
     def add(self, *lines: str) -> None:
         self._lines += lines
 
     def rule(self, body: str) -> str:
-        return self._define("{}: ", body)
+        return self._define("r{}", "", body)
 
     def lexeme(self, body: str) -> str:
-        return self._define("{}: ", body, upper=True)
+        return self._define("L{}", "", body)
 
     def shortest(self, body: str) -> str:
         """A lexeme that ends as soon as it matches."""
-        return self._define("{}[lazy]: ", self.lexeme(body))
+        return self._define("s{}", "[lazy]", self.lexeme(body))
 
     def source(self, start: str) -> str:
         return "\n".join([f"start: {start or EMPTY}", *self._lines])
 
-    def _define(self, head: str, body: str, *, upper: bool = False) -> str:
-        key = (head.upper() + str(upper), body)
-        if key not in self._names:
-            self._names[key] = name = self.name().upper() if upper else self.name()
-            self.add(head.format(name) + (body or EMPTY))
-        return self._names[key]
+    def _define(self, naming: str, options: str, body: str) -> str:
+        if (naming, body) not in self._names:
+            self._names[naming, body] = name = naming.format(len(self._names))
+            self.add(f"{name}{options}: {body or EMPTY}")
+        return self._names[naming, body]
 
 
 def literal(text: str) -> str:

@@ -1,6 +1,5 @@
 """The grammar of a whole reply: free reasoning, and then an answer in the requested format, or tool calls."""
 
-from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -8,9 +7,11 @@ from msgspec.structs import replace
 
 from runtime.errors import RequestError
 from runtime.grammar.calls import Calls
+from runtime.grammar.extent import check_schema_extent
 from runtime.grammar.gbnf import gbnf_rules
-from runtime.grammar.lark import GAP, Rules, either, gap_after, marker, optional, sequence, spelled, without
+from runtime.grammar.lark import GAP, Rules, either, gap_after, gap_before, marker, optional, sequence, spelled, without
 from runtime.grammar.schemas import json_rule, prepare
+from runtime.grammar.tokens import TokenTable
 from runtime.output.notation import ReasoningSyntax
 from runtime.output.parser import OutputParser
 from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
@@ -72,12 +73,14 @@ def format_error(params: SamplingParams, problem: str) -> RequestError:
     return RequestError(f"the JSON schema {problem}", param="json_schema")
 
 
-def format_rules(params: SamplingParams, token_id: Callable[[str], int]) -> list[str]:
+def format_rules(params: SamplingParams, table: TokenTable | None) -> list[str]:
     """The rules of an answer in the requested format."""
     try:
         if params.grammar:
-            return gbnf_rules(params.grammar, _ANSWER, token_id)
-        return [f"{_ANSWER}: {json_rule(prepare(params.json_schema or {}) or {'type': 'object'})}"]
+            return gbnf_rules(params.grammar, _ANSWER, table)
+        schema = prepare(params.json_schema or {}) or {"type": "object"}
+        check_schema_extent(schema)
+        return [f"{_ANSWER}: {json_rule(schema)}"]
     except (ValueError, RecursionError) as error:
         raise format_error(params, f"does not compile: {error}") from None
 
@@ -94,7 +97,8 @@ def reply_grammar(thinking: ReasoningSyntax | None, place: Place, answer: list[s
     answered = sequence(_ANSWER, optional(marker(rules, thinking.answer_close))) if answer else ""
     if place is Place.ANSWER:
         return rules.source(either([answered] * bool(answer) + calling))
-    heading = marker(rules, thinking.answer_open)
+    stem, opening = _after_stem(rules, thinking.answer_open, calls)
+    heading = sequence(stem, opening and rules.lexeme(opening))
     answering = [sequence(heading if thinking.turn else optional(heading), answered)] * bool(answer)
     body = rules.rule(either(answering + calling))
     if place is Place.AFTER_REASONING:
@@ -107,13 +111,26 @@ def reply_grammar(thinking: ReasoningSyntax | None, place: Place, answer: list[s
     if calls and calls.syntax.ends_reasoning:
         exits[calls.syntax.opener] = sequence(gap_after(calls.syntax.opener), called)
     thought = without(either(map(spelled, exits)))
-    if place is Place.START:
-        thought = sequence('" "?' * thinking.open.startswith(" "), spelled(thinking.open), thought)
-    options = [sequence(rules.shortest(sequence(thought, spelled(end))), rest) for end, rest in exits.items() if rest]
+    stem, opening = _after_stem(rules, thinking.open, calls) if place is Place.START else ("", "")
+    options = [
+        sequence(stem, rules.shortest(sequence(opening, thought, spelled(end))), rest)
+        for end, rest in exits.items()
+        if rest
+    ]
     if place is Place.REASONING:
         return rules.source(either(options))
     # The gap keeps the common beginning of two markers from being forced as ordinary tokens.
     return rules.source(sequence("" if answer else GAP, either([*options, body])))
+
+
+def _after_stem(rules: Rules, text: str, calls: Calls | None) -> tuple[str, str]:
+    """A marker as the lexemes that it shares with the opening of a call, and the rest of it, for use within a lexeme.
+
+    As one lexeme, ` to=self` would take the lexer past the end of ` to=`, and shut out a tool named `search`.
+    """
+    if calls and (stem := calls.syntax.opener) and text.startswith(stem):
+        return marker(rules, stem), spelled(text.removeprefix(stem))
+    return gap_before(text), spelled(text)
 
 
 def calls_grammar(calls: Calls) -> str:

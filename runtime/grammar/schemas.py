@@ -1,10 +1,12 @@
 """JSON schemas as llguidance should see them."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
+from urllib.parse import unquote
 
-from llguidance import LLMatcher
+from runtime.grammar.lark import problem
 
 Schema = dict[str, Any]
 
@@ -16,14 +18,10 @@ _ONE = frozenset({"items", "additionalProperties", "additionalItems"})
 _LISTS = frozenset({"anyOf", "oneOf", "allOf", "prefixItems", "items"})
 _MAPS = frozenset({"properties", "patternProperties", "$defs", "definitions"})
 _COMBINERS = frozenset({"anyOf", "oneOf", "allOf", "$ref"})
-_SHAPE = _ONE | _LISTS | _MAPS | {"type", "required", "enum", "const", "$ref"}
 # Without their annotations many schemas are the same, and compile once. No grammar can say uniqueItems, which
 # pydantic writes for every set and does not need.
-_DROPPED = frozenset({"title", "description", "default", "examples", "discriminator", "uniqueItems", "x-guidance"})
-_BOUNDS = (
-    ("minLength", "maxLength", "pattern", "format"),
-    ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    ("minItems", "maxItems"),
+_DROPPED = frozenset(
+    {"title", "description", "default", "examples", "discriminator", "uniqueItems", "x-guidance", "$id"}
 )
 
 # llguidance's own formats allow the year 0, 29 February in any year and leap seconds. Python's datetime does not.
@@ -45,46 +43,56 @@ def prepare(schema: Schema) -> Schema:
     """A schema that llguidance reads as its author meant it. It may allow less than `schema`, as a generator may."""
     mergeable = any(_merges(node) for node in _nodes(schema))
 
-    def rewrite(node: Schema) -> Schema:
-        node = _name_keys(_settle_format(_settle_union(node)))
+    def settle(node: Schema) -> Schema:
+        node = _name_keys(_settle_format(_settle_union(node)), schema)
         # Left open, an object invites a small model to invent keys without end, and its `}` is never forced.
         if not mergeable and _lists_its_keys(node):
             node.setdefault("additionalProperties", False)
         return {key: value for key, value in node.items() if key not in _DROPPED}
 
-    return _rewrite(schema, rewrite)
+    return rewrite(schema, settle)
 
 
-def relaxations(schema: Schema) -> Iterator[Schema]:
-    """Ever looser forms of a prepared schema, for a tool that must stay callable whatever its schema holds."""
-    yield schema
-    lenient = {"x-guidance": {"lenient": True}}
-    yield _rewrite(schema, _drop_inexpressible) | lenient
-    yield _rewrite(schema, lambda node: {key: value for key, value in node.items() if key in _SHAPE}) | lenient
+def compiles(schema: Schema) -> bool:
+    return not problem(f"start: {json_rule(schema)}")
 
 
-def _children(node: Schema) -> Iterator[Any]:
+def resolve(reference: Any, root: Schema) -> Any:
+    """What a `$ref` leads to. Raises ValueError."""
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+        raise ValueError(f"the reference {reference} is not a pointer within the schema, such as #/$defs/Name")
+    node: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        try:
+            node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
+        except (LookupError, TypeError, ValueError):
+            raise ValueError(f"the reference {reference} leads nowhere") from None
+    return node
+
+
+def children(node: Schema) -> Iterator[tuple[str, Any]]:
+    """The subschemas of a schema, each with the keyword that holds it."""
     for key, value in node.items():
         if key in _LISTS and isinstance(value, list):
-            yield from value
+            yield from ((key, child) for child in value)
         elif key in _MAPS and isinstance(value, dict):
-            yield from value.values()
+            yield from ((key, child) for child in value.values())
         elif key in _ONE:
-            yield value
+            yield key, value
 
 
 def _nodes(node: Any) -> Iterator[Schema]:
     if isinstance(node, dict):
         yield node
-        for child in _children(node):
+        for _, child in children(node):
             yield from _nodes(child)
 
 
-def _rewrite(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
+def rewrite(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
     """Apply `change` to a copy of every subschema, innermost first. Values under `const` or `default` are data."""
 
     def visit(child: Any) -> Any:
-        return _rewrite(child, change) if isinstance(child, dict) else child
+        return rewrite(child, change) if isinstance(child, dict) else child
 
     copy = dict(schema)
     for key, value in schema.items():
@@ -128,7 +136,7 @@ def _settle_union(node: Schema) -> Schema:
 
 
 def _has_inexpressible_pattern(node: Any) -> bool:
-    return isinstance(node, dict) and "pattern" in node and not _compiles({"pattern": node["pattern"]})
+    return isinstance(node, dict) and "pattern" in node and not compiles({"pattern": node["pattern"]})
 
 
 def _settle_format(node: Schema) -> Schema:
@@ -140,12 +148,14 @@ def _settle_format(node: Schema) -> Schema:
     return node
 
 
-def _name_keys(node: Schema) -> Schema:
+def _name_keys(node: Schema, root: Schema) -> Schema:
     """Say the usual uses of `propertyNames` in keywords that llguidance has."""
     values = node.get("additionalProperties", True)
     if "properties" in node or "patternProperties" in node or not isinstance(names := node.get("propertyNames"), dict):
         return node
-    match [(key, value) for key, value in names.items() if key != "type"]:
+    with contextlib.suppress(ValueError, TypeError):
+        names = dict(resolve(names.get("$ref"), root))
+    match [(key, value) for key, value in names.items() if key != "type" and key not in _DROPPED]:
         case []:
             pass
         case [("enum", list(keys))]:
@@ -156,18 +166,3 @@ def _name_keys(node: Schema) -> Schema:
             return node
     del node["propertyNames"]
     return node
-
-
-def _drop_inexpressible(node: Schema) -> Schema:
-    for group in _BOUNDS:
-        kept: Schema = {"type": node["type"]} if "type" in node else {}
-        for key in filter(node.__contains__, group):
-            if _compiles(kept | {key: node[key]}):
-                kept[key] = node[key]
-            else:
-                del node[key]
-    return node
-
-
-def _compiles(schema: Schema) -> bool:
-    return not LLMatcher.validate_grammar(f"start: {json_rule(schema)}")

@@ -44,6 +44,7 @@ class TokenTable:
         self._special = (vocabulary.control_tokens | vocabulary.end_tokens) - self._marker_tokens
         self._joined = _NOT_TEXT + _NOT_TEXT.join(self.pieces)
         self._starts = np.cumsum([0, *(len(piece) + 1 for piece in self.pieces)])
+        self._found: dict[bytes, NDArray[np.intp]] = {}
         # llguidance needs an end token, so a model without one gets one that is never sampled.
         source = _Source(self.pieces + [b"<end>"] * (not ends), list(self._special), 0, self.encode)
         self.tokenizer = LLTokenizer(TokenizerWrapper(source), eos_token=ends or [self.size])
@@ -72,8 +73,11 @@ class TokenTable:
         return sorted(self._marker_tokens - self._spelled_in(markers, self._marker_tokens))
 
     def containing(self, text: bytes, *, at_start: bool) -> NDArray[np.intp]:
-        places = [found.start() for found in re.finditer(re.escape(_NOT_TEXT * at_start + text), self._joined)]
-        return np.searchsorted(self._starts, places, side="right") - 1
+        """Only for parts of markers, since what is found is kept without a bound."""
+        if (wanted := _NOT_TEXT * at_start + text) not in self._found:
+            places = [found.start() for found in re.finditer(re.escape(wanted), self._joined)]
+            self._found[wanted] = np.searchsorted(self._starts, places, side="right") - 1
+        return self._found[wanted]
 
     def _spelled_in(self, markers: Iterable[str], tokens: Iterable[int]) -> frozenset[int]:
         joined = "\0".join(markers).encode()

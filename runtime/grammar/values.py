@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from llguidance import regex_to_lark
 
 from runtime.grammar.lark import ANY, sequence
-from runtime.grammar.schemas import Schema
+from runtime.grammar.schemas import Schema, resolve
 
 _TYPES = ("string", "number", "boolean", "null", "array", "object")
 _TYPE_OF = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
@@ -38,7 +38,7 @@ def kinds(schema: Any, root: Schema) -> Iterator[Schema]:
             values = [node["const"]] if "const" in node else _listed(node["enum"])
             yield from ({"type": _TYPE_OF.get(type(value), "null"), "const": value} for value in values)
         else:
-            yield from (node | {"type": name} for name in _listed(node.get("type", list(_TYPES))))
+            yield from (node | {"type": str(name)} for name in _listed(node.get("type", list(_TYPES))))
     raise ValueError("the schema refers to itself without end, or has too many alternatives")
 
 
@@ -46,11 +46,11 @@ def _parts(node: Schema, root: Schema) -> list[Any] | None:
     for keyword in ("$ref", "anyOf", "oneOf", "allOf"):
         if keyword in node:
             rest = {key: value for key, value in node.items() if key != keyword}
-            parts = [_resolve(node[keyword], root)] if keyword == "$ref" else _listed(node[keyword])
+            parts = [resolve(node[keyword], root)] if keyword == "$ref" else _listed(node[keyword])
             if keyword != "allOf":
                 return [_merge(rest, part) for part in parts if part is not False]
             for part in parts:
-                rest = _merge(rest, _resolve(part["$ref"], root) if isinstance(part, dict) and "$ref" in part else part)
+                rest = _merge(rest, resolve(part["$ref"], root) if isinstance(part, dict) and "$ref" in part else part)
             return [rest]
     return None
 
@@ -63,15 +63,6 @@ def _merge(outer: Schema, inner: Any) -> Schema:
     if "required" in outer:
         merged["required"] = _listed(outer["required"]) + _listed(merged["required"])
     return merged
-
-
-def _resolve(reference: Any, root: Schema) -> Any:
-    if not (isinstance(reference, str) and reference.startswith("#")):
-        raise ValueError("only references within the schema can be followed")
-    node: Any = root
-    for step in reference.split("/")[1:]:
-        node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
-    return node
 
 
 def _listed(value: Any) -> list[Any]:
@@ -90,11 +81,11 @@ def members(kind: Schema) -> Members:
 
 def standalone(kind: Schema, root: Schema) -> Schema:
     """A part of a schema, with what its references lead to."""
-    kind = {key: value for key, value in kind.items() if key not in ("$defs", "definitions", "$id")}
+    kind = {key: value for key, value in kind.items() if key not in ("$defs", "definitions")}
     options = {key: root[key] for key in ("x-guidance", "$schema") if key in root}
     if '"$ref": "#' not in json.dumps(kind):
         return kind | options
-    whole = kind | {"$defs": {"root": {key: value for key, value in root.items() if key != "$id"}}}
+    whole = kind | {"$defs": {"root": root}}
     moved: Schema = json.loads(json.dumps(whole).replace('"$ref": "#', '"$ref": "#/$defs/root'))
     return moved | options
 
@@ -111,7 +102,7 @@ def text_bounds(kind: Schema) -> str:
     return " & ".join(bounds)
 
 
-def repeats(least: Any, most: Any) -> str:
+def repeats(least: Any, most: Any, less: int = 0) -> str:
     if not isinstance(least, int) or not isinstance(most, int | None):
         raise ValueError("a length must be an integer")
-    return f"{{{least},{'' if most is None else most}}}"
+    return f"{{{max(least - less, 0)},{'' if most is None else most - less}}}"
