@@ -96,6 +96,8 @@ def read_header(file: BinaryIO) -> Header:
         raise BadFile(f"has a damaged header ({error})") from error
     if len(header.tokens) % 4 or len(header.sizes) != len(header.checkpoints) + 1:
         raise BadFile("has a damaged header")
+    if max(header.checkpoints, default=0) > len(header.label()):
+        raise BadFile("has a checkpoint past its last token")
     if sum(header.sizes) != left - length:
         raise BadFile("is truncated or has been added to")
     return header
