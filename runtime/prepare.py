@@ -13,6 +13,7 @@ from runtime.llama.vocabulary import Vocabulary
 from runtime.raw_prompts import infill_tokens, pair_tokens, raw_tokens
 from runtime.request.job import Job, OutputSpec
 from runtime.request.params import RANDOM_SEED
+from runtime.request.portable import portable_output, portable_params
 from runtime.request.prompts import Conversation, Infill, Pair, Prompt, RawPrompt, Request
 from runtime.settings.schema import Limits, ModelSettings
 from runtime.status import EngineInfo
@@ -32,7 +33,7 @@ class Preparer:
         self._settings, self._limits = settings, limits
 
     def jobs(self, request: Request, tenant: str) -> list[Job]:
-        params, placement = request.params, request.placement
+        params, placement = portable_params(request.params), request.placement
         self._check_support(request)
         self._vocabulary.check([bias.token for bias in params.logit_bias if isinstance(bias.token, int)], "logit_bias")
         # Hashed, because it is written to disk with the cache.
@@ -64,7 +65,7 @@ class Preparer:
         match prompt:
             case Conversation():
                 rendered = self._chat.render(prompt)
-                return _Tokenised(rendered.tokens, rendered.boundaries, rendered.output)
+                return _Tokenised(rendered.tokens, rendered.boundaries, portable_output(rendered.output))
             case RawPrompt():
                 tokens = raw_tokens(prompt, self._vocabulary, special=True)
             case Infill():
