@@ -4,10 +4,10 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import structlog
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from api.dialects.choice import Choice, Fragment
 from api.dialects.native import odds_json, params_json, timings_json
@@ -151,6 +151,23 @@ def _prompt_text(exchange: Exchange, prompt: int) -> str:
     return exchange.vocabulary.detokenize(exchange.jobs[prompt * exchange.params.n_cmpl].tokens)
 
 
+class SchemaWrapper(Struct):
+    schema: Json | None = None
+
+
+class OutputFormat(Struct):
+    """OpenAI's `response_format` and `text.format`, and Anthropic's `output_config.format`."""
+
+    type: Literal["text", "json_object", "json_schema"] | None = None
+    schema: Json | None = None
+    json_schema: SchemaWrapper | None = None
+
+    def implied(self) -> Json:
+        if self.type in (None, "text"):
+            return {}
+        return {"json_schema": (self.json_schema.schema if self.json_schema else self.schema) or {"type": "object"}}
+
+
 class Body(Struct, kw_only=True):
     """A request's fields other than the engine's parameters, which `read_params` takes from the same JSON."""
 
@@ -164,6 +181,7 @@ class Body(Struct, kw_only=True):
     user: str = ""
     verbose: bool | None = None
     sse_ping_interval: Annotated[float, Meta(ge=-1, le=INT32_MAX)] | None = None
+    response_format: OutputFormat = field(default_factory=OutputFormat)
     extra_params: Any = None
 
     def prompts(self, limits: Limits) -> tuple[Prompt, ...]:
@@ -174,7 +192,7 @@ class Body(Struct, kw_only=True):
 
     def implied(self) -> Json:
         """The engine's parameters that this dialect spells in a form of its own."""
-        return {}
+        return self.response_format.implied()
 
     def caller(self) -> str:
         return self.user

@@ -9,7 +9,6 @@ from api.dialects.choice import Block, Choice, Fragment, Kind
 from api.dialects.conversation import (
     Content,
     ConversationBody,
-    OutputFormat,
     ToolName,
     arguments_text,
     make_tool,
@@ -88,7 +87,6 @@ class ChatBody(ConversationBody, kw_only=True):
     tools: list[ChatTool] = field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] | NarrowChoice = "auto"
     parallel_tool_calls: bool = True
-    response_format: OutputFormat = field(default_factory=OutputFormat)
     stream_options: StreamOptions = field(default_factory=StreamOptions)
     echo: bool = False
 
@@ -109,9 +107,6 @@ class ChatBody(ConversationBody, kw_only=True):
                 choice = ToolChoice(plain, None, self.parallel_tool_calls)
         tools = tuple(make_tool(function.name, function.description, function.parameters) for function in functions)
         return Conversation(messages=messages, tools=tools, tool_choice=choice)
-
-    def implied(self) -> Json:
-        return self.response_format.implied()
 
     def reply(self, exchange: Exchange) -> Reply:
         last = self.messages[-1].translate(-1, fresh=False) if self.echo else None

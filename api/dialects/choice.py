@@ -47,6 +47,10 @@ class Choice:
         self._held_odds: list[Odds] = []
 
     @property
+    def running(self) -> bool:
+        return self._finish is None
+
+    @property
     def finish(self) -> Finish:
         assert self._finish is not None
         return self._finish

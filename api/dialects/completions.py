@@ -6,7 +6,6 @@ from msgspec import field
 
 from api.dialects.base import Body, Exchange, Reply
 from api.dialects.choice import Choice, Fragment
-from api.dialects.conversation import OutputFormat
 from api.dialects.native import timings_json
 from api.dialects.openai import ChoicesReply, StreamOptions
 from api.dialects.raw import raw_prompts
@@ -23,7 +22,6 @@ class CompletionsBody(Body, kw_only=True):
     prompt: Any
     suffix: str = ""
     echo: bool = False
-    response_format: OutputFormat = field(default_factory=OutputFormat)
     stream_options: StreamOptions = field(default_factory=StreamOptions)
 
     def prompts(self, limits: Limits) -> tuple[Prompt, ...]:
@@ -31,9 +29,6 @@ class CompletionsBody(Body, kw_only=True):
         if self.suffix:
             return tuple(Infill(prompt, RawPrompt((self.suffix,)), RawPrompt(())) for prompt in prompts)
         return prompts
-
-    def implied(self) -> Json:
-        return self.response_format.implied()
 
     def reply(self, exchange: Exchange) -> Reply:
         if not self.echo:

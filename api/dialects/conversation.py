@@ -9,6 +9,7 @@ from api.dialects.base import Body, check_limit
 from api.dialects.wire import Json, encode
 from runtime.errors import RequestError
 from runtime.request.prompts import Conversation, Message, Prompt, Tool, ToolChoice
+from runtime.request.spellings import portable
 from runtime.settings.schema import Limits
 
 ToolName = Annotated[str, Meta(min_length=1, max_length=256)]
@@ -73,24 +74,7 @@ def arguments_text(arguments: Any) -> str:
 
 
 def make_tool(name: str, description: str | None, parameters: Json | None) -> Tool:
-    return Tool(name, description or "", parameters or {"type": "object", "properties": {}})
-
-
-class SchemaWrapper(Struct):
-    schema: Json | None = None
-
-
-class OutputFormat(Struct):
-    """OpenAI's `response_format` and `text.format`, and Anthropic's `output_config.format`."""
-
-    type: Literal["text", "json_object", "json_schema"] | None = None
-    schema: Json | None = None
-    json_schema: SchemaWrapper | None = None
-
-    def implied(self) -> Json:
-        if self.type in (None, "text"):
-            return {}
-        return {"json_schema": (self.json_schema.schema if self.json_schema else self.schema) or {"type": "object"}}
+    return Tool(name, description or "", portable(parameters) or {"type": "object", "properties": {}})
 
 
 class ConversationBody(Body, kw_only=True):

@@ -63,7 +63,7 @@ class ChoicesReply(Reply):
 
     def heartbeat(self) -> bytes:
         # Not a comment: LangChain's timeout is reset only by a chunk.
-        return self.chunk({"choices": [self.quiet_choice(self.choices[0])]})
+        return self.chunk({"choices": [self.quiet_choice(next(choice for choice in self.choices if choice.running))]})
 
     def progress(self, event: Progress) -> bytes:
         return self.chunk({"choices": [self.quiet_choice(self.choices[event.choice])], **progress_json(event)})

@@ -14,7 +14,7 @@ SamplerName = Literal[
     "penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature", "infill", "adaptive_p"
 ]
 ReasoningFormat = Literal["none", "deepseek", "deepseek-legacy"]
-Word = Annotated[str, Meta(min_length=1)]
+Word = Annotated[str, Meta(min_length=1, max_length=1024)]
 
 
 def _int(description: str, least: int = 0, most: int = INT32_MAX) -> Meta:

@@ -19,10 +19,12 @@ KNOWN_KEYS = frozenset({*FIELDS, *ALIASES, *UNSUPPORTED, *NO_EFFECT})
 
 # Clients send these for "no opinion", so they leave the operator's setting in force.
 _NO_OPINION: dict[str, Any] = {"n_predict": -1, "reasoning_budget_tokens": -1, "stop": (), "grammar": ""}
+# The engine tokenises these texts, and every other stream waits while it does.
+_MOST_BIAS_TEXT = 32768
 _TAKES = {
     "seed": "an integer of 0 or more, or -1",
     "top_k": "an integer of -1 or more",
-    "stop": "a non-empty string, or a list of them",
+    "stop": "a string of 1 to 1024 characters, or a list of them",
     "logit_bias": "an object, or a list of pairs, of a token id or a text and a number or false",
 }
 
@@ -37,6 +39,9 @@ def read_params(
         values["json_schema"] = None if "grammar" in values else {"type": "object"}
     if values.get("json_schema") and values.get("grammar"):
         raise RequestError("Give either a `grammar` or a JSON schema, not both", param="grammar")
+    if sum(len(bias.token) for bias in values.get("logit_bias", ()) if isinstance(bias.token, str)) > _MOST_BIAS_TEXT:
+        message = f"`logit_bias` takes at most {_MOST_BIAS_TEXT} characters of text; send token ids instead"
+        raise RequestError(message, param="logit_bias")
     values = {name: value for name, value in values.items() if value not in (None, _NO_OPINION.get(name))}
     if values.keys() & {"grammar", "json_schema"}:
         values = {"grammar": "", "json_schema": None} | values

@@ -6,11 +6,10 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from api.dialects.base import Exchange, Reply, note_ignored
+from api.dialects.base import Exchange, OutputFormat, Reply, note_ignored
 from api.dialects.conversation import (
     Content,
     ConversationBody,
-    OutputFormat,
     Part,
     ToolName,
     arguments_text,
@@ -135,7 +134,7 @@ class MessagesBody(ConversationBody, kw_only=True):
 
     def implied(self) -> Json:
         output_format = self.output_config.format or self.output_format
-        return {"reasoning_budget_tokens": self.thinking.budget_tokens, **output_format.implied()}
+        return super().implied() | output_format.implied() | {"reasoning_budget_tokens": self.thinking.budget_tokens}
 
     def caller(self) -> str:
         match self.metadata:

@@ -6,11 +6,10 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from api.dialects.base import Exchange, Reply, note_ignored
+from api.dialects.base import Exchange, OutputFormat, Reply, note_ignored
 from api.dialects.conversation import (
     Content,
     ConversationBody,
-    OutputFormat,
     ToolName,
     arguments_text,
     newest_input,
@@ -113,7 +112,7 @@ class ResponsesBody(ConversationBody, kw_only=True):
 
     def implied(self) -> Json:
         odds = {"logprobs": True} if "message.output_text.logprobs" in self.include else {}
-        return (self.text.format.implied() if self.text.format else {}) | odds
+        return super().implied() | (self.text.format.implied() if self.text.format else {}) | odds
 
     def reply(self, exchange: Exchange) -> Reply:
         settings = {

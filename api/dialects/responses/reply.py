@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections import defaultdict
 from typing import ClassVar
 
 from api.dialects.base import Exchange, Reply
@@ -11,7 +12,7 @@ from api.dialects.responses.tools import CustomInput, Offer, Toolbox
 from api.dialects.wire import Json, named_frame, new_id
 from api.errors import responses_failure
 from runtime.errors import RequestError
-from runtime.request.events import Delta, Ending, Progress, Usage
+from runtime.request.events import Delta, Ending, Event, Progress, Usage
 
 
 class _Item:
@@ -24,7 +25,6 @@ class _Item:
     def __init__(self, block: Block) -> None:
         self.block = block
         self.place: Json = {"item_id": self.prefix + block.id, "output_index": block.index}
-        self.odds: list[Json] = []
 
     def fields(self, text: str | None) -> Json:
         """The item's own fields; None is before any text."""
@@ -54,9 +54,10 @@ class _Item:
 class _Message(_Item):
     prefix, stem, key = "msg_", "output_text", "text"
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, odds: list[Json]) -> None:
         super().__init__(block)
-        self.place |= {"content_index": 0, "logprobs": []}
+        self.place["content_index"] = 0
+        self._odds = odds
 
     def fields(self, text: str | None) -> Json:
         return {"type": "message", "role": "assistant", "content": [] if text is None else [self._part(text)]}
@@ -65,13 +66,16 @@ class _Message(_Item):
         part: Json = self._part("") | {"logprobs": []}
         return [*super().opening(), {"type": "response.content_part.added", **self.place, "part": part}]
 
+    def delta(self, text: str) -> list[Json]:
+        return [event | {"logprobs": []} for event in super().delta(text)]
+
     def closing(self, status: str) -> list[Json]:
         text, item = super().closing(status)
         part = {"type": "response.content_part.done", **self.place, "part": self._part(text["text"])}
-        return [text | {"logprobs": self.odds}, part, item]
+        return [text | {"logprobs": self._odds}, part, item]
 
     def _part(self, text: str) -> Json:
-        return {"type": "output_text", "text": text, "annotations": [], "logprobs": self.odds}
+        return {"type": "output_text", "text": text, "annotations": [], "logprobs": self._odds}
 
 
 class _Reasoning(_Item):
@@ -124,6 +128,8 @@ class ResponsesReply(Reply):
         params = exchange.params
         self._toolbox = toolbox
         self._items: list[_Item] = []
+        self._odds: defaultdict[Block, list[Json]] = defaultdict(list)
+        self._newest_odds: list[Json] = []
         self._numbers = itertools.count()
         self._response: Json = {
             "id": new_id("resp_"),
@@ -141,6 +147,14 @@ class ResponsesReply(Reply):
             "max_output_tokens": None if params.n_predict < 0 else params.n_predict,
             **settings,
         }
+
+    def record(self, event: Event) -> list[Fragment]:
+        """Odds belong to an item here, and not to the reply as a whole."""
+        fragments = super().record(event)
+        if fragments and self.exchange.params.n_probs:
+            self._newest_odds = self.text_odds(self.choices[0])
+            self._odds[fragments[-1][0]] += self._newest_odds
+        return fragments
 
     def start(self) -> bytes:
         return self._frames([{"type": "response.created", "response": self._response}]) + self.heartbeat()
@@ -161,8 +175,7 @@ class ResponsesReply(Reply):
                 events += self._items[-1].opening()
             events += self._items[-1].delta(text)
         if events and event.odds:
-            events[-1]["logprobs"] = odds = self.text_odds(choice)
-            self._items[-1].odds += odds
+            events[-1]["logprobs"] = self._newest_odds
         if events and event.usage:
             events[-1]["timings"] = timings_json(event.usage)
         return self._frames(events)
@@ -187,7 +200,7 @@ class ResponsesReply(Reply):
 
     def _item(self, block: Block) -> _Item:
         if block.kind is not Kind.CALL:
-            return _Message(block) if block.kind is Kind.TEXT else _Reasoning(block)
+            return _Message(block, self._odds[block]) if block.kind is Kind.TEXT else _Reasoning(block)
         offer = self._toolbox.offer(block.name)
         return _CustomCall(block, offer) if offer.custom else _Call(block, offer)
 
@@ -198,8 +211,8 @@ class ResponsesReply(Reply):
         return [item.json(last_status if item is self._items[-1] else "completed") for item in self._items]
 
     def _final(self, choice: Choice) -> Json:
-        if messages := [item for item in self._items if isinstance(item, _Message)]:
-            messages[-1].odds += self.text_odds(choice)
+        if choice.blocks:
+            self._odds[choice.blocks[-1]] += self.text_odds(choice)
         cut = choice.finish.ending in (Ending.LIMIT, Ending.CONTEXT)
         status = "incomplete" if cut else "completed"
         return self._response | {

@@ -1,0 +1,74 @@
+"""Every generating route, with the way to make the echo model speak on it and to read what it said."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+
+from tests.support.echo import cue
+
+
+@dataclass(frozen=True)
+class Route:
+    path: str
+    body: Callable[[str], dict]
+    whole_text: Callable[[dict], str]
+    event_text: Callable[[dict], str | None]
+
+    def events(self, server, script, **fields):
+        with server.stream(self.path, **self.body(script) | fields) as events:
+            return list(events)
+
+    def say(self, server, script, *, stream=False, **fields):
+        if stream:
+            return "".join(self.event_text(event) or "" for event in self.events(server, script, **fields))
+        return self.whole_text(server.post(self.path, **self.body(script) | fields))
+
+    def send(self, server, **fields):
+        return server.http.post(self.path, json=self.body("ok") | fields)
+
+
+def user(script):
+    return [{"role": "user", "content": cue(script)}]
+
+
+CHAT = Route(
+    "/v1/chat/completions",
+    lambda script: {"messages": user(script)},
+    lambda reply: reply["choices"][0]["message"]["content"],
+    lambda event: event["choices"][0]["delta"].get("content"),
+)
+COMPLETIONS = Route(
+    "/v1/completions",
+    lambda script: {"prompt": cue(script, 0)},
+    lambda reply: reply["choices"][0]["text"],
+    lambda event: event["choices"][0]["text"],
+)
+RESPONSES = Route(
+    "/v1/responses",
+    lambda script: {"input": cue(script)},
+    lambda reply: "".join(part["text"] for item in reply["output"] for part in item["content"]),
+    lambda event: event.get("delta"),
+)
+MESSAGES = Route(
+    "/v1/messages",
+    lambda script: {"messages": user(script)},
+    lambda reply: "".join(block["text"] for block in reply["content"]),
+    lambda event: event.get("delta", {}).get("text"),
+)
+NATIVE = Route("/completion", COMPLETIONS.body, lambda reply: reply["content"], lambda event: event["content"])
+INFILL = Route(
+    "/infill",
+    lambda script: {"input_prefix": "a", "input_suffix": cue(script, 1)},
+    NATIVE.whole_text,
+    NATIVE.event_text,
+)
+ROUTES = [CHAT, COMPLETIONS, RESPONSES, MESSAGES, NATIVE, INFILL]
+every_route = pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.path)
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+def refusal(response, status=400):
+    """An error's message, whichever envelope it came in."""
+    assert response.status_code == status, response.text
+    return response.json()["error"]["message"]

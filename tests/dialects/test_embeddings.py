@@ -1,0 +1,65 @@
+import numpy as np
+import openai
+import pytest
+
+from tests.dialects.routes import refusal
+from tests.support.server import serving
+
+
+@pytest.fixture(scope="module")
+def embedder(tmp_path_factory, echo_model):
+    flags = "--embeddings", "--pooling", "mean", "-c", 512
+    with serving(tmp_path_factory.mktemp("embedder"), "-m", echo_model, *flags) as server:
+        yield server
+
+
+def test_texts_tokens_floats_and_base64_agree(embedder):
+    floats = embedder.post("/v1/embeddings", input=["abc", "xy", [97, 98, 99]])
+    first, second, third = (entry["embedding"] for entry in floats["data"])
+    assert first == pytest.approx(third, abs=1e-3)
+    assert first != pytest.approx(second, abs=1e-3)
+    assert np.linalg.norm(first) == pytest.approx(1)
+    assert floats["usage"] == {"prompt_tokens": 8, "total_tokens": 8}
+    # The SDK asks for base64 unless told otherwise.
+    http = openai.DefaultHttpxClient(trust_env=False)
+    with openai.OpenAI(base_url=f"{embedder.url}/v1", api_key="none", http_client=http) as client:
+        assert client.embeddings.create(model="any", input="abc").data[0].embedding == pytest.approx(first, abs=1e-3)
+
+
+def test_vectors_are_cut_and_normalised_as_asked(embedder):
+    def vector(**fields):
+        (entry,) = embedder.post("/embedding", content="abc", **fields)
+        return np.array(entry["embedding"][0])
+
+    raw = vector(embd_normalize=-1)
+    assert vector(dimensions=4) == pytest.approx(raw[:4] / np.linalg.norm(raw[:4]), abs=1e-3)
+    assert vector(embd_normalize=1) == pytest.approx(raw / np.abs(raw).sum(), abs=1e-3)
+    assert np.abs(vector(embd_normalize=0)).max() == pytest.approx(32760)
+
+
+@pytest.mark.parametrize(
+    ("body", "named"),
+    [
+        ({}, "`input`"),
+        ({"input": []}, "empty"),
+        ({"input": "x" * 600}, "512"),
+        ({"input": "x", "dimensions": 65}, "64"),
+    ],
+)
+def test_bad_input_is_refused(embedder, body, named):
+    assert named in refusal(embedder.http.post("/v1/embeddings", json=body))
+
+
+def test_a_chat_model_names_the_flag_that_it_lacks(server):
+    assert "--embeddings" in refusal(server.http.post("/v1/embeddings", json={"input": "x"}), 501)
+    assert "--reranking" in refusal(server.http.post("/v1/rerank", json={"query": "x", "documents": ["y"]}), 501)
+
+
+def test_reranking_in_jinas_and_teis_shapes(serve, pull):
+    server = serve("-m", pull("cross-encoder/ms-marco-MiniLM-L6-v2"), "--reranking")
+    query, texts = "What is the capital of France?", ["Cats purr.", "Paris is France's capital.", "Lyon is in France."]
+    jina = server.post("/v1/rerank", query=query, documents=texts, top_n=2, return_documents=True)["results"]
+    assert [(entry["index"], entry["document"]["text"]) for entry in jina] == [(1, texts[1]), (2, texts[2])]
+    tei = server.post("/rerank", query=query, texts=texts)
+    assert [entry["index"] for entry in tei] == [1, 2, 0]
+    assert tei[0]["score"] == pytest.approx(jina[0]["relevance_score"], abs=0.05)
