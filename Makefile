@@ -18,7 +18,7 @@ serve: install
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest $(ARGS)
 
-test-slow: $(VENV)/.dev
+test-slow: $(VENV)/.slow
 	$(BIN)/python -m pytest -m slow $(ARGS)
 
 test-install: $(VENV)/.dev
@@ -58,9 +58,13 @@ $(VENV)/.dev: $(VENV)/.installed
 	$(INSTALL) --editable '.[dev]'
 	@touch $@
 
+$(VENV)/.slow: $(VENV)/.dev
+	$(INSTALL) --editable '.[slow]'
+	@touch $@
+
 # Run this with the oldest Python that slotwise supports, so that the versions exist for every one.
 constraints: | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --dry-run --ignore-installed --report $(VENV)/resolved.json '.[dev]'
+	$(BIN)/python -m pip install --quiet --dry-run --ignore-installed --report $(VENV)/resolved.json '.[dev,slow]'
 	$(BIN)/python -c 'import json, sys; \
 		packages = (entry["metadata"] for entry in json.load(sys.stdin)["install"] if not entry["requested"]); \
 		print("# Written by `make constraints`.", *sorted("{name}=={version}".format(**p).lower() for p in packages), sep="\n")' \

@@ -12,7 +12,7 @@ NO_EFFECT = {
     ALWAYS: """
         --jinja $JINJA; -cb --cont-batching $CONT_BATCHING; -e --escape; --models-autoload $MODELS_AUTOLOAD;
         --spec-default; --no-skip-chat-parsing; -no-ag --no-agent;
-        --no-ui-mcp-proxy --no-webui-mcp-proxy; --no-cors-credentials; --no-mmproj --no-mmproj-auto
+        --no-ui-mcp-proxy --no-webui-mcp-proxy; --cors-credentials $CORS_CREDENTIALS; --no-mmproj --no-mmproj-auto
     """,
     "slotwise schedules and caches in its own way": """
         -nocb --no-cont-batching; --cache-reuse X $CACHE_REUSE; -sps --slot-prompt-similarity X;
@@ -98,7 +98,7 @@ REFUSED = {
     """,
     "use a reverse proxy for that": """
         --api-prefix X $API_PREFIX; --path X $STATIC_PATH; --reuse-port $REUSE_PORT; --cors-methods X $CORS_METHODS;
-        --cors-headers X $CORS_HEADERS; --cors-credentials $CORS_CREDENTIALS
+        --cors-headers X $CORS_HEADERS; --no-cors-credentials
     """,
     "chats always go through a Jinja template and the output parser": """
         --no-jinja; --skip-chat-parsing $SKIP_CHAT_PARSING; -sp --special

@@ -70,7 +70,6 @@ def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
         supervision=_build(SupervisionSettings, values),
         log=_build(LogSettings, values),
     )
-    _check_tls(settings.http)
     warnings = [warning for layer in (top, *tables.values(), *above) for warning in layer.warnings]
     return Loaded(settings, _origins([chosen, *chosen_by_model.values()]), warnings)
 
@@ -126,11 +125,6 @@ def _refuse_single_model(chosen: Chosen) -> None:
             raise StartupError(
                 f"{layer.origin}: {option.spelling} is for a server of one model; with several, put it in [models.NAME]"
             )
-
-
-def _check_tls(http: HttpSettings) -> None:
-    if (http.ssl_cert_file is None) != (http.ssl_key_file is None):
-        raise StartupError("HTTPS needs both --ssl-cert-file and --ssl-key-file")
 
 
 def _origins(choices: Sequence[Chosen]) -> dict[str, dict[str, Any]]:

@@ -13,6 +13,8 @@ import msgspec
 from runtime.errors import StartupError
 
 INT32_MAX = 2**31 - 1
+# A socket option holds milliseconds in 32 bits.
+MAX_SECONDS = 2_000_000
 MAX_FILE_SIZE = 4 << 20
 
 Units = Mapping[str, float]
@@ -70,13 +72,15 @@ def whole(low: int, high: int = INT32_MAX, units: Units = COUNT, placeholder: st
     return Kind(placeholder, f"a whole number from {low} to {high}", read)
 
 
-def real(low: float = -math.inf, units: Units | None = None, placeholder: str = "X") -> Kind:
+def real(low: float = -math.inf) -> Kind:
     takes = "a number" if low == -math.inf else f"a number of at least {low}"
-    return Kind(placeholder, takes, lambda raw: _quantity(raw, low, math.inf, units or {}))
+    return Kind("X", takes, lambda raw: _quantity(raw, low, math.inf, {}))
 
 
 def seconds(low: float = 0.001) -> Kind:
-    return real(low, units=SECONDS, placeholder="SECONDS")
+    return Kind(
+        "SECONDS", f"seconds from {low} to {MAX_SECONDS}", lambda raw: _quantity(raw, low, MAX_SECONDS, SECONDS)
+    )
 
 
 def choice(meanings: Mapping[str, Any]) -> Kind:
