@@ -49,7 +49,7 @@ def race(commands: dict[str, list[str]], model: Path, names: list[str], rounds: 
         for side in in_turns(list(commands), rounds):
             try:
                 figures, evaluated = measure(commands[side], model, workload)
-            except (WrongAnswer, OSError, EOFError, ValueError) as error:
+            except (WrongAnswer, OSError, EOFError, ValueError, ExceptionGroup) as error:
                 yield f"{scene.__name__} on {side}: {error!r}"
             else:
                 yield from (Run(name, side, figure, evaluated) for name, figure in figures.items() if name in names)

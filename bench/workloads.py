@@ -115,13 +115,15 @@ async def agents(client: Client) -> Figures:
 async def intrusion(client: Client) -> Figures:
     """Three users are reading when a 2,500-token prompt arrives: their longest pause, and its sender's wait."""
     begun = {topic: asyncio.Event() for topic in TOPICS[:3]}
-    readers = asyncio.gather(*(client.fill([essay(topic)], 200, event) for topic, event in begun.items()))
-    for event in begun.values():
-        await event.wait()
-    start = time.perf_counter()
-    await client.chat([user(prose(4, 227))], 1)
-    waited = time.perf_counter() - start
-    pause = max(b - a for reply in await readers for a, b in pairwise([reply.started, *reply.arrivals]))
+    async with asyncio.TaskGroup() as group:
+        readers = [group.create_task(client.fill([essay(topic)], 200, event)) for topic, event in begun.items()]
+        for event in begun.values():
+            await event.wait()
+        start = time.perf_counter()
+        await client.chat([user(prose(4, 227))], 1)
+        waited = time.perf_counter() - start
+    replies = [reader.result() for reader in readers]
+    pause = max(b - a for reply in replies for a, b in pairwise([reply.started, *reply.arrivals]))
     return {"intruder": pause, "newcomer": waited}
 
 
