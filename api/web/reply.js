@@ -8,7 +8,7 @@ export class Reply {
   #thinking = element("details", element("summary", "Reasoning"), this.#thought);
   #text = element("p");
   #calls = [];
-  #footer = element("p.quiet");
+  #footer = element("p.quiet", "…");
   node = element("div.reply", this.#thinking, this.#text, this.#footer);
 
   constructor() {
@@ -40,7 +40,7 @@ export class Reply {
   }
 
   fail(message) {
-    this.node.append(element("p.failed", message));
+    this.#footer.replaceWith(element("p.failed", message));
   }
 
   /** The reply as a message of the conversation. */
