@@ -12,11 +12,11 @@ from actors.fleet import Fleet
 from api import access, context
 from api.errors import error_response
 from api.observe.observer import ServerObserver
-from api.routes import embeddings, generation, metrics, models, slot_actions, slots, tokens, ui
+from api.routes import embeddings, foreign, generation, metrics, models, slot_actions, slots, tokens, ui
 from runtime.errors import Fault, RequestError
 from runtime.settings.schema import Settings
 
-_ROUTES = (generation, embeddings, tokens, models, slots, slot_actions, metrics, ui)
+_ROUTES = (generation, embeddings, tokens, models, slots, slot_actions, metrics, ui, foreign)
 _log = structlog.get_logger()
 
 

@@ -1,0 +1,61 @@
+"""llama-server's routes that slotwise does not offer. Each is refused by name, with what to do instead."""
+
+import functools
+
+from quart import Blueprint, Response, request
+
+from api.dialects.wire import json_response
+from runtime.errors import Fault, RequestError
+
+blueprint = Blueprint("foreign", __name__)
+
+REFUSED = {
+    "slotwise serves text only": (
+        "POST /v1/audio/transcriptions",
+        "POST /audio/transcriptions",
+        "POST /v1/audio/speech",
+        "POST /audio/speech",
+        "POST /tts",
+        "GET /v1/realtime",
+    ),
+    "decision models are not served": ("POST /v1/systemone",),
+    "merge the adapter into the GGUF": ("POST /lora-adapters",),
+    "settings are fixed when the server starts": ("POST /props",),
+    "bound reasoning with `reasoning_budget_tokens`": ("POST /v1/chat/completions/control",),
+    "a stream ends with its connection; send the request again, and its prompt comes from the cache": (
+        "GET /v1/stream",
+        "DELETE /v1/stream",
+        "POST /v1/streams/lookup",
+    ),
+    "slotwise runs no tools and opens no connection for a client": (
+        "GET /tools",
+        "POST /tools",
+        "GET /cors-proxy",
+        "POST /cors-proxy",
+    ),
+    "list models with --config or --models-dir, and fetch them with `slotwise pull`": (
+        "POST /models",
+        "DELETE /models",
+    ),
+    "a model loads on its first request, and unloads as --models-max and --sleep-idle-seconds say": (
+        "POST /models/load",
+        "POST /models/unload",
+    ),
+    "poll GET /v1/models or GET /health": ("GET /models/sse",),
+}
+
+
+@blueprint.get("/lora-adapters")
+async def adapters() -> Response:
+    """Front ends ask at start-up, and none is ever loaded."""
+    return json_response([])
+
+
+async def refuse(reason: str) -> Response:
+    raise RequestError(f"{request.method} {request.path} is not supported: {reason}", fault=Fault.NOT_SUPPORTED)
+
+
+for _reason, _routes in REFUSED.items():
+    for _route in _routes:
+        _method, _path = _route.split()
+        blueprint.add_url_rule(_path, _route, functools.partial(refuse, _reason), methods=[_method])
