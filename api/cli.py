@@ -105,7 +105,8 @@ def _top(flags: Layer, url: str | None) -> int:
 
 
 def _own_url(http: HttpSettings) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(http.host, http.host)
+    first = http.host.partition(",")[0]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(first, first)
     return f"{'https' if http.ssl_cert_file else 'http'}://{f'[{host}]' if ':' in host else host}:{http.port}"
 
 

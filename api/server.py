@@ -85,7 +85,7 @@ def _hypercorn_config(settings: Settings) -> Config:
         config.create_ssl_context()
     except (ssl.SSLError, OSError) as error:
         raise StartupError(f"cannot use {http.ssl_cert_file} and {http.ssl_key_file} for TLS: {error}") from error
-    config.bind = [f"fd://{_listen(settings).detach()}"]
+    config.bind = [f"fd://{_listen(host.strip(), settings).detach()}" for host in http.host.split(",")]
     config.backlog = _BACKLOG
     # A connection counts as idle until a request's headers are complete.
     config.keep_alive_timeout = config.ssl_handshake_timeout = settings.limits.header_timeout
@@ -99,8 +99,8 @@ def _hypercorn_config(settings: Settings) -> Config:
     return config
 
 
-def _listen(settings: Settings) -> socket.socket:
-    host, port = settings.http.host, settings.http.port
+def _listen(host: str, settings: Settings) -> socket.socket:
+    port = settings.http.port
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address[:2], family=family, backlog=_BACKLOG)
