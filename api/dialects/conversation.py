@@ -9,7 +9,6 @@ from api.dialects.base import Body, check_limit
 from api.dialects.wire import Json, encode
 from runtime.errors import RequestError
 from runtime.request.prompts import Conversation, Message, Prompt, Tool, ToolChoice
-from runtime.request.spellings import portable
 from runtime.settings.schema import Limits
 
 ToolName = Annotated[str, Meta(min_length=1, max_length=256)]
@@ -74,7 +73,7 @@ def arguments_text(arguments: Any) -> str:
 
 
 def make_tool(name: str, description: str | None, parameters: Json | None) -> Tool:
-    return Tool(name, description or "", portable(parameters) or {"type": "object", "properties": {}})
+    return Tool(name, description or "", parameters or {"type": "object", "properties": {}})
 
 
 class ConversationBody(Body, kw_only=True):

@@ -8,6 +8,7 @@ import anyio
 import msgspec
 import structlog
 from quart import Blueprint, Response, request
+from werkzeug.datastructures import Headers
 
 from api import context
 from api.body import digest, read_json, typed
@@ -64,7 +65,7 @@ async def generate(dialect: type[Body]) -> Response:
     if debug:
         log.debug("request", request_id=ticket.id, route=ticket.route, body=_without_secrets(fields))
     replica = await context.replica(body.model)
-    key = _conversation_key()
+    key = conversation_key(request.headers)
     asked = await digest(lambda: _translate(body, fields, replica.defaults, key, settings.limits))
 
     exchange = functools.partial(
@@ -106,10 +107,10 @@ def _translate(body: Body, fields: Json, defaults: SamplingParams, key: str, lim
     return Request(prompts=prompts, params=params, placement=read_placement(fields, key), stream=body.stream)
 
 
-def _conversation_key() -> str:
+def conversation_key(headers: Headers) -> str:
     for names in _CONVERSATION_HEADERS:
-        if names[0] in request.headers:
-            return "/".join(request.headers[name][:_LONGEST_NAME] for name in names if name in request.headers)
+        if names[0] in headers:
+            return "/".join(headers[name][:_LONGEST_NAME] for name in names if name in headers)
     return ""
 
 

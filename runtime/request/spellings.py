@@ -1,7 +1,6 @@
 """The other names and forms in which clients send parameters."""
 
 import math
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
@@ -87,17 +86,6 @@ def whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def portable(schema: Any) -> Any:
-    """A schema whose integers fit the 64 bits of the engine's pipe. A greater one becomes a float."""
-    if isinstance(schema, dict):
-        return {key: portable(value) for key, value in schema.items()}
-    if isinstance(schema, list):
-        return [portable(value) for value in schema]
-    if isinstance(schema, int) and not -(2**63) <= schema < 2**64:
-        return float(max(-sys.float_info.max, min(schema, sys.float_info.max)))
-    return schema
-
-
 def _seed(value: Any) -> Any:
     if value == -1:
         return RANDOM_SEED
@@ -134,6 +122,5 @@ FORMS: dict[str, Callable[[Any], Any]] = {
     "stop": lambda value: [value] if isinstance(value, str) else value,
     "samplers": _samplers,
     "logit_bias": _logit_bias,
-    "json_schema": portable,
     "reasoning_format": lambda value: "deepseek" if value == "auto" else value,
 }

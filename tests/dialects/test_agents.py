@@ -5,12 +5,14 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from werkzeug.datastructures import Headers
 
 from api.body import typed
 from api.dialects.chat import ChatBody
 from api.dialects.messages.body import MessagesBody
 from api.dialects.responses.body import ResponsesBody
 from api.dialects.responses.tools import CustomInput
+from api.routes.generation import conversation_key
 from runtime.request.prompts import Message, ToolCall, ToolChoice
 from runtime.settings.schema import Limits
 from tests.dialects.routes import CHAT, MESSAGES, RESPONSES, both_ways, every_route, user
@@ -264,6 +266,15 @@ def test_a_billing_header_merged_into_the_prompt_loses_only_its_fields():
 def test_each_dialect_can_force_one_call_without_thinking(kind, fields):
     chat = conversation(kind, messages=user(""), input="hi", parallel_tool_calls=False, **fields)
     assert (chat.tool_choice, chat.thinking) == (ToolChoice("required", "weather", parallel=False), False)
+
+
+def test_headers_name_the_conversation():
+    def key(headers):
+        return conversation_key(Headers(headers))
+
+    assert key({"X-Claude-Code-Session-Id": "s", "X-Claude-Code-Agent-Id": "a"}) == "s/a"
+    assert key({"Session-Id": "s", "Thread-Id": "t"}) == "t"
+    assert key({"User-Agent": "curl"}) == ""
 
 
 def test_a_thinking_budget_ends_the_reasoning(claude):

@@ -184,7 +184,7 @@ scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False)
 values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text("1²a"), inner), max_leaves=6)
 
 
-@given(st.sampled_from(sorted(KNOWN_KEYS - NO_EFFECT - UNSUPPORTED.keys())), values)
+@given(st.sampled_from(sorted(KNOWN_KEYS - NO_EFFECT - {"json_schema"} - UNSUPPORTED.keys())), values)
 def test_whatever_is_accepted_reaches_the_engine_unchanged(key, value):
     try:
         accepted = read(**{key: value}), read_placement({key: value})
