@@ -15,7 +15,8 @@ from runtime.output.notation import ArgumentStyle, BareKeys, Envelope, Json, Pyt
 COMMA, COLON = "/, ?/", "/: ?/"
 _LAYOUT = {"item_separator": ", ?", "key_separator": ": ?"}
 _PYTHON_WORDS: dict[str, dict[bool | None, str]] = {"boolean": {True: "True", False: "False"}, "null": {None: "None"}}
-_FREE_KEY = r"/[a-zA-Z_][a-zA-Z0-9_.\-]{0,127}/"
+_KEYWORD = r"/[a-zA-Z_][a-zA-Z0-9_]*/"
+_BARE_KEY = r"""/[^\s:,{}\[\]<>"'&]+( [^\s:,{}\[\]<>"'&]+)*/"""
 # A rule's parameter has this many bits in which to note the keys that have been written.
 _TRACKED_KEYS = 64
 
@@ -44,20 +45,24 @@ class Arguments:
                 tag, spell = functools.partial(self._tag, style), html.escape if style.escaped_keys else str
                 return either(self._keyed(shape, tag, "", spell) for shape in shapes)
             case Pythonic():
-                return sequence('"("', either(self._keyed(shape, self._keyword, COMMA) for shape in shapes), '")"')
+                return sequence(
+                    '"("', either(self._keyed(shape, self._keyword, COMMA, other=_KEYWORD) for shape in shapes), '")"'
+                )
             case BareKeys():
                 return either(self._bare_object(style, shape) for shape in shapes)
             case _:
                 assert_never(style)
 
-    def _keyed(self, shape: Members, member: Member, separator: str, spell: Callable[[str], str] = str) -> str:
+    def _keyed(
+        self, shape: Members, member: Member, separator: str, spell: Callable[[str], str] = str, other: str = _BARE_KEY
+    ) -> str:
         """Each key at most once and every required one, in whatever order the model likes."""
         some, rest = self._rules.name(), self._rules.name()
         items = [member(literal(spell(key)), schema) for key, schema in shape.known.items()]
         once, freely = items[:_TRACKED_KEYS], items[_TRACKED_KEYS:]
         if shape.others is not None:
-            other = f"({_FREE_KEY} & ~{either(map(literal, shape.known))})" if shape.known else _FREE_KEY
-            freely.append(member(other, shape.others))
+            unknown = f"({other} & ~{either(map(literal, shape.known))})" if shape.known else other
+            freely.append(member(unknown, shape.others))
         options = [f"{item} {rest}::set_bit({bit}) %if bit_clear({bit})" for bit, item in enumerate(once)]
         options += [f"{item} {rest}::_" for item in freely]
         if not options:
@@ -106,11 +111,14 @@ class Arguments:
             named = sequence(key, spelled(style.key_close, type=style.type_names.get(kind["type"], "")), padding)
             if kind["type"] == "string":
                 value = self._text(kind, "", closing, padding)
+                if "const" not in kind and not text_bounds(kind):
+                    # Nothing is escaped, so a closing tag that no other tag follows is part of the text.
+                    more = rules.shortest(sequence(r"/[^<\s]/", ANY, closing))
+                    value += f" ({GAP} {more})*"
             else:
                 value = sequence(self._literal(kind), optional(padding), rules.lexeme(closing))
             options.append(sequence(rules.lexeme(named), value))
-        after = GAP if style.value_close[-1].isspace() else ""
-        return rules.rule(sequence(marker(rules, style.key_open), either(options), after))
+        return rules.rule(sequence(marker(rules, style.key_open), either(options), GAP))
 
     def _keyword(self, key: str, schema: Any) -> str:
         options = []

@@ -30,8 +30,10 @@ class Calls(NamedTuple):
     def after_opening(self, rules: Rules) -> str:
         syntax = self.syntax
         call = rules.rule(either(_call(rules, syntax, name, schema) for name, schema in self.schemas.items()))
-        opened = sequence(marker(rules, syntax.call_open), call, marker(rules, syntax.call_close))
-        first = opened if syntax.open else sequence(call, marker(rules, syntax.call_close))
+        closings = _full_spellings(syntax.spellings(syntax.call_close))
+        closed = sequence(call, either(marker(rules, closing) for closing in closings))
+        opened = sequence(marker(rules, syntax.call_open), closed)
+        first = opened if syntax.open else closed
         # Where markers compete, the gap also keeps their common beginning from being forced as ordinary tokens.
         more = f"({sequence(GAP, marker(rules, syntax.separator), opened)})*" if self.several else ""
         return rules.rule(sequence(first, more, GAP if self.several else "", marker(rules, syntax.close)))
@@ -77,24 +79,27 @@ def _arguments(rules: Rules, syntax: ToolSyntax, schema: Schema) -> str:
 def _call(rules: Rules, syntax: ToolSyntax, name: str, schema: Schema) -> str:
     arguments = _arguments(rules, syntax, schema)
     if isinstance(syntax.arguments, Envelope):
-        return _envelope(syntax.arguments, name, arguments)
+        return _envelope(syntax.arguments, name, arguments, bare=not syntax.opener)
     ends = [
         sequence(lark.gap_before(end) if end.strip() else "", spelled(end, name=name))
-        for end in _full_spellings(syntax.spellings(syntax.name_close))
+        for end in syntax.spellings(syntax.name_close)
     ]
     return sequence(rules.lexeme(sequence(literal(name), either(ends))), lark.gap_after(syntax.name_close), arguments)
 
 
-def _envelope(style: Envelope, name: str, arguments: str) -> str:
+def _envelope(style: Envelope, name: str, arguments: str, *, bare: bool) -> str:
+    """A `bare` one has no marker, and is only known for a call after the model has written its start unguided."""
+
     def member(key: str, value: str) -> str:
         return sequence(literal(json.dumps(key)), COLON, value)
 
     comma = f'"," {GAP}'
-    call = sequence(
-        member(style.name_key, literal(json.dumps(name, ensure_ascii=False))),
-        comma,
-        member(style.arguments_key, arguments),
-    )
+    keys = dict.fromkeys([style.arguments_key, "arguments" if bare else style.arguments_key])
+    named = member(style.name_key, literal(json.dumps(name, ensure_ascii=False)))
+    call = sequence(named, comma, either(member(key, "") for key in keys), arguments)
+    if bare:
+        kind = member("type", literal('"function"'))
+        call = f"{GAP} ({kind} {comma})? {call} {GAP}"
     if style.id_key:
         call_id = member(style.id_key, '/"[a-zA-Z0-9_]{1,32}"/')
         call = f"({call_id} {comma})? {call}" if style.id_first else f"{call} ({comma} {call_id})?"

@@ -23,7 +23,8 @@ LIMITS = LLParserLimits(
 )
 
 _HOLES = {"{id}": "/[a-zA-Z0-9]{1,32}/", "{index}": "/[0-9]{1,4}/", "{word}": "/[a-z]{1,16}/"}
-_PIECES = re.compile(rf"({HOLE.pattern}|\s*\n\s*)")
+# Models of one family differ in their line breaks, and in the spaces next to a tag.
+_PIECES = re.compile(rf"({HOLE.pattern}|\s*\n\s*|(?<=>) +| +(?=<))")
 
 
 class Rules:
@@ -84,7 +85,7 @@ def without(ends: str) -> str:
 
 
 def spelled(marker: str, **fills: str) -> str:
-    """A marker of the syntax tables less its outer whitespace, for use within a lexeme. Line breaks are optional."""
+    """A marker of the syntax tables less its outer whitespace, for use within a lexeme."""
     holes = _HOLES | {f"{{{hole}}}": literal(text) for hole, text in fills.items()}
     pieces = _PIECES.split(marker.strip())
     return sequence(*(holes.get(piece, GAP) if odd % 2 else literal(piece) for odd, piece in enumerate(pieces)))

@@ -119,6 +119,26 @@ def test_a_models_own_spacing_and_key_order_are_allowed(bytewise, syntax, call):
     assert reply.say(call[-2:]).finish().calls == [("plan", {"note": "a", "days": 2, "code": "A12", "urgent": True})]
 
 
+@pytest.mark.parametrize(
+    "header",
+    [
+        "<|channel|>commentary to=functions.get <|constrain|>json",
+        "<|channel|>commentary to=functions.get",
+        " to=functions.get<|channel|>commentary <|constrain|>json",
+        " to=functions.get<|channel|>analysis<|constrain|>json",
+    ],
+)
+def test_a_channel_header_may_be_written_in_any_of_its_ways(bytewise, header):
+    assert bytewise.reply(spec("harmony")).say(header + "<|message|>{}").finish().calls == [("get", {})]
+
+
+def test_an_unescaped_string_may_mention_its_closing_tag(bytewise):
+    note = "End it with </parameter> as usual."
+    call = f"<tool_call>\n<function=write>\n<parameter=note>\n{note}\n</parameter>\n</function>\n</tool_call>"
+    tool = Tool("write", parameters={"properties": {"note": {"type": "string"}}})
+    assert bytewise.reply(spec("qwen3-coder", (tool,))).say(call).finish().calls == [("write", {"note": note})]
+
+
 def test_text_is_free_around_calls_and_each_call_is_held(bytewise):
     reply = bytewise.reply(spec("hermes")).say("Let me look. " + HERMES_CALL)
     assert reply.may_end
