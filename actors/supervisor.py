@@ -154,9 +154,11 @@ class Supervisor:
                         self._take(report)
                     case Ready(info, snapshot):
                         self._engine, self.snapshot = engine, snapshot
-                        self._ready_at, self._step_seconds = anyio.current_time(), 0.0
+                        self._ready_at = anyio.current_time()
                         if self._start_seconds == math.inf:
                             self._start_seconds = self._ready_at - born
+                        # Until its first frame it is still starting.
+                        self._step_seconds = self._start_seconds
                         on_ready(info)
                         for command, _ in self._actions.values():
                             engine.send(command)
