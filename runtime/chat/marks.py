@@ -31,17 +31,17 @@ class Shield:
         symbols = {spelling[0] for spelling in spellings if not spelling[0].isalnum() and not spelling[0].isspace()}
         tags = {tag for tag in _TAG.findall(source) if not any(s in tag or tag in s for s in spellings)}
         words = [spelling for spelling in spellings if spelling[0] not in symbols]
-        self._openers = re.compile(f"(?!{any_of(tags)})(?={any_of([*symbols, *words])}).", re.DOTALL)
-        self._first = frozenset(spelling[0] for spelling in spellings)
+        # Each branch starts with a plain character, which lets the search skip the text in between.
+        branches = [f"{re.escape(first)}(?!{_rests(tags, first)})" for first in symbols]
+        branches += [f"{re.escape(first)}(?={_rests(words, first)})" for first in {word[0] for word in words}]
+        self._openers = re.compile("|".join(branches) or "(?!)")
         self._completion = re.compile(rf"\s*(?={any_of(_completions(spellings, source))}(?!\w)).")
 
     def text(self, text: str) -> str:
         text = text.replace(ESCAPE, LITERAL)
         if found := self._completion.match(text):
             text = found[0] + SHIELD + text[found.end() :]
-        if any(char in text for char in self._first):
-            return self._openers.sub(rf"\g<0>{SHIELD}", text)
-        return text
+        return self._openers.sub(rf"\g<0>{SHIELD}", text)
 
     def value(self, value: Any) -> Any:
         """A copy of a JSON value, with its strings and keys shielded."""
@@ -52,6 +52,11 @@ class Shield:
         if isinstance(value, list):
             return [self.value(item) for item in value]
         return value
+
+
+def _rests(words: Iterable[str], first: str) -> str:
+    """A pattern for what follows `first` in any of `words`."""
+    return "|".join([re.escape(word[1:]) for word in words if word[0] == first] or ["(?!)"])
 
 
 def _completions(spellings: Collection[str], source: str) -> set[str]:

@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import itertools
 import os
+import re
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +12,11 @@ from typing import NamedTuple, Self
 
 from runtime.errors import RequestError, StartupError
 from runtime.llama.native import initialise, lib, take_error
+
+_WINDOW = 2048
+_SPACE, _ALPHANUMERIC = re.compile(r"[ \t\r\n]"), re.compile(r"[^\W_]")
+# Where nearly every tokenizer starts a new token anyway, and no special token is spelt.
+_SEAMS = (re.compile(r'(?<=[^\W_])[",;，。]'), re.compile(r"[<\[]"))
 
 
 class InfillTokens(NamedTuple):
@@ -43,6 +50,7 @@ class Vocabulary:
         self.add_sep: bool = lib.llama_vocab_get_add_sep(vocab)
         roles = ("pre", "suf", "mid", "rep", "sep")
         self.infill = InfillTokens(*(_optional(getattr(lib, f"llama_vocab_fim_{role}")(vocab)) for role in roles))
+        self._splits_by_regex = lib.llama_vocab_type(vocab) == lib.LLAMA_VOCAB_TYPE_BPE
         self._pieces: dict[int, bytes] = {}
 
     @classmethod
@@ -101,6 +109,14 @@ class Vocabulary:
             raise RequestError(f"token id {bad} is outside the vocabulary (0 to {self.size - 1})", param=param)
 
     def tokenize(self, text: str, *, add_special: bool = False, parse_special: bool = False) -> list[int]:
+        if len(text) <= _WINDOW or not self._splits_by_regex or len(stretches := _bounded_words(text)) == 1:
+            return self._tokenize(text, add_special, parse_special)
+        frame = self._tokenize("", add_special, False)
+        start = int(add_special and self.add_bos)
+        tokens = [token for stretch in stretches for token in self._tokenize(stretch, False, parse_special)]
+        return frame[:start] + tokens + frame[start:]
+
+    def _tokenize(self, text: str, add_special: bool, parse_special: bool) -> list[int]:
         data = text.encode(errors="replace")
         capacity = len(data) + 8
         while True:
@@ -130,6 +146,20 @@ class Vocabulary:
         buffer = ctypes.create_string_buffer(size + 1)
         lib.llama_model_meta_val_str(self._model, key.encode(), buffer, size + 1)
         return buffer.value.decode(errors="replace")
+
+
+def _bounded_words(text: str) -> list[str]:
+    """Cut wherever a word, or a run of spaces and symbols, goes on for thousands of characters.
+
+    For many models libllama finds words with std::regex, which recurses for each character and overflows the stack.
+    """
+    cuts = [0]
+    for start in range(0, len(text) - _WINDOW + 1, _WINDOW):
+        end = start + _WINDOW
+        if not (_SPACE.search(text, start, end) and _ALPHANUMERIC.search(text, start, end)):
+            seam = next((found for pattern in _SEAMS if (found := pattern.search(text, start, end))), None)
+            cuts.append(seam.start() if seam else start + _WINDOW // 2)
+    return [text[start:end] for start, end in itertools.pairwise([*cuts, len(text)])]
 
 
 def _optional(token: int) -> int | None:

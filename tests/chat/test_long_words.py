@@ -1,0 +1,22 @@
+import json
+
+import gguf
+import pytest
+
+
+@pytest.mark.parametrize("splitter", ["deepseek-coder", "deepseek-v3", "gpt-4o", "tekken", "bloom"])
+def test_an_endless_word_does_not_crash_the_tokenizer(vocabulary_with, monkeypatch, splitter):
+    add = gguf.GGUFWriter.add_tokenizer_pre
+    monkeypatch.setattr(gguf.GGUFWriter, "add_tokenizer_pre", lambda writer, _: add(writer, splitter))
+    vocabulary = vocabulary_with("<s>", "</s>")
+    for unit in ("a", " ", "-", "中", "\n/", "a-"):
+        text = unit * 60_000
+        assert vocabulary.detokenize(vocabulary.tokenize(text)) == text
+
+
+def test_minified_json_and_special_tokens_come_through_the_cuts_unchanged(real_vocabulary):
+    vocabulary = real_vocabulary("llama-bpe")
+    minified = json.dumps([{"name": f"item_{n}", "size": n} for n in range(500)], separators=(",", ":"))
+    for text in (minified, "<|eot_id|>" * 700):
+        whole = vocabulary._tokenize(text, True, True)
+        assert vocabulary.tokenize(text, add_special=True, parse_special=True) == whole
