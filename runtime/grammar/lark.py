@@ -114,4 +114,4 @@ def problem(source: str) -> str:
 def cause(error: str) -> str:
     """llguidance's message without its place in, and its quotation of, a grammar that the client never saw."""
     lines = [line.strip() for line in error.splitlines() if not re.match(r"\s*(\d+\s*)?\||\s*\^*\s*$", line)]
-    return re.sub(r"at \d+\(\d+\): |failed to compile JSON schema: ", "", " ".join(lines))[:400]
+    return re.sub(r"at \d+\(\d+\): |failed to compile JSON schema: | <non-verbose/>", "", " ".join(lines))[:400]
