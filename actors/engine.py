@@ -84,7 +84,7 @@ def _drafter(settings: EngineSettings, info: EngineInfo, model: Model) -> Callab
         return lambda _: NgramDrafter()
     if settings.model_draft and info.speculation == "model":
         return functools.partial(ModelDrafter, DraftModel(Path(settings.model_draft), settings, info, model.vocabulary))
-    if settings.model_draft:
+    if settings.model_draft and settings.spec_type != "none":
         structlog.get_logger().warning("--model-draft is not used: this model's memory cannot take back a wrong guess")
     return None
 

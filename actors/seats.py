@@ -141,6 +141,8 @@ class Seats:
             self._vacate(seat)
             return
         seat.tokens = offer.tokens
+        if offer.shifted:
+            self._crowded = False
         if offer.shifted or not seat.claim:
             self._reclaim(seat)
 
@@ -148,7 +150,6 @@ class Seats:
         if seat.claim:
             self._admission.release(seat.claim)
         seat.claim = self._admission.claim(seat.sequence, seat.job, seat.tokens)
-        self._crowded = False
 
     def _vacate(self, seat: Seat) -> None:
         sequence = seat.sequence

@@ -115,7 +115,9 @@ class Admission:
             return Wait.DISK if claim.fetch else self._try(claim)
 
         own = next(match for match in live if match.own)
-        if not self._pool.keep(sequence, kept=own.common):
+        # A next turn drops at most the last reply, often its reasoning, and that is not worth a copy of everything.
+        continues = 0 < sequence.anchor <= own.common
+        if not continues and not self._pool.keep(sequence, kept=own.common):
             return Wait.ROOM
         if not self._clear_room(claim, donor, entry):
             return Wait.ROOM

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runtime.cache.entry import Label
+from runtime.cache.entry import WORTHWHILE, Label
 from runtime.status import MemoryKind, Span
 
 # A client that names its conversation is likely to come back, so its cache counts as this much more recent.
@@ -33,6 +33,11 @@ def reusable(memory: MemoryKind, held: Label, common: int) -> int:
     if memory == "attention" or common == len(held):
         return common
     return max((position for position in held.checkpoints if position <= common), default=0)
+
+
+def supersedes(new: Label, old: Label, usable: int) -> bool:
+    """Whether `new`, which can serve `usable` tokens of `old`, is the same sequence again or a later turn of it."""
+    return len(old) - usable < WORTHWHILE or 0 < old.anchor <= usable < new.anchor
 
 
 def checkpoint_marks(n_prompt: int, boundaries: Sequence[int]) -> set[int]:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from runtime.cache.disk import CacheFile, DiskFolder, Listing
 from runtime.cache.entry import WORTHWHILE, Checkpoint, Entry, Label, checkpoint_bytes
 from runtime.cache.index import PrefixIndex
-from runtime.cache.policy import recency, reusable
+from runtime.cache.policy import recency, reusable, supersedes
 from runtime.status import MemoryKind
 
 T = TypeVar("T")
@@ -204,7 +204,7 @@ class Store:
         return [
             old
             for old, common in self._index.matches(new.label)
-            if old is not new and len(old.label) - reusable(self._memory, new.label, common) < WORTHWHILE
+            if old is not new and supersedes(new.label, old.label, reusable(self._memory, new.label, common))
         ]
 
     def _write_ahead(self) -> None:

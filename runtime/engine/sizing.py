@@ -57,6 +57,7 @@ def open_context(model: Model, settings: EngineSettings) -> tuple[Context, Engin
     context = Context(model, settings, shape)
     if context.memory == "none" and not embeds:
         raise StartupError("this model cannot generate text; start it with --embeddings or --reranking")
+    speculates = settings.spec_type != "none" and _can_roll_back(context)
     return context, EngineInfo(
         description=model.description(),
         devices=[f"{device.name} ({device.description})" for device in model.devices] or ["CPU"],
@@ -74,7 +75,7 @@ def open_context(model: Model, settings: EngineSettings) -> tuple[Context, Engin
         model_bytes=model.size,
         cell_bytes=_measure(context).cell,
         context_fitted=settings.ctx_size is None,
-        speculation=("model" if settings.model_draft else settings.spec_type) if _can_roll_back(context) else "none",
+        speculation=("model" if settings.model_draft else "ngram") if speculates else "none",
     )
 
 

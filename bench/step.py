@@ -1,0 +1,88 @@
+"""The engine's time a step outside the decode, with a 150,000-token vocabulary. On a GPU this decides the speed.
+
+The real scheduler and slots run on a model whose weights are random and tiny, with the default sampler chain.
+"""
+
+import argparse
+import os
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import BinaryIO
+
+import anyio
+import numpy as np
+
+from actors.engine import assemble
+from actors.messages import Load, Shutdown, Submit
+from actors.pipe import EngineEnd, pack
+from runtime.llama.context import Context
+from runtime.logs import configure_logs
+from runtime.request.job import Job
+from runtime.request.params import SamplingParams
+from runtime.settings.schema import EngineSettings, LogSettings
+from tests.support import echo
+
+VOCABULARY, STEPS = 150_000, 200
+
+
+def write_model(path: Path) -> None:
+    rng = np.random.default_rng(0)
+    words = [f"Ġw{i}" for i in range(VOCABULARY - 259)]
+    tensors = echo.weights("llama", VOCABULARY)
+    for name in ("token_embd.weight", "output.weight"):
+        tensors[name] = rng.standard_normal(tensors[name].shape, np.float32)
+    tensors["output.weight"] = tensors["output.weight"].astype(np.float16)
+    echo.write(str(path), words=words, tensors=tensors)
+
+
+def measure(model: Path, slots: int, loop: str, commands: BinaryIO, pipe: EngineEnd) -> float:
+    """The median time, in milliseconds, from the end of one decode to the start of the next."""
+    gaps: list[float] = []
+    decode, ended = Context.decode, 0.0
+
+    def timed(context: Context, runs: list, *, embed: bool = False) -> bool:
+        nonlocal ended
+        if len(runs) == slots and runs[0].outputs:
+            gaps.append(time.perf_counter() - ended)
+        if len(gaps) == STEPS:
+            commands.write(pack(Shutdown()))
+        fitted = decode(context, runs, embed=embed)
+        ended = time.perf_counter()
+        return fitted
+
+    settings = EngineSettings(ctx_size=32768, parallel=slots, cache_disk=0, threads=1)
+    with ThreadPoolExecutor(1) as worker:
+        scheduler, _ = assemble(Load(str(model), settings, "", LogSettings(), loop), pipe, worker, worker)
+        params = SamplingParams(ignore_eos=True)
+        jobs = {i: Job(choice=0, tokens=[300 + i] * 20, params=params, seed=i, stream=True) for i in range(slots)}
+        commands.write(pack(Submit(jobs)))
+        Context.decode = timed
+        try:
+            anyio.run(scheduler.run, backend=loop)
+        finally:
+            Context.decode = decode
+    return float(np.median(gaps)) * 1000
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--loop", default="asyncio", choices=["asyncio", "trio"])
+    loop = parser.parse_args().loop
+    configure_logs(LogSettings())
+    incoming, outgoing = os.pipe()
+    commands = os.fdopen(outgoing, "wb", buffering=0)
+    pipe = EngineEnd(os.fdopen(incoming, "rb"), os.fdopen(os.open(os.devnull, os.O_WRONLY), "wb"))
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(model := Path(folder, "wide.gguf"))
+        for slots in (1, 8, 64):
+            spent = measure(model, slots, loop, commands, pipe)
+            print(f"{slots:2} slots: {spent:.2f} ms outside the decode (allowed: {0.3 + 0.15 * slots:.2f})", flush=True)
+    commands.close()  # which ends this process, as it ends an engine
+    threading.Event().wait()
+
+
+if __name__ == "__main__":
+    main()

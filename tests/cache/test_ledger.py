@@ -1,0 +1,77 @@
+"""The cache without a server, so that its own counts can be held against libllama's and against a recount."""
+
+import random
+from array import array
+from concurrent.futures import Future
+
+import pytest
+
+from runtime.cache.admission import Admission, Wait
+from runtime.cache.disk import DiskFolder
+from runtime.cache.files import Provenance
+from runtime.cache.pool import Pool
+from runtime.cache.store import Store
+from runtime.engine.costs import CostModel
+from runtime.llama.context import Context, Run, Shape
+from runtime.llama.model import Model
+from runtime.request.job import Job
+from runtime.request.params import SamplingParams
+from runtime.settings.schema import EngineSettings
+from tests.support.echo import ARCHITECTURES
+
+SLOTS, CELLS, RAM = 4, 1024, 600_000
+
+
+def at_once(work):
+    future = Future()
+    future.set_result(work())
+    return future
+
+
+def evaluate(context, pool, admission, sequence, tokens):
+    claim = admission.claim(sequence, Job(choice=0, tokens=tokens, params=SamplingParams(), seed=0), array("i", tokens))
+    while isinstance(admission.meet(claim), Wait):
+        pool.store.poll()
+    for end in sorted(mark for mark in {*claim.marks, len(tokens)} if mark > len(sequence)):
+        run = Run(sequence.id, len(sequence), tokens[len(sequence) : end])
+        while not context.decode([run]):
+            pool.evict(pool.next_victim(), urgent=True)
+        sequence.extend(run.tokens)
+        pool.checkpoint(sequence)
+    admission.note_decoded()
+    admission.release(claim)
+
+
+def takes(context, cells):
+    """Whether libllama has this many free cells, tried on a sequence that the pool does not use."""
+    fits = context.decode([Run(SLOTS, 0, [65] * cells)])
+    context.remove(SLOTS)
+    return fits
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_cells_and_bytes_are_counted_exactly(echo_models, tmp_path, arch):
+    settings = EngineSettings()
+    context = Context(Model(echo_models[arch], settings), settings, Shape(CELLS, SLOTS + 1, CELLS, CELLS, 0, 1))
+    store = Store(context.memory, RAM, DiskFolder(tmp_path, 2 * RAM, Provenance("echo", arch)), at_once)
+    pool = Pool(context, store, n_slots=SLOTS, max_checkpoints=3)
+    admission = Admission(pool, CostModel())
+    rng, said, most_shared = random.Random(5), [[]], 0
+    for _ in range(120):
+        base = rng.choice(said[-8:])
+        tokens = base[: rng.choice([400, rng.randint(0, 400)])] + rng.choices(range(65, 91), k=rng.randint(2, 200))
+        said.append(tokens)
+        evaluate(context, pool, admission, rng.choice(pool.sequences), tokens)
+
+        free = CELLS - pool.cells_used()
+        most_shared = max(most_shared, sum(map(len, pool.sequences)) - pool.cells_used())
+        assert not takes(context, free + 1)
+        # A window's copies fill a pool of their own first.
+        assert not free or arch == "gemma3" or takes(context, free)
+        entries = store._in_ram.values()
+        checkpoints = {checkpoint for holder in [*entries, *pool.sequences] for checkpoint in holder.checkpoints}
+        held = sum(entry.state.size + len(entry.label.tokens) for entry in entries)
+        assert store.ram_bytes == held + sum(checkpoint.state.size for checkpoint in checkpoints) <= RAM
+        assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= 2 * RAM
+    assert most_shared > 300
+    context.close()

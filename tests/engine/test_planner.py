@@ -1,0 +1,71 @@
+import pytest
+
+from runtime.engine.costs import CostModel
+from runtime.engine.planner import Prefill, Reply, attended, chunk_size, plan_drafts, plan_embeddings, plan_prefill
+
+SIZES = {"n_batch": 2048, "n_ubatch": 512}
+
+
+def machine(seconds, sizes=(64, 128, 256, 512), depths=(0, 1000, 2000)):
+    costs = CostModel()
+    for _ in range(5):
+        for size in sizes:
+            for depth in depths:
+                costs.record(size, depth, seconds(size, depth))
+    return costs
+
+
+def test_costs_follow_size_and_depth():
+    costs = machine(lambda tokens, depth: tokens * (1e-3 + depth * 1e-6))
+    assert costs.seconds(192, 3000) == pytest.approx(192 * 4e-3, rel=0.05)
+
+
+def test_one_slow_call_does_not_spoil_an_estimate():
+    costs = machine(lambda *_: 0.005, sizes=[1], depths=[100] * 10)
+    costs.record(1, 100, 5.0)
+    assert costs.seconds(1, 100) < 0.006
+
+
+@pytest.mark.parametrize(("token_seconds", "chunk"), [(1e-5, 2048), (1e-3, 192), (2e-3, 64), (1e-2, 64), (0.1, 8)])
+def test_a_chunk_fits_the_pause_on_any_machine(token_seconds, chunk):
+    costs = machine(lambda tokens, _: tokens * token_seconds, sizes=(8, 16, 64, 128, 512))
+    assert chunk_size(costs, 0, pause=0.25, **SIZES) == chunk
+
+
+def test_chunks_are_large_while_nobody_reads():
+    assert chunk_size(machine(lambda tokens, _: tokens * 1e-2), 0, pause=None, **SIZES) == 512
+    assert chunk_size(machine(lambda tokens, _: tokens * 1e-5), 0, pause=None, **SIZES) == 2048
+
+
+def test_a_short_prompt_does_not_wait_behind_a_long_one():
+    assert plan_prefill({0: Prefill(0, 9000, 9000), 1: Prefill(0, 20, 20)}, 64) == {1: 20, 0: 44}
+
+
+def test_a_stream_of_short_prompts_does_not_starve_a_long_one():
+    turns = [
+        0 in plan_prefill({0: Prefill(0, 100_000, 100_000, passed), 1: Prefill(0, 64, 64)}, 64)
+        for passed in range(0, 4096, 64)
+    ]
+    assert turns.index(True) == 32
+
+
+def test_prefill_stops_at_a_checkpoint():
+    assert plan_prefill({0: Prefill(0, 900, 30)}, 512) == {0: 30}
+
+
+def test_an_uneven_batch_attends_to_every_sequence():
+    assert attended([1000, 1000], [1, 1]) < 1001 < 2000 < attended([1000, 1000], [1, 2])
+
+
+def test_drafts_are_as_long_as_pays():
+    cheap = machine(lambda tokens, _: 0.005 + tokens * 1e-5, sizes=range(1, 10), depths=[0])
+    dear = machine(lambda tokens, _: tokens * 0.005, sizes=range(1, 10), depths=[0])
+    between = machine(lambda tokens, _: 0.003 + tokens * 0.002, sizes=range(1, 10), depths=[0])
+    replies = {0: Reply(0, 1, [0.95, 0.9, 0.4, 0.3])}
+    assert [plan_drafts(replies, costs, room=8) for costs in (cheap, between, dear)] == [{0: 4}, {0: 2}, {}]
+    assert plan_drafts(replies, cheap, room=1) == {0: 1}
+
+
+def test_an_embedding_input_is_never_cut():
+    assert plan_embeddings({0: 100, 1: 100, 2: 100}, 256) == [0, 1]
+    assert plan_embeddings({0: 500, 1: 5}, 256) == [0]

@@ -1,0 +1,86 @@
+import random
+from array import array
+
+import numpy as np
+import pytest
+
+from runtime.engine.drafting import NgramDrafter
+from runtime.engine.generation import Generation
+from runtime.llama.vocabulary import Vocabulary
+from runtime.request.job import Job
+from runtime.request.params import SamplingParams
+from tests.support.echo import ARCHITECTURES, DISTANCE
+from tests.support.recital import letters, recite, together
+
+
+def stuttering(seed):
+    """Long repeats that end without warning, so that drafts are often right and often cut short."""
+    rng, phrase = random.Random(seed), letters(seed, 60)
+    return "".join(phrase[: rng.randint(10, 60)] + letters(rng.random(), 2) for _ in range(60))[:DISTANCE]
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_wrong_drafts_leave_no_trace(serve, echo_models, arch):
+    server = serve("-m", echo_models[arch], "-c", 16384)
+    # The second thousand tokens are read from the cells that the first were rolled back in.
+    replies = [recite(server, stuttering(9), 2100), *together(lambda i: recite(server, stuttering(i), 2100), range(3))]
+    drafted, accepted = (sum(r["timings"].get(name, 0) for r in replies) for name in ("draft_n", "draft_n_accepted"))
+    if arch == "lfm2":
+        assert drafted == 0
+    else:
+        assert drafted > accepted > 0
+
+
+def test_a_stop_string_inside_a_draft_ends_the_reply_there(echo_server):
+    phrase = letters("phrase", 200)
+    prompt = (phrase + phrase[:150] + "!" + phrase).ljust(DISTANCE, "_")
+    reply = echo_server.post("/completion", prompt=phrase + prompt, stop=[phrase[140:150] + "!"])
+    assert reply["content"] == phrase + phrase[:140]
+    assert reply["timings"]["draft_n_accepted"] > 0
+
+
+def test_a_draft_model_drafts_through_the_same_path(serve, echo_models):
+    server = serve("-m", echo_models["gemma3"], "--model-draft", echo_models["llama"], "-c", 8192)
+    timings = recite(server, letters("model", 1100), 1200)["timings"]
+    assert timings["draft_n"] == timings["draft_n_accepted"] > 0
+
+
+def test_drafts_do_not_change_what_is_sampled(echo_model):
+    """With one seed, any drafts give the very same tokens, so they give the same distribution."""
+    vocabulary = Vocabulary.load(echo_model)
+    chain = np.full((vocabulary.size, vocabulary.size), -np.inf, np.float32)
+    chain[:, 97:100] = np.random.default_rng(0).standard_normal((vocabulary.size, 3))
+
+    def generate(seed, draft_length):
+        job = Job(choice=0, tokens=[97], params=SamplingParams(n_predict=200), seed=seed)
+        generation = Generation(job, vocabulary, guide=None, drafter=None, n_ctx=999, context_shift=False, queue_ms=0)
+        guesses = random.Random(seed)
+        while not generation.ending:
+            draft = guesses.choices(range(97, 100), k=draft_length)
+            generation.advance(chain[[generation.tokens[-1], *draft]], draft)
+        return generation.tokens, generation.usage().drafts_accepted
+
+    for seed in range(10):
+        tokens, accepted = generate(seed, 4)
+        assert accepted > 20
+        assert tokens == generate(seed, 0)[0]
+
+
+def test_the_drafter_learns_when_to_give_up():
+    def drafted(text):
+        drafter, tokens, lengths = NgramDrafter(), array("i"), []
+        for token in text:
+            tokens.append(token)
+            lengths.append(len(drafter.propose(tokens, 16, 0.01).tokens))
+        return sum(lengths[-200:]) / 200
+
+    rng = random.Random(0)
+    assert drafted(rng.choices(range(12), k=600)) < 0.2
+    assert drafted(rng.choices(range(999), k=300) * 2) == 16
+
+
+def test_one_seed_gives_one_text_whatever_is_cached(smol_server):
+    ask = {"prompt": "Once upon a time, " * 20, "seed": 11, "n_predict": 24, "temperature": 1.5, "ignore_eos": True}
+    cold, warm = (smol_server.post("/completion", **ask, cache_salt="seeded") for _ in range(2))
+    assert warm["timings"]["prompt_n"] == 1
+    assert cold["content"] == warm["content"] != smol_server.post("/completion", **ask | {"seed": 12})["content"]
