@@ -198,7 +198,7 @@ class ChatSettings(Struct, frozen=True, kw_only=True):
     tool_syntax: Annotated[str | None, Flag("How the model writes tool calls. Unset, it is detected.", NAME)] = None
     reasoning: Annotated[
         Literal["on", "off", "auto"],
-        Flag("Whether the model thinks; auto leaves it to the template.", ON_OFF_AUTO, names="-rea", env="REASONING"),
+        Flag("Whether the model thinks; auto does if the template can.", ON_OFF_AUTO, names="-rea", env="REASONING"),
     ] = "auto"
     prefill_assistant: Annotated[
         bool, Flag("Continue a last message that is the assistant's.", env="PREFILL_ASSISTANT")
