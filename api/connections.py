@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 import structlog
 from hypercorn.config import Config
+from hypercorn.protocol.h11 import H11Protocol
 from hypercorn.typing import ASGIFramework
 
 _LINGER_SECONDS = 5.0
@@ -14,11 +15,18 @@ _log = structlog.get_logger()
 
 
 async def serve_http(app: ASGIFramework, config: Config, loop: str, until: Callable[[], Awaitable[None]]) -> None:
-    # Hypercorn has no setting for the class that serves a connection.
+    # HTTP/1.1 only: Hypercorn's HTTP/2 escapes the timeouts for headers and for readers.
+    config.alpn_protocols = ["http/1.1"]
+    # It has no setting for the same in plain text, nor for the class that serves a connection.
+    H11Protocol._check_protocol = _never_upgrade  # type: ignore[method-assign]
     worker: Any = importlib.import_module(f"hypercorn.{loop}.run")
     worker.TCPServer = _contained(worker.TCPServer)
     serve = importlib.import_module(f"hypercorn.{loop}").serve
     await serve(_http_only(app), config, shutdown_trigger=until, mode="asgi")
+
+
+async def _never_upgrade(self: H11Protocol, event: object) -> None:
+    pass
 
 
 def _contained(base: Any) -> type:
@@ -26,7 +34,7 @@ def _contained(base: Any) -> type:
         _client_left = False
 
         async def run(self) -> None:
-            """On trio an exception from one connection, such as malformed HTTP/2 raises, would end them all."""
+            """On trio an exception from one connection would end them all."""
             try:
                 await super().run()
             except* OSError:
@@ -80,7 +88,15 @@ class _Exchange:
 
     async def send(self, message: Any) -> None:
         self._answered = True
-        if message["type"] == "http.response.body" and not message["more_body"] and not self._received.is_set():
+        if message["type"] == "http.response.start":
+            # Scripts written for llama-server look headers up in its spelling.
+            message["headers"] = [(name.title(), value) for name, value in message["headers"]]
+        if message["type"] != "http.response.body" or message["more_body"]:
+            await self._send(message)
+            return
+        if not self._received.is_set():
             with anyio.move_on_after(_LINGER_SECONDS):
                 await self._received.wait()
-        await self._send(message)
+        # On trio, Quart cancels this as it ends, before Hypercorn has started the timer for the next request's headers.
+        with anyio.CancelScope(shield=True):
+            await self._send(message)

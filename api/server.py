@@ -92,8 +92,6 @@ def _hypercorn_config(settings: Settings) -> Config:
     config.graceful_timeout = _LAST_WRITES_SECONDS - 1
     config.include_server_header = False
     config.errorlog = logging.getLogger("hypercorn")
-    # HTTP/2 has flow control of its own, behind which a stalled reader would escape --reader-timeout.
-    config.alpn_protocols = ["http/1.1"]
     # Quart empties this queue as fast as it fills. Full when a handler ends, it would hang the connection for ever.
     config.max_app_queue_size = sys.maxsize
     return config
