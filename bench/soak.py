@@ -87,7 +87,9 @@ class Soak:
         return time.monotonic() - self.began
 
     def _plan(self, habits: dict[str, int]) -> Visit:
-        """A script comes up again with another last few bytes, so that the reply is read from cached cells."""
+        """A script comes up again with another last few bytes, so that the reply is read from cached cells. There are
+        few prompts in all, so that the front's cache of tokenised text stops growing.
+        """
         choose = self.random
         author = random.Random(choose.randrange(40))
         opening = f"Opening {author.randrange(3)}. " * 25
@@ -96,7 +98,7 @@ class Soak:
         cue = echo.cue(script + f"{STOP} unsaid" * stops, dialect.tail)
         [habit] = choose.choices(list(habits), list(habits.values()))
         fields = {"stream": habit != "waits for the whole", "temperature": 0, "extra_params": {"stop": [STOP]}}
-        body = dialect.body(opening + cue[:-4] + f"{choose.randrange(10_000):04}") | fields
+        body = dialect.body(opening + cue[:-4] + str(choose.randrange(3)) * 4) | fields
         return Visit(choose.choice(self.servers), dialect, habit, body, script, choose.random())
 
     async def _wave(self, visits: list[Visit]) -> None:

@@ -20,6 +20,13 @@ class Dialect:
     def asking(self, script, **fields):
         return self.body(echo.cue(script, self.tail)) | fields
 
+    def stream(self, server, script, **fields):
+        with server.stream(self.path, **self.asking(script, **fields)) as events:
+            return list(events)
+
+    def say(self, server, script, **fields):
+        return self.whole_text(server.post(self.path, **self.asking(script, **fields)))
+
     def text(self, events):
         return "".join(self.event_text(event) or "" for event in events if not error_of(event))
 
@@ -33,6 +40,11 @@ class Dialect:
 
 def error_of(event):
     return event.get("error") or event.get("response", {}).get("error")
+
+
+def endless(dialect):
+    """With no END in its script, the echo model goes on until the context is full."""
+    return dialect.body("on and " * 150)
 
 
 def _messages(text):

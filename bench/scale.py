@@ -1,0 +1,176 @@
+"""Ten times the usual size must cost about ten times as much, and past each limit the refusal must come at once.
+
+Each load gets a fresh server on the echo model. Its cost is the CPU time of both processes and the rise in their peak
+memory. Attention is quadratic in any server, so a conversation is sent once before its time is counted, and is then
+found in the cache. The refusals are tried with the default limits, under a memory cap. Linux only.
+"""
+
+import asyncio
+import contextlib
+import json
+import re
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+
+from bench.results import markdown
+from runtime.settings.schema import Limits
+from tests.reliability import wire
+from tests.reliability.dialects import CHAT, NATIVE
+from tests.reliability.saboteur import unfinished
+from tests.support import echo
+from tests.support.server import Server, serving, wait_for
+
+LIMITS = Limits()
+# Linear growth is 10 times; quadratic would be 100.
+MOST_GROWTH = 20
+# Costs below these are within the noise of the clock and the allocator.
+LEAST_SECONDS, LEAST_MEGABYTES = 0.05, 2.0
+REFUSAL_SECONDS = 1.0
+HEADROOM = 512 << 20
+REPEATS = 10
+
+
+def messages(count: int) -> dict:
+    turns = [{"role": ("user", "assistant")[n % 2], "content": f"Turn {n}."} for n in range(count - 1)]
+    return {"messages": [{"role": "system", "content": "Be brief."}, *turns], "max_tokens": 1}
+
+
+def tools(count: int) -> dict:
+    schemas = [{"type": "object", "properties": {f"path{n}": {"type": "string"}}} for n in range(count)]
+    functions = [{"name": f"tool{n}", "parameters": schema} for n, schema in enumerate(schemas)]
+    return messages(2) | {"tools": [{"type": "function", "function": function} for function in functions]}
+
+
+def converse(server: Server, body: dict) -> float:
+    server.post(CHAT.path, **body)
+    before = cpu_seconds(server)
+    for _ in range(REPEATS):
+        server.post(CHAT.path, **body)
+    return cpu_seconds(server) - before
+
+
+async def flood(server: Server, count: int, while_queued: Callable[[], None] = lambda: None) -> float:
+    """The engine is stopped until all the requests wait at once."""
+    before = cpu_seconds(server)
+    [engine] = server.engines()
+    engine.suspend()
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(engine.resume)
+        bodies = ({"prompt": f"Request {n}", "n_predict": 1} for n in range(count))
+        opened = [await stack.enter_async_context(wire.sending(server.port, NATIVE.path, body)) for body in bodies]
+        # Listing the queue costs as much as it is long, so first wait for the front to come to rest.
+        _wait_until_quiet(psutil.Process(server.process.pid))
+        wait_for(lambda: len(unfinished(server)) == count, "a full queue")
+        while_queued()
+        engine.resume()
+        for reader, _ in opened:
+            status, reply = await wire.read_whole(reader)
+            assert status == 200, reply
+    return cpu_seconds(server) - before
+
+
+def _wait_until_quiet(process: psutil.Process) -> None:
+    wait_for(lambda: not process.cpu_percent(0.3), "the front to take in every request")
+
+
+# A load returns the CPU seconds that it cost.
+Load = Callable[[Server, int], float]
+LOADS: dict[str, tuple[int, Load]] = {
+    "messages": (200, lambda server, count: converse(server, messages(count))),
+    "tools": (50, lambda server, count: converse(server, tools(count))),
+    "queued requests": (200, lambda server, count: asyncio.run(flood(server, count))),
+}
+
+
+def oversized() -> dict[str, bytes]:
+    """A body just past each limit, by the flag that its refusal must name."""
+    chat = messages(2)
+    bodies = {
+        "--max-body-size": chat | {"user": "x" * LIMITS.max_body_size},
+        "--max-messages": messages(LIMITS.max_messages + 1),
+        "--max-tools": tools(LIMITS.max_tools + 1),
+        "--max-stop-strings": chat | {"stop": [f"stop{n}" for n in range(LIMITS.max_stop_strings + 1)]},
+        "--max-choices": chat | {"n": LIMITS.max_choices + 1},
+        "--max-grammar-size": chat | {"grammar": f'root ::= "{"x" * LIMITS.max_grammar_size}"'},
+    }
+    nested = b'{"messages": ' + b"[" * 1_000_000 + b"]" * 1_000_000 + b"}"
+    return {flag: json.dumps(body).encode() for flag, body in bodies.items()} | {"--max-json-depth": nested}
+
+
+@contextlib.contextmanager
+def fresh_server(model: Path, *flags: object) -> Iterator[Server]:
+    with tempfile.TemporaryDirectory() as folder, serving(folder, "-m", model, "-np", 4, *flags) as server:
+        converse(server, tools(1))
+        yield server
+
+
+def processes(server: Server) -> list[psutil.Process]:
+    return [psutil.Process(server.process.pid), *server.engines()]
+
+
+def cpu_seconds(server: Server) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes(server))
+
+
+def peak_megabytes(server: Server) -> float:
+    statuses = [Path(f"/proc/{process.pid}/status").read_text() for process in processes(server)]
+    return sum(int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) for status in statuses) / 1000
+
+
+def cost(model: Path, load: Load, count: int) -> tuple[float, float]:
+    with fresh_server(model, "-c", 131072, "--hang-timeout", 600) as server:
+        before = peak_megabytes(server)
+        return load(server, count), peak_megabytes(server) - before
+
+
+def refusals(model: Path) -> dict[str, float]:
+    """The seconds that each refusal takes."""
+    seconds = {}
+
+    def refuse(flag: str, body: bytes, status: int = 400) -> None:
+        began = time.perf_counter()
+        response = server.http.post(CHAT.path, content=body)
+        seconds[flag] = time.perf_counter() - began
+        assert response.status_code == status, (flag, response.text)
+        assert flag in response.text, response.text
+
+    with fresh_server(model, "-c", 4096, "--hang-timeout", 600) as server:
+        for process in processes(server):
+            cap = process.memory_info().data + HEADROOM
+            process.rlimit(psutil.RLIMIT_DATA, (cap, cap))
+        for flag, body in oversized().items():
+            refuse(flag, body)
+        one_more = json.dumps(messages(2)).encode()
+        asyncio.run(flood(server, LIMITS.max_queue + 4, lambda: refuse("--max-queue", one_more, 503)))
+    return seconds
+
+
+def main() -> int:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    problems, rows = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        echo.write(str(model := Path(folder, "echo.gguf")))
+        for name, (usual, load) in LOADS.items():
+            (seconds, megabytes), (more_seconds, more_megabytes) = (cost(model, load, n) for n in (usual, 10 * usual))
+            growth = more_seconds / max(seconds, LEAST_SECONDS), more_megabytes / max(megabytes, LEAST_MEGABYTES)
+            figures = f"{seconds:.2f} to {more_seconds:.2f}", f"{megabytes:.0f} to {more_megabytes:.0f}"
+            rows.append([f"{usual:,} to {10 * usual:,} {name}", *figures])
+            if max(growth) > MOST_GROWTH:
+                problems.append(f"the cost of {name} grows faster than their number")
+        print(markdown(["load", "CPU, s", "added peak memory, MB"], rows), end="\n\n", flush=True)
+        times = refusals(model)
+    print(markdown(["past the limit", "refused in, s"], [[f"`{flag}`", f"{s:.3f}"] for flag, s in times.items()]))
+    problems += [f"the refusal past {flag} is slow" for flag, seconds in times.items() if seconds > REFUSAL_SECONDS]
+    print("", *problems or ["no problems"], sep="\n")
+    return bool(problems)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

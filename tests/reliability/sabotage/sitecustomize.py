@@ -1,0 +1,65 @@
+"""Faults for a real server. Python imports this at start-up, in both processes, when its folder is on PYTHONPATH.
+
+Files in the folder that $SABOTAGE names switch the faults on. A batch that holds POISON always aborts.
+"""
+
+import os
+import resource
+import signal
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+ORDERS = Path(os.environ["SABOTAGE"])
+POISON = 7
+# Longer than the engine keeps events to itself.
+FLUSH_SECONDS = 0.05
+
+
+def sabotage_engine():
+    if (ORDERS / "fail-to-start").exists():
+        os._exit(3)
+    from runtime.llama.context import Context
+
+    decode, load = Context.decode, Context.load
+    said = defaultdict(bytes)
+
+    def faulty_decode(self, runs, **options):
+        if any(POISON in run.tokens for run in runs):
+            os.abort()
+        if (ORDERS / "slow-decode").exists():
+            (ORDERS / "decoding").touch()
+            time.sleep(600)
+        if (trap := ORDERS / "freeze-after").exists():
+            place = trap.read_bytes()
+            for run in filter(lambda run: run.outputs, runs):
+                said[run.sequence] += bytes(token for token in run.tokens if token < 256)
+                if said[run.sequence].endswith(place):
+                    trap.unlink()
+                    os.kill(os.getpid(), signal.SIGSTOP)
+                    break
+                if said[run.sequence].endswith(place[:-1]):
+                    time.sleep(FLUSH_SECONDS)
+        return decode(self, runs, **options)
+
+    def faulty_load(self, *arguments, **options):
+        if (ORDERS / "abort-on-restore").exists():
+            os.abort()
+        return load(self, *arguments, **options)
+
+    Context.decode, Context.load = faulty_decode, faulty_load
+
+
+def shorten_quarts_minute():
+    import quart
+
+    assert quart.Quart.default_config["RESPONSE_TIMEOUT"] == 60
+    quart.Quart.default_config = {**quart.Quart.default_config, "RESPONSE_TIMEOUT": 0.1}
+
+
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+if "actors.engine" in sys.orig_argv:
+    sabotage_engine()
+elif (ORDERS / "short-minute").exists():
+    shorten_quarts_minute()
