@@ -40,8 +40,10 @@ class EngineProcess:
             try:
                 yield engine
             finally:
+                # `process.kill` would reap one that has just ended, and asyncio then logs that it has lost a child.
                 with contextlib.suppress(ProcessLookupError):
-                    process.kill()
+                    if process.returncode is None:
+                        os.kill(process.pid, signal.SIGKILL)
                 tasks.cancel_scope.cancel()
 
     def send(self, command: Command) -> None:
