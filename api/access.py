@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import ipaddress
 import os
+import re
 from urllib.parse import urlsplit
 
 from quart import Response, request
@@ -14,6 +15,8 @@ from runtime.settings.schema import HttpSettings
 
 _OPEN_PATHS = {"/health", "/v1/health", "/models", "/v1/models", "/"}
 _OPEN_FOLDER = "/ui/"
+# llama-server's word, among the origins, for "the server's own page and no other".
+_OWN_PAGE_ONLY = "localhost"
 # Names that nobody can register, so no foreign page can be served from them.
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".home.arpa")
 
@@ -34,6 +37,8 @@ def origin_allowed(origin: str, host: str, settings: HttpSettings) -> bool:
         name = page.hostname or ""
     except ValueError:
         return False
+    if _OWN_PAGE_ONLY in settings.cors_origins:
+        return page.netloc == host
     if page.scheme not in ("http", "https"):
         # Editors and browser extensions have schemes of their own. Any page can make its origin "null".
         return bool(page.scheme)
@@ -49,16 +54,18 @@ async def admit() -> Response | None:
     foreign page would be too late.
     """
     settings = context.settings().http
-    origin = request.headers.get("Origin")
-    if origin and not origin_allowed(origin, request.headers.get("Host", ""), settings):
-        raise RequestError("this web page may not use the server; see --cors-origins", fault=Fault.FORBIDDEN)
     if request.method == "OPTIONS":
+        # A page that is not allowed gets no Access-Control-Allow-Origin, and its browser goes no further.
         headers = {
-            "Access-Control-Allow-Methods": "GET, POST, DELETE",
+            "Access-Control-Allow-Methods": "GET, POST, DELETE, OPTIONS",
             "Access-Control-Allow-Headers": request.headers.get("Access-Control-Request-Headers", "*"),
             "Access-Control-Max-Age": "600",
         }
         return Response("", headers=headers)
+    origin = request.headers.get("Origin")
+    foreign = origin and not origin_allowed(origin, request.headers.get("Host", ""), settings)
+    if foreign or (_OWN_PAGE_ONLY in settings.cors_origins and _may_be_foreign()):
+        raise RequestError("this web page may not use the server; see --cors-origins", fault=Fault.FORBIDDEN)
     if settings.api_key and request.path not in _OPEN_PATHS and not request.path.startswith(_OPEN_FOLDER):
         context.visit().tenant = _tenant(settings.api_key)
     return None
@@ -72,6 +79,18 @@ async def add_cors_headers(response: Response) -> Response:
         response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Retry-After"
         response.headers.add("Vary", "Origin")
     return response
+
+
+def _may_be_foreign() -> bool:
+    """The ways in which a page can call without a foreign Origin: under a name of its own that it has pointed at
+    loopback, or by a link, a picture or a script.
+    """
+    name = re.sub(r":\d*$", "", request.headers.get("Host", "")).strip("[]").lower()
+    if request.server and is_loopback(request.server[0]) and not (is_loopback(name) or _address(name)):
+        return True
+    opens_page = request.path == "/" and request.headers.get("Sec-Fetch-Mode") == "navigate"
+    from_elsewhere = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+    return from_elsewhere and not opens_page and "Origin" not in request.headers
 
 
 def _tenant(keys: tuple[str, ...]) -> str:

@@ -38,7 +38,7 @@ _NGRAM_TYPES = ("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ng
 _SPEC_TYPES = listed(one_of("ngram", "none").or_words(dict.fromkeys(_NGRAM_TYPES, "ngram") | {"draft-simple": "ngram"}))
 _SPEC_TYPE = replace(one_of("ngram", "none"), read=lambda raw: "ngram" if "ngram" in _SPEC_TYPES.read(raw) else "none")
 _SIZE = whole(1, units=BYTES, placeholder="BYTES")
-_ORIGINS = listed(ORIGIN).or_words({"localhost": ("http://localhost",)})
+_ORIGINS = listed(ORIGIN).or_words({"localhost": ("localhost",)})
 _PING = seconds().or_words({"-1": math.inf, "0": math.inf}, shown="-1")
 
 
@@ -265,7 +265,7 @@ class HttpSettings(Struct, frozen=True, kw_only=True):
         tuple[str, ...],
         Flag(
             "Origins whose pages may call the server, or * for all, beside local pages and editor extensions. "
-            "Unset, a server with an API key lets any page try.",
+            "localhost allows the server's own page alone. Unset, a server with an API key lets any page try.",
             _ORIGINS,
             env="CORS_ORIGINS",
             repeats=True,
