@@ -1,13 +1,14 @@
 """What a dialect is: a `Body` that becomes prompts, and a `Reply` that turns events into its wire form."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 import structlog
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 from api.dialects.choice import Choice, Fragment
 from api.dialects.native import odds_json, params_json, timings_json
@@ -16,7 +17,7 @@ from runtime.errors import RequestError
 from runtime.llama.vocabulary import Vocabulary
 from runtime.request.events import Delta, Ending, Event, Failure, Finish, Odds, Progress
 from runtime.request.job import Job
-from runtime.request.params import INT32_MAX, SamplingParams
+from runtime.request.params import INT32_MAX, Bias, SamplingParams
 from runtime.request.prompts import Prompt
 from runtime.settings.schema import Limits
 
@@ -123,6 +124,9 @@ class Reply(ABC):
         """llama-server's own account of a finished choice."""
         exchange, finish, text = self.exchange, choice.finish, choice.text()
         params = exchange.jobs[choice.index].params
+        if params.ignore_eos:
+            bans = (Bias(token, -math.inf) for token in sorted(exchange.vocabulary.end_tokens))
+            params = structs.replace(params, logit_bias=(*params.logit_bias, *bans))
         return {
             "index": choice.index,
             "content": "" if exchange.stream else text,

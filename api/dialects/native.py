@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from api.dialects.wire import Json
-from runtime.request.events import Candidate, Odds, Progress, Usage
+from runtime.request.events import CacheReport, Candidate, Odds, Progress, Usage
 from runtime.request.params import FLOAT32_MAX, SamplingParams
 
 # The fields that can hold a client's own text.
@@ -28,23 +28,31 @@ def params_json(params: SamplingParams, *, stream: bool, redact: bool) -> Json:
 
 def timings_json(usage: Usage) -> Json:
     timings: Json = {"cache_n": usage.cache.tokens}
+    evaluated = usage.prompt - usage.cache.tokens
     phases = {
-        "prompt": (usage.prompt - usage.cache.tokens, usage.prompt_ms),
-        "predicted": (usage.generated, usage.generation_ms),
+        "prompt": (evaluated, evaluated, usage.prompt_ms),
+        # The first token comes out of the prompt's last batch, before the time for generation starts.
+        "predicted": (usage.generated, max(usage.generated - 1, 0), usage.generation_ms),
     }
-    for phase, (count, ms) in phases.items():
+    for phase, (count, timed, ms) in phases.items():
         timings[f"{phase}_n"] = count
         timings[f"{phase}_ms"] = ms
-        timings[f"{phase}_per_token_ms"] = ms / count if count else 0.0
-        timings[f"{phase}_per_second"] = 1000 * count / ms if ms else 0.0
+        timings[f"{phase}_per_token_ms"] = ms / timed if timed else 0.0
+        timings[f"{phase}_per_second"] = 1000 * timed / ms if ms else 0.0
     if usage.drafted:
         timings |= {"draft_n": usage.drafted, "draft_n_accepted": usage.drafts_accepted}
     return timings
 
 
-def progress_json(event: Progress) -> Json:
+def progress_json(event: Progress, params: SamplingParams) -> Json:
     progress = {"total": event.total, "cache": event.cached, "processed": event.processed}
-    return {"prompt_progress": progress | {"time_ms": round(event.elapsed_ms)}}
+    fields: Json = {"prompt_progress": progress | {"time_ms": round(event.elapsed_ms)}}
+    if params.timings_per_token:
+        spent = event.elapsed_ms if event.processed > event.cached else 0.0
+        fields["timings"] = timings_json(
+            Usage(prompt=event.processed, cache=CacheReport(event.cached), prompt_ms=spent)
+        )
+    return fields
 
 
 def odds_json(positions: Iterable[Odds], *, top: int, probabilities: bool) -> list[Json]:

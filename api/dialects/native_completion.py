@@ -61,7 +61,9 @@ class NativeReply(Reply):
         return b":\n\n"
 
     def progress(self, event: Progress) -> bytes:
-        return data_frame(self._partial(self.choices[event.choice], "", []) | progress_json(event))
+        return data_frame(
+            self._partial(self.choices[event.choice], "", []) | progress_json(event, self.exchange.params)
+        )
 
     def delta(self, choice: Choice, event: Delta, fragments: list[Fragment]) -> bytes:
         fields = self._partial(choice, "".join([text for _, text in fragments]), [event.token])

@@ -66,7 +66,9 @@ class ChoicesReply(Reply):
         return self.chunk({"choices": [self.quiet_choice(next(choice for choice in self.choices if choice.running))]})
 
     def progress(self, event: Progress) -> bytes:
-        return self.chunk({"choices": [self.quiet_choice(self.choices[event.choice])], **progress_json(event)})
+        return self.chunk(
+            {"choices": [self.quiet_choice(self.choices[event.choice])], **progress_json(event, self.exchange.params)}
+        )
 
     def finish(self, choice: Choice) -> bytes:
         last: Json = {"choices": [self.quiet_choice(choice) | self._ending(choice)]}

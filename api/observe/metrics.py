@@ -50,6 +50,7 @@ TOTALS = (
         lambda now, _: now.generation_seconds,
     ),
     Series("llamacpp:n_tokens_max", "The longest prompt and reply so far", lambda now, _: now.longest),
+    Series("llamacpp:spec_decode_num_drafts_total", "Drafts verified", lambda now, _: now.drafts),
     Series("llamacpp:spec_decode_num_draft_tokens_total", "Tokens drafted", lambda now, _: now.drafted),
     Series("llamacpp:spec_decode_num_accepted_tokens_total", "Drafted tokens kept", lambda now, _: now.drafts_accepted),
     Series(

@@ -15,6 +15,7 @@ class Totals:
     generated: int = 0
     prompt_seconds: float = 0.0
     generation_seconds: float = 0.0
+    drafts: int = 0
     drafted: int = 0
     drafts_accepted: int = 0
     longest: int = 0
@@ -27,6 +28,7 @@ class Totals:
         self.generated += request.generated_tokens
         self.prompt_seconds += usage.prompt_ms / 1000
         self.generation_seconds += usage.generation_ms / 1000
+        self.drafts += usage.drafts
         self.drafted += usage.drafted
         self.drafts_accepted += usage.drafts_accepted
         self.longest = max(self.longest, request.cached_tokens + request.evaluated_tokens + request.generated_tokens)

@@ -102,6 +102,10 @@ def _translate(body: Body, fields: Json, defaults: SamplingParams, key: str, lim
     check_limit(limits, "max_choices", params.n_cmpl, "choices", "n")
     if params.n_cmpl > 1 and not body.several_choices:
         raise RequestError("`n` (`n_cmpl`) must be 1 on this route, whose reply holds one choice", param="n")
+    if params.ignore_eos and (params.grammar or params.json_schema):
+        raise RequestError(
+            "`ignore_eos` cannot go with a grammar or a schema, which ends the reply", param="ignore_eos"
+        )
     prompts = body.prompts(limits)
     check_limit(limits, "max_inputs", len(prompts) * params.n_cmpl, "prompts, counting each choice", "prompt")
     return Request(prompts=prompts, params=params, placement=read_placement(fields, key), stream=body.stream)

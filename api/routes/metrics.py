@@ -13,6 +13,7 @@ from api.observe.views import engine_view
 from runtime.errors import Fault, RequestError
 
 blueprint = Blueprint("metrics", __name__)
+_STARTED = int(time.time())
 
 
 @blueprint.get("/metrics")
@@ -27,7 +28,8 @@ async def scrape() -> Response:
         {replica.name: (engine_view(replica, now), replica.supervisor.snapshot) for replica in scope.replicas()},
         label_models=scope.fleet.several,
     )
-    return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
+    headers = {"Process-Start-Time-Unix": str(_STARTED)}
+    return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8", headers=headers)
 
 
 @blueprint.get("/v1/loads")

@@ -107,12 +107,13 @@ def _slot_json(replica: Replica, slot: SlotView) -> dict[str, Any]:
     last = replica.supervisor.last_request(slot.id)
     params = last.params if last else replica.defaults
     view = slot.request or (context.observer().latest.get((replica.name, slot.id)) if last else None)
-    generated = view.generated_tokens if view else 0
+    busy = slot.state != "idle"
+    generated = view.generated_tokens if view and busy else 0
     return {
         "id": slot.id,
         "n_ctx": replica.info.n_ctx,
         "speculative": replica.info.speculation != "none",
-        "is_processing": slot.state != "idle",
+        "is_processing": busy,
         "id_task": view.job if view else -1,
         "n_prompt_tokens": slot.held_tokens,
         "n_prompt_tokens_processed": view.evaluated_tokens if view else 0,
@@ -120,10 +121,10 @@ def _slot_json(replica: Replica, slot: SlotView) -> dict[str, Any]:
         "params": params_json(params, stream=bool(last and last.stream), redact=True),
         "next_token": [
             {
-                "has_next_token": slot.state != "idle",
+                "has_next_token": busy,
                 # The front never looks at a reply's text; the key is here for clients that require it.
                 "has_new_line": False,
-                "n_remain": max(0, params.n_predict - generated) if params.n_predict >= 0 else -1,
+                "n_remain": max(0, params.n_predict - generated) if busy and params.n_predict >= 0 else -1,
                 "n_decoded": generated,
             }
         ],

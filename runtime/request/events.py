@@ -72,12 +72,13 @@ class CacheReport(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    """`prompt` includes the cached tokens, and `generated` the reasoning."""
+    """`prompt` includes the cached tokens, and `generated` the reasoning. `drafted` tokens came in `drafts`."""
 
     prompt: int = 0
     generated: int = 0
     reasoning: int = 0
     cache: CacheReport = CacheReport()
+    drafts: int = 0
     drafted: int = 0
     drafts_accepted: int = 0
     queue_ms: float = 0.0

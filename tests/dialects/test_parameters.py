@@ -61,6 +61,9 @@ def find_settings(reply):
 def test_every_parameter_reaches_the_slot(server, route, stream, nested):
     # A request takes a grammar or a schema, and the two placements share them out.
     sent = {name: unusual(name) for name in INFO if name != ("grammar" if nested else "json_schema")}
+    # Neither goes with ignore_eos, which would also add to the biases that are shown.
+    for name in ("grammar", "json_schema", "logit_bias") if stream else ("ignore_eos",):
+        sent.pop(name, None)
     if route in (MESSAGES, RESPONSES):
         del sent["n_cmpl"]
     fields = {"extra_params": {**sent, "slot_id": 2}} if nested else {**sent, "id_slot": 2}

@@ -27,7 +27,7 @@ def test_a_slot_keeps_llama_servers_shape_after_its_request(server):
     slot = slots[1]
     assert [entry["id"] for entry in slots] == [0, 1]
     assert (slot["n_ctx"], slot["is_processing"], slot["state"], slot["params"]["top_k"]) == (8192, False, "idle", 7)
-    assert slot["next_token"] == [{"has_next_token": False, "has_new_line": False, "n_remain": 0, "n_decoded": 5}]
+    assert slot["next_token"] == [{"has_next_token": False, "has_new_line": False, "n_remain": -1, "n_decoded": 0}]
     assert slot["n_prompt_tokens_processed"] + slot["n_prompt_tokens_cache"] == 5 + echo.DISTANCE
     assert (slot["request"]["outcome"], slot["request"]["dialect"]) == ("limit", "native")
     assert "model" not in slot

@@ -41,7 +41,7 @@ class MessagesReply(Reply):
         return named_frame({"type": "ping"})
 
     def progress(self, event: Progress) -> bytes:
-        return named_frame({"type": "ping", **progress_json(event)})
+        return named_frame({"type": "ping", **progress_json(event, self.exchange.params)})
 
     def delta(self, choice: Choice, event: Delta, fragments: list[Fragment]) -> bytes:
         events: list[Json] = []

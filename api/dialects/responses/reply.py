@@ -164,7 +164,9 @@ class ResponsesReply(Reply):
         return self._frames([{"type": "response.in_progress", "response": self._response}])
 
     def progress(self, event: Progress) -> bytes:
-        return self._frames([{"type": "response.in_progress", "response": self._response, **progress_json(event)}])
+        return self._frames(
+            [{"type": "response.in_progress", "response": self._response, **progress_json(event, self.exchange.params)}]
+        )
 
     def delta(self, choice: Choice, event: Delta, fragments: list[Fragment]) -> bytes:
         events: list[Json] = []
@@ -235,7 +237,7 @@ class ResponsesReply(Reply):
 def _usage(usage: Usage) -> Json:
     return {
         "input_tokens": usage.prompt,
-        "input_tokens_details": {"cached_tokens": usage.cache.tokens},
+        "input_tokens_details": {"cached_tokens": usage.cache.tokens, "cache_write_tokens": 0},
         "output_tokens": usage.generated,
         "output_tokens_details": {"reasoning_tokens": usage.reasoning},
         "total_tokens": usage.prompt + usage.generated,
