@@ -44,7 +44,7 @@ def prepare(schema: Schema) -> Schema:
     mergeable = any(_merges(node) for node in _nodes(schema))
 
     def settle(node: Schema) -> Schema:
-        node = _name_keys(_settle_format(_settle_union(node)), schema)
+        node = _name_keys(_settle_format(_settle_union(_settle_type(node))), schema)
         # Left open, an object invites a small model to invent keys without end, and its `}` is never forced.
         if not mergeable and _lists_its_keys(node):
             node.setdefault("additionalProperties", False)
@@ -121,6 +121,16 @@ def _lists_its_keys(node: Schema) -> bool:
         and all(isinstance(key, str) and key in properties for key in required)
         and "minProperties" not in node
     )
+
+
+def _settle_type(node: Schema) -> Schema:
+    """By the standard, a schema with `properties` and no `type` also allows any string or number. Nobody means that."""
+    if node.keys().isdisjoint({"type", "enum", "const", *_COMBINERS}):
+        if "properties" in node:
+            node["type"] = "object"
+        elif "items" in node or "prefixItems" in node:
+            node["type"] = "array"
+    return node
 
 
 def _settle_union(node: Schema) -> Schema:
