@@ -25,7 +25,10 @@ State = Literal["unloaded", "loading", "loaded", "unloading"]
 
 
 class Berth:
-    """`users` counts the requests that hold the model or wait for it. `error` is why its last life ended."""
+    """`users` counts the requests that hold the model, and `waiting` has the arrival of each that waits for it.
+
+    A `yielding` model takes no new users, since another needs its place. `error` is why its last life ended.
+    """
 
     def __init__(self, name: str, model: ModelSettings) -> None:
         self.name, self.model = name, model
@@ -33,6 +36,8 @@ class Berth:
         self.replica: Replica | None = None
         self.error: StartupError | None = None
         self.users = 0
+        self.waiting: list[float] = []
+        self.yielding = False
         self.last_used = 0.0
         self._loading = anyio.CancelScope()
 

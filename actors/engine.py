@@ -25,6 +25,7 @@ from runtime.cache.provenance import provenance_of
 from runtime.cache.store import Store
 from runtime.engine.draft_model import DraftModel, ModelDrafter
 from runtime.engine.drafting import Drafter, NgramDrafter
+from runtime.engine.kit import Kits
 from runtime.engine.sizing import open_context
 from runtime.errors import StartupError
 from runtime.llama.model import Model
@@ -60,8 +61,11 @@ def main() -> int:
 def assemble(load: Load, pipe: EngineEnd, disk: Executor, compiler: Executor) -> tuple[Scheduler, EngineInfo]:
     path, settings = Path(load.path), load.settings
     model = Model(path, settings)
-    context, info = open_context(model, settings)
-    provenance = provenance_of(path, settings, info)
+    draft = (
+        Model(Path(settings.model_draft), settings) if settings.model_draft and settings.spec_type != "none" else None
+    )
+    context, info = open_context(model, settings, draft)
+    provenance = provenance_of(path, settings, context)
     folder = None
     if settings.cache_disk > 0 and context.memory != "none":
         # The fingerprint samples the weights, so a cache, which may be lost, also goes by the file's time.
@@ -70,8 +74,15 @@ def assemble(load: Load, pipe: EngineEnd, disk: Executor, compiler: Executor) ->
     worker = functools.partial(pipe.background, disk)
     store = Store(context.memory, math.inf if settings.cache_ram < 0 else settings.cache_ram * _MIB, folder, worker)
     pool = Pool(context, store, n_slots=info.n_slots, max_checkpoints=settings.ctx_checkpoints)
-    drafter = _drafter(settings, info, model)
-    equipment = Equipment(model.vocabulary, info.n_ctx, settings.context_shift, settings.draft_max, drafter)
+    drafter = _drafter(settings, info, model, draft)
+    equipment = Equipment(
+        model.vocabulary,
+        Kits(model.vocabulary, info.n_ctx),
+        info.n_ctx,
+        settings.context_shift,
+        settings.draft_max,
+        drafter,
+    )
     # Each is a scan of the vocabulary, which the first request should not wait for.
     _ = model.vocabulary.end_tokens, model.vocabulary.control_tokens
     return Scheduler(
@@ -79,12 +90,14 @@ def assemble(load: Load, pipe: EngineEnd, disk: Executor, compiler: Executor) ->
     ), info
 
 
-def _drafter(settings: EngineSettings, info: EngineInfo, model: Model) -> Callable[[int], Drafter] | None:
+def _drafter(
+    settings: EngineSettings, info: EngineInfo, model: Model, draft: Model | None
+) -> Callable[[int, str], Drafter] | None:
     if info.speculation == "ngram":
-        return lambda _: NgramDrafter()
-    if settings.model_draft and info.speculation == "model":
-        return functools.partial(ModelDrafter, DraftModel(Path(settings.model_draft), settings, info, model.vocabulary))
-    if settings.model_draft and settings.spec_type != "none":
+        return lambda _slot, _tenant: NgramDrafter()
+    if draft and info.speculation == "model":
+        return functools.partial(ModelDrafter, DraftModel(draft, settings, info, model.vocabulary))
+    if draft:
         structlog.get_logger().warning("--model-draft is not used: this model's memory cannot take back a wrong guess")
     return None
 

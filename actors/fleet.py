@@ -58,17 +58,12 @@ class Fleet:
         berth = self._berths[self.resolve(model)]
         if self.starting:
             raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
-        berth.users += 1
-        holds.callback(self._release, berth)
-        if not berth.replica:
-            berth.error = None
-            self._notify()
-        while not self.closing and not berth.replica:
-            await self._changed.wait()
-            if berth.error:
-                raise RequestError(f"cannot load {berth.name}: {berth.error}", fault=Fault.UNAVAILABLE)
+        if not berth.replica or berth.yielding:
+            await self._wait_for(berth)
         if self.closing or not berth.replica:
             raise RequestError("the server is shutting down", fault=Fault.UNAVAILABLE)
+        berth.users += 1
+        holds.callback(self._release, berth)
         return berth.replica
 
     def close(self) -> None:
@@ -107,22 +102,41 @@ class Fleet:
             return math.inf
         if self.closing:
             return self._drained_by if berth.users and berth.replica else -math.inf
-        return berth.last_used + idle_seconds if berth.replica and not berth.users and idle_seconds >= 0 else math.inf
+        idle = berth.replica and not berth.users and not berth.waiting
+        return berth.last_used + idle_seconds if idle and idle_seconds >= 0 else math.inf
+
+    async def _wait_for(self, berth: Berth) -> None:
+        berth.error = None
+        berth.waiting.append(arrived := anyio.current_time())
+        self._notify()
+        try:
+            while not self.closing and (not berth.replica or berth.yielding):
+                await self._changed.wait()
+                if berth.error:
+                    raise RequestError(f"cannot load {berth.name}: {berth.error}", fault=Fault.UNAVAILABLE)
+        finally:
+            berth.waiting.remove(arrived)
+            self._notify()
 
     def _load_wanted(self, tasks: TaskGroup) -> None:
-        berths = self._berths.values()
-        most = self._settings.supervision.models_max or math.inf
-        leaving = sum(berth.state == "unloading" for berth in berths)
+        """Longest waiting first. Beyond --models-max an idle model makes way, or else a busy one once it is idle."""
+        berths = list(self._berths.values())
+        wanted = [b for b in berths if b.state == "unloaded" and not b.error and (b.waiting or self.starting)]
+        wanted = [] if self.closing else sorted(wanted, key=lambda berth: berth.waiting[:1])
+        room = (self._settings.supervision.models_max or len(berths)) - sum(b.state != "unloaded" for b in berths)
+        for berth in wanted[:room]:
+            berth.begin()
+            tasks.start_soon(self._live, berth)
+        short = len(wanted) - room - sum(berth.state == "unloading" for berth in berths)
+        # A model that has just loaded is left to those who waited for it.
+        movable = (berth for berth in berths if berth.replica and (berth.yielding or not berth.waiting))
+        leaving = sorted(movable, key=lambda b: (bool(b.users), not b.yielding, b.last_used))[: max(short, 0)]
         for berth in berths:
-            if self.closing or berth.state != "unloaded" or berth.error or not (berth.users or self.starting):
-                continue
-            if sum(other.state != "unloaded" for other in berths) < most:
-                berth.begin()
-                tasks.start_soon(self._live, berth)
-            elif leaving:
-                leaving -= 1
-            elif idle := [other for other in berths if other.replica and not other.users]:
-                self._unload(min(idle, key=lambda other: other.last_used))
+            if berth.yielding != (berth in leaving):
+                berth.yielding = not berth.yielding
+                self._notify()
+            if berth.yielding and not berth.users:
+                self._unload(berth)
 
     async def _live(self, berth: Berth) -> None:
         _log.info("loading", model=berth.name)

@@ -8,7 +8,6 @@ from typing import NamedTuple, assert_never
 
 import anyio
 import structlog
-from runtime.grammar.guide import Guide, Guides, needs_guide
 
 from actors.clerk import Clerk
 from actors.messages import Cancel, Command, Load, Shutdown, SlotAction, Submit
@@ -24,6 +23,7 @@ from runtime.cache.policy import Idle, choose_slot
 from runtime.cache.pool import Pool
 from runtime.cache.store import Worker
 from runtime.engine.costs import CostModel
+from runtime.engine.kit import Kit, slow_to_build
 from runtime.errors import Fault, RequestError
 from runtime.llama.context import Context
 from runtime.request.events import Failure
@@ -39,7 +39,7 @@ _log = structlog.get_logger()
 class _Waiting(NamedTuple):
     job: Job
     since: float
-    guide: Future[Guide] | None = None
+    kit: Future[Kit] | None = None
 
 
 class Scheduler:
@@ -56,7 +56,6 @@ class Scheduler:
         compiler: Executor,
     ) -> None:
         self._pipe, self._pool, self._equipment, self._compiler = pipe, pool, equipment, compiler
-        self._guides = Guides(equipment.vocabulary)
         self._queue: dict[int, _Waiting] = {}
         self._compiling: set[int] = set()
         self._own_ids = itertools.count(-1, -1)
@@ -73,7 +72,7 @@ class Scheduler:
             self._seats.start(slots, self._equipment)
             if self._pool.memory != "none":
                 # Indexing the vocabulary holds the GIL for a while, so it is done before any stream could notice.
-                self._pipe.background(self._compiler, self._guides.prepare)
+                self._pipe.background(self._compiler, self._equipment.kits.guides.prepare)
             commands: list[Command] = []
             while await self._obey(commands):
                 self._finish_background_work()
@@ -126,8 +125,8 @@ class Scheduler:
                 case Cancel(id):
                     cancelled.add(id)
                     self._compiling.discard(id)
-                    if (waiting := self._queue.pop(id, None)) and waiting.guide:
-                        waiting.guide.cancel()
+                    if (waiting := self._queue.pop(id, None)) and waiting.kit:
+                        waiting.kit.cancel()
                 case SlotAction():
                     self._clerk.actions.append(command)
                 case Shutdown() | Load():
@@ -139,13 +138,13 @@ class Scheduler:
         return True
 
     def _enqueue(self, id: int, job: Job) -> None:
-        guide = None
-        if needs_guide(job):
-            guide = self._pipe.background(self._compiler, functools.partial(self._guides.build, job))
+        kit = None
+        if slow_to_build(job):
+            kit = self._pipe.background(self._compiler, functools.partial(self._equipment.kits.build, job))
             self._compiling.add(id)
         else:
             self._outbox.queued.append(id)
-        self._queue[id] = _Waiting(job, time.perf_counter(), guide)
+        self._queue[id] = _Waiting(job, time.perf_counter(), kit)
 
     def _enqueue_own(self, job: Job) -> None:
         self._queue = {next(self._own_ids): _Waiting(job, time.perf_counter()), **self._queue}
@@ -153,9 +152,9 @@ class Scheduler:
     def _finish_background_work(self) -> None:
         self._pool.store.poll()
         for id in list(self._compiling):
-            if (guide := self._queue[id].guide) and guide.done():
+            if (kit := self._queue[id].kit) and kit.done():
                 self._compiling.remove(id)
-                if error := guide.exception():
+                if error := kit.exception():
                     del self._queue[id]
                     self._outbox.add(id, [_failure(error)], urgent=True)
                 else:
@@ -185,10 +184,8 @@ class Scheduler:
         # The supervisor must know who is seated before anything is done that they could crash.
         self._outbox.seated |= chosen
         for id, slot in chosen.items():
-            job, since, guide = self._queue.pop(id)
-            self._seats.seat(
-                id, slot, Start(job, guide.result() if guide else None, (time.perf_counter() - since) * 1000)
-            )
+            job, since, kit = self._queue.pop(id)
+            self._seats.seat(id, slot, Start(job, kit.result() if kit else None, (time.perf_counter() - since) * 1000))
         self._outbox.flush()
         await self._seats.gather()
         return True
@@ -197,5 +194,5 @@ class Scheduler:
 def _failure(error: BaseException) -> Failure:
     if isinstance(error, RequestError):
         return Failure(error.fault, error.message)
-    _log.error("a grammar failed to compile", exc_info=error)
-    return Failure(Fault.INTERNAL, "the grammar failed to compile; the server's log has the cause")
+    _log.error("a request's sampler or grammar could not be built", exc_info=error)
+    return Failure(Fault.INTERNAL, "the request failed; the server's log has the cause")

@@ -12,11 +12,11 @@ from typing import NamedTuple, assert_never
 import anyio.to_thread
 import structlog
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
-from runtime.grammar.guide import Guide
 
 from runtime.cache.sequence import KvSequence
 from runtime.engine.drafting import NO_DRAFT, Draft, Drafter
 from runtime.engine.generation import Generation
+from runtime.engine.kit import Kit, Kits
 from runtime.errors import Fault, RequestError
 from runtime.llama.context import DecodeError, Rows
 from runtime.llama.vocabulary import Vocabulary
@@ -28,8 +28,10 @@ _log = structlog.get_logger()
 
 
 class Start(NamedTuple):
+    """`kit` is given where it was slow to build."""
+
     job: Job
-    guide: Guide | None
+    kit: Kit | None
     queue_ms: float
 
 
@@ -78,10 +80,11 @@ class Equipment:
     """What all slots are built with."""
 
     vocabulary: Vocabulary
+    kits: Kits
     n_ctx: int
     context_shift: bool
     draft_max: int
-    drafter: Callable[[int], Drafter] | None
+    drafter: Callable[[int, str], Drafter] | None
 
 
 class Slot:
@@ -140,8 +143,8 @@ class Slot:
         self._generation = generation = Generation(
             job,
             equipment.vocabulary,
-            guide=start.guide,
-            drafter=equipment.drafter(self._sequence.id) if equipment.drafter and not repeatable else None,
+            start.kit or equipment.kits.build(job),
+            drafter=equipment.drafter(self._sequence.id, job.tenant) if equipment.drafter and not repeatable else None,
             n_ctx=equipment.n_ctx,
             context_shift=equipment.context_shift,
             queue_ms=start.queue_ms,
@@ -174,5 +177,4 @@ class Slot:
         events: list[Event] = []
         if generation := self._generation:
             events, self._usage, self._generation = generation.events, generation.usage(), None
-            generation.close()
         return Offer(self._sequence.id, None, [*events, *last], self._usage)

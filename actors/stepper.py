@@ -41,7 +41,9 @@ class Stepper:
         while prompts := {s.sequence.id: _prefill(s) for s in self._seats.running() if self._in_prompt(s)}:
             seats = self._seats.taken
             plan = planner.plan_prefill(prompts, self._chunk(prompts))
-            runs = [Run(slot, prompts[slot].held, _next_tokens(seats[slot], count)) for slot, count in plan.items()]
+            runs = [
+                Run(slot, prompts[slot].held, _next_tokens(seats[slot], count)) for slot, count in sorted(plan.items())
+            ]
             if not self._decode(runs, self._prefill_costs):
                 continue
             for slot in prompts:
@@ -58,6 +60,8 @@ class Stepper:
 
     async def reply(self) -> None:
         while seats := [s for s in self._seats.running() if not s.job.embed and not self._in_prompt(s)]:
+            # A split pool and a recurrent state only batch sequences that come in the order of their ids.
+            seats.sort(key=lambda seat: seat.sequence.id)
             drafts = self._plan_drafts(seats)
             runs = []
             for seat in seats:

@@ -92,7 +92,9 @@ class Admission:
                 return self._try(claim)
             except LoadFailed:
                 # A window has a pool of its own, whose room is only found out by trying.
-                if (victim := self._pool.next_victim()) is not None:
+                if self._pool.memory != "window" or not self._pool.shares_cells:
+                    claim.reuse = False
+                elif (victim := self._pool.next_victim()) is not None:
                     self._pool.evict(victim, urgent=True)
                 elif self._pool.running:
                     return Wait.ROOM
@@ -106,7 +108,8 @@ class Admission:
         live = self._live_matches(claim)
         donor = max(live, key=lambda match: (match.usable, match.own))
         stored, closest = self._stored_match(claim, donor)
-        if self._finds_leader(claim, (stored or donor).usable):
+        # A claim that has read a file follows nobody, since others may be waiting for it.
+        if not claim.fetch and (self._being_read(stored) or self._finds_leader(claim, (stored or donor).usable)):
             return Wait.LEADER
         if not self._has_room(claim, donor):
             return Wait.ROOM
@@ -137,16 +140,17 @@ class Admission:
         return CacheReport(own_tokens, shared, ram, disk, common, message)
 
     def _live_matches(self, claim: Claim) -> list[_Live]:
-        matches = []
+        matches, context = [], self._pool.context
         for sequence in self._pool.sequences if claim.reuse else [claim.sequence]:
             held = sequence.label()
             ours = claim.reuse and held.tenant == claim.wanted.tenant
             common = common_prefix(held.tokens, claim.wanted.tokens) if ours else 0
             own = sequence is claim.sequence
             usable = reusable(self._pool.memory, held, common)
-            # Without shared cells a fork copies the whole sequence.
-            if not own and not self._pool.shares_cells and usable < WORTHWHILE:
-                usable = 0
+            if usable and not own and not context.can_share:
+                # Then a fork copies the whole sequence out and in again.
+                copying = 2 * context.state_size(sequence.id) / _RAM_RATE
+                usable = usable if self._pays(0, usable, copying) else 0
             matches.append(_Live(usable, own, common, sequence))
         return matches
 
@@ -157,14 +161,17 @@ class Admission:
         match, closest = self._store.lookup(claim.wanted)
         if claim.fetch:
             match = claim.fetch[0]
-        if not match or (gain := match.usable - donor.usable) < WORTHWHILE:
+        if not match:
             return None, closest
         loading = match.stored.size / (_RAM_RATE if match.stored.entry else self._store.disk_rate)
-        if 0 < self._costs.seconds(gain, donor.usable + gain / 2) < loading:
-            return None, closest
         # All of an entry is loaded before it is cut.
         occupied = self._pool.cells_used(self._pool.running) if self._pool.shares_cells else 0
-        return (match if occupied + len(match.stored.label) <= self._pool.n_cells else None), closest
+        fits = occupied + len(match.stored.label) <= self._pool.context.n_cells_per_sequence
+        return (match if fits and self._pays(donor.usable, match.usable, loading) else None), closest
+
+    def _pays(self, start: int, end: int, seconds: float) -> bool:
+        """Whether evaluating these positions would take longer. Before any has been timed, it is taken to."""
+        return end - start >= WORTHWHILE and not 0 < self._costs.seconds(end - start, (start + end) / 2) < seconds
 
     def _entry(self, claim: Claim, match: StoredMatch) -> Entry | None:
         """None while it is being read, and once it has turned out to be unreadable."""
@@ -195,6 +202,9 @@ class Admission:
                 best.marks.add(furthest)
             claim.follows = best, furthest
         return claim.follows is not None
+
+    def _being_read(self, match: StoredMatch | None) -> bool:
+        return match is not None and any(c.fetch and c.fetch[0].stored is match.stored for c in self._claims)
 
     def _still_behind(self, leader: Claim, position: int) -> bool:
         return leader in self._claims and (not leader.met or len(leader.sequence) < position)
@@ -232,7 +242,7 @@ class Admission:
         match.stored.touch()
         # Restored cells are new ones. Those that another sequence holds as well are given back.
         others = [other for other in self._live_matches(claim) if not other.own]
-        if self._pool.shares_cells and others:
+        if self._pool.shares_cells and self._pool.context.can_share and others:
             twin = max(others, key=lambda other: other.common)
             if twin.common >= WORTHWHILE:
                 sequence.merge_prefix(twin.sequence, min(twin.common, len(sequence)))

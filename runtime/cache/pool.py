@@ -19,7 +19,7 @@ class Pool:
         # In a split pool each sequence has cells of its own, and a recurrent model has none.
         self.shares_cells = context.unified and context.memory != "none" and not context.model.recurrent
         self.n_cells = context.n_cells
-        self._context = context
+        self.context = context
         self._max_checkpoints = max_checkpoints
 
     def cells_used(self, sequences: Iterable[KvSequence] | None = None) -> int:
@@ -30,7 +30,7 @@ class Pool:
         label = sequence.label()
         if len(sequence) - kept < WORTHWHILE or self.store.covers(label):
             return True
-        size = self._context.state_size(sequence.id) + len(label.tokens) + checkpoint_bytes(sequence.checkpoints)
+        size = self.context.state_size(sequence.id) + len(label.tokens) + checkpoint_bytes(sequence.checkpoints)
         if not self.store.accepts(size):
             return True
         if self.store.reserve(size, urgent=urgent):
@@ -78,7 +78,7 @@ class Pool:
             return
         while len(sequence.checkpoints) >= self._max_checkpoints:
             self._thin(sequence)
-        size = self._context.state_size(sequence.id, partial=True)
+        size = self.context.state_size(sequence.id, partial=True)
         if self._fit_checkpoints(size):
             sequence.checkpoints += (sequence.checkpoint(),)
         self.account()

@@ -8,18 +8,21 @@ import xxhash
 
 from runtime.cache.files import Provenance
 from runtime.llama import native
+from runtime.llama.context import Context
 from runtime.settings.schema import EngineSettings
-from runtime.status import EngineInfo
 
 _SAMPLES = 512
 _SAMPLE_BYTES = 4096
 _SHAPING = re.compile(r"rope_.*|yarn_.*|cache_type_.|flash_attn|kv_unified|swa_full")
 
 
-def provenance_of(model: Path, settings: EngineSettings, info: EngineInfo) -> Provenance:
+def provenance_of(model: Path, settings: EngineSettings, context: Context) -> Provenance:
     shaping = {name: value for name, value in msgspec.structs.asdict(settings).items() if _SHAPING.fullmatch(name)}
-    streams = 1 if settings.kv_unified else info.n_slots
-    layout = msgspec.json.encode([native.version(), streams, shaping], order="sorted")
+    streams = context.n_cells // context.n_cells_per_sequence
+    # LongRoPE models turn their keys differently once the context is longer than the one they were first trained on.
+    original = context.model.vocabulary.metadata(f"{context.model.architecture}.rope.scaling.original_context_length")
+    stretched = context.n_cells_per_sequence > int(original or 0)
+    layout = msgspec.json.encode([native.version(), streams, stretched, shaping], order="sorted")
     return Provenance(fingerprint(model), xxhash.xxh3_64_hexdigest(layout))
 
 

@@ -56,6 +56,11 @@ class KvSequence:
         self._context.remove(self.id)
         self._become(array("i"), [], (), 0)
 
+    def cut(self, length: int) -> None:
+        """Drop the cells after `length`, and leave a window or a recurrent state as it is."""
+        self._context.remove(self.id, length)
+        self._become(self.tokens, self.spans(), self.checkpoints, length)
+
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(len(self), self._state_at(len(self)))
 
@@ -68,7 +73,7 @@ class KvSequence:
             self.clear()
         elif source is self:
             self._rewind(length)
-        elif self._context.unified:
+        elif self._context.can_share:
             state = source._state_at(length) if self._stateful else None
             self._context.remove(self.id)
             self._context.share(source.id, self.id, length)
@@ -97,8 +102,7 @@ class KvSequence:
     def _rewind(self, length: int) -> None:
         if length < len(self):
             self._load_state(self._state_at(length) if self._stateful else None)
-            self._context.remove(self.id, length)
-            self._become(self.tokens, self.spans(), self.checkpoints, length)
+            self.cut(length)
 
     def _state_at(self, position: int) -> Blob:
         saved = next((checkpoint for checkpoint in self.checkpoints if checkpoint.position == position), None)

@@ -29,7 +29,9 @@ class Worker(Protocol):
 
 @dataclass(eq=False, slots=True)
 class Stored:
-    """A sequence in RAM, on disk, or both. `written` is also set where writing it failed."""
+    """A sequence in RAM, on disk, or both. `written` stays set whatever became of the file: two entries that do
+    not fit the disk together would otherwise replace each other for ever.
+    """
 
     label: Label
     size: int
@@ -186,7 +188,7 @@ class Store:
                 room -= stored.size
                 chosen.append(stored)
         for stored in reversed(chosen):
-            if self._needs_writing(stored):
+            if not stored.file:
                 self._write(stored)
                 self.settle()
 
@@ -245,7 +247,7 @@ class Store:
         if file := stored.file:
             del self._on_disk[file.name]
             self.disk_bytes -= file.size
-            stored.file, stored.written = None, False
+            stored.file = None
             if not stored.entry:
                 self._index.remove(stored.label, stored)
 

@@ -2,7 +2,6 @@
 
 import time
 from array import array
-from pathlib import Path
 
 from runtime.cache.policy import common_prefix
 from runtime.cache.sequence import KvSequence
@@ -22,19 +21,16 @@ _COMPARED_TOKENS = 512
 
 
 class DraftModel:
-    def __init__(self, path: Path, settings: EngineSettings, info: EngineInfo, target: Vocabulary) -> None:
-        model = Model(path, settings)
+    def __init__(self, model: Model, settings: EngineSettings, info: EngineInfo, target: Vocabulary) -> None:
         self.n_vocab = min(model.vocabulary.size, target.size)
         # Models of one family pad their vocabularies differently, and name their last few tokens differently.
         compared = range(0, self.n_vocab * 9 // 10, max(self.n_vocab // _COMPARED_TOKENS, 1))
         if any(model.vocabulary.piece(token) != target.piece(token) for token in compared):
-            raise StartupError(f"--model-draft: {path} has another vocabulary than the model")
+            raise StartupError("--model-draft has another vocabulary than the model")
         shape = Shape(info.n_cells, info.n_slots, _CATCH_UP, _CATCH_UP, info.n_slots, info.n_threads)
         self.context = Context(model, EngineSettings(flash_attn=settings.flash_attn, swa_full=True), shape)
-        if self.context.memory != "attention":
-            raise StartupError(
-                f"--model-draft: {path} cannot take back a wrong guess; use a model with plain attention"
-            )
+        if self.context.memory not in ("attention", "window"):
+            raise StartupError("--model-draft cannot take back a wrong guess; use one that is not recurrent")
         self.sequences = [KvSequence(self.context, id) for id in range(info.n_slots)]
         self.token_seconds = 0.0
 
@@ -56,9 +52,12 @@ class DraftModel:
 class ModelDrafter:
     """Guesses on for as long as the time that a guess is expected to save exceeds the time that it takes."""
 
-    def __init__(self, model: DraftModel, slot: int) -> None:
+    def __init__(self, model: DraftModel, slot: int, tenant: str) -> None:
         self._model = model
         self._sequence = model.sequences[slot]
+        if self._sequence.tenant != tenant:
+            self._sequence.clear()
+            self._sequence.tenant = tenant
         self._rate = HitRate(0.7)
         self._guessed: tuple[int, list[int]] = 0, []
         self._rested = 0
@@ -70,7 +69,8 @@ class ModelDrafter:
             return NO_DRAFT
         self._rested = 0
         sequence = self._sequence
-        sequence.fork(sequence, common_prefix(sequence.tokens.tobytes(), tokens[:-1].tobytes()))
+        # A window that is cut too far back only makes the guesses worse.
+        sequence.cut(common_prefix(sequence.tokens.tobytes(), tokens[:-1].tobytes()))
         guess = self._model.guess(sequence, tokens[len(sequence) : len(sequence) + _CATCH_UP])
         if len(sequence) < len(tokens):
             return NO_DRAFT

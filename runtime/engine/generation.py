@@ -5,16 +5,15 @@ from array import array
 from collections.abc import Sequence
 
 from runtime.engine.drafting import NO_DRAFT, Draft, Drafter
+from runtime.engine.kit import Kit
 from runtime.engine.lines import LineLimits
 from runtime.engine.odds import log_softmax, model_odds, sampler_odds
-from runtime.engine.sampler import Row, Sampler
-from runtime.grammar.guide import Guide
+from runtime.engine.sampler import Row
 from runtime.llama.context import Rows
 from runtime.llama.vocabulary import Vocabulary
 from runtime.output.reader import ReplyReader
 from runtime.request.events import CacheReport, Delta, Ending, Event, Finish, Odds, Part, Progress, Usage
 from runtime.request.job import Job
-from runtime.request.params import RANDOM_SEED
 
 
 class Generation:
@@ -24,8 +23,8 @@ class Generation:
         self,
         job: Job,
         vocabulary: Vocabulary,
+        kit: Kit,
         *,
-        guide: Guide | None,
         drafter: Drafter | None,
         n_ctx: int,
         context_shift: bool,
@@ -37,21 +36,16 @@ class Generation:
         self.ending: Ending | None = None
         self.events: list[Event] = []
         params = self._params = job.params
-        self._vocabulary, self._guide, self._drafter = vocabulary, guide, drafter
+        self.sampler, self._guide = kit
+        self._vocabulary, self._drafter = vocabulary, drafter
         self._n_ctx, self._context_shift, self._queue_ms = n_ctx, context_shift, queue_ms
         self._reader = ReplyReader(job.output, params, vocabulary)
         self._lines = LineLimits(params) if params.n_indent > 0 or params.t_max_predict_ms > 0 else None
         self._cache: CacheReport | None = None
         self._shifted = False
-        self._reasoning = self._drafted = self._drafts_accepted = 0
+        self._reasoning = self._drafts = self._drafted = self._drafts_accepted = 0
         self._began = time.perf_counter()
         self._first_token: float | None = None
-        # A replay must not draw the same random numbers again. libllama reads RANDOM_SEED as "no seed".
-        seed = (job.seed + len(job.replay)) % RANDOM_SEED
-        self.sampler = Sampler(params, vocabulary, seed=seed, prompt=job.tokens, n_ctx=n_ctx)
-
-    def close(self) -> None:
-        self.sampler.chain.close()
 
     def replay(self) -> None:
         """Take in what an earlier engine generated. The client has those events already."""
@@ -91,6 +85,7 @@ class Generation:
                 right += 1
             if self.ending or start + right < len(self.tokens):
                 break
+        self._drafts += bool(draft)
         self._drafted += len(draft)
         self._drafts_accepted += right
         return right
@@ -121,6 +116,7 @@ class Generation:
             generated=self.generated,
             reasoning=self._reasoning,
             cache=self._cache or CacheReport(),
+            drafts=self._drafts,
             drafted=self._drafted,
             drafts_accepted=self._drafts_accepted,
             queue_ms=self._queue_ms,

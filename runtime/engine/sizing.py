@@ -35,7 +35,7 @@ def fit_cells(free: int, footprint: Footprint, *, slots: int, most: int) -> int:
     return min(max(cells // _PAGE * _PAGE, _SMALLEST_FIT), most)
 
 
-def open_context(model: Model, settings: EngineSettings) -> tuple[Context, EngineInfo]:
+def open_context(model: Model, settings: EngineSettings, draft: Model | None) -> tuple[Context, EngineInfo]:
     embeds = settings.embeddings or settings.reranking
     slots = settings.parallel or (_DEFAULT_EMBEDDING_SLOTS if embeds else _DEFAULT_SLOTS)
     threads = settings.threads or _default_threads()
@@ -44,8 +44,9 @@ def open_context(model: Model, settings: EngineSettings) -> tuple[Context, Engin
     if settings.ctx_size:
         shape = shape._replace(cells=settings.ctx_size)
     elif settings.ctx_size is None and not embeds:
-        with contextlib.closing(Context(model, settings, Shape(_PAGE, 1, 8, 8, 0, threads))) as probe:
-            footprint = _measure(probe)
+        footprint = _probe(model, settings, threads)
+        if draft:
+            footprint = footprint._replace(cell=footprint.cell + _probe(draft, EngineSettings(), threads).cell)
         most = longest if settings.kv_unified else longest * slots
         shape = shape._replace(cells=fit_cells(_free_bytes(model, settings), footprint, slots=slots, most=most))
     if embeds:
@@ -75,13 +76,18 @@ def open_context(model: Model, settings: EngineSettings) -> tuple[Context, Engin
         model_bytes=model.size,
         cell_bytes=_measure(context).cell,
         context_fitted=settings.ctx_size is None,
-        speculation=("model" if settings.model_draft else "ngram") if speculates else "none",
+        speculation=("model" if draft else "ngram") if speculates else "none",
     )
 
 
 def _can_roll_back(context: Context) -> bool:
     """A window survives one physical batch, which a split pool may cut a draft across. A recurrent state never does."""
     return context.memory == "attention" or (context.memory == "window" and context.unified)
+
+
+def _probe(model: Model, settings: EngineSettings, threads: int) -> Footprint:
+    with contextlib.closing(Context(model, settings, Shape(_PAGE, 1, 8, 8, 0, threads))) as context:
+        return _measure(context)
 
 
 def _measure(context: Context) -> Footprint:

@@ -1,6 +1,7 @@
 """libllama's samplers, chained as a request's parameters say."""
 
 import ctypes
+import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -77,6 +78,7 @@ def _selector(p: SamplingParams, vocabulary: Vocabulary) -> list[object]:
 class Chain:
     def __init__(self, params: SamplingParams, vocabulary: Vocabulary) -> None:
         self._pointer = lib.llama_sampler_chain_init(lib.llama_sampler_chain_params(no_perf=True))
+        weakref.finalize(self, lib.llama_sampler_free, self._pointer).atexit = False
         stages = [_STAGES[name].build(params, vocabulary) for name in active_stages(params)]
         for stage in stages + _selector(params, vocabulary):
             lib.llama_sampler_chain_add(self._pointer, stage)
@@ -88,9 +90,6 @@ class Chain:
         self._candidates = np.zeros(capacity, _CANDIDATE)
         self._ids, self._logits = self._candidates["id"], self._candidates["logit"]
         self._start = self._candidates.ctypes.data_as(lib.llama_token_data_p)
-
-    def close(self) -> None:
-        lib.llama_sampler_free(self._pointer)
 
     def accept(self, token: int) -> None:
         lib.llama_sampler_accept(self._pointer, token)

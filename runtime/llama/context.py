@@ -68,12 +68,14 @@ class Context:
         self.n_outputs = min(shape.outputs or self.n_batch, self.n_batch)
         self.pooling = _POOLINGS[lib.llama_pooling_type(self._pointer)]
         self.unified = settings.kv_unified
+        # DeepSeek V4's compressed cache aborts on a partial copy, as a split pool does.
+        self.can_share = self.unified and not model.architecture.startswith("deepseek4")
         self.memory: MemoryKind = "attention"
         if not self._memory:
             self.memory = "none"
         elif model.recurrent or model.hybrid:
             self.memory = "recurrent"
-        elif model.window and not settings.swa_full:
+        elif model.window:  # even at full size, it is saved without the cells that have left it
             self.memory = "window"
         self.pays_for_idle_cells = self.unified and any(d.name.startswith(_WHOLE_POOL_BACKENDS) for d in model.devices)
         self._embedding = settings.embeddings or settings.reranking
@@ -113,7 +115,7 @@ class Context:
             raise DecodeError(f"cannot remove positions {start} to {end} of sequence {sequence}")
 
     def share(self, source: int, target: int, end: int) -> None:
-        """Let `target` hold the first `end` cells of `source` too. Only for a unified pool: a split one aborts."""
+        """Let `target` hold the first `end` cells of `source` too. Only where `can_share`."""
         lib.llama_memory_seq_cp(self._memory, source, target, 0, end)
 
     def state_size(self, sequence: int, *, partial: bool = False) -> int:

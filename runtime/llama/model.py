@@ -42,6 +42,7 @@ class Model:
             devices = devices[settings.main_gpu : settings.main_gpu + 1]
         self.devices = devices if settings.n_gpu_layers else []
         self.vocabulary = Vocabulary(self.pointer)
+        self.architecture = self.vocabulary.metadata("general.architecture") or ""
         self.n_ctx_train: int = lib.llama_model_n_ctx_train(self.pointer)
         self.n_embd: int = lib.llama_model_n_embd_out(self.pointer)
         self.n_classes: int = lib.llama_model_n_cls_out(self.pointer)

@@ -42,6 +42,8 @@ def read_params(
     if sum(len(bias.token) for bias in values.get("logit_bias", ()) if isinstance(bias.token, str)) > _MOST_BIAS_TEXT:
         message = f"`logit_bias` takes at most {_MOST_BIAS_TEXT} characters of text; send token ids instead"
         raise RequestError(message, param="logit_bias")
+    if len(set(samplers := values.get("samplers") or ())) < len(samplers):
+        raise RequestError("`samplers` takes each sampler at most once", param="samplers")
     values = {name: value for name, value in values.items() if value not in (None, _NO_OPINION.get(name))}
     if values.keys() & {"grammar", "json_schema"}:
         values = {"grammar": "", "json_schema": None} | values

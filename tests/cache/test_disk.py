@@ -74,3 +74,14 @@ def test_two_servers_share_one_folder_and_one_budget(serve, tmp_path, echo_model
         server.process.terminate()
         server.process.wait()
     assert sum(entry.stat().st_size for entry in entries(tmp_path)) <= 2 << 20
+
+
+def test_an_entry_too_long_for_a_slot_is_a_plain_miss(tmp_path, echo_model):
+    split = ("-m", echo_model, "-np", 2, "--no-kv-unified")
+    with serving(tmp_path, *split, "-c", 8192) as server:
+        recite(server, PROMPT)
+    with serving(tmp_path, *split, "-c", 3072) as server:
+        recite(server, letters("bystander", 1100))
+        assert evaluated(recite(server, PROMPT[:1200])) == 1200
+        assert evaluated(recite(server, letters("bystander", 1100))) == 1
+        assert latest(server)["cache"]["own"]

@@ -4,10 +4,12 @@ import random
 from array import array
 from concurrent.futures import Future
 
+import numpy as np
 import pytest
 
 from runtime.cache.admission import Admission, Wait
 from runtime.cache.disk import DiskFolder
+from runtime.cache.entry import Entry, Label
 from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
 from runtime.cache.store import Store
@@ -75,3 +77,19 @@ def test_cells_and_bytes_are_counted_exactly(echo_models, tmp_path, arch):
         assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= 2 * RAM
     assert most_shared > 300
     context.close()
+
+
+def test_entries_that_do_not_fit_the_disk_together_are_written_once(tmp_path):
+    writes = []
+
+    def counting(work):
+        writes.append(work)
+        assert len(writes) <= 10
+        return at_once(work)
+
+    store = Store("attention", 8192_000, DiskFolder(tmp_path, 2048_000, Provenance("echo", "")), counting)
+    for i in range(10):
+        assert store.reserve(800_400, urgent=False)
+        store.put(Entry(Label("", bytes([i]) * 400), np.zeros(800_000, np.uint8)))
+        store.settle()
+    assert len(writes) == 3

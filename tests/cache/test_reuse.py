@@ -123,3 +123,10 @@ def test_replies_that_outgrow_the_pool_are_parked_and_finish(serve, echo_models,
 def test_a_context_shift_goes_on_past_the_end(serve, echo_models, arch):
     server = serve("-m", echo_models[arch], "-c", 2560, "--context-shift")
     assert recite(server, letters("shift", 2000), 3000, n_keep=100)["truncated"]
+
+
+def test_a_full_size_window_is_still_not_cut_after_a_restore(serve, echo_models):
+    server = serve("-m", echo_models["gemma3"], "-np", 1, "-c", 4096, "--swa-full")
+    long = letters("full", 1700)
+    for prompt in (long, letters("between", 1100), long[:1200]):
+        recite(server, prompt, 12)

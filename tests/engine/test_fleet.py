@@ -1,6 +1,7 @@
 """Several models behind one address."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -69,3 +70,15 @@ def test_an_idle_model_is_unloaded_and_comes_back(serve, echo_model):
     assert server.healthy()
     recite(server, PROMPT)
     assert latest(server)["cache"]["disk"] == len(PROMPT) - 1
+
+
+def test_a_busy_model_makes_way_when_its_requests_end(serve, folder):
+    server = serve("--models-dir", folder, "--models-max", 1, "-c", 4096, "--context-shift")
+    with ThreadPoolExecutor(2) as threads:
+        with server.stream("/completion", prompt=PROMPT, model="llama") as events:
+            waiter = threads.submit(recite, server, PROMPT, model="lfm2")
+            text = "".join(next(events)["content"] for _ in range(3000))
+            assert text == recital(PROMPT, 3000)
+            latecomer = threads.submit(recite, server, PROMPT, model="llama")
+            assert not waiter.done()
+        assert (waiter.result()["model"], latecomer.result()["model"]) == ("lfm2", "llama")

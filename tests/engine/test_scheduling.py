@@ -121,3 +121,8 @@ def test_several_people_chat_with_a_real_model(smol_server):
     capitals = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo"}
     for capital, answer in zip(capitals.values(), together(ask, capitals), strict=True):
         assert capital in answer
+
+
+def test_a_sampler_may_be_named_once(echo_server):
+    refused = echo_server.http.post("/completion", json={"prompt": "a", "samplers": ["dry", "dry"]})
+    assert (refused.status_code, refused.json()["error"]["param"]) == (400, "samplers")

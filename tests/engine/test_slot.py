@@ -5,6 +5,7 @@ import numpy as np
 
 from actors.slot import Equipment, Logits, Slot, Start, Stop
 from runtime.cache.sequence import KvSequence
+from runtime.engine.kit import Kits
 from runtime.errors import Fault
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
@@ -27,7 +28,11 @@ async def test_a_failed_request_is_answered_and_the_slot_takes_the_next(echo_mod
 
     with inbox, answer, offers:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(Slot(sequence, Equipment(model.vocabulary, 256, False, 0, None)).run, inbox, answer)
+            tasks.start_soon(
+                Slot(sequence, Equipment(model.vocabulary, Kits(model.vocabulary, 256), 256, False, 0, None)).run,
+                inbox,
+                answer,
+            )
             context.decode([Run(0, 0, (await ask(start)).tokens, outputs=1)])
             broken = await ask(Logits(np.full_like(context.logits(1), np.nan), 0, 0.0, False))
             assert (broken.tokens, [event.fault for event in broken.events]) == (None, [Fault.INVALID])
