@@ -14,6 +14,9 @@ def _texts(raw: object) -> tuple[str, ...]:
     """One text, in which a shell user writes a line break as \\n, or a TOML array, which has escapes of its own."""
     if isinstance(raw, list):
         return tuple(TEXT.read(entry) for entry in raw)
+    if raw == "":
+        # Scripts pass -r "$STOP" whether or not they have one.
+        return ()
     return (re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), TEXT.read(raw)),)
 
 

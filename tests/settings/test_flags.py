@@ -61,6 +61,7 @@ def test_with_nothing_set_the_default_model_is_served_on_loopback():
         ("--samplers 'top_k;temperature'", "model.sampling.samplers", ("top_k", "temperature")),
         ("--sampler-seq kt", "model.sampling.samplers", ("top_k", "temperature")),
         ("-l 5+1.5 -l 6-inf", "model.sampling.logit_bias", (Bias(5, 1.5), Bias(6, -math.inf))),
+        ("-r ''", "model.sampling.stop", ()),
         (r"-r 'a,b' -r '\n'", "model.sampling.stop", ("a,b", "\n")),
         ("--dry-sequence-breaker none", "model.sampling.dry_sequence_breakers", ()),
         ("--reasoning-format auto", "model.sampling.reasoning_format", "deepseek"),
