@@ -10,6 +10,7 @@ from api.dialects.conversation import (
     Content,
     ConversationBody,
     ToolName,
+    allowed_only,
     arguments_text,
     make_tool,
     newest_input,
@@ -60,6 +61,7 @@ class ChatMessage(Struct):
     reasoning_content: str | None = None
     reasoning: str | None = None
     tool_calls: list[PastCall] | None = None
+    function_call: Invocation | None = None
     tool_call_id: str | None = None
     name: str | None = None
 
@@ -70,9 +72,10 @@ class ChatMessage(Struct):
         name = self.name or ""
         match self.role:
             case "assistant":
+                legacy = [PastCall(self.function_call)] if self.function_call else []
                 calls = tuple(
                     ToolCall(call.id or "", call.function.name or "", arguments_text(call.function.arguments))
-                    for call in self.tool_calls or ()
+                    for call in self.tool_calls or legacy
                 )
                 return Message("assistant", text, self.reasoning_content or self.reasoning or "", calls, name=name)
             case "tool" | "function":
@@ -93,19 +96,18 @@ class ChatBody(ConversationBody, kw_only=True):
     def translate(self) -> Conversation:
         newest = newest_input([message.role for message in self.messages])
         messages = tuple(message.translate(i, fresh=i == newest) for i, message in enumerate(self.messages))
-        functions = [tool.function for tool in self.tools]
+        functions = (tool.function for tool in self.tools)
+        tools = tuple(make_tool(function.name, function.description, function.parameters) for function in functions)
         match self.tool_choice:
             case NarrowChoice(function=Function(name=name)):
                 choice = ToolChoice("required", name, self.parallel_tool_calls)
             case NarrowChoice(allowed_tools=AllowedTools(tools=allowed, mode=mode)):
-                names = {tool.function.name for tool in allowed}
-                functions = [function for function in functions if function.name in names]
+                tools = allowed_only(tools, {tool.function.name for tool in allowed})
                 choice = ToolChoice(mode, None, self.parallel_tool_calls)
             case NarrowChoice():
                 raise RequestError("`tool_choice` needs a `function` with a `name`", param="tool_choice")
             case plain:
                 choice = ToolChoice(plain, None, self.parallel_tool_calls)
-        tools = tuple(make_tool(function.name, function.description, function.parameters) for function in functions)
         return Conversation(messages=messages, tools=tools, tool_choice=choice)
 
     def reply(self, exchange: Exchange) -> Reply:

@@ -20,7 +20,7 @@ _MEDIA = ("image", "audio", "video", "file", "document")
 class Part(Struct, kw_only=True):
     """One part of a message's content, in any of the dialects."""
 
-    type: str = "text"
+    type: str | None = None
     text: str | None = None
     refusal: str | None = None
     name: str | None = None
@@ -43,7 +43,10 @@ def text_of(content: Content, *, fresh: bool = False) -> str:
 
 
 def _part_text(part: Part, *, fresh: bool) -> str:
-    if part.type in _TEXT_PARTS:
+    if part.type is None and part.text is None:
+        # Most likely a tool's result that was never serialised, and the model would see none of it.
+        raise RequestError("A content part needs `type` or `text`; send other JSON as a string", param="content")
+    if part.type is None or part.type in _TEXT_PARTS:
         return part.text or ""
     match part.type, part.source:
         case "refusal", _:
@@ -74,6 +77,12 @@ def arguments_text(arguments: Any) -> str:
 
 def make_tool(name: str, description: str | None, parameters: Json | None) -> Tool:
     return Tool(name, description or "", parameters or {"type": "object", "properties": {}})
+
+
+def allowed_only(tools: Sequence[Tool], names: set[str]) -> tuple[Tool, ...]:
+    if unknown := names - {tool.name for tool in tools}:
+        raise RequestError(f"`tool_choice` allows `{min(unknown)}`, which is not in `tools`", param="tool_choice")
+    return tuple(tool for tool in tools if tool.name in names)
 
 
 class ConversationBody(Body, kw_only=True):

@@ -5,6 +5,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from openai.types.responses import ResponseCompletedEvent
 from werkzeug.datastructures import Headers
 
 from api.body import typed
@@ -15,7 +16,7 @@ from api.dialects.responses.tools import CustomInput
 from api.routes.generation import conversation_key
 from runtime.request.prompts import Message, ToolCall, ToolChoice
 from runtime.settings.schema import Limits
-from tests.dialects.routes import CHAT, MESSAGES, RESPONSES, both_ways, every_route, user
+from tests.dialects.routes import CHAT, MESSAGES, RESPONSES, both_ways, every_route, refusal, user
 from tests.support.echo import cue
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -266,6 +267,50 @@ def test_a_billing_header_merged_into_the_prompt_loses_only_its_fields():
 def test_each_dialect_can_force_one_call_without_thinking(kind, fields):
     chat = conversation(kind, messages=user(""), input="hi", parallel_tool_calls=False, **fields)
     assert (chat.tool_choice, chat.thinking) == (ToolChoice("required", "weather", parallel=False), False)
+
+
+def allowing(route, name, mode):
+    """A request's fields that offer `weather` and `clock`, and allow one."""
+    if route is CHAT:
+        allowed = {"mode": mode, "tools": [{"type": "function", "function": {"name": name}}]}
+        tools = [*CHAT_TOOLS, {"type": "function", "function": {"name": "clock"}}]
+        return {"tools": tools, "tool_choice": {"type": "allowed_tools", "allowed_tools": allowed}}
+    allowed = {"mode": mode, "tools": [{"type": "function", "name": name}, {"type": "web_search"}]}
+    tools = [*RESPONSES_TOOLS, {"type": "function", "name": "clock"}, {"type": "web_search"}]
+    return {"tools": tools, "tool_choice": {"type": "allowed_tools", **allowed}}
+
+
+@pytest.mark.parametrize("route", [CHAT, RESPONSES], ids=lambda route: route.path)
+def test_only_allowed_tools_are_called(server, route):
+    def first_call(script, mode):
+        reply = server.post(route.path, **route.body(script), **allowing(route, "clock", mode), max_tokens=60)
+        called = reply["choices"][0]["message"]["tool_calls"][0]["function"] if route is CHAT else reply["output"][0]
+        return called["name"]
+
+    assert first_call(call("weather", CITIES[1]), "auto") == "clock"
+    assert first_call("Sunny.", "required") == "clock"
+    assert route.say(server, "Sunny.", **allowing(route, "clock", "auto")) == "Sunny."
+    assert "`clok`" in refusal(route.send(server, **allowing(route, "clok", "auto")))
+
+
+@pytest.mark.parametrize("result", [{"celsius": 17}, [{"celsius": 17}]])
+def test_a_result_sent_as_bare_json_is_refused_rather_than_lost(server, result):
+    for route, fields in (
+        (CHAT, {"messages": [{"role": "tool", "content": result}]}),
+        (RESPONSES, {"input": [{"type": "function_call_output", "output": result}]}),
+        (MESSAGES, {"messages": [{"role": "user", "content": [{"type": "tool_result", "content": result}]}]}),
+    ):
+        assert "as a string" in refusal(route.send(server, **fields))
+
+
+def test_a_past_call_in_the_deprecated_form_is_kept():
+    said = {"role": "assistant", "function_call": {"name": "weather", "arguments": "{}"}}
+    assert conversation(ChatBody, messages=[said]).messages[0].calls == (ToolCall("", "weather", "{}"),)
+
+
+def test_a_completed_response_has_every_field_that_the_sdk_requires(server):
+    last = RESPONSES.events(server, TURN, tools=RESPONSES_TOOLS)[-1]
+    assert ResponseCompletedEvent.model_validate(last).response.output_text == "Looking."
 
 
 def test_headers_name_the_conversation():

@@ -50,6 +50,15 @@ def test_bad_input_is_refused(embedder, body, named):
     assert named in refusal(embedder.http.post("/v1/embeddings", json=body))
 
 
+def test_without_pooling_each_token_has_its_raw_vector(serve, echo_model, embedder):
+    server = serve("-m", echo_model, "--embeddings", "--pooling", "none", "-c", 512)
+    abc, xy = (np.array(entry["embedding"]) for entry in server.post("/embedding", content=["abc", "xy"]))
+    assert (abc.shape, xy.shape) == ((3, 64), (2, 64))
+    (pooled,) = embedder.post("/embedding", content="abc", embd_normalize=-1)
+    assert abc.mean(axis=0) == pytest.approx(pooled["embedding"][0], abs=1e-3)
+    assert "--pooling" in refusal(server.http.post("/v1/embeddings", json={"input": "abc"}))
+
+
 def test_a_chat_model_names_the_flag_that_it_lacks(server):
     assert "--embeddings" in refusal(server.http.post("/v1/embeddings", json={"input": "x"}), 501)
     assert "--reranking" in refusal(server.http.post("/v1/rerank", json={"query": "x", "documents": ["y"]}), 501)

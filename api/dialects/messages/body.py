@@ -62,7 +62,7 @@ def _assistant_message(blocks: list[ContentBlock]) -> Message:
     calls = (block for block in blocks if block.type == "tool_use")
     return Message(
         "assistant",
-        text_of([block for block in blocks if block.type == "text"]),
+        text_of([block for block in blocks if block.type in ("text", None)]),
         "\n".join(block.thinking for block in blocks if block.thinking),
         tuple(ToolCall(call.id or "", call.name or "", arguments_text(call.input)) for call in calls),
     )

@@ -11,6 +11,7 @@ from api.dialects.conversation import (
     Content,
     ConversationBody,
     ToolName,
+    allowed_only,
     arguments_text,
     newest_input,
     text_of,
@@ -128,8 +129,9 @@ class ResponsesBody(ConversationBody, kw_only=True):
         tools, parallel = tuple(toolbox.tools), self.parallel_tool_calls
         match self.tool_choice:
             case NarrowChoice(type="allowed_tools", mode=mode, tools=allowed):
-                names = {toolbox.model_name(tool.namespace, tool.name or "") for tool in allowed or ()}
-                return tuple(tool for tool in tools if tool.name in names), ToolChoice(mode or "auto", None, parallel)
+                own = (tool for tool in allowed or () if tool.type in ("function", "custom"))
+                names = {toolbox.model_name(tool.namespace, tool.name or "") for tool in own}
+                return allowed_only(tools, names), ToolChoice(mode or "auto", None, parallel)
             case NarrowChoice(name=str(name), namespace=namespace):
                 return tools, ToolChoice("required", toolbox.model_name(namespace, name), parallel)
             case NarrowChoice():
