@@ -116,7 +116,8 @@ class Stepper:
             self._context.n_ubatch - sum(reply.pending for reply in replies.values()),
             self._context.n_outputs - len(seats),
         )
-        return planner.plan_drafts(replies, self._reply_costs, max(room, 0))
+        plan = planner.plan_drafts(replies, self._reply_costs, max(room, 0))
+        return planner.level_drafts(plan, replies) if self._context.memory == "window" else plan
 
     def _decode(self, runs: list[Run], costs: CostModel, *, embed: bool = False) -> float:
         """Return the seconds that it took, or 0 after making room in a full pool."""

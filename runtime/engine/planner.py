@@ -97,6 +97,18 @@ def plan_drafts(replies: Mapping[int, Reply], costs: CostModel, room: int) -> di
     return plan
 
 
+def level_drafts(plan: Mapping[int, int], replies: Mapping[int, Reply]) -> dict[int, int]:
+    """Cut a plan to drafts of one length, keeping as many tokens as that allows.
+
+    When a window's cells are scarce or split, libllama divides a call wherever one sequence's tokens end. The later
+    part of a divided draft may overwrite the window's edge, which is needed again if the draft is wrong.
+    """
+    if not plan or any(reply.pending > 1 for reply in replies.values()):
+        return {}
+    length = max(plan.values(), key=lambda length: length * sum(count >= length for count in plan.values()))
+    return {slot: length for slot, count in plan.items() if count >= length}
+
+
 def plan_embeddings(lengths: Mapping[int, int], budget: int) -> list[int]:
     """Whole inputs, in the order given, until the budget is spent. The first always goes."""
     plan: list[int] = []
