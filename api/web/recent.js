@@ -30,7 +30,7 @@ function buildRow(request) {
   ];
   const node = element(
     "tr",
-    element("td.quiet", clock(request.arrived)),
+    element("td.quiet", clock(request.arrived + request.age_ms / 1000)),
     Object.assign(element("td.clip", caller(request)), { title: identity(request) }),
     element(finish ? "td" : "td.failed", finish ?? request.outcome),
     ...numbers.map((text) => element("td.number", text)),
