@@ -1,0 +1,37 @@
+"""The tests that llama-server passes and slotwise does not, by the reason. docs/llama-server.md says more of each.
+
+A test is named with the line at which it stops, so that a failure anywhere else in it is not excused.
+"""
+
+DIFFERENCES = {
+    "Slots share the context; --no-kv-unified divides it": {
+        "test_server_props": 62,
+        "test_server_slots": 94,
+        "test_nocache_long_input_prompt": 277,
+        "test_context_size_exceeded": 490,
+        "test_context_size_exceeded_stream": 512,
+        "test_ctx_shift_disabled_short_prompt": 59,
+    },
+    "Slots share cached tokens": {"test_slot_restore_draft_state": 179},
+    "A client's mistake is a 400, and a picture in a tool's result is left out": {
+        "test_anthropic_vision_format_accepted": 637,
+        "test_anthropic_tool_result_with_image": 458,
+        "test_anthropic_empty_messages": 780,
+    },
+    "A response that a limit cut is incomplete": {"test_responses_stream_with_llama_telemetry": 112},
+    "A prefill's parts are joined as they will be in the history": {"test_chat_template_assistant_prefill": 179},
+    "An effort that the template refuses becomes the nearest": {"test_reasoning_effort_rejected_by_template": 40},
+    "A preflight names the headers, since * does not cover Authorization": {"test_cors_options": 107},
+    "n_tokens_max is a gauge": {"test_metrics_prometheus_format": 75},
+    "The test reads llama-server's own log": {"test_rerank_skips_prompt_cache": 65},
+    "Refused by name": {"test_server_models_sse_single_model": 153},
+    "Missing: --tags and defer_loading have no effect": {
+        "test_server_model_aliases_and_tags": 143,
+        "test_deferred_tool_reference": 690,
+    },
+}
+
+
+def explain(test: str, line: int | None) -> str | None:
+    name = test.partition("::")[2].partition("[")[0]
+    return next((reason for reason, tests in DIFFERENCES.items() if name in tests and tests[name] == line), None)
