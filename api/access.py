@@ -37,16 +37,13 @@ def origin_allowed(origin: str, host: str, settings: HttpSettings) -> bool:
         name = page.hostname or ""
     except ValueError:
         return False
-    if _OWN_PAGE_ONLY in settings.cors_origins:
-        return page.netloc == host
-    if page.scheme not in ("http", "https"):
-        # Editors and browser extensions have schemes of their own. Any page can make its origin "null".
-        return bool(page.scheme)
-    if is_loopback(name):
+    # Editors and browser extensions have schemes of their own. Any page can make its origin "null".
+    local = page.scheme not in ("", "http", "https") or is_loopback(name)
+    if local and _OWN_PAGE_ONLY not in settings.cors_origins:
         return True
     # A foreign site can point its own name at this machine, and would then be the same origin.
     unforgeable = bool(settings.api_key or _address(name)) or "." not in name or name.endswith(_PRIVATE_SUFFIXES)
-    return page.netloc == host and unforgeable
+    return bool(name) and page.netloc == host and unforgeable
 
 
 async def admit() -> Response | None:
