@@ -49,6 +49,7 @@ class Task:
     sent: bool = False
     exposed: bool = False
     strikes: int = 0
+    seated: float | None = None
     first_token: float | None = None
     last_token: float = 0.0
 
@@ -85,6 +86,7 @@ class Docket:
             task.exposed = False
         for task in self._known(frame.seated):
             task.exposed, task.slot = True, frame.seated[task.id]
+            task.seated = task.seated or time.perf_counter()
             self._in_slot[task.slot] = task
         for slot in frame.snapshot.slots:
             if slot.job in self.tasks:
@@ -121,6 +123,7 @@ class Docket:
             arrived=task.order.arrived,
             slot=task.slot,
             usage=task.usage,
+            queue_ms=task.seated and (task.seated - task.order.began) * 1000,
             first_token_ms=task.first_token and (task.first_token - task.order.began) * 1000,
             outcome=outcome,
         )

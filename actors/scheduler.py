@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import time
 from concurrent.futures import Executor, Future
 from typing import NamedTuple, assert_never
 
@@ -38,7 +37,6 @@ _log = structlog.get_logger()
 
 class _Waiting(NamedTuple):
     job: Job
-    since: float
     kit: Future[Kit] | None = None
 
 
@@ -144,10 +142,10 @@ class Scheduler:
             self._compiling.add(id)
         else:
             self._outbox.queued.append(id)
-        self._queue[id] = _Waiting(job, time.perf_counter(), kit)
+        self._queue[id] = _Waiting(job, kit)
 
     def _enqueue_own(self, job: Job) -> None:
-        self._queue = {next(self._own_ids): _Waiting(job, time.perf_counter()), **self._queue}
+        self._queue = {next(self._own_ids): _Waiting(job), **self._queue}
 
     def _finish_background_work(self) -> None:
         self._pool.store.poll()
@@ -172,7 +170,7 @@ class Scheduler:
         busy = self._seats.taken.keys() | self._clerk.reserved()
         idle = {s.id: Idle(s.label(), s.last_used) for s in sequences if s.id not in busy}
         chosen: dict[int, int] = {}
-        for id, (job, _, _) in self._queue.items():
+        for id, (job, _) in self._queue.items():
             if not idle:
                 break
             if id not in self._compiling:
@@ -184,8 +182,8 @@ class Scheduler:
         # The supervisor must know who is seated before anything is done that they could crash.
         self._outbox.seated |= chosen
         for id, slot in chosen.items():
-            job, since, kit = self._queue.pop(id)
-            self._seats.seat(id, slot, Start(job, kit.result() if kit else None, (time.perf_counter() - since) * 1000))
+            job, kit = self._queue.pop(id)
+            self._seats.seat(id, slot, Start(job, kit.result() if kit else None))
         self._outbox.flush()
         await self._seats.gather()
         return True

@@ -32,7 +32,6 @@ class Start(NamedTuple):
 
     job: Job
     kit: Kit | None
-    queue_ms: float
 
 
 class Advanced(NamedTuple):
@@ -135,7 +134,7 @@ class Slot:
     def _start(self, start: Start) -> Offer:
         job, equipment = start.job, self._equipment
         self._choice, self._draft = job.choice, NO_DRAFT
-        self._usage = Usage(prompt=len(job.tokens), queue_ms=start.queue_ms)
+        self._usage = Usage(prompt=len(job.tokens))
         if job.embed:
             return Offer(self._sequence.id, array("i", job.tokens), [], self._usage)
         # Draft lengths follow the clock, and a batch's size moves its logits slightly: enough to change a seeded draw.
@@ -147,7 +146,6 @@ class Slot:
             drafter=equipment.drafter(self._sequence.id, job.tenant) if equipment.drafter and not repeatable else None,
             n_ctx=equipment.n_ctx,
             context_shift=equipment.context_shift,
-            queue_ms=start.queue_ms,
         )
         generation.replay()
         return self._offer(generation)

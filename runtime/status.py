@@ -87,5 +87,6 @@ class RequestStatus(Struct, frozen=True, kw_only=True):
     arrived: float
     slot: int | None = None
     usage: Usage = Usage()
+    queue_ms: float | None = None
     first_token_ms: float | None = None
     outcome: Ending | Fault | None = None

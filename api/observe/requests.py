@@ -64,7 +64,7 @@ def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> 
         outcome=status.outcome and status.outcome.value,
         arrived=round(status.arrived, 3),
         age_ms=round(age_ms, 1),
-        queue_ms=round(age_ms if status.slot is None else usage.queue_ms, 1),
+        queue_ms=round(age_ms if status.queue_ms is None else status.queue_ms, 1),
         first_token_ms=None if status.first_token_ms is None else round(status.first_token_ms, 1),
         prompt_tokens=usage.prompt,
         cached_tokens=cached,

@@ -28,7 +28,6 @@ class Generation:
         drafter: Drafter | None,
         n_ctx: int,
         context_shift: bool,
-        queue_ms: float,
     ) -> None:
         self.job = job
         self.tokens = array("i", job.tokens)
@@ -38,7 +37,7 @@ class Generation:
         params = self._params = job.params
         self.sampler, self._guide = kit
         self._vocabulary, self._drafter = vocabulary, drafter
-        self._n_ctx, self._context_shift, self._queue_ms = n_ctx, context_shift, queue_ms
+        self._n_ctx, self._context_shift = n_ctx, context_shift
         self._reader = ReplyReader(job.output, params, vocabulary)
         self._lines = LineLimits(params) if params.n_indent > 0 or params.t_max_predict_ms > 0 else None
         self._cache: CacheReport | None = None
@@ -119,7 +118,6 @@ class Generation:
             drafts=self._drafts,
             drafted=self._drafted,
             drafts_accepted=self._drafts_accepted,
-            queue_ms=self._queue_ms,
             prompt_ms=(first - self._began) * 1000,
             generation_ms=(now - first) * 1000,
         )

@@ -81,7 +81,6 @@ class Usage(Struct, frozen=True, kw_only=True):
     drafts: int = 0
     drafted: int = 0
     drafts_accepted: int = 0
-    queue_ms: float = 0.0
     prompt_ms: float = 0.0
     generation_ms: float = 0.0
 

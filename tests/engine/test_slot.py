@@ -20,7 +20,7 @@ async def test_a_failed_request_is_answered_and_the_slot_takes_the_next(echo_mod
     sequence = KvSequence(context, 0)
     post, inbox = anyio.create_memory_object_stream(1)
     answer, offers = anyio.create_memory_object_stream(1)
-    start = Start(Job(choice=0, tokens=[65, 66], params=SamplingParams(), seed=0), None, 0)
+    start = Start(Job(choice=0, tokens=[65, 66], params=SamplingParams(), seed=0), None)
 
     async def ask(message):
         post.send_nowait(message)

@@ -55,7 +55,7 @@ def test_drafts_do_not_change_what_is_sampled(echo_model):
     def generate(seed, draft_length):
         job = Job(choice=0, tokens=[97], params=SamplingParams(n_predict=200), seed=seed)
         generation = Generation(
-            job, vocabulary, Kits(vocabulary, 999).build(job), drafter=None, n_ctx=999, context_shift=False, queue_ms=0
+            job, vocabulary, Kits(vocabulary, 999).build(job), drafter=None, n_ctx=999, context_shift=False
         )
         guesses = random.Random(seed)
         while not generation.ending:
