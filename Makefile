@@ -16,7 +16,7 @@ serve: install
 	$(BIN)/slotwise serve $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-slow: $(VENV)/.slow
 	$(BIN)/python -m pytest -m slow $(ARGS)

@@ -76,10 +76,12 @@ class Berth:
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(supervisor.run, on_ready)
-            # Only a file that the engine has survived is opened in this process.
-            info = await ready
+            if settings.models or settings.supervision.models_dir:
+                # With other models at stake, this process opens only a file that the engine has survived.
+                await ready
             vocabulary = await in_thread(Vocabulary.load, path)
             chat = await in_thread(ChatFormat, vocabulary, self.model.chat, settings.limits)
+            info = await ready
             self.replica = Replica(
                 name=self.name,
                 path=path,

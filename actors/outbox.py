@@ -8,7 +8,7 @@ from runtime.request.events import Event
 from runtime.status import Snapshot
 
 # Each frame wakes the front, which then takes a core from the decode.
-_INTERVAL = 0.025
+_INTERVAL = 0.05
 
 
 class Outbox:

@@ -1,5 +1,6 @@
 """Messages on a byte stream: a length, then msgpack."""
 
+import contextlib
 import os
 import queue
 import struct
@@ -49,7 +50,7 @@ class EngineEnd:
         try:
             self._outgoing.write(pack(report))
             self._outgoing.flush()
-        except BrokenPipeError:
+        except ConnectionError:
             os._exit(0)
 
     def first(self) -> Command | None:
@@ -77,9 +78,10 @@ class EngineEnd:
         return future
 
     def _read(self, incoming: BinaryIO) -> None:
-        while len(prefix := incoming.read(_LENGTH.size)) == _LENGTH.size:
-            [length] = _LENGTH.unpack(prefix)
-            if len(data := incoming.read(length)) < length:
-                break
-            self._mailbox.put(_commands.decode(data))
+        with contextlib.suppress(ConnectionError):
+            while len(prefix := incoming.read(_LENGTH.size)) == _LENGTH.size:
+                [length] = _LENGTH.unpack(prefix)
+                if len(data := incoming.read(length)) < length:
+                    break
+                self._mailbox.put(_commands.decode(data))
         os._exit(0)

@@ -2,49 +2,41 @@
 
 import contextlib
 import math
-import os
 import signal
-import sys
+import subprocess
 from collections.abc import AsyncIterator
-from pathlib import Path
 
 import anyio
-from anyio.abc import Process
+import anyio.to_thread
+from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from actors.launch import launch
 from actors.messages import Command, Report
 from actors.pipe import pack, receive_report
 
-_PACKAGES = str(Path(__file__).parents[1])
-
 
 class EngineProcess:
-    def __init__(self, process: Process) -> None:
-        assert process.stdout
-        self._process = process
-        self._reports = BufferedByteReceiveStream(process.stdout)
+    def __init__(self, process: subprocess.Popen[bytes], pipe: UNIXSocketStream) -> None:
+        self._process, self._pipe = process, pipe
+        self._reports = BufferedByteReceiveStream(pipe)
         self._post, self._unsent = anyio.create_memory_object_stream[bytes](math.inf)
 
     @classmethod
     @contextlib.asynccontextmanager
     async def spawn(cls) -> AsyncIterator["EngineProcess"]:
-        """Leaving the block kills the process."""
-        # With -P, an api/ or runtime/ in the user's working directory cannot shadow ours.
-        command = [sys.executable, "-P", "-m", "actors.engine"]
-        env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [_PACKAGES, os.environ.get("PYTHONPATH")]))}
-        # Its own session keeps a terminal's Ctrl-C from it.
-        process = await anyio.open_process(command, stderr=None, env=env, start_new_session=True)
-        engine = cls(process)
-        async with engine._post, engine._unsent, process, anyio.create_task_group() as tasks:
-            tasks.start_soon(engine._write)
-            try:
+        """Leaving the block kills the process, and waits until its memory is free for the next."""
+        process, pipe = launch()
+        try:
+            engine = cls(process, await UNIXSocketStream.from_socket(pipe))
+            async with engine._post, engine._unsent, engine._pipe, anyio.create_task_group() as tasks:
+                tasks.start_soon(engine._write)
                 yield engine
-            finally:
-                # `process.kill` would reap one that has just ended, and asyncio then logs that it has lost a child.
-                with contextlib.suppress(ProcessLookupError):
-                    if process.returncode is None:
-                        os.kill(process.pid, signal.SIGKILL)
                 tasks.cancel_scope.cancel()
+        finally:
+            process.kill()
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(process.wait)
 
     def send(self, command: Command) -> None:
         self._post.send_nowait(pack(command))
@@ -54,7 +46,7 @@ class EngineProcess:
         try:
             return await receive_report(self._reports)
         except (anyio.IncompleteRead, anyio.BrokenResourceError):
-            await self._process.wait()
+            await anyio.to_thread.run_sync(self._process.wait, abandon_on_cancel=True)
             return None
 
     def fate(self) -> str:
@@ -64,7 +56,6 @@ class EngineProcess:
         return f"died: {signal.strsignal(-status)}" if status < 0 else f"exited with status {status}"
 
     async def _write(self) -> None:
-        assert self._process.stdin
         with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
             async for data in self._unsent:
-                await self._process.stdin.send(data)
+                await self._pipe.send(data)

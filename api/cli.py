@@ -9,6 +9,7 @@ from pathlib import Path
 
 import structlog
 
+from actors.launch import launch_ahead
 from runtime import __version__
 from runtime.errors import StartupError
 from runtime.logs import configure_logs
@@ -75,6 +76,9 @@ def _serve(flags: Layer, _: str | None) -> int:
     loaded = _load(flags)
     for origin, values in loaded.origins.items():
         _log.info("settings", origin=origin, **values)
+
+    if not offered_models(loaded.settings):
+        launch_ahead()
 
     from api.server import serve
 
