@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 import anyio
 import numpy as np
-from actors.replica import Replica
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 from quart import Blueprint, Response, request
 
+from actors.replica import Replica
 from api import context
 from api.body import digest, read_json, typed
 from api.dialects import pump
