@@ -303,6 +303,12 @@ def test_a_result_sent_as_bare_json_is_refused_rather_than_lost(server, result):
         assert "as a string" in refusal(route.send(server, **fields))
 
 
+def test_the_model_is_told_that_a_tool_failed():
+    results = [{"type": "tool_result", "content": "no such city", "is_error": flag} for flag in (True, False, None)]
+    told = conversation(MessagesBody, messages=[{"role": "user", "content": results}]).messages
+    assert [message.content for message in told] == ["Error: no such city", "no such city", "no such city"]
+
+
 def test_a_past_call_in_the_deprecated_form_is_kept():
     said = {"role": "assistant", "function_call": {"name": "weather", "arguments": "{}"}}
     assert conversation(ChatBody, messages=[said]).messages[0].calls == (ToolCall("", "weather", "{}"),)

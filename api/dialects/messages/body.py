@@ -38,6 +38,12 @@ class ContentBlock(Part, kw_only=True):
     id: str | None = None
     input: Any = None
     tool_use_id: str | None = None
+    is_error: bool | None = None
+
+    def result(self) -> Message:
+        # Chat templates have no place for the flag, so the text must say it.
+        text = f"Error: {text_of(self.content)}" if self.is_error else text_of(self.content)
+        return Message("tool", text, call_id=self.tool_use_id or "")
 
 
 class Turn(Struct):
@@ -50,9 +56,8 @@ class Turn(Struct):
         elif self.role == "assistant":
             yield _assistant_message(self.content)
         else:
-            results = [block for block in self.content if block.type == "tool_result"]
-            for result in results:
-                yield Message("tool", text_of(result.content), call_id=result.tool_use_id or "")
+            results = [block.result() for block in self.content if block.type == "tool_result"]
+            yield from results
             text = text_of([block for block in self.content if block.type != "tool_result"], fresh=fresh)
             if text or not results:
                 yield Message(self.role, text)
