@@ -31,8 +31,7 @@ def timings_json(usage: Usage) -> Json:
     evaluated = usage.prompt - usage.cache.tokens
     phases = {
         "prompt": (evaluated, evaluated, usage.prompt_ms),
-        # The first token comes out of the prompt's last batch, before the time for generation starts.
-        "predicted": (usage.generated, max(usage.generated - 1, 0), usage.generation_ms),
+        "predicted": (usage.generated, usage.timed_tokens, usage.generation_ms),
     }
     for phase, (count, timed, ms) in phases.items():
         timings[f"{phase}_n"] = count

@@ -72,7 +72,7 @@ def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> 
         generated_tokens=usage.generated,
         progress=_ratio(processed, usage.prompt, 3) or 0.0,
         prompt_per_second=_ratio((processed - cached) * 1000, usage.prompt_ms, 1),
-        generated_per_second=_ratio(usage.generated * 1000, usage.generation_ms, 1) if usage.generated > 1 else None,
+        generated_per_second=_ratio(usage.timed_tokens * 1000, usage.generation_ms, 1) if usage.timed_tokens else None,
         draft_acceptance=_ratio(usage.drafts_accepted, usage.drafted, 3),
         cache=usage.cache,
         miss=explain_miss(usage.cache, cache_prompt=status.params.cache_prompt) if looked_up else None,

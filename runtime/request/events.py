@@ -84,6 +84,11 @@ class Usage(Struct, frozen=True, kw_only=True):
     prompt_ms: float = 0.0
     generation_ms: float = 0.0
 
+    @property
+    def timed_tokens(self) -> int:
+        """Those generated in `generation_ms`. The first comes out of the prompt's last batch, before it starts."""
+        return max(self.generated - 1, 0)
+
 
 class Ending(StrEnum):
     EOS = "eos"

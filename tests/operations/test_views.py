@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
+from api.dialects.native import timings_json
 from api.observe.misses import explain_miss
 from api.observe.observer import RECENT_REQUESTS, ServerObserver
 from api.observe.pool import Segment, segments
@@ -64,6 +65,12 @@ def test_prefill_progress_counts_cached_tokens_but_its_speed_does_not():
     usage = Usage(prompt=1000, cache=CacheReport(shared=400), prompt_ms=500)
     view = request_view(status(slot=0), SlotStatus(id=0, state="prefill", job=1, usage=usage, held=600), now=2)
     assert (view.state, view.progress, view.evaluated_tokens, view.prompt_per_second) == ("prefill", 0.6, 200, 400)
+
+
+def test_a_reply_has_the_speed_that_its_client_is_told():
+    usage = Usage(prompt=10, generated=3, generation_ms=100)
+    view = request_view(status(slot=0, usage=usage, outcome=Ending.EOS), None, now=2)
+    assert view.generated_per_second == timings_json(usage)["predicted_per_second"] == 20
 
 
 def test_a_request_cancelled_in_the_queue_evaluated_nothing_and_missed_nothing():
