@@ -101,7 +101,7 @@ class Stepper:
         reading = any(s.job.stream and s.usage.generated and not self._in_prompt(s) for s in self._seats.running())
         return planner.chunk_size(
             self._prefill_costs,
-            prompts[planner.prefill_order(prompts)[0]].held,
+            prompts[planner.prefill_order(prompts)[0]],
             pause=self._pause if reading else None,
             n_batch=self._context.n_batch,
             n_ubatch=self._context.n_ubatch,

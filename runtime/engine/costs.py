@@ -15,6 +15,11 @@ def _size_class(tokens: int) -> int:
     return tokens if tokens <= _EXACT_UP_TO else 1 << tokens.bit_length() - 1
 
 
+def _rows(tokens: int) -> int:
+    """Kernels multiply four rows at a time, and one that is left over costs about twice as much."""
+    return tokens if tokens == 1 else tokens + tokens % 4
+
+
 class _Line:
     """Seconds a token against depth, by least squares that forget old calls."""
 
@@ -72,6 +77,8 @@ class CostModel:
         if not self._lines:
             return 0.0
         nearest = min(self._lines, key=lambda known: abs(math.log(known / size)))
-        known = self._lines[nearest].at(depth) * nearest
+        each = self._lines[nearest].at(depth)
+        if min(size, nearest) >= _EXACT_UP_TO:
+            return each * tokens
         # Small batches share one pass over the weights. The guess is hopeful, so that a new size gets tried.
-        return known * (math.sqrt(tokens / nearest) if min(size, nearest) < _EXACT_UP_TO else tokens / nearest)
+        return each * nearest * math.sqrt(_rows(tokens) / nearest)

@@ -33,15 +33,18 @@ class Reply(NamedTuple):
     odds: Sequence[float] = ()
 
 
-def chunk_size(costs: CostModel, depth: int, *, pause: float | None, n_batch: int, n_ubatch: int) -> int:
+def chunk_size(costs: CostModel, first: Prefill, *, pause: float | None, n_batch: int, n_ubatch: int) -> int:
     """The largest chunk that ends within `pause` seconds. None means that nobody is reading."""
+    depth = first.held
     if pause is None:
         whole = range(n_ubatch, n_batch + 1, n_ubatch)
         return max((size for size in whole if 0 < costs.seconds(size, depth) <= UNWATCHED_SECONDS), default=n_ubatch)
     size = TILE
     while size + TILE <= n_batch and 0 < costs.seconds(size + TILE, depth + size / 2) <= pause:
         size += TILE
-    # Less than a tile costs nearly as much as one, so that is only worth it where a tile is far too slow.
+    # Less than a tile costs nearly as much as one. It is left over, or planned, only to avoid a far longer pause.
+    if size < first.ready < 2 * TILE and costs.seconds(first.ready, depth) <= 2 * pause:
+        size = first.ready
     while size > 4 and costs.seconds(size, depth) > 4 * pause:
         size //= 2
     return min(size, n_batch)
@@ -58,10 +61,15 @@ def _patience(prompt: Prefill) -> float:
 
 
 def plan_prefill(prompts: Mapping[int, Prefill], budget: int) -> dict[int, int]:
-    """How many tokens each prompt puts into the call."""
+    """How many tokens each prompt puts into the call. What one leaves for later is a whole tile if it can be."""
     plan: dict[int, int] = {}
     for slot in prefill_order(prompts):
-        if share := min(prompts[slot].ready, budget):
+        ready = prompts[slot].ready
+        share = min(ready, budget)
+        if 0 < ready - share < TILE <= ready - TILE:
+            share = ready - TILE
+        # A sliver of one more prompt would make the whole call attend to that prompt's cells as well.
+        if share and (not plan or share >= min(ready, TILE)):
             plan[slot] = share
             budget -= share
     return plan

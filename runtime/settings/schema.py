@@ -161,7 +161,7 @@ class EngineSettings(Struct, frozen=True, kw_only=True):
     pause_target: Annotated[
         int,
         Flag("The longest that a prompt should pause other streams.", whole(1, units=MILLISECONDS, placeholder="MS")),
-    ] = 250
+    ] = 300
     spec_type: Annotated[
         Literal["ngram", "none"],
         Flag("Speculation. llama-server's ngram-* types and draft-simple mean ngram.", _SPEC_TYPE, env="SPEC_TYPE"),

@@ -1,9 +1,12 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from runtime.engine.costs import CostModel
 from runtime.engine.planner import Prefill, Reply, attended, chunk_size, plan_drafts, plan_embeddings, plan_prefill
 
 SIZES = {"n_batch": 2048, "n_ubatch": 512}
+LONG = Prefill(0, 9000, 9000)
 
 
 def machine(seconds, sizes=(64, 128, 256, 512), depths=(0, 1000, 2000)):
@@ -29,16 +32,34 @@ def test_one_slow_call_does_not_spoil_an_estimate():
 @pytest.mark.parametrize(("token_seconds", "chunk"), [(1e-5, 2048), (1e-3, 192), (2e-3, 64), (1e-2, 64), (0.1, 8)])
 def test_a_chunk_fits_the_pause_on_any_machine(token_seconds, chunk):
     costs = machine(lambda tokens, _: tokens * token_seconds, sizes=(8, 16, 64, 128, 512))
-    assert chunk_size(costs, 0, pause=0.25, **SIZES) == chunk
+    assert chunk_size(costs, LONG, pause=0.25, **SIZES) == chunk
 
 
 def test_chunks_are_large_while_nobody_reads():
-    assert chunk_size(machine(lambda tokens, _: tokens * 1e-2), 0, pause=None, **SIZES) == 512
-    assert chunk_size(machine(lambda tokens, _: tokens * 1e-5), 0, pause=None, **SIZES) == 2048
+    assert chunk_size(machine(lambda tokens, _: tokens * 1e-2), LONG, pause=None, **SIZES) == 512
+    assert chunk_size(machine(lambda tokens, _: tokens * 1e-5), LONG, pause=None, **SIZES) == 2048
 
 
 def test_a_short_prompt_does_not_wait_behind_a_long_one():
-    assert plan_prefill({0: Prefill(0, 9000, 9000), 1: Prefill(0, 20, 20)}, 64) == {1: 20, 0: 44}
+    assert plan_prefill({0: LONG, 1: Prefill(0, 20, 20)}, 128) == {1: 20, 0: 108}
+
+
+def test_no_prompt_is_cut_to_less_than_a_tile():
+    assert plan_prefill({0: LONG, 1: Prefill(0, 20, 20)}, 64) == {1: 20}
+    assert plan_prefill({0: Prefill(0, 140, 140)}, 128) == {0: 76}
+
+
+@pytest.mark.parametrize(("token_seconds", "chunk"), [(3e-3, 77), (1e-2, 64)])
+def test_a_chunk_takes_in_the_end_of_a_prompt_unless_that_pauses_too_long(token_seconds, chunk):
+    costs = machine(lambda tokens, _: tokens * token_seconds)
+    assert chunk_size(costs, Prefill(0, 77, 77), pause=0.25, **SIZES) == chunk
+
+
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=6), st.integers(1, 400))
+def test_a_plan_keeps_its_budget_and_always_gets_on(lengths, budget):
+    plan = plan_prefill({slot: Prefill(0, length, length) for slot, length in enumerate(lengths)}, budget)
+    assert 0 < sum(plan.values()) <= budget
+    assert all(0 < share <= lengths[slot] for slot, share in plan.items())
 
 
 def test_a_stream_of_short_prompts_does_not_starve_a_long_one():
@@ -64,6 +85,11 @@ def test_drafts_are_as_long_as_pays():
     replies = {0: Reply(0, 1, [0.95, 0.9, 0.4, 0.3])}
     assert [plan_drafts(replies, costs, room=8) for costs in (cheap, between, dear)] == [{0: 4}, {0: 2}, {}]
     assert plan_drafts(replies, cheap, room=1) == {0: 1}
+
+
+def test_an_untried_draft_fills_the_kernels_groups_of_four():
+    costs = machine(lambda *_: 0.005, sizes=[1], depths=[0])
+    assert plan_drafts({0: Reply(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32) == {0: 7}
 
 
 def test_an_embedding_input_is_never_cut():
