@@ -33,6 +33,8 @@ def launch() -> Child:
     # With -P, an api/ or runtime/ in the user's working directory cannot shadow ours.
     command = [sys.executable, "-P", "-m", "actors.engine"]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [_PACKAGES, os.environ.get("PYTHONPATH")]))}
+    # Huge pages for the repacked weights and the KV pool make a step on the CPU some 4% faster. Only glibc reads this.
+    env.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     ours, theirs = socket.socketpair()
     with theirs:
         # Its own session keeps a terminal's Ctrl-C from it.
