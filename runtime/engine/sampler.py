@@ -1,5 +1,6 @@
 """Choosing a token from a row of logits, looking at as little of the row as gives the same answer."""
 
+import functools
 from collections import deque
 from collections.abc import Sequence
 
@@ -14,18 +15,27 @@ from runtime.request.params import SamplingParams
 
 Row = NDArray[np.float32]
 
-_COLUMNS = 1024
+_COLUMNS = 4096
 _LOWEST = np.finfo(np.float32).min
 
 
 def shortlist(logits: Row, count: int) -> NDArray[np.intp]:
     """The ids of the `count` highest logits, and of a few more. Banned tokens are left out."""
-    rows = len(logits) // _COLUMNS
+    columns = _COLUMNS if count <= _COLUMNS <= len(logits) else len(logits)
+    row_starts, rest = _grid(len(logits), columns)
+    peaks = np.maximum.reduce(logits[: len(logits) - len(rest)].reshape(-1, columns))
     # Each column's maximum is a different token, so the count-th of them cannot be above the count-th of all.
-    peaks = logits[: rows * _COLUMNS].reshape(rows, -1).max(axis=0) if rows and count <= _COLUMNS else logits.copy()
-    rank = max(len(peaks) - count, 0)
-    peaks.partition(rank)
-    return (logits >= max(peaks[rank], _LOWEST)).nonzero()[0]
+    rank = max(columns - count, 0)
+    floor = max(np.partition(peaks, rank)[rank], _LOWEST)
+    ids = np.concatenate(((row_starts + (peaks >= floor).nonzero()[0]).ravel(), rest))
+    return ids.compress(logits.take(ids) >= floor)
+
+
+@functools.cache
+def _grid(size: int, columns: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Where each whole row starts, as a column, and the ids that are left over."""
+    end = size - size % columns
+    return np.arange(0, end, columns)[:, None], np.arange(end, size)
 
 
 def shortlist_size(params: SamplingParams) -> int | None:

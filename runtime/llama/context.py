@@ -1,6 +1,7 @@
 """A llama context: evaluating tokens, and moving the sequences in its memory."""
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -201,8 +202,14 @@ def _address(blob: Blob) -> object:
     return blob.ctypes.data_as(_BYTES)
 
 
-def _floats(pointer: ctypes.c_void_p, rows: int, width: int) -> Rows:
-    if not (address := ctypes.cast(pointer, ctypes.c_void_p).value):
+def _floats(pointer: "ctypes._Pointer[ctypes.c_float]", rows: int, width: int) -> Rows:
+    if not pointer:
         raise DecodeError(f"the decode has no output: {take_error()}")
+    return _view(ctypes.addressof(pointer.contents), rows, width)
+
+
+@functools.lru_cache(256)
+def _view(address: int, rows: int, width: int) -> Rows:
+    """libllama seldom moves its outputs, and a view takes longer to make than to look up."""
     memory = (ctypes.c_float * (rows * width)).from_address(address)
     return np.frombuffer(memoryview(memory), np.float32).reshape(rows, width)

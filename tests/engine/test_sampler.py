@@ -34,8 +34,8 @@ def draw(vocabulary, count=60, seed=1, **params):
     return tokens
 
 
-@pytest.mark.parametrize("size", [5, 300, 1024, 5000, 150_001])
-@pytest.mark.parametrize("count", [1, 40, 2000])
+@pytest.mark.parametrize("size", [5, 300, 4096, 5000, 150_001])
+@pytest.mark.parametrize("count", [1, 40, 2000, 4500])
 def test_a_shortlist_holds_the_best_tokens(size, count):
     logits = np.random.default_rng(size).standard_normal(size, np.float32)
     logits[1] = -np.inf
