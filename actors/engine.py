@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import anyio
@@ -28,6 +28,7 @@ from runtime.engine.drafting import Drafter, NgramDrafter
 from runtime.engine.kit import Kits
 from runtime.engine.sizing import open_context
 from runtime.errors import StartupError
+from runtime.grammar.guide import Guides
 from runtime.llama.model import Model
 from runtime.logs import configure_logs
 from runtime.settings.schema import EngineSettings
@@ -64,6 +65,9 @@ def assemble(load: Load, pipe: EngineEnd, disk: Executor, compiler: Executor) ->
     draft = (
         Model(Path(settings.model_draft), settings) if settings.model_draft and settings.spec_type != "none" else None
     )
+    guides = Guides(model.vocabulary)
+    # Indexing the vocabulary holds the GIL, so it is done now, beside libllama's own set-up, and slows no stream.
+    indexing = [] if settings.embeddings or settings.reranking else [compiler.submit(guides.prepare)]
     context, info = open_context(model, settings, draft)
     provenance = provenance_of(path, settings, context)
     folder = None
@@ -77,14 +81,13 @@ def assemble(load: Load, pipe: EngineEnd, disk: Executor, compiler: Executor) ->
     drafter = _drafter(settings, info, model, draft)
     equipment = Equipment(
         model.vocabulary,
-        Kits(model.vocabulary, info.n_ctx),
+        Kits(model.vocabulary, guides, info.n_ctx),
         info.n_ctx,
         settings.context_shift,
         settings.draft_max,
         drafter,
     )
-    # Each is a scan of the vocabulary, which the first request should not wait for.
-    _ = model.vocabulary.end_tokens, model.vocabulary.control_tokens
+    wait(indexing)
     return Scheduler(
         pipe, context, pool, equipment, settings, provenance=provenance, disk=worker, compiler=compiler
     ), info

@@ -68,9 +68,6 @@ class Scheduler:
     async def run(self) -> None:
         async with anyio.create_task_group() as slots:
             self._seats.start(slots, self._equipment)
-            if self._pool.memory != "none":
-                # Indexing the vocabulary holds the GIL for a while, so it is done before any stream could notice.
-                self._pipe.background(self._compiler, self._equipment.kits.guides.prepare)
             commands: list[Command] = []
             while await self._obey(commands):
                 self._finish_background_work()

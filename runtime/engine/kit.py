@@ -22,12 +22,11 @@ def slow_to_build(job: Job) -> bool:
 
 
 class Kits:
-    def __init__(self, vocabulary: Vocabulary, n_ctx: int) -> None:
-        self.guides = Guides(vocabulary)
-        self._vocabulary, self._n_ctx = vocabulary, n_ctx
+    def __init__(self, vocabulary: Vocabulary, guides: Guides, n_ctx: int) -> None:
+        self._vocabulary, self._guides, self._n_ctx = vocabulary, guides, n_ctx
 
     def build(self, job: Job) -> Kit:
         # A replay must not draw the same random numbers again. libllama reads RANDOM_SEED as "no seed".
         seed = (job.seed + len(job.replay)) % RANDOM_SEED
         sampler = Sampler(job.params, self._vocabulary, seed=seed, prompt=job.tokens, n_ctx=self._n_ctx)
-        return Kit(sampler, self.guides.build(job) if needs_guide(job) else None)
+        return Kit(sampler, self._guides.build(job) if needs_guide(job) else None)

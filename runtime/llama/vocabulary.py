@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 from runtime.errors import RequestError, StartupError
 from runtime.llama.native import initialise, lib, take_error
 
+_ShortPiece = ctypes.c_char * 32
 _WINDOW = 2048
 _SPACE, _ALPHANUMERIC = re.compile(r"[ \t\r\n]"), re.compile(r"[^\W_]")
 # Where nearly every tokenizer starts a new token anyway, and no special token is spelt.
@@ -130,10 +131,10 @@ class Vocabulary:
         """A token's bytes, which need not be whole characters. A control token gives its spelling."""
         if (piece := self._pieces.get(token)) is None:
             self.check([token])
-            size = -lib.llama_token_to_piece(self.pointer, token, None, 0, 0, True)
-            buffer = ctypes.create_string_buffer(size)
-            lib.llama_token_to_piece(self.pointer, token, buffer, size, 0, True)
-            piece = self._pieces[token] = buffer.raw
+            buffer = _ShortPiece()
+            while (size := lib.llama_token_to_piece(self.pointer, token, buffer, len(buffer), 0, True)) < 0:
+                buffer = ctypes.create_string_buffer(-size)
+            piece = self._pieces[token] = buffer.raw[:size]
         return piece
 
     def detokenize(self, tokens: Sequence[int]) -> str:

@@ -7,6 +7,7 @@ from actors.slot import Equipment, Logits, Slot, Start, Stop
 from runtime.cache.sequence import KvSequence
 from runtime.engine.kit import Kits
 from runtime.errors import Fault
+from runtime.grammar.guide import Guides
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
 from runtime.request.job import Job
@@ -29,7 +30,12 @@ async def test_a_failed_request_is_answered_and_the_slot_takes_the_next(echo_mod
     with inbox, answer, offers:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(
-                Slot(sequence, Equipment(model.vocabulary, Kits(model.vocabulary, 256), 256, False, 0, None)).run,
+                Slot(
+                    sequence,
+                    Equipment(
+                        model.vocabulary, Kits(model.vocabulary, Guides(model.vocabulary), 256), 256, False, 0, None
+                    ),
+                ).run,
                 inbox,
                 answer,
             )

@@ -7,6 +7,7 @@ import pytest
 from runtime.engine.drafting import NgramDrafter
 from runtime.engine.generation import Generation
 from runtime.engine.kit import Kits
+from runtime.grammar.guide import Guides
 from runtime.llama.vocabulary import Vocabulary
 from runtime.request.job import Job
 from runtime.request.params import SamplingParams
@@ -55,7 +56,12 @@ def test_drafts_do_not_change_what_is_sampled(echo_model):
     def generate(seed, draft_length):
         job = Job(choice=0, tokens=[97], params=SamplingParams(n_predict=200), seed=seed)
         generation = Generation(
-            job, vocabulary, Kits(vocabulary, 999).build(job), drafter=None, n_ctx=999, context_shift=False
+            job,
+            vocabulary,
+            Kits(vocabulary, Guides(vocabulary), 999).build(job),
+            drafter=None,
+            n_ctx=999,
+            context_shift=False,
         )
         guesses = random.Random(seed)
         while not generation.ending:
