@@ -15,9 +15,13 @@ def _size_class(tokens: int) -> int:
     return tokens if tokens <= _EXACT_UP_TO else 1 << tokens.bit_length() - 1
 
 
-def _rows(tokens: int) -> int:
-    """Kernels multiply four rows at a time, and one that is left over costs about twice as much."""
-    return tokens if tokens == 1 else tokens + tokens % 4
+def _effort(tokens: int) -> float:
+    """How a size that has not been timed compares with one that has."""
+    if tokens >= _EXACT_UP_TO:
+        return tokens / math.sqrt(_EXACT_UP_TO)
+    # Small batches share one pass over the weights, and the guess is hopeful, so that a new size gets tried.
+    # Kernels multiply four rows at a time, and one that is left over costs about twice as much.
+    return math.sqrt(tokens if tokens == 1 else tokens + tokens % 4)
 
 
 class _Line:
@@ -77,8 +81,4 @@ class CostModel:
         if not self._lines:
             return 0.0
         nearest = min(self._lines, key=lambda known: abs(math.log(known / size)))
-        each = self._lines[nearest].at(depth)
-        if min(size, nearest) >= _EXACT_UP_TO:
-            return each * tokens
-        # Small batches share one pass over the weights. The guess is hopeful, so that a new size gets tried.
-        return each * nearest * math.sqrt(_rows(tokens) / nearest)
+        return self._lines[nearest].at(depth) * nearest * _effort(tokens) / _effort(nearest)
