@@ -21,7 +21,7 @@ from runtime.status import SlotState, SlotStatus
 
 @dataclass(eq=False)
 class Seat:
-    """A request in a slot. `passed` counts the prompt tokens that others were given since its last turn."""
+    """A request in a slot. `passed` counts the prompt tokens that later arrivals were given since its last turn."""
 
     id: int
     job: Job

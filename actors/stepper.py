@@ -46,8 +46,8 @@ class Stepper:
             ]
             if not self._decode(runs, self._prefill_costs):
                 continue
-            for slot in prompts:
-                seats[slot].passed = 0 if slot in plan else seats[slot].passed + sum(plan.values())
+            for slot, passed in planner.passed_after(prompts, plan).items():
+                seats[slot].passed = passed
             for run in runs:
                 seat = seats[run.sequence]
                 seat.sequence.extend(run.tokens)

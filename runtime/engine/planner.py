@@ -9,6 +9,8 @@ from runtime.engine.costs import CostModel
 TILE = 64
 # With nobody reading, a step still ends this often, so that arrivals and cancellations are seen.
 UNWATCHED_SECONDS = 1.0
+# However long it is, a prompt gets a turn once later arrivals have been given this many tokens.
+_PATIENCE = 32 * TILE
 # A draft must promise this much more than none: the odds and the costs are both estimates.
 _DRAFT_MARGIN = 1.05
 
@@ -16,7 +18,7 @@ _DRAFT_MARGIN = 1.05
 class Prefill(NamedTuple):
     """A prompt with `left` tokens to go, `ready` of which may be evaluated in this step.
 
-    `passed` counts the tokens that other prompts were given since it last had a turn.
+    `passed` counts the tokens that later arrivals were given since it last had a turn.
     """
 
     held: int
@@ -51,13 +53,8 @@ def chunk_size(costs: CostModel, first: Prefill, *, pause: float | None, n_batch
 
 
 def prefill_order(prompts: Mapping[int, Prefill]) -> list[int]:
-    """Shortest first, so that no short prompt waits for a long one. Being passed over counts as getting shorter."""
-    return sorted(prompts, key=lambda slot: prompts[slot].left - _patience(prompts[slot]))
-
-
-def _patience(prompt: Prefill) -> float:
-    # However long it is, a prompt gets a turn once 32 tiles have gone to others.
-    return max(prompt.passed, prompt.left * prompt.passed / (32 * TILE))
+    """Shortest first, which gives the earliest first tokens, but before them whoever has been overtaken too often."""
+    return sorted(prompts, key=lambda slot: (prompts[slot].passed < _PATIENCE, prompts[slot].left))
 
 
 def plan_prefill(prompts: Mapping[int, Prefill], budget: int) -> dict[int, int]:
@@ -73,6 +70,15 @@ def plan_prefill(prompts: Mapping[int, Prefill], budget: int) -> dict[int, int]:
             plan[slot] = share
             budget -= share
     return plan
+
+
+def passed_after(prompts: Mapping[int, Prefill], plan: Mapping[int, int]) -> dict[int, int]:
+    """Each prompt's `passed` once the plan has run. They are given oldest first."""
+    passed, later = {}, sum(plan.values())
+    for slot, prompt in prompts.items():
+        later -= plan.get(slot, 0)
+        passed[slot] = 0 if slot in plan else prompt.passed + later
+    return passed
 
 
 def attended(held: Sequence[int], sizes: Sequence[int]) -> float:

@@ -3,7 +3,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime.engine.costs import CostModel
-from runtime.engine.planner import Prefill, Reply, attended, chunk_size, plan_drafts, plan_embeddings, plan_prefill
+from runtime.engine.planner import (
+    Prefill,
+    Reply,
+    attended,
+    chunk_size,
+    passed_after,
+    plan_drafts,
+    plan_embeddings,
+    plan_prefill,
+)
 
 SIZES = {"n_batch": 2048, "n_ubatch": 512}
 LONG = Prefill(0, 9000, 9000)
@@ -33,6 +42,15 @@ def test_one_slow_call_does_not_spoil_an_estimate():
 def test_a_chunk_fits_the_pause_on_any_machine(token_seconds, chunk):
     costs = machine(lambda tokens, _: tokens * token_seconds, sizes=(8, 16, 64, 128, 512))
     assert chunk_size(costs, LONG, pause=0.25, **SIZES) == chunk
+
+
+@pytest.mark.parametrize("timed", [1, 3, 8, 15, 31, 40])
+def test_a_chunk_fits_the_pause_when_only_short_prompts_were_timed(timed):
+    def seconds(tokens, _):
+        return 0.005 + tokens * 1.2e-3
+
+    chunk = chunk_size(machine(seconds, sizes=[timed], depths=[20]), LONG, pause=0.3, **SIZES)
+    assert 0.15 < seconds(chunk, 0) < 0.6
 
 
 def test_chunks_are_large_while_nobody_reads():
@@ -68,6 +86,20 @@ def test_a_stream_of_short_prompts_does_not_starve_a_long_one():
         for passed in range(0, 4096, 64)
     ]
     assert turns.index(True) == 32
+
+
+def test_equal_prompts_finish_one_after_another_however_many_wait():
+    prompts, turns = dict.fromkeys(range(40), Prefill(0, 256, 256)), []
+    while prompts:
+        plan = plan_prefill(prompts, 128)
+        turns += plan
+        left = {slot: prompt.left - plan.get(slot, 0) for slot, prompt in prompts.items()}
+        prompts = {s: Prefill(0, left[s], left[s], n) for s, n in passed_after(prompts, plan).items() if left[s]}
+    assert turns == sorted(turns)
+
+
+def test_only_later_arrivals_count_as_overtaking():
+    assert passed_after(dict.fromkeys([5, 1, 3], LONG._replace(passed=10)), {1: 64}) == {5: 74, 1: 0, 3: 10}
 
 
 def test_prefill_stops_at_a_checkpoint():
