@@ -23,11 +23,15 @@ _ids = itertools.count()
 
 @dataclass(eq=False)
 class Order:
-    """One request. Its channel is unbounded, so that a slow reader holds up nobody; a reply's length bounds it."""
+    """One request. Its channel is unbounded, so that a slow reader holds up nobody; a reply's length bounds it.
+
+    `embedded` counts the tokens of its inputs that have ended.
+    """
 
     ticket: Ticket
     channel: MemoryObjectSendStream[list[Event]]
     unfinished: set[int] = field(default_factory=set)
+    embedded: int = 0
     arrived: float = field(default_factory=time.time)
     began: float = field(default_factory=time.perf_counter)
 
@@ -121,6 +125,7 @@ class Docket:
             params=task.job.params,
             stream=task.job.stream,
             arrived=task.order.arrived,
+            ended=time.time() if outcome else None,
             slot=task.slot,
             usage=task.usage,
             queue_ms=task.seated and (task.seated - task.order.began) * 1000,
@@ -156,4 +161,10 @@ class Docket:
         if task.slot is not None and self._in_slot.get(task.slot) is task:
             del self._in_slot[task.slot]
             self._ended_in_slot[task.slot] = status
+        if task.job.embed:
+            # A request may have thousands of inputs, and is reported once.
+            task.order.embedded += task.usage.prompt
+            if task.order.unfinished:
+                return
+            status = replace(status, usage=Usage(prompt=task.order.embedded))
         self._observer.finished(status)

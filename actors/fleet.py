@@ -14,7 +14,7 @@ from actors.replica import Replica
 from runtime.errors import Fault, RequestError
 from runtime.models.resolve import model_name
 from runtime.settings.models import offered_models
-from runtime.settings.schema import Settings
+from runtime.settings.schema import Settings, SourceSettings
 
 _log = structlog.get_logger()
 
@@ -34,8 +34,8 @@ class Fleet:
     def names(self) -> list[str]:
         return list(self._berths)
 
-    def aliases(self, name: str) -> tuple[str, ...]:
-        return self._berths[name].model.source.alias
+    def source(self, name: str) -> SourceSettings:
+        return self._berths[name].model.source
 
     def state(self, name: str) -> Literal["unloaded", "loading", "loaded"]:
         state = self._berths[name].state
@@ -47,7 +47,7 @@ class Fleet:
     def resolve(self, model: str | None) -> str:
         """A single-model server takes any name."""
         for name in self._berths:
-            if not self.several or model == name or model in self.aliases(name):
+            if not self.several or model == name or model in self.source(name).alias:
                 return name
         problem = f"model '{model}' not found" if model else "the request names no model"
         fault = Fault.NOT_FOUND if model else Fault.INVALID

@@ -77,7 +77,7 @@ class Ticket(Struct, frozen=True, kw_only=True):
 
 
 class RequestStatus(Struct, frozen=True, kw_only=True):
-    """One choice of a request, waiting, running or ended. `arrived` is Unix time; `slot` is None while it queues."""
+    """One choice of a request, waiting, running or ended. Its times are Unix times; `slot` is None while it queues."""
 
     job: int
     model: str
@@ -85,6 +85,7 @@ class RequestStatus(Struct, frozen=True, kw_only=True):
     params: SamplingParams
     stream: bool
     arrived: float
+    ended: float | None = None
     slot: int | None = None
     usage: Usage = Usage()
     queue_ms: float | None = None

@@ -26,7 +26,6 @@ class ServerObserver:
     def __init__(self, settings: Settings) -> None:
         self.totals: defaultdict[str, Totals] = defaultdict(Totals)
         self.ended = 0
-        self.latest: dict[tuple[str, int], RequestView] = {}  # by model and slot
         self.metrics: Metrics | None = None
         self._recent: deque[RequestView] = deque(maxlen=RECENT_REQUESTS)
         if settings.http.metrics:
@@ -74,8 +73,6 @@ class ServerObserver:
         request = request_view(status, None, time.time())
         self._recent.appendleft(request)
         self.ended += 1
-        if status.slot is not None:
-            self.latest[status.model, status.slot] = request
         self.totals[status.model].add(request, status.usage)
         if self.metrics:
             self.metrics.finished(request)

@@ -41,10 +41,10 @@ class RequestView(Struct, frozen=True, kw_only=True):
 
 
 def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> RequestView:
-    """`slot` is the slot that is running this request, if one is. For an ended request, `now` is when it ended."""
+    """`slot` is the slot that is running this request, if one is."""
     usage = slot.usage if slot else status.usage
     state = _state(status, slot)
-    age_ms = max(0.0, now - status.arrived) * 1000
+    age_ms = max(0.0, (status.ended or now) - status.arrived) * 1000
     cached = usage.cache.tokens
     if usage.generated or isinstance(status.outcome, Ending):
         processed = usage.prompt

@@ -73,7 +73,8 @@ def _model(name: str) -> Json:
     replica = next((replica for replica in fleet.loaded() if replica.name == name), None)
     entry = {
         "id": name,
-        "aliases": sorted(fleet.aliases(name)),
+        "aliases": sorted(fleet.source(name).alias),
+        "tags": sorted(set(fleet.source(name).tags)),
         "object": "model",
         "created": _STARTED,
         "owned_by": "slotwise",

@@ -11,6 +11,7 @@ from quart import Blueprint, Response, request
 from actors.replica import Replica
 from api import context
 from api.dialects.native import params_json
+from api.observe.requests import request_view
 from api.observe.scope import Scope
 from api.observe.views import SlotView, engine_view
 from runtime.errors import Fault, RequestError
@@ -96,17 +97,17 @@ def _slots(scope: Scope) -> list[dict[str, Any]]:
         raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
     now = time.time()
     return [
-        ({"model": replica.name} if scope.fleet.several else {}) | _slot_json(replica, slot)
+        ({"model": replica.name} if scope.fleet.several else {}) | _slot_json(replica, slot, now)
         for replica in scope.replicas()
         for slot in engine_view(replica, now).slots
     ]
 
 
-def _slot_json(replica: Replica, slot: SlotView) -> dict[str, Any]:
+def _slot_json(replica: Replica, slot: SlotView, now: float) -> dict[str, Any]:
     """llama-server's fields, which describe the slot's current or latest request, then slotwise's."""
     last = replica.supervisor.last_request(slot.id)
     params = last.params if last else replica.defaults
-    view = slot.request or (context.observer().latest.get((replica.name, slot.id)) if last else None)
+    view = slot.request or (request_view(last, None, now) if last else None)
     busy = slot.state != "idle"
     generated = view.generated_tokens if view and busy else 0
     return {
@@ -122,8 +123,7 @@ def _slot_json(replica: Replica, slot: SlotView) -> dict[str, Any]:
         "next_token": [
             {
                 "has_next_token": busy,
-                # The front never looks at a reply's text; the key is here for clients that require it.
-                "has_new_line": False,
+                "has_new_line": bool(busy and last and last.usage.has_new_line),
                 "n_remain": max(0, params.n_predict - generated) if busy and params.n_predict >= 0 else -1,
                 "n_decoded": generated,
             }

@@ -41,7 +41,7 @@ class Generation:
         self._reader = ReplyReader(job.output, params, vocabulary)
         self._lines = LineLimits(params) if params.n_indent > 0 or params.t_max_predict_ms > 0 else None
         self._cache: CacheReport | None = None
-        self._shifted = False
+        self._shifted = self._has_new_line = False
         self._reasoning = self._drafts = self._drafted = self._drafts_accepted = 0
         self._began = time.perf_counter()
         self._first_token: float | None = None
@@ -114,6 +114,7 @@ class Generation:
             prompt=len(self.job.tokens),
             generated=self.generated,
             reasoning=self._reasoning,
+            has_new_line=self._has_new_line,
             cache=self._cache or CacheReport(),
             drafts=self._drafts,
             drafted=self._drafted,
@@ -163,6 +164,7 @@ class Generation:
             ending = Ending.LIMIT
         else:
             self._reasoning += self._reader.parser.phase == "reasoning"
+            self._has_new_line |= b"\n" in self._vocabulary.piece(token)
             parts = self._reader.accept(token)
             self.sampler.accept(token)
             if self._guide:

@@ -77,6 +77,7 @@ class Usage(Struct, frozen=True, kw_only=True):
     prompt: int = 0
     generated: int = 0
     reasoning: int = 0
+    has_new_line: bool = False
     cache: CacheReport = CacheReport()
     drafts: int = 0
     drafted: int = 0

@@ -59,7 +59,7 @@ NO_EFFECT = {
         --image-min-tokens X $IMAGE_MIN_TOKENS; --image-max-tokens X $IMAGE_MAX_TOKENS;
         --mtmd-batch-max-tokens X $MTMD_BATCH_MAX_TOKENS; --video-fps X $VIDEO_FPS;
         --video-timestamp-interval X $VIDEO_TIMESTAMP_INTERVAL; --video-ffmpeg-dir X $VIDEO_FFMPEG_DIR;
-        --lora-init-without-apply; --tags X $TAGS; --ui-config --webui-config X $UI_CONFIG;
+        --lora-init-without-apply; --ui-config --webui-config X $UI_CONFIG;
         --ui-config-file --webui-config-file X $UI_CONFIG_FILE
     """,
 }

@@ -63,6 +63,9 @@ class SourceSettings(Struct, frozen=True, kw_only=True):
     alias: Annotated[
         tuple[str, ...], Flag("The model's names in the API.", listed(NAME), names="-a", env="ALIAS", repeats=True)
     ] = ()
+    tags: Annotated[
+        tuple[str, ...], Flag("Labels that /v1/models shows for the model.", listed(NAME), env="TAGS", repeats=True)
+    ] = ()
 
 
 class EngineSettings(Struct, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from tests.support.server import serving
 
 @pytest.fixture(scope="module")
 def embedder(tmp_path_factory, echo_model):
-    flags = "--embeddings", "--pooling", "mean", "-c", 512
+    flags = "--embeddings", "--pooling", "mean", "-c", 512, "--tags", "small, search"
     with serving(tmp_path_factory.mktemp("embedder"), "-m", echo_model, *flags) as server:
         yield server
 
@@ -24,6 +24,18 @@ def test_texts_tokens_floats_and_base64_agree(embedder):
     http = openai.DefaultHttpxClient(trust_env=False)
     with openai.OpenAI(base_url=f"{embedder.url}/v1", api_key="none", http_client=http) as client:
         assert client.embeddings.create(model="any", input="abc").data[0].embedding == pytest.approx(first, abs=1e-3)
+
+
+def test_a_request_with_many_inputs_is_reported_once(embedder):
+    embedder.http.post("/v1/embeddings", json={"input": ["abc"] * 50}, headers={"X-Request-Id": "many"})
+    [request] = [request for request in embedder.get("/requests")["recent"] if request["id"] == "many"]
+    assert (request["prompt_tokens"], request["outcome"]) == (150, "eos")
+    assert embedder.log().count("id=many") == 1
+    assert {slot["request"]["id"] for slot in embedder.get("/slots")} == {"many"}
+
+
+def test_the_model_list_shows_the_tags(embedder):
+    assert embedder.get("/v1/models")["data"][0]["tags"] == ["search", "small"]
 
 
 def test_vectors_are_cut_and_normalised_as_asked(embedder):

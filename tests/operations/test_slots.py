@@ -34,6 +34,14 @@ def test_a_slot_keeps_llama_servers_shape_after_its_request(server):
     assert server.get("/slots/1") == slot
 
 
+@pytest.mark.parametrize("text", ["a", "a\n"])
+def test_a_slot_says_whether_its_reply_has_a_line_break(server, text):
+    with server.stream("/completion", prompt=text * echo.DISTANCE, id_slot=0, temperature=0) as events:
+        for _ in range(3):
+            next(events)
+        assert server.get("/slots/0")["next_token"][0]["has_new_line"] == ("\n" in text)
+
+
 @pytest.mark.parametrize("number", ["2", "-1", "9" * 30])
 def test_an_unknown_slot_is_a_404_that_gives_the_range(server, number):
     response = server.http.get(f"/slots/{number}")
