@@ -1,5 +1,6 @@
 import random
 from array import array
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from runtime.request.params import SamplingParams
 from tests.support.echo import ARCHITECTURES, DISTANCE
 from tests.support.recital import letters, recite, together
 
+STEADY = {"PYTHONPATH": str(Path(__file__).with_name("steady_clock"))}
+
 
 def stuttering(seed):
     """Long repeats that end without warning, so that drafts are often right and often cut short."""
@@ -23,7 +26,7 @@ def stuttering(seed):
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_wrong_drafts_leave_no_trace(serve, echo_models, arch):
-    server = serve("-m", echo_models[arch], "-c", 16384)
+    server = serve("-m", echo_models[arch], "-c", 16384, env=STEADY)
     # The second thousand tokens are read from the cells that the first were rolled back in.
     replies = [recite(server, stuttering(9), 2100), *together(lambda i: recite(server, stuttering(i), 2100), range(3))]
     drafted, accepted = (sum(r["timings"].get(name, 0) for r in replies) for name in ("draft_n", "draft_n_accepted"))
@@ -33,16 +36,17 @@ def test_wrong_drafts_leave_no_trace(serve, echo_models, arch):
         assert drafted > accepted > 0
 
 
-def test_a_stop_string_inside_a_draft_ends_the_reply_there(echo_server):
+def test_a_stop_string_inside_a_draft_ends_the_reply_there(serve, echo_model):
     phrase = letters("phrase", 200)
     prompt = (phrase + phrase[:150] + "!" + phrase).ljust(DISTANCE, "_")
-    reply = echo_server.post("/completion", prompt=phrase + prompt, stop=[phrase[140:150] + "!"])
+    server = serve("-m", echo_model, "-c", 8192, env=STEADY)
+    reply = server.post("/completion", prompt=phrase + prompt, stop=[phrase[140:150] + "!"])
     assert reply["content"] == phrase + phrase[:140]
     assert reply["timings"]["draft_n_accepted"] > 0
 
 
 def test_a_draft_model_drafts_through_the_same_path(serve, echo_models):
-    server = serve("-m", echo_models["gemma3"], "--model-draft", echo_models["llama"], "-c", 8192)
+    server = serve("-m", echo_models["gemma3"], "--model-draft", echo_models["llama"], "-c", 8192, env=STEADY)
     timings = recite(server, letters("model", 1100), 1200)["timings"]
     assert timings["draft_n"] == timings["draft_n_accepted"] > 0
 
@@ -55,14 +59,8 @@ def test_drafts_do_not_change_what_is_sampled(echo_model):
 
     def generate(seed, draft_length):
         job = Job(choice=0, tokens=[97], params=SamplingParams(n_predict=200), seed=seed)
-        generation = Generation(
-            job,
-            vocabulary,
-            Kits(vocabulary, Guides(vocabulary), 999).build(job),
-            drafter=None,
-            n_ctx=999,
-            context_shift=False,
-        )
+        kit = Kits(vocabulary, Guides(vocabulary), 999).build(job)
+        generation = Generation(job, vocabulary, kit, drafter=None, n_ctx=999, context_shift=False)
         guesses = random.Random(seed)
         while not generation.ending:
             draft = guesses.choices(range(97, 100), k=draft_length)
