@@ -7,7 +7,8 @@ from pathlib import Path
 
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
-from runtime.settings.schema import EngineSettings
+from runtime.logs import configure_logs
+from runtime.settings.schema import EngineSettings, LogSettings
 
 READERS, READER_DEPTH, PROMPT_DEPTH, CHUNK = 7, 500, 1000, 64
 
@@ -54,6 +55,7 @@ def report(context: Context) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
+    configure_logs(LogSettings())
     settings = EngineSettings()
     shape = Shape(32768, 8, 2048, 512, 128, len(os.sched_getaffinity(0)))
     report(Context(Model(parser.parse_args().model, settings), settings, shape))
