@@ -51,12 +51,13 @@ class Results(Struct):
         runs = (run for run in self.runs if run.workload == workload and run.side in sides)
         return sorted(runs, key=lambda run: run.figure, reverse=WORKLOADS[workload].higher_is_better)
 
-    def ratio(self, workload: str, against: Sequence[str], side: str = OURS) -> float | None:
-        """One side's best round against the others' best. Above 1, that side is better."""
+    def ratio(self, workload: str, against: Sequence[str], side: str = OURS, median: bool = False) -> float | None:
+        """One side's best round against the others' best, or their median rounds. Above 1, that side is better."""
         own, others = self.ranked(workload, [side]), self.ranked(workload, against)
         if not own or not others:
             return None
-        quotient = own[0].figure / others[0].figure
+        ours, theirs = (runs[len(runs) // 2 if median else 0].figure for runs in (own, others))
+        quotient = ours / theirs
         return quotient if WORKLOADS[workload].higher_is_better else 1 / quotient
 
 
@@ -83,6 +84,8 @@ def _ratios(results: Results) -> str:
         columns["best of them"] = (results.rivals(), OURS)
     if TWIN in results.flags:
         columns["noise"] = ([BASELINE], TWIN)
+    if BASELINE in results.flags:
+        columns[f"{BASELINE}, by medians"] = ([BASELINE], OURS, True)
 
     def cell(workload: str, column: str) -> str:
         ratio = results.ratio(workload, *columns[column])

@@ -1,6 +1,7 @@
 """The engine's time a step outside the decode, with a 150,000-token vocabulary. On a GPU this decides the speed.
 
 The real scheduler and slots run on a model whose weights are random and tiny, with the default sampler chain.
+It prints the best round, and the worst in brackets.
 """
 
 import argparse
@@ -70,7 +71,8 @@ def measure(model: Path, slots: int, loop: str, commands: BinaryIO, pipe: Engine
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loop", default="asyncio", choices=["asyncio", "trio"])
-    loop = parser.parse_args().loop
+    parser.add_argument("--rounds", type=int, default=5, help="the best counts (5)")
+    args = parser.parse_args()
     configure_logs(LogSettings())
     incoming, outgoing = os.pipe()
     commands = os.fdopen(outgoing, "wb", buffering=0)
@@ -78,8 +80,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_model(model := Path(folder, "wide.gguf"))
         for slots in (1, 8, 64):
-            spent = measure(model, slots, loop, commands, pipe)
-            print(f"{slots:2} slots: {spent:.2f} ms outside the decode (allowed: {0.3 + 0.15 * slots:.2f})", flush=True)
+            spent = [measure(model, slots, args.loop, commands, pipe) for _ in range(args.rounds)]
+            aim = 0.3 + 0.15 * slots
+            print(f"{slots:2} slots: {min(spent):.2f} [{max(spent):.2f}] ms (the aim is {aim:.2f})", flush=True)
     commands.close()  # which ends this process, as it ends an engine
     threading.Event().wait()
 
