@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Iterator
 from typing import Literal
 
 import anyio
@@ -30,6 +31,7 @@ class Fleet:
         self._berths = {name: Berth(name, model) for name, model in models.items()}
         self._changed = anyio.Event()
         self._drained_by = math.inf
+        self._heavy_work = 0
 
     def names(self) -> list[str]:
         return list(self._berths)
@@ -65,6 +67,15 @@ class Fleet:
         berth.users += 1
         holds.callback(self._release, berth)
         return berth.replica
+
+    @contextlib.contextmanager
+    def sparing_a_core(self) -> Iterator[None]:
+        """While the front does heavy work, an engine that has a thread on every core gives one up."""
+        self._count_heavy_work(1)
+        try:
+            yield
+        finally:
+            self._count_heavy_work(-1)
 
     def close(self) -> None:
         """Admit nothing more, and give running requests until the drain timeout."""
@@ -153,6 +164,11 @@ class Fleet:
         berth.last_used = anyio.current_time()
         if not berth.users:
             self._notify()
+
+    def _count_heavy_work(self, change: int) -> None:
+        self._heavy_work += change
+        for replica in self.loaded():
+            replica.supervisor.spare_core(self._heavy_work > 0)
 
     def _notify(self) -> None:
         changed, self._changed = self._changed, anyio.Event()

@@ -39,11 +39,17 @@ class SlotAction(Struct, frozen=True, tag=True):
     path: str = ""
 
 
+class SpareCore(Struct, frozen=True, tag=True):
+    """Whether the front needs a core to itself. A decode's threads spin on each other, and crawl if one must wait."""
+
+    wanted: bool
+
+
 class Shutdown(Struct, frozen=True, tag=True):
     """Write the cache to disk and exit."""
 
 
-Command = Load | Submit | Cancel | SlotAction | Shutdown
+Command = Load | Submit | Cancel | SlotAction | SpareCore | Shutdown
 
 
 class Ready(Struct, frozen=True, tag=True):

@@ -3,15 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import anyio.to_thread
-
 from actors.supervisor import Supervisor
 from runtime.chat.format import ChatFormat
 from runtime.llama.vocabulary import Vocabulary
 from runtime.prepare import Preparer
-from runtime.request.job import Job
 from runtime.request.params import SamplingParams
-from runtime.request.prompts import Request
 from runtime.settings.schema import ModelSettings
 from runtime.status import EngineInfo
 
@@ -27,6 +23,3 @@ class Replica:
     chat: ChatFormat
     preparer: Preparer
     supervisor: Supervisor
-
-    async def prepare(self, request: Request, tenant: str) -> list[Job]:
-        return await anyio.to_thread.run_sync(self.preparer.jobs, request, tenant)

@@ -9,7 +9,7 @@ import anyio
 import structlog
 
 from actors.clerk import Clerk
-from actors.messages import Cancel, Command, Load, Shutdown, SlotAction, Submit
+from actors.messages import Cancel, Command, Load, Shutdown, SlotAction, SpareCore, Submit
 from actors.outbox import Outbox
 from actors.pipe import EngineEnd
 from actors.seats import Seats
@@ -23,6 +23,7 @@ from runtime.cache.pool import Pool
 from runtime.cache.store import Worker
 from runtime.engine.costs import CostModel
 from runtime.engine.kit import Kit, slow_to_build
+from runtime.engine.sizing import usable_cpus
 from runtime.errors import Fault, RequestError
 from runtime.llama.context import Context
 from runtime.request.events import Failure
@@ -124,6 +125,8 @@ class Scheduler:
                         waiting.kit.cancel()
                 case SlotAction():
                     self._clerk.actions.append(command)
+                case SpareCore(wanted):
+                    self._pool.context.limit_threads(usable_cpus() - 1 if wanted else None)
                 case Shutdown() | Load():
                     return False
                 case _:

@@ -10,7 +10,19 @@ import structlog
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from actors.docket import Docket, Order
-from actors.messages import Action, ActionDone, Cancel, Frame, Load, LoadError, Ready, Shutdown, SlotAction, Submit
+from actors.messages import (
+    Action,
+    ActionDone,
+    Cancel,
+    Frame,
+    Load,
+    LoadError,
+    Ready,
+    Shutdown,
+    SlotAction,
+    SpareCore,
+    Submit,
+)
 from actors.observer import Observer
 from actors.process import EngineProcess
 from runtime.engine import recovery
@@ -92,6 +104,10 @@ class Supervisor:
         for order in orders:
             self.withdraw(order)
         return bool(orders)
+
+    def spare_core(self, wanted: bool) -> None:
+        if self._engine:
+            self._engine.send(SpareCore(wanted))
 
     async def act(self, action: Action, slot: int, path: str = "") -> ActionDone:
         self._check_open()

@@ -1,5 +1,6 @@
 """The current request's body: received within the limits, decoded, and given a type."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -36,7 +37,13 @@ async def read_json() -> dict[str, Any]:
 
 async def digest(work: Callable[[], _T]) -> _T:
     """Do work that grows with the body: in a thread if the body is big, so that other streams keep moving."""
-    return work() if g.body_size < _INLINE_BYTES else await anyio.to_thread.run_sync(work)
+    return work() if g.body_size < _INLINE_BYTES else await in_thread(work)
+
+
+async def in_thread(work: Callable[[], _T]) -> _T:
+    """For work that a template or a tokenizer can make slow even on a small body."""
+    with contextlib.nullcontext() if g.body_size < _INLINE_BYTES else context.fleet().sparing_a_core():
+        return await anyio.to_thread.run_sync(work)
 
 
 def typed(body: Mapping[str, Any], kind: type[_T]) -> _T:

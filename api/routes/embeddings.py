@@ -3,7 +3,6 @@
 import base64
 from typing import Annotated, Any, Literal
 
-import anyio
 import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from quart import Blueprint, Response, request
 
 from actors.replica import Replica
 from api import context
-from api.body import digest, read_json, typed
+from api.body import digest, in_thread, read_json, typed
 from api.dialects import pump
 from api.dialects.base import check_limit
 from api.dialects.raw import raw_prompts
@@ -82,7 +81,7 @@ async def embeddings() -> Response:
         data = [_openai_entry(index, rows[0], body.encoding_format) for index, rows in enumerate(vectors)]
         return json_response({**_envelope(replica, results), "data": data})
 
-    return await anyio.to_thread.run_sync(respond)
+    return await in_thread(respond)
 
 
 @blueprint.post("/v1/rerank")
@@ -110,7 +109,7 @@ async def rerank() -> Response:
 async def _run(replica: Replica, prompts: tuple[Prompt, ...], param: str, user: str) -> list[Finish]:
     check_limit(context.settings().limits, "max_inputs", len(prompts), "inputs", param)
     asked = Request(prompts=prompts, params=SamplingParams(n_predict=0), embed=True)
-    jobs = await replica.prepare(asked, context.tenant())
+    jobs = await in_thread(lambda: replica.preparer.jobs(asked, context.tenant()))
     results: list[Finish] = []
     with context.submit(replica, jobs, context.ticket("embeddings", user)) as channel:
         while len(results) < len(jobs):

@@ -11,7 +11,7 @@ from quart import Blueprint, Response, request
 from werkzeug.datastructures import Headers
 
 from api import context
-from api.body import digest, read_json, typed
+from api.body import digest, in_thread, read_json, typed
 from api.dialects import pump
 from api.dialects.base import Body, Exchange, Reply, check_limit, note_ignored
 from api.dialects.chat import ChatBody
@@ -78,7 +78,7 @@ async def generate(dialect: type[Body]) -> Response:
         top_odds=_top_odds(body.implied() | fields, asked.params),
     )
     try:
-        jobs = await replica.prepare(asked, context.tenant())
+        jobs = await in_thread(lambda: replica.preparer.jobs(asked, context.tenant()))
     except ContextOverflow as overflow:
         if not (body.stream and body.overflow_in_stream):
             raise

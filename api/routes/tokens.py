@@ -2,12 +2,11 @@
 
 from typing import Annotated, Any
 
-import anyio
 from msgspec import Meta, Struct
 from quart import Blueprint, Response
 
 from api import context
-from api.body import digest, read_json, typed
+from api.body import digest, in_thread, read_json, typed
 from api.dialects.chat import ChatBody
 from api.dialects.conversation import ConversationBody
 from api.dialects.messages.body import MessagesBody
@@ -38,7 +37,7 @@ class DetokenizeBody(Struct):
 async def tokenize() -> Response:
     body = typed(await read_json(), TokenizeBody)
     vocabulary = (await context.replica(body.model)).vocabulary
-    return await anyio.to_thread.run_sync(lambda: json_response({"tokens": _tokens(body, vocabulary)}))
+    return await in_thread(lambda: json_response({"tokens": _tokens(body, vocabulary)}))
 
 
 @blueprint.post("/detokenize")
@@ -81,7 +80,7 @@ async def _render(dialect: type[ConversationBody]) -> Rendered:
     fields = await read_json()
     body = await digest(lambda: typed(fields, dialect))
     chat = (await context.replica(body.model)).chat
-    return await anyio.to_thread.run_sync(lambda: chat.render(body.conversation(limits)))
+    return await in_thread(lambda: chat.render(body.conversation(limits)))
 
 
 def _tokens(body: TokenizeBody, vocabulary: Vocabulary) -> list[int] | list[Json]:

@@ -111,9 +111,13 @@ def _rope_stretch(settings: EngineSettings) -> float:
     return max(settings.rope_scale or 1 / (settings.rope_freq_scale or 1), 1)
 
 
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _default_threads() -> int:
     """One for each physical core that this process may use."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = usable_cpus()
     threads = min(psutil.cpu_count(logical=False) or allowed, allowed)
     if len(quota := _cgroup_numbers("cpu.max")) == 2:
         threads = min(threads, quota[0] // quota[1])

@@ -81,9 +81,20 @@ class Context:
         self.pays_for_idle_cells = self.unified and any(d.name.startswith(_WHOLE_POOL_BACKENDS) for d in model.devices)
         self._embedding = settings.embeddings or settings.reranking
         self._batch = _Batch(self.n_batch)
+        self._threads = self.threads
 
     def close(self) -> None:
         lib.llama_free(self._pointer)
+
+    @property
+    def threads(self) -> tuple[int, int]:
+        """For one token, and for a batch."""
+        return lib.llama_n_threads(self._pointer), lib.llama_n_threads_batch(self._pointer)
+
+    def limit_threads(self, most: int | None) -> None:
+        """None goes back to the numbers that the context was made with."""
+        counts = (count if most is None else max(min(count, most), 1) for count in self._threads)
+        lib.llama_set_n_threads(self._pointer, *counts)
 
     def decode(self, runs: Sequence[Run], *, embed: bool = False) -> bool:
         """Evaluate the runs as one batch. False means that the pool is full, and nothing has changed."""
