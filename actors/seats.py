@@ -26,10 +26,10 @@ class Seat:
     id: int
     job: Job
     sequence: KvSequence
+    usage: Usage
     claim: Claim | None = None
     tokens: "array[int]" = field(default_factory=lambda: array("i"))
     draft: Draft = NO_DRAFT
-    usage: Usage = field(default_factory=Usage)
     cache: CacheReport = field(default_factory=CacheReport)
     passed: int = 0
     parked: bool = False
@@ -70,7 +70,7 @@ class Seats:
         return [seat for seat in self.taken.values() if seat.claim and seat.claim.met]
 
     def seat(self, id: int, slot: int, start: Start) -> None:
-        self.taken[slot] = seat = Seat(id, start.job, self._pool.sequences[slot])
+        self.taken[slot] = seat = Seat(id, start.job, self._pool.sequences[slot], Usage(prompt=len(start.job.tokens)))
         self.post(seat, start)
 
     def post(self, seat: Seat, message: Message) -> None:
@@ -127,8 +127,10 @@ class Seats:
             job, usage = self._last.get(sequence.id, (None, _NO_USAGE))
             if seat := self.taken.get(sequence.id):
                 state, job, usage = seat.state, seat.id, seat.usage
-            held, spans = len(sequence), sequence.spans()
-            slots.append(SlotStatus(id=sequence.id, state=state, job=job, usage=usage, held=held, spans=spans))
+            held, spans, begun = len(sequence), sequence.spans(), sequence in self._pool.running
+            slots.append(
+                SlotStatus(id=sequence.id, state=state, job=job, usage=usage, held=held, spans=spans, begun=begun)
+            )
         return slots
 
     def _take(self, offer: Offer) -> None:

@@ -50,6 +50,7 @@ class SlotStatus(Struct, frozen=True, kw_only=True):
     job: int | None = None
     usage: Usage = Usage()
     held: int = 0
+    begun: bool = False  # until its request has, what a slot holds is an earlier one's
     spans: list[Span] = []
 
 

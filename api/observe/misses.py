@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from runtime.cache.entry import WORTHWHILE
 from runtime.request.events import CacheReport
 
 MissReason = Literal["disabled", "cold", "diverged", "unusable"]
@@ -23,7 +24,6 @@ def explain_miss(cache: CacheReport, *, cache_prompt: bool) -> Miss | None:
     place = f"token {cache.diverged_at}"
     if cache.diverged_message is not None:
         place += f", in messages[{cache.diverged_message}]"
-    # The last prompt token is always evaluated again, for its logits.
-    if cache.tokens < cache.diverged_at - 1:
+    if cache.diverged_at - cache.tokens >= WORTHWHILE:
         return Miss("unusable", f"matches the cache up to {place}, but only {cache.tokens} tokens could be reused")
     return Miss("diverged", f"differs from the cache at {place}")

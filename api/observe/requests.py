@@ -49,7 +49,7 @@ def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> 
     if usage.generated or isinstance(status.outcome, Ending):
         processed = usage.prompt
     else:
-        processed = max(cached, min(slot.held if slot else 0, usage.prompt))
+        processed = max(cached, min(slot.held if slot and slot.begun else 0, usage.prompt))
     # Until it has begun on the prompt, a request may still be waiting for a prefix that another one is evaluating.
     looked_up = processed > 0
     return RequestView(

@@ -52,7 +52,8 @@ def test_segments_count_each_cell_once_and_cover_each_slot(origins):
     [
         (CacheReport(), "cold", "nothing cached"),
         (CacheReport(own=90, diverged_at=90, diverged_message=2), "diverged", "token 90, in messages[2]"),
-        (CacheReport(ram=64, diverged_at=90), "unusable", "up to token 90, but only 64"),
+        (CacheReport(ram=64, diverged_at=100), "unusable", "up to token 100, but only 64"),
+        (CacheReport(shared=87, diverged_at=90), "diverged", "token 90"),
     ],
 )
 def test_a_miss_names_its_cause(cache, reason, words):
@@ -63,8 +64,16 @@ def test_a_miss_names_its_cause(cache, reason, words):
 
 def test_prefill_progress_counts_cached_tokens_but_its_speed_does_not():
     usage = Usage(prompt=1000, cache=CacheReport(shared=400), prompt_ms=500)
-    view = request_view(status(slot=0), SlotStatus(id=0, state="prefill", job=1, usage=usage, held=600), now=2)
+    view = request_view(
+        status(slot=0), SlotStatus(id=0, state="prefill", job=1, usage=usage, held=600, begun=True), now=2
+    )
     assert (view.state, view.progress, view.evaluated_tokens, view.prompt_per_second) == ("prefill", 0.6, 200, 400)
+
+
+def test_what_a_slot_held_before_is_not_its_next_requests_progress():
+    slot = SlotStatus(id=0, state="prefill", job=1, usage=Usage(prompt=1000), held=600)
+    view = request_view(status(slot=0), slot, now=2)
+    assert (view.progress, view.evaluated_tokens, view.miss) == (0, 0, None)
 
 
 def test_a_reply_has_the_speed_that_its_client_is_told():
