@@ -31,14 +31,16 @@ class _Line:
         self._weight, self._depth, self._seconds = 1.0, depth, seconds
         self._variance = self._covariance = 0.0
         self.last_call = 0
+        self.repeated = False
 
     def record(self, depth: float, seconds: float) -> None:
         expected = self.at(depth)
         if abs(depth - self._depth) < _DEPTH_RESOLUTION:
             # Another process can make a call slower, but never faster.
             seconds = min(seconds, expected * _OUTLIER)
-            if seconds * _OUTLIER < expected:
+            if seconds * (_OUTLIER if self.repeated else 1) < expected:
                 self._weight = 0.0
+        self.repeated = True
         self._weight = self._weight * _MEMORY + 1
         share = 1 / self._weight
         across, up = depth - self._depth, seconds - self._seconds
@@ -76,9 +78,17 @@ class CostModel:
     def seconds(self, tokens: int, depth: float) -> float:
         """0 until the first call has been recorded."""
         size = _size_class(tokens)
-        if line := self._lines.get(size):
-            return line.at(depth) * tokens
-        if not self._lines:
-            return 0.0
-        nearest = min(self._lines, key=lambda known: abs(math.log(known / size)))
+        if not (line := self._lines.get(size)):
+            return self._guess(tokens, depth) if self._lines else 0.0
+        timed = line.at(depth) * tokens
+        return timed if self._trusted(size) else min(timed, self._guess(tokens, depth))
+
+    def _trusted(self, size: int) -> bool:
+        """A small call is so short that one hiccup would rule out its size and those near it, so it gets two trials."""
+        return size > _EXACT_UP_TO or self._lines[size].repeated
+
+    def _guess(self, tokens: int, depth: float) -> float:
+        size = _size_class(tokens)
+        timed = list(filter(self._trusted, self._lines)) or self._lines
+        nearest = min(timed, key=lambda known: abs(math.log(known / size)))
         return self._lines[nearest].at(depth) * nearest * _effort(tokens) / _effort(nearest)

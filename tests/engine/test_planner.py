@@ -124,6 +124,26 @@ def test_an_untried_draft_fills_the_kernels_groups_of_four():
     assert plan_drafts({0: Reply(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32) == {0: 7}
 
 
+def drafts_over_steps(seconds, first_slowdown, steps=100):
+    """Plan, time and record each step, as the stepper does. The first call with a draft is slowed."""
+    costs, drafts = machine(lambda tokens, _: seconds(tokens), sizes=[1], depths=[0]), []
+    for step in range(steps):
+        drafts.append(plan_drafts({0: Reply(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32).get(0, 0))
+        costs.record(1 + drafts[-1], 0, seconds(1 + drafts[-1]) * (1 if step else first_slowdown))
+    return drafts
+
+
+@pytest.mark.parametrize("slowdown", [1.5, 3, 10, 100])
+def test_a_slow_first_trial_does_not_turn_drafts_off(slowdown):
+    assert min(drafts_over_steps(lambda tokens: 0.0035 + tokens * 0.0015, slowdown)[20:]) >= 7
+
+
+def test_drafts_that_never_pay_are_soon_given_up():
+    drafts = drafts_over_steps(lambda tokens: tokens * 0.005, 1)
+    assert any(drafts)
+    assert not any(drafts[20:])
+
+
 def test_an_embedding_input_is_never_cut():
     assert plan_embeddings({0: 100, 1: 100, 2: 100}, 256) == [0, 1]
     assert plan_embeddings({0: 500, 1: 5}, 256) == [0]
