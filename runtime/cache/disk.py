@@ -44,7 +44,7 @@ class DiskFolder:
         self._on_trial: set[str] = set()
 
     def scan(self, known: Collection[str] = ()) -> Listing:
-        names, new = set(self._on_trial), []
+        names, new = {name for name in self._on_trial if os.path.exists(self._trial_path(name))}, []
         for path in self._path.glob(f"{self._prefix}*{_ENTRY}"):
             if path.name not in known:
                 try:
@@ -78,10 +78,10 @@ class DiskFolder:
 
     def read(self, name: str) -> Entry | None:
         """The file stays under another name until `acquit`: if its state crashes the engine, the next never sees it."""
-        path = (self._path / name).with_suffix(_ON_TRIAL)
+        path = self._trial_path(name)
         try:
             if name not in self._on_trial:
-                (self._path / name).rename(path)
+                self._rename(self._path / name, path)
                 self._on_trial.add(name)
             os.utime(path)
             with path.open("rb") as file:
@@ -96,7 +96,7 @@ class DiskFolder:
     def acquit(self, name: str) -> None:
         self._on_trial.discard(name)
         with contextlib.suppress(OSError):
-            (self._path / name).with_suffix(_ON_TRIAL).rename(self._path / name)
+            self._rename(self._trial_path(name), self._path / name)
 
     def enforce_budget(self) -> None:
         """For a start with a smaller budget than the last."""
@@ -106,6 +106,16 @@ class DiskFolder:
 
     def _lock(self) -> filelock.BaseFileLock:
         return filelock.FileLock(self._path / "lock", timeout=30, mode=0o600)
+
+    def _trial_path(self, name: str) -> Path:
+        return (self._path / name).with_suffix(_ON_TRIAL)
+
+    def _rename(self, path: Path, target: Path) -> None:
+        """Under the lock, or another server that is counting the folder could miss the file."""
+        if not path.exists():  # The lock would make a folder that has been cleared anew, with the wrong permissions.
+            raise FileNotFoundError(path)
+        with self._lock():
+            path.rename(target)
 
     def _shrink(self, limit: int) -> None:
         """Delete the least recently used files, of any model. Under the lock, an unfinished one has no writer."""

@@ -3,9 +3,11 @@
 import random
 from array import array
 from concurrent.futures import Future
+from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock, Timeout
 
 from runtime.cache.admission import Admission, Wait
 from runtime.cache.disk import DiskFolder
@@ -93,3 +95,38 @@ def test_entries_that_do_not_fit_the_disk_together_are_written_once(tmp_path):
         store.put(Entry(Label("", bytes([i]) * 400), np.zeros(800_000, np.uint8)))
         store.settle()
     assert len(writes) == 3
+
+
+def filler(token):
+    return Entry(Label("", array("i", [token] * 100).tobytes()), np.zeros(6000, np.uint8))
+
+
+def test_a_file_that_is_evicted_while_it_is_being_restored_stops_counting(tmp_path):
+    store = Store("attention", 0, DiskFolder(tmp_path, 10_000, Provenance("echo", "llama")), at_once)
+    store.put(filler(1))
+    store.settle()
+    match, _ = store.lookup(filler(1).label)
+    assert store.fetch(match.stored).result().label == filler(1).label
+
+    store.put(filler(2))
+    store.settle()
+    assert store.disk_bytes == sum(file.stat().st_size for file in tmp_path.iterdir()) <= 10_000
+    assert store.lookup(filler(1).label)[0] is None
+
+
+def test_no_file_changes_its_name_while_another_server_counts_the_folder(tmp_path, monkeypatch):
+    folder, locked = DiskFolder(tmp_path, 10_000, Provenance("echo", "llama")), []
+    name, rename = folder.write(filler(1)).name, Path.rename
+
+    def watched(path, target):
+        try:
+            with FileLock(tmp_path / "lock", timeout=0):
+                locked.append(False)
+        except Timeout:
+            locked.append(True)
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", watched)
+    assert folder.read(name)
+    folder.acquit(name)
+    assert locked == [True, True]
