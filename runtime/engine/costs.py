@@ -31,16 +31,14 @@ class _Line:
         self._weight, self._depth, self._seconds = 1.0, depth, seconds
         self._variance = self._covariance = 0.0
         self.last_call = 0
-        self.repeated = False
 
     def record(self, depth: float, seconds: float) -> None:
         expected = self.at(depth)
         if abs(depth - self._depth) < _DEPTH_RESOLUTION:
             # Another process can make a call slower, but never faster.
             seconds = min(seconds, expected * _OUTLIER)
-            if seconds * (_OUTLIER if self.repeated else 1) < expected:
+            if seconds * _OUTLIER < expected:
                 self._weight = 0.0
-        self.repeated = True
         self._weight = self._weight * _MEMORY + 1
         share = 1 / self._weight
         across, up = depth - self._depth, seconds - self._seconds
@@ -59,11 +57,18 @@ class CostModel:
 
     def __init__(self) -> None:
         self._lines: dict[int, _Line] = {}
+        self._doubted: set[int] = set()
         self._calls = 0
 
     def record(self, tokens: int, depth: float, seconds: float) -> None:
-        self._calls += 1
         size = _size_class(tokens)
+        untried = size not in self._lines and size not in self._doubted
+        if untried and size <= _EXACT_UP_TO and 0 < self.seconds(tokens, depth) * _OUTLIER < seconds:
+            # One hiccup in so short a call would rule out its size and those near it, so it gets a second trial.
+            self._doubted.add(size)
+            return
+        self._doubted.discard(size)
+        self._calls += 1
         if line := self._lines.get(size):
             line.record(depth, seconds / tokens)
         else:
@@ -78,17 +83,9 @@ class CostModel:
     def seconds(self, tokens: int, depth: float) -> float:
         """0 until the first call has been recorded."""
         size = _size_class(tokens)
-        if not (line := self._lines.get(size)):
-            return self._guess(tokens, depth) if self._lines else 0.0
-        timed = line.at(depth) * tokens
-        return timed if self._trusted(size) else min(timed, self._guess(tokens, depth))
-
-    def _trusted(self, size: int) -> bool:
-        """A small call is so short that one hiccup would rule out its size and those near it, so it gets two trials."""
-        return size > _EXACT_UP_TO or self._lines[size].repeated
-
-    def _guess(self, tokens: int, depth: float) -> float:
-        size = _size_class(tokens)
-        timed = list(filter(self._trusted, self._lines)) or self._lines
-        nearest = min(timed, key=lambda known: abs(math.log(known / size)))
+        if line := self._lines.get(size):
+            return line.at(depth) * tokens
+        if not self._lines:
+            return 0.0
+        nearest = min(self._lines, key=lambda known: abs(math.log(known / size)))
         return self._lines[nearest].at(depth) * nearest * _effort(tokens) / _effort(nearest)
