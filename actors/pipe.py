@@ -13,7 +13,7 @@ import anyio.to_thread
 import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from actors.messages import Command, Report
+from actors.protocol import Command, Report
 
 T = TypeVar("T")
 

@@ -64,7 +64,7 @@ async def admit() -> Response | None:
     if foreign or (_OWN_PAGE_ONLY in settings.cors_origins and _may_be_foreign()):
         raise RequestError("this web page may not use the server; see --cors-origins", fault=Fault.FORBIDDEN)
     if settings.api_key and request.path not in _OPEN_PATHS and not request.path.startswith(_OPEN_FOLDER):
-        context.visit().tenant = _tenant(settings.api_key)
+        context.current().tenant = _tenant(settings.api_key)
     return None
 
 

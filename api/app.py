@@ -8,7 +8,7 @@ from hypercorn.typing import ASGIFramework
 from quart import Quart, Response, request
 from werkzeug.exceptions import HTTPException
 
-from actors.fleet import Fleet
+from actors.front.manager import ModelManager
 from api import access, context
 from api.errors import error_response
 from api.observe.observer import ServerObserver
@@ -20,7 +20,7 @@ _ROUTES = (generation, embeddings, tokens, models, slots, slot_actions, metrics,
 _log = structlog.get_logger()
 
 
-def create_app(settings: Settings, fleet: Fleet, observer: ServerObserver) -> ASGIFramework:
+def create_app(settings: Settings, manager: ModelManager, observer: ServerObserver) -> ASGIFramework:
     app = _application_class(settings.http.loop)(__name__, static_folder=None)
     # Quart would cut a stream after 60 s without a word. The body's limits are enforced where it is read.
     app.config.update(RESPONSE_TIMEOUT=None, BODY_TIMEOUT=None, MAX_CONTENT_LENGTH=settings.limits.max_body_size)
@@ -33,7 +33,7 @@ def create_app(settings: Settings, fleet: Fleet, observer: ServerObserver) -> AS
 
     async def serve(scope: Any, receive: Any, send: Any) -> None:
         with contextlib.ExitStack() as holds:
-            scope[context.SCOPE_KEY] = context.Visit(settings, fleet, observer, holds)
+            scope[context.SCOPE_KEY] = context.RequestContext(settings, manager, observer, holds)
             await app(scope, receive, send)
 
     return serve

@@ -42,7 +42,7 @@ async def digest(work: Callable[[], _T]) -> _T:
 
 async def in_thread(work: Callable[[], _T]) -> _T:
     """For work that a template or a tokenizer can make slow even on a small body."""
-    with contextlib.nullcontext() if g.body_size < _INLINE_BYTES else context.fleet().sparing_a_core():
+    with contextlib.nullcontext() if g.body_size < _INLINE_BYTES else context.manager().sparing_a_core():
         return await anyio.to_thread.run_sync(work)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import structlog
 
-from actors.launch import launch_ahead
+from actors.front.launch import launch_ahead
 from runtime import __version__
 from runtime.errors import StartupError
 from runtime.logs import configure_logs

@@ -9,66 +9,66 @@ from typing import Any, cast
 from anyio.streams.memory import MemoryObjectReceiveStream
 from quart import request
 
-from actors.fleet import Fleet
-from actors.replica import Replica
+from actors.front.manager import ModelManager
+from actors.front.model import LoadedModel
 from api.observe.observer import ServerObserver
 from runtime.request.events import Event
 from runtime.request.job import Job
 from runtime.settings.schema import Settings
-from runtime.status import Ticket
+from runtime.status import Caller
 
 SCOPE_KEY = "slotwise"
 _REQUEST_ID = re.compile(r"[!-~]{1,128}")
 
 
 @dataclass
-class Visit:
+class RequestContext:
     """One HTTP request. `holds` is closed when it ends, however it ends: no handler or generator can promise that."""
 
     settings: Settings
-    fleet: Fleet
+    manager: ModelManager
     observer: ServerObserver
     holds: contextlib.ExitStack
     id: str = field(default_factory=lambda: f"req_{secrets.token_hex(8)}")
     tenant: str = ""
 
 
-def visit() -> Visit:
-    return cast(Visit, cast(dict[str, Any], request.scope)[SCOPE_KEY])
+def current() -> RequestContext:
+    return cast(RequestContext, cast(dict[str, Any], request.scope)[SCOPE_KEY])
 
 
 def settings() -> Settings:
-    return visit().settings
+    return current().settings
 
 
-def fleet() -> Fleet:
-    return visit().fleet
+def manager() -> ModelManager:
+    return current().manager
 
 
 def observer() -> ServerObserver:
-    return visit().observer
+    return current().observer
 
 
 def tenant() -> str:
-    return visit().tenant
+    return current().tenant
 
 
 def request_id() -> str:
     given = request.headers.get("X-Request-Id", "")
-    return given if _REQUEST_ID.fullmatch(given) else visit().id
+    return given if _REQUEST_ID.fullmatch(given) else current().id
 
 
-def ticket(dialect: str, user: str = "") -> Ticket:
-    return Ticket(id=request_id(), route=request.path, dialect=dialect, user=user)
+def caller(dialect: str, user: str = "") -> Caller:
+    return Caller(id=request_id(), route=request.path, dialect=dialect, user=user)
 
 
-async def replica(model: str | None) -> Replica:
-    return await fleet().hold(model, visit().holds)
+async def hold(model: str | None) -> LoadedModel:
+    return await manager().hold(model, current().holds)
 
 
-def submit(replica: Replica, jobs: list[Job], ticket: Ticket) -> MemoryObjectReceiveStream[list[Event]]:
+def submit(loaded: LoadedModel, jobs: list[Job], caller: Caller) -> MemoryObjectReceiveStream[list[Event]]:
     """Batches of events, ending after every choice's Finish or one Failure. The jobs end when the request does."""
-    order, channel = replica.supervisor.submit(jobs, ticket)
-    visit().holds.enter_context(channel)
-    visit().holds.callback(replica.supervisor.withdraw, order)
+    order, channel = loaded.supervisor.submit(jobs, caller)
+    current().holds.enter_context(channel)
+    current().holds.callback(loaded.supervisor.withdraw, order)
     return channel

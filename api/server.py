@@ -1,4 +1,4 @@
-"""The front process: listens, runs the fleet, and stops in good order."""
+"""The front process: listens, runs the manager, and stops in good order."""
 
 import gc
 import logging
@@ -13,7 +13,7 @@ import anyio
 import structlog
 from hypercorn.config import Config
 
-from actors.fleet import Fleet
+from actors.front.manager import ModelManager
 from api.access import is_loopback
 from api.app import create_app
 from api.connections import serve_http
@@ -37,8 +37,8 @@ def serve(settings: Settings) -> int:
 
 async def _serve(settings: Settings, config: Config) -> StartupError | None:
     observer = ServerObserver(settings)
-    fleet = Fleet(settings, observer)
-    app = create_app(settings, fleet, observer)
+    manager = ModelManager(settings, observer)
+    app = create_app(settings, manager, observer)
     gc.freeze()
     ended, closed = anyio.Event(), anyio.Event()
     error = None
@@ -48,13 +48,13 @@ async def _serve(settings: Settings, config: Config) -> StartupError | None:
         closed.set()
 
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_watch_signals, fleet)
+        tasks.start_soon(_watch_signals, manager)
         tasks.start_soon(listen)
         try:
-            await fleet.run()
+            await manager.run()
         except StartupError as failure:
             error = failure
-            fleet.close()
+            manager.close()
         ended.set()
         with anyio.move_on_after(_LAST_WRITES_SECONDS):
             await closed.wait()
@@ -66,13 +66,13 @@ async def _serve(settings: Settings, config: Config) -> StartupError | None:
     return error
 
 
-async def _watch_signals(fleet: Fleet) -> None:
+async def _watch_signals(manager: ModelManager) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async for number in signals:
-            if fleet.closing:
+            if manager.closing:
                 os._exit(128 + number)
             _log.info("shutting down; a second signal exits at once")
-            fleet.close()
+            manager.close()
 
 
 def _hypercorn_config(settings: Settings) -> Config:

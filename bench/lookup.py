@@ -8,7 +8,7 @@ from array import array
 
 import numpy as np
 
-from runtime.cache.entry import Entry, Label
+from runtime.cache.entry import Entry, PrefixKey
 from runtime.cache.store import Store
 from runtime.status import MemoryKind
 
@@ -26,13 +26,13 @@ def measure(memory: MemoryKind) -> list[float]:
         raise AssertionError("there is no disk")
 
     system, store = tokens(SYSTEM_TOKENS), Store(memory, math.inf, None, no_worker)
-    labels = [Label("", system + tokens(OWN_TOKENS), (SYSTEM_TOKENS,)) for _ in range(ENTRIES)]
-    for label in labels:
-        store.put(Entry(label, np.zeros(1, np.uint8)))
+    keys = [PrefixKey("", system + tokens(OWN_TOKENS), (SYSTEM_TOKENS,)) for _ in range(ENTRIES)]
+    for key in keys:
+        store.put(Entry(key, np.zeros(1, np.uint8)))
     times = []
-    for label in labels[:1000]:
-        kept = rng.randint(SYSTEM_TOKENS, len(label))
-        prompt = Label("", label.tokens[: 4 * kept] + tokens(200))
+    for key in keys[:1000]:
+        kept = rng.randint(SYSTEM_TOKENS, len(key))
+        prompt = PrefixKey("", key.tokens[: 4 * kept] + tokens(200))
         began = time.perf_counter()
         match, _ = store.lookup(prompt)
         times.append((time.perf_counter() - began) * 1000)

@@ -16,9 +16,9 @@ from typing import BinaryIO
 import anyio
 import numpy as np
 
-from actors.engine import assemble
-from actors.messages import Load, Shutdown, Submit
+from actors.engine.__main__ import assemble
 from actors.pipe import EngineEnd, pack
+from actors.protocol import LoadModel, Shutdown, Submit
 from runtime.llama.context import Context
 from runtime.logs import configure_logs
 from runtime.request.job import Job
@@ -56,7 +56,7 @@ def measure(model: Path, slots: int, loop: str, commands: BinaryIO, pipe: Engine
 
     settings = EngineSettings(ctx_size=32768, parallel=slots, cache_disk=0, threads=1)
     with ThreadPoolExecutor(1) as worker:
-        scheduler, _ = assemble(Load(str(model), settings, "", LogSettings(), loop), pipe, worker, worker)
+        scheduler, _ = assemble(LoadModel(str(model), settings, "", LogSettings(), loop), pipe, worker, worker)
         params = SamplingParams(ignore_eos=True)
         jobs = {i: Job(choice=0, tokens=[300 + i] * 20, params=params, seed=i, stream=True) for i in range(slots)}
         commands.write(pack(Submit(jobs)))

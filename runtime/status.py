@@ -68,7 +68,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     parkings: int = 0
 
 
-class Ticket(Struct, frozen=True, kw_only=True):
+class Caller(Struct, frozen=True, kw_only=True):
     """Who asked, and by which route."""
 
     id: str
@@ -82,7 +82,7 @@ class RequestStatus(Struct, frozen=True, kw_only=True):
 
     job: int
     model: str
-    ticket: Ticket
+    ticket: Caller
     params: SamplingParams
     stream: bool
     arrived: float

@@ -11,11 +11,11 @@ import structlog
 from msgspec import Meta, Struct, field, structs
 
 from api.dialects.choice import Choice, Fragment
-from api.dialects.native import odds_json, params_json, timings_json
+from api.dialects.native import params_json, probs_json, timings_json
 from api.dialects.wire import Json
 from runtime.errors import RequestError
 from runtime.llama.vocabulary import Vocabulary
-from runtime.request.events import Delta, Ending, Event, Failure, Finish, Odds, Progress
+from runtime.request.events import Delta, Ending, Event, Failure, Finish, Progress, TokenProbs
 from runtime.request.job import Job
 from runtime.request.params import INT32_MAX, Bias, SamplingParams
 from runtime.request.prompts import Prompt
@@ -43,7 +43,7 @@ def note_ignored(what: str, name: str) -> None:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Exchange:
-    """What a reply needs to know of its request. `top_odds` is the number of alternatives to show for each token."""
+    """What a reply needs to know of its request. `top_probs` is the number of alternatives to show for each token."""
 
     model: str
     vocabulary: Vocabulary
@@ -51,7 +51,7 @@ class Exchange:
     jobs: Sequence[Job]
     stream: bool
     verbose: bool
-    top_odds: int
+    top_probs: int
 
 
 class Reply(ABC):
@@ -107,15 +107,15 @@ class Reply(ABC):
     @abstractmethod
     def folded(self) -> Json | list[Json]: ...
 
-    def odds(self, positions: list[Odds]) -> list[Json]:
+    def probs(self, positions: list[TokenProbs]) -> list[Json]:
         probabilities = self.exchange.params.post_sampling_probs
-        return odds_json(positions, top=self.exchange.top_odds, probabilities=probabilities)
+        return probs_json(positions, top=self.exchange.top_probs, probabilities=probabilities)
 
-    def text_odds(self, choice: Choice) -> list[Json]:
-        """The odds not yet sent, without the end token's, which has no text."""
+    def text_probs(self, choice: Choice) -> list[Json]:
+        """The probs not yet sent, without the end token's, which has no text."""
         if not self.exchange.params.n_probs:
             return []
-        return self.odds([odds for odds in choice.take_odds() if odds.chosen.piece])
+        return self.probs([probs for probs in choice.take_probs() if probs.chosen.piece])
 
     def prompt_text(self, choice: Choice) -> str:
         return self._prompt_text(choice.index // self.exchange.params.n_cmpl)
@@ -198,5 +198,5 @@ class Body(Struct, kw_only=True):
         """The engine's parameters that this dialect spells in a form of its own."""
         return self.response_format.implied()
 
-    def caller(self) -> str:
+    def end_user(self) -> str:
         return self.user

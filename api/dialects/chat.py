@@ -137,7 +137,7 @@ class ChatReply(ChoicesReply):
             {"index": choice.index, "delta": self._change(choice, block, text), "finish_reason": None}
             for block, text in fragments
         ]
-        if event.odds is None and event.usage is None and len(entries) == 1:
+        if event.probs is None and event.usage is None and len(entries) == 1:
             return self.chunk({"choices": entries})
         if logprobs := self.logprobs(choice):
             entries = entries or [self.quiet_choice(choice)]
@@ -158,7 +158,7 @@ class ChatReply(ChoicesReply):
         return {"index": choice.index, "message": message}
 
     def logprobs(self, choice: Choice) -> Json | None:
-        return {"content": odds} if (odds := self.text_odds(choice)) else None
+        return {"content": probs} if (probs := self.text_probs(choice)) else None
 
     def _change(self, choice: Choice, block: Block, text: str) -> Json:
         if block.kind is Kind.TEXT:

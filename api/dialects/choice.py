@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from api.dialects.wire import new_id
-from runtime.request.events import Arguments, CallStart, Delta, Finish, Odds, Part, Reasoning, Text
+from runtime.request.events import Arguments, CallStart, Delta, Finish, Part, Reasoning, Text, TokenProbs
 from runtime.request.params import SamplingParams
 
 
@@ -43,8 +43,8 @@ class Choice:
         self.tokens: list[int] = []
         self._finish: Finish | None = None
         self._stops = [stop.encode() for stop in params.stop] if params.n_probs else []
-        self._odds: list[Odds] = []
-        self._held_odds: list[Odds] = []
+        self._probs: list[TokenProbs] = []
+        self._held_probs: list[TokenProbs] = []
 
     @property
     def running(self) -> bool:
@@ -60,10 +60,10 @@ class Choice:
 
     def add(self, delta: Delta) -> list[Fragment]:
         self.tokens.append(delta.token)
-        if delta.odds is not None:
-            self._held_odds.append(delta.odds)
+        if delta.probs is not None:
+            self._held_probs.append(delta.probs)
             in_answer = all(isinstance(part, Text) for part in delta.parts)
-            self._release_odds(_clear_of_stops(self._held_odds, self._stops if in_answer else []))
+            self._release_probs(_clear_of_stops(self._held_probs, self._stops if in_answer else []))
         return [self.append(part) for part in delta.parts if isinstance(part, CallStart) or part.text]
 
     def append(self, part: Part) -> Fragment:
@@ -79,24 +79,24 @@ class Choice:
     def close(self, finish: Finish) -> None:
         self._finish = finish
         if finish.stop_word is None:
-            self._release_odds(len(self._held_odds))
+            self._release_probs(len(self._held_probs))
 
-    def take_odds(self) -> list[Odds]:
-        """The odds that have not been taken yet. A token's text is in them, so they too wait behind a stop string."""
-        odds, self._odds = self._odds, []
-        return odds
+    def take_probs(self) -> list[TokenProbs]:
+        """The probs that have not been taken yet. A token's text is in them, so they too wait behind a stop string."""
+        probs, self._probs = self._probs, []
+        return probs
 
-    def _release_odds(self, count: int) -> None:
-        self._odds += self._held_odds[:count]
-        del self._held_odds[:count]
+    def _release_probs(self, count: int) -> None:
+        self._probs += self._held_probs[:count]
+        del self._held_probs[:count]
 
 
-def _clear_of_stops(held: list[Odds], stops: list[bytes]) -> int:
+def _clear_of_stops(held: list[TokenProbs], stops: list[bytes]) -> int:
     """How many of the first tokens can be no part of a stop string."""
-    data = b"".join(odds.chosen.piece for odds in held)
+    data = b"".join(probs.chosen.piece for probs in held)
     end = 0
-    for count, odds in enumerate(held):
-        start, end = end, end + len(odds.chosen.piece)
+    for count, probs in enumerate(held):
+        start, end = end, end + len(probs.chosen.piece)
         if any(stop.startswith(data[at : at + len(stop)]) for stop in stops for at in range(start, end)):
             return count
     return len(held)

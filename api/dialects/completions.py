@@ -34,7 +34,7 @@ class CompletionsBody(Body, kw_only=True):
         if not self.echo:
             return CompletionsReply(exchange, self.stream_options, [])
         if exchange.params.n_probs:
-            # Evaluation harnesses score a prompt this way, and would take the reply's odds for the prompt's.
+            # Evaluation harnesses score a prompt this way, and would take the reply's probs for the prompt's.
             message = "`echo` with `logprobs` is not supported: only generated tokens have probabilities"
             raise RequestError(message, param="echo")
         echoes = [_spelled(prompt, exchange) for prompt in raw_prompts(self.prompt, "prompt")]
@@ -76,20 +76,20 @@ class CompletionsReply(ChoicesReply):
         return {"index": choice.index, "text": choice.text()}
 
     def logprobs(self, choice: Choice) -> Json | None:
-        """llama-server's `content`, beside OpenAI's parallel lists where the odds are log-probabilities."""
-        if not (odds := self.text_odds(choice)):
+        """llama-server's `content`, beside OpenAI's parallel lists where the probs are log-probabilities."""
+        if not (probs := self.text_probs(choice)):
             return None
         if self.exchange.params.post_sampling_probs:
-            return {"content": odds}
+            return {"content": probs}
         offsets = []
-        for entry in odds:
+        for entry in probs:
             offsets.append(self._offsets[choice.index])
             self._offsets[choice.index] += sum(byte & 0xC0 != 0x80 for byte in entry["bytes"])
         return {
-            "content": odds,
-            "tokens": [entry["token"] for entry in odds],
-            "token_logprobs": [entry["logprob"] for entry in odds],
+            "content": probs,
+            "tokens": [entry["token"] for entry in probs],
+            "token_logprobs": [entry["logprob"] for entry in probs],
             # Worst first, so that of two tokens with one spelling the likelier stays.
-            "top_logprobs": [{top["token"]: top["logprob"] for top in entry["top_logprobs"][::-1]} for entry in odds],
+            "top_logprobs": [{top["token"]: top["logprob"] for top in entry["top_logprobs"][::-1]} for entry in probs],
             "text_offset": offsets,
         }

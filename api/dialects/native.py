@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from api.dialects.wire import Json
-from runtime.request.events import CacheReport, Candidate, Odds, Progress, Usage
+from runtime.request.events import CacheReport, Candidate, Progress, TokenProbs, Usage
 from runtime.request.params import FLOAT32_MAX, SamplingParams
 
 # The fields that can hold a client's own text.
@@ -54,7 +54,7 @@ def progress_json(event: Progress, params: SamplingParams) -> Json:
     return fields
 
 
-def odds_json(positions: Iterable[Odds], *, top: int, probabilities: bool) -> list[Json]:
+def probs_json(positions: Iterable[TokenProbs], *, top: int, probabilities: bool) -> list[Json]:
     """One entry a token, in the form that llama-server and OpenAI's `logprobs.content` share."""
     key = "prob" if probabilities else "logprob"
 
@@ -64,4 +64,4 @@ def odds_json(positions: Iterable[Odds], *, top: int, probabilities: bool) -> li
         value = max(candidate.value, -FLOAT32_MAX)
         return {"id": candidate.token, "token": text, "bytes": list(candidate.piece), key: value}
 
-    return [entry(odds.chosen) | {f"top_{key}s": [entry(other) for other in odds.top[:top]]} for odds in positions]
+    return [entry(probs.chosen) | {f"top_{key}s": [entry(other) for other in probs.top[:top]]} for probs in positions]

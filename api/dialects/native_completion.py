@@ -67,8 +67,8 @@ class NativeReply(Reply):
 
     def delta(self, choice: Choice, event: Delta, fragments: list[Fragment]) -> bytes:
         fields = self._partial(choice, "".join([text for _, text in fragments]), [event.token])
-        if event.odds:
-            fields["completion_probabilities"] = self.odds(choice.take_odds())
+        if event.probs:
+            fields["completion_probabilities"] = self.probs(choice.take_probs())
         if event.usage:
             fields["timings"] = timings_json(event.usage)
         return data_frame(fields)
@@ -96,8 +96,8 @@ class NativeReply(Reply):
 
     def _final(self, choice: Choice) -> Json:
         final = self.summary(choice)
-        if odds := choice.take_odds():
-            final["completion_probabilities"] = self.odds(odds)
+        if probs := choice.take_probs():
+            final["completion_probabilities"] = self.probs(probs)
         return _select(final, self._fields) if self._fields else final
 
 

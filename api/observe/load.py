@@ -1,4 +1,4 @@
-"""A replica's load in the schema that gateways read from /v1/loads, which comes from SGLang."""
+"""A loaded's load in the schema that gateways read from /v1/loads, which comes from SGLang."""
 
 from collections.abc import Sequence
 

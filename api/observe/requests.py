@@ -53,12 +53,12 @@ def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> 
     # Until it has begun on the prompt, a request may still be waiting for a prefix that another one is evaluating.
     looked_up = processed > 0
     return RequestView(
-        id=status.ticket.id,
+        id=status.caller.id,
         job=status.job,
         model=status.model,
-        route=status.ticket.route,
-        dialect=status.ticket.dialect,
-        user=status.ticket.user[:MAX_USER_LENGTH],
+        route=status.caller.route,
+        dialect=status.caller.dialect,
+        user=status.caller.user[:MAX_USER_LENGTH],
         state=state,
         slot=status.slot,
         outcome=status.outcome and status.outcome.value,

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from actors.fleet import Fleet
-from actors.replica import Replica
+from actors.front.manager import ModelManager
+from actors.front.model import LoadedModel
 from api.observe.observer import ServerObserver
 from api.observe.requests import RequestView
 from api.observe.views import Frame, ModelState, ModelView, engine_view, live_requests
@@ -13,37 +13,37 @@ QUEUE_HEAD = 32
 
 @dataclass(frozen=True)
 class Scope:
-    fleet: Fleet
+    manager: ModelManager
     observer: ServerObserver
     names: list[str]
 
     @classmethod
-    def select(cls, fleet: Fleet, observer: ServerObserver, model: str | None) -> "Scope":
+    def select(cls, manager: ModelManager, observer: ServerObserver, model: str | None) -> "Scope":
         """Every model, or the one that `model` names."""
-        return cls(fleet, observer, [fleet.resolve(model)] if model else fleet.names())
+        return cls(manager, observer, [manager.resolve(model)] if model else manager.names())
 
-    def replicas(self) -> list[Replica]:
-        return [replica for replica in self.fleet.loaded() if replica.name in self.names]
+    def loaded_models(self) -> list[LoadedModel]:
+        return [loaded for loaded in self.manager.loaded_models() if loaded.name in self.names]
 
     def live(self, now: float, *, max_queued: int | None = None) -> list[RequestView]:
         """Running and queued requests, oldest first."""
-        views = [view for replica in self.replicas() for view in live_requests(replica, now, max_queued=max_queued)]
+        views = [view for loaded in self.loaded_models() for view in live_requests(loaded, now, max_queued=max_queued)]
         return sorted(views, key=lambda view: view.arrived)
 
     def recent(self, since: int = 0) -> list[RequestView]:
         return [request for request in self.observer.recent(since) if request.model in self.names]
 
     def models(self, now: float) -> list[ModelView]:
-        replicas = {replica.name: replica for replica in self.replicas()}
-        return [self._model(name, replicas.get(name), now) for name in self.names]
+        loaded_models = {loaded.name: loaded for loaded in self.loaded_models()}
+        return [self._model(name, loaded_models.get(name), now) for name in self.names]
 
     def frame(self, now: float, since: int) -> Frame:
         queued = [request for request in self.live(now, max_queued=QUEUE_HEAD) if request.state == "queued"]
         return Frame(time=round(now, 3), models=self.models(now), queued=queued, ended=self.recent(since))
 
-    def _model(self, name: str, replica: Replica | None, now: float) -> ModelView:
-        state: ModelState = "restarting" if replica and not replica.supervisor.healthy else self.fleet.state(name)
-        engine = engine_view(replica, now) if replica else None
+    def _model(self, name: str, loaded: LoadedModel | None, now: float) -> ModelView:
+        state: ModelState = "restarting" if loaded and not loaded.supervisor.healthy else self.manager.state(name)
+        engine = engine_view(loaded, now) if loaded else None
         running = [slot.request for slot in engine.slots if slot.request] if engine else []
         totals = self.observer.totals[name]
         return ModelView(

@@ -10,7 +10,7 @@ from api.observe.requests import RequestView, request_view
 from runtime.status import SlotState
 
 if TYPE_CHECKING:
-    from actors.replica import Replica
+    from actors.front.model import LoadedModel
 
 ModelState = Literal["unloaded", "loading", "loaded", "restarting"]
 MIB = 2**20
@@ -68,18 +68,18 @@ class Frame(Struct, frozen=True, kw_only=True):
     ended: list[RequestView]
 
 
-def live_requests(replica: "Replica", now: float, *, max_queued: int | None = None) -> list[RequestView]:
+def live_requests(loaded: "LoadedModel", now: float, *, max_queued: int | None = None) -> list[RequestView]:
     """The running requests, then the queued ones, each oldest first."""
-    slots = {slot.job: slot for slot in replica.supervisor.snapshot.slots if slot.state != "idle"}
-    requests = replica.supervisor.requests()
+    slots = {slot.job: slot for slot in loaded.supervisor.snapshot.slots if slot.state != "idle"}
+    requests = loaded.supervisor.requests()
     running = [status for status in requests if status.job in slots]
     queued = [status for status in requests if status.job not in slots]
     return [request_view(status, slots.get(status.job), now) for status in running + queued[:max_queued]]
 
 
-def engine_view(replica: "Replica", now: float) -> EngineView:
-    info, snapshot, budgets = replica.info, replica.supervisor.snapshot, replica.settings.engine
-    running = {request.job: request for request in live_requests(replica, now, max_queued=0)}
+def engine_view(loaded: "LoadedModel", now: float) -> EngineView:
+    info, snapshot, budgets = loaded.info, loaded.supervisor.snapshot, loaded.settings.engine
+    running = {request.job: request for request in live_requests(loaded, now, max_queued=0)}
     pool = segments(snapshot.slots)
     shared: Counter[int] = Counter()
     for segment in pool:
@@ -104,6 +104,6 @@ def engine_view(replica: "Replica", now: float) -> EngineView:
             )
             for slot in snapshot.slots
         ],
-        queued=len(replica.supervisor.requests()) - len(running),
-        restarts=replica.supervisor.restarts,
+        queued=len(loaded.supervisor.requests()) - len(running),
+        restarts=loaded.supervisor.restarts,
     )

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 from quart import Blueprint, Response, request
 
-from actors.replica import Replica
+from actors.front.model import LoadedModel
 from api import context
 from api.body import digest, in_thread, read_json, typed
 from api.dialects import pump
@@ -64,13 +64,13 @@ async def embeddings() -> Response:
         raise RequestError("`input` or `content` is required", param="input")
     param, given = ("content", body.content) if body.input is None else ("input", body.input)
     openai = request.path.startswith("/v1/") and param == "input"
-    replica = await context.replica(body.model)
-    pooled = replica.info.pooling != "none"
-    if openai and not pooled and replica.settings.engine.embeddings:
+    loaded = await context.hold(body.model)
+    pooled = loaded.info.pooling != "none"
+    if openai and not pooled and loaded.settings.engine.embeddings:
         raise RequestError("Pooling `none` gives a vector for each token: use /embedding, or set another --pooling")
-    if (body.dimensions or 0) > replica.info.n_embd:
-        raise RequestError(f"`dimensions` takes an integer from 1 to {replica.info.n_embd}", param="dimensions")
-    results = await _run(replica, await digest(lambda: raw_prompts(given, param)), param, body.user)
+    if (body.dimensions or 0) > loaded.info.n_embd:
+        raise RequestError(f"`dimensions` takes an integer from 1 to {loaded.info.n_embd}", param="dimensions")
+    results = await _run(loaded, await digest(lambda: raw_prompts(given, param)), param, body.user)
 
     def respond() -> Response:
         norm = body.embd_normalize if pooled else -1
@@ -79,7 +79,7 @@ async def embeddings() -> Response:
             lists = ([vector.tolist() for vector in rows] for rows in vectors)
             return json_response([{"index": index, "embedding": rows} for index, rows in enumerate(lists)])
         data = [_openai_entry(index, rows[0], body.encoding_format) for index, rows in enumerate(vectors)]
-        return json_response({**_envelope(replica, results), "data": data})
+        return json_response({**_envelope(loaded, results), "data": data})
 
     return await in_thread(respond)
 
@@ -95,23 +95,23 @@ async def rerank() -> Response:
     texts = [_text(document) for document in body.texts or body.documents or ()]
     if not texts:
         raise RequestError("`documents` takes a list of at least one text", param="documents")
-    replica, query = await context.replica(body.model), _text(body.query)
-    results = await _run(replica, tuple(Pair(query, text) for text in texts), "documents", body.user)
+    loaded, query = await context.hold(body.model), _text(body.query)
+    results = await _run(loaded, tuple(Pair(query, text) for text in texts), "documents", body.user)
     scores = [float(np.frombuffer(result.vectors[0], np.float32)[0]) for result in results]
     ranked: list[Json] = []
     for index in sorted(range(len(texts)), key=lambda index: -scores[index])[: body.top_n]:
         ranked.append({"index": index, "score" if tei else "relevance_score": scores[index]})
         if body.return_text or body.return_documents:
             ranked[-1] |= {"text": texts[index]} if tei else {"document": {"text": texts[index]}}
-    return json_response(ranked if tei else {**_envelope(replica, results), "results": ranked})
+    return json_response(ranked if tei else {**_envelope(loaded, results), "results": ranked})
 
 
-async def _run(replica: Replica, prompts: tuple[Prompt, ...], param: str, user: str) -> list[Finish]:
+async def _run(loaded: LoadedModel, prompts: tuple[Prompt, ...], param: str, user: str) -> list[Finish]:
     check_limit(context.settings().limits, "max_inputs", len(prompts), "inputs", param)
     asked = Request(prompts=prompts, params=SamplingParams(n_predict=0), embed=True)
-    jobs = await in_thread(lambda: replica.preparer.jobs(asked, context.tenant()))
+    jobs = await in_thread(lambda: loaded.preparer.jobs(asked, context.tenant()))
     results: list[Finish] = []
-    with context.submit(replica, jobs, context.ticket("embeddings", user)) as channel:
+    with context.submit(loaded, jobs, context.caller("embeddings", user)) as channel:
         while len(results) < len(jobs):
             for event in await pump.receive(channel):
                 if isinstance(event, Failure):
@@ -137,9 +137,9 @@ def _openai_entry(index: int, vector: NDArray[np.float32], encoding: str) -> Jso
     return entry | {"embedding": base64.b64encode(vector.astype("<f4").tobytes()).decode(), "encoding_format": encoding}
 
 
-def _envelope(replica: Replica, results: list[Finish]) -> Json:
+def _envelope(loaded: LoadedModel, results: list[Finish]) -> Json:
     tokens = sum(result.usage.prompt for result in results)
-    return {"object": "list", "model": replica.name, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
+    return {"object": "list", "model": loaded.name, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
 
 
 def _text(document: str | Document) -> str:

@@ -24,7 +24,7 @@ from runtime.errors import ContextOverflow, RequestError
 from runtime.request.params import SamplingParams
 from runtime.request.prompts import Request
 from runtime.request.reading import KNOWN_KEYS, read_params, read_placement
-from runtime.request.spellings import odds_asked
+from runtime.request.spellings import probs_asked
 from runtime.settings.schema import Limits
 
 blueprint = Blueprint("generation", __name__)
@@ -61,37 +61,37 @@ async def generate(dialect: type[Body]) -> Response:
     debug = settings.log.log_level == "debug"
     fields = await read_json()
     body = await digest(lambda: typed(fields, dialect))
-    ticket = context.ticket(dialect.dialect, body.caller()[:_LONGEST_NAME])
+    caller = context.caller(dialect.dialect, body.end_user()[:_LONGEST_NAME])
     if debug:
-        log.debug("request", request_id=ticket.id, route=ticket.route, body=_without_secrets(fields))
-    replica = await context.replica(body.model)
+        log.debug("request", request_id=caller.id, route=caller.route, body=_without_secrets(fields))
+    loaded = await context.hold(body.model)
     key = conversation_key(request.headers)
-    asked = await digest(lambda: _translate(body, fields, replica.defaults, key, settings.limits))
+    asked = await digest(lambda: _translate(body, fields, loaded.defaults, key, settings.limits))
 
     exchange = functools.partial(
         Exchange,
-        model=replica.name,
-        vocabulary=replica.vocabulary,
+        model=loaded.name,
+        vocabulary=loaded.vocabulary,
         params=asked.params,
         stream=body.stream,
         verbose=debug if body.verbose is None else body.verbose,
-        top_odds=_top_odds(body.implied() | fields, asked.params),
+        top_probs=_top_probs(body.implied() | fields, asked.params),
     )
     try:
-        jobs = await in_thread(lambda: replica.preparer.jobs(asked, context.tenant()))
+        jobs = await in_thread(lambda: loaded.preparer.jobs(asked, context.tenant()))
     except ContextOverflow as overflow:
         if not (body.stream and body.overflow_in_stream):
             raise
         reply = body.reply(exchange(jobs=[]))
         return _event_stream([reply.start() + reply.error(overflow)])
     reply = await digest(lambda: body.reply(exchange(jobs=jobs)))
-    channel = context.submit(replica, jobs, ticket)
+    channel = context.submit(loaded, jobs, caller)
 
     if not body.stream:
-        return await _fold(reply, channel, ticket.id if debug else None)
+        return await _fold(reply, channel, caller.id if debug else None)
     interval = settings.http.sse_ping_interval if body.sse_ping_interval is None else body.sse_ping_interval
     chunks = pump.stream(reply, channel, interval)
-    return _event_stream(_logged(chunks, reply, ticket.id) if debug else chunks)
+    return _event_stream(_logged(chunks, reply, caller.id) if debug else chunks)
 
 
 def _translate(body: Body, fields: Json, defaults: SamplingParams, key: str, limits: Limits) -> Request:
@@ -118,10 +118,10 @@ def conversation_key(headers: Headers) -> str:
     return ""
 
 
-def _top_odds(fields: Json, params: SamplingParams) -> int:
-    """The engine reports at least one alternative, even where the client asks for the chosen token's odds alone."""
+def _top_probs(fields: Json, params: SamplingParams) -> int:
+    """The engine reports at least one alternative, even where the client asks for the chosen token's probs alone."""
     given = fields | fields.get("extra_params", {})
-    return 0 if odds_asked(given) == 0 and not given.get("n_probs") else params.n_probs
+    return 0 if probs_asked(given) == 0 and not given.get("n_probs") else params.n_probs
 
 
 def _without_secrets(value: Any) -> Any:

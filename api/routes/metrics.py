@@ -22,11 +22,11 @@ async def scrape() -> Response:
     if observer.metrics is None:
         message = "This server does not support metrics endpoint. Start it with `--metrics`"
         raise RequestError(message, fault=Fault.NOT_SUPPORTED)
-    scope, now = Scope.select(context.fleet(), observer, request.args.get("model")), time.time()
+    scope, now = Scope.select(context.manager(), observer, request.args.get("model")), time.time()
     text = observer.metrics.scrape(
         {name: observer.totals[name] for name in scope.names},
-        {replica.name: (engine_view(replica, now), replica.supervisor.snapshot) for replica in scope.replicas()},
-        label_models=scope.fleet.several,
+        {loaded.name: (engine_view(loaded, now), loaded.supervisor.snapshot) for loaded in scope.loaded_models()},
+        label_models=scope.manager.several,
     )
     headers = {"Process-Start-Time-Unix": str(_STARTED)}
     return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8", headers=headers)
@@ -34,7 +34,7 @@ async def scrape() -> Response:
 
 @blueprint.get("/v1/loads")
 async def report_load() -> Response:
-    scope, now = Scope.select(context.fleet(), context.observer(), request.args.get("model")), time.time()
+    scope, now = Scope.select(context.manager(), context.observer(), request.args.get("model")), time.time()
     report = {
         "timestamp": datetime.fromtimestamp(now, UTC),
         "dp_rank_count": 1,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from quart import Blueprint, Response, request
 
-from actors.messages import Action
+from actors.protocol import Action
 from api import context
 from api.body import read_json, typed
 from api.dialects.wire import Json, json_response
@@ -21,16 +21,16 @@ _FILENAME = re.compile(r'(?![. ])[^\x00-\x1f\x7f/\\:*?"<>|]+(?<![. ])')
 _LONGEST_FILENAME = 255
 
 
-class _Names(NamedTuple):
+class _ReplyFields(NamedTuple):
     action: Action
     tokens: str
     size: str
 
 
 _ACTIONS = {
-    "save": _Names("save", "n_saved", "n_written"),
-    "restore": _Names("restore", "n_restored", "n_read"),
-    "erase": _Names("erase", "n_erased", ""),
+    "save": _ReplyFields("save", "n_saved", "n_written"),
+    "restore": _ReplyFields("restore", "n_restored", "n_read"),
+    "erase": _ReplyFields("erase", "n_erased", ""),
 }
 
 
@@ -45,18 +45,18 @@ async def act(slot: str) -> Response:
         raise RequestError("Invalid action: `action` takes save, restore or erase", param="action")
     sent_body = request.content_length or "Transfer-Encoding" in request.headers
     body = typed(await read_json(), ActionBody) if sent_body else ActionBody()
-    replica = await context.replica(body.model or request.args.get("model"))
-    if not (folder := replica.settings.engine.slot_save_path):
+    loaded = await context.hold(body.model or request.args.get("model"))
+    if not (folder := loaded.settings.engine.slot_save_path):
         message = "This server does not support slots action. Start it with `--slot-save-path`"
         raise RequestError(message, fault=Fault.NOT_SUPPORTED)
-    if slot not in map(str, range(replica.info.n_slots)):
-        raise RequestError(f"Invalid slot ID: the slots are 0 to {replica.info.n_slots - 1}", param="id_slot")
-    if replica.info.memory == "none":
+    if slot not in map(str, range(loaded.info.n_slots)):
+        raise RequestError(f"Invalid slot ID: the slots are 0 to {loaded.info.n_slots - 1}", param="id_slot")
+    if loaded.info.memory == "none":
         raise RequestError("This model keeps nothing in its slots", fault=Fault.NOT_SUPPORTED)
 
     began = time.perf_counter()
     path = _path(folder, body.filename) if names.size else ""
-    done = await replica.supervisor.act(names.action, int(slot), path)
+    done = await loaded.supervisor.act(names.action, int(slot), path)
     reply: Json = {"id_slot": int(slot), names.tokens: done.tokens}
     if names.size:
         timings = {f"{names.action}_ms": (time.perf_counter() - began) * 1000}

@@ -8,7 +8,7 @@ import anyio
 import msgspec
 from quart import Blueprint, Response, request
 
-from actors.replica import Replica
+from actors.front.model import LoadedModel
 from api import context
 from api.dialects.native import params_json
 from api.observe.requests import request_view
@@ -70,14 +70,14 @@ async def list_requests() -> Response:
 @blueprint.delete("/requests/<path:request_id>")
 async def cancel_request(request_id: str) -> Response:
     # Clients choose their ids, so several models may be running the same one.
-    cancelled = [replica for replica in _scope().replicas() if replica.supervisor.cancel(request_id)]
+    cancelled = [loaded for loaded in _scope().loaded_models() if loaded.supervisor.cancel(request_id)]
     if not cancelled:
         raise RequestError(f"no running or queued request has the id '{request_id}'", fault=Fault.NOT_FOUND)
     return _json({"id": request_id, "cancelled": True})
 
 
 def _scope() -> Scope:
-    return Scope.select(context.fleet(), context.observer(), request.args.get("model"))
+    return Scope.select(context.manager(), context.observer(), request.args.get("model"))
 
 
 def _json(value: object) -> Response:
@@ -86,34 +86,34 @@ def _json(value: object) -> Response:
 
 async def _frames(scope: Scope) -> AsyncIterator[bytes]:
     seen = 0
-    while not scope.fleet.closing:
+    while not scope.manager.closing:
         frame, seen = scope.frame(time.time(), seen), scope.observer.ended
         yield b"data: " + msgspec.json.encode(frame) + b"\n\n"
         await anyio.sleep(FRAME_SECONDS)
 
 
 def _slots(scope: Scope) -> list[dict[str, Any]]:
-    if scope.fleet.starting:
+    if scope.manager.starting:
         raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
     now = time.time()
     return [
-        ({"model": replica.name} if scope.fleet.several else {}) | _slot_json(replica, slot, now)
-        for replica in scope.replicas()
-        for slot in engine_view(replica, now).slots
+        ({"model": loaded.name} if scope.manager.several else {}) | _slot_json(loaded, slot, now)
+        for loaded in scope.loaded_models()
+        for slot in engine_view(loaded, now).slots
     ]
 
 
-def _slot_json(replica: Replica, slot: SlotView, now: float) -> dict[str, Any]:
+def _slot_json(loaded: LoadedModel, slot: SlotView, now: float) -> dict[str, Any]:
     """llama-server's fields, which describe the slot's current or latest request, then slotwise's."""
-    last = replica.supervisor.last_request(slot.id)
-    params = last.params if last else replica.defaults
+    last = loaded.supervisor.last_request(slot.id)
+    params = last.params if last else loaded.defaults
     view = slot.request or (request_view(last, None, now) if last else None)
     busy = slot.state != "idle"
     generated = view.generated_tokens if view and busy else 0
     return {
         "id": slot.id,
-        "n_ctx": replica.info.n_ctx,
-        "speculative": replica.info.speculation != "none",
+        "n_ctx": loaded.info.n_ctx,
+        "speculative": loaded.info.speculation != "none",
         "is_processing": busy,
         "id_task": view.job if view else -1,
         "n_prompt_tokens": slot.held_tokens,

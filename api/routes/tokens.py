@@ -36,7 +36,7 @@ class DetokenizeBody(Struct):
 @blueprint.post("/tokenize")
 async def tokenize() -> Response:
     body = typed(await read_json(), TokenizeBody)
-    vocabulary = (await context.replica(body.model)).vocabulary
+    vocabulary = (await context.hold(body.model)).vocabulary
     return await in_thread(lambda: json_response({"tokens": _tokens(body, vocabulary)}))
 
 
@@ -44,7 +44,7 @@ async def tokenize() -> Response:
 async def detokenize() -> Response:
     fields = await read_json()
     body = await digest(lambda: typed(fields, DetokenizeBody))
-    vocabulary = (await context.replica(body.model)).vocabulary
+    vocabulary = (await context.hold(body.model)).vocabulary
     vocabulary.check(body.tokens, "tokens")
     return json_response({"content": await digest(lambda: vocabulary.detokenize(body.tokens))})
 
@@ -79,7 +79,7 @@ async def _render(dialect: type[ConversationBody]) -> Rendered:
     limits = context.settings().limits
     fields = await read_json()
     body = await digest(lambda: typed(fields, dialect))
-    chat = (await context.replica(body.model)).chat
+    chat = (await context.hold(body.model)).chat
     return await in_thread(lambda: chat.render(body.conversation(limits)))
 
 

@@ -12,7 +12,7 @@ import structlog
 import xxhash
 
 from runtime.cache import files
-from runtime.cache.entry import Entry, Label
+from runtime.cache.entry import Entry, PrefixKey
 from runtime.cache.files import BadFile, Provenance
 
 _ENTRY = ".kv"
@@ -22,7 +22,7 @@ _log = structlog.get_logger()
 
 class CacheFile(NamedTuple):
     name: str
-    label: Label
+    key: PrefixKey
     size: int
 
 
@@ -41,17 +41,17 @@ class DiskFolder:
         self._path = path
         self._provenance = provenance
         self._prefix = xxhash.xxh3_64_hexdigest((provenance.model + provenance.layout).encode()) + "-"
-        self._on_trial: set[str] = set()
+        self._isolated: set[str] = set()
 
     def scan(self, known: Collection[str] = ()) -> Listing:
-        names, new = {name for name in self._on_trial if os.path.exists(self._trial_path(name))}, []
+        names, new = {name for name in self._isolated if os.path.exists(self._isolated_path(name))}, []
         for path in self._path.glob(f"{self._prefix}*{_ENTRY}"):
             if path.name not in known:
                 try:
                     with path.open("rb") as file:
                         header = files.read_header(file)
                         self._check(header.provenance)
-                        new.append(CacheFile(path.name, header.label(), file.seek(0, os.SEEK_END)))
+                        new.append(CacheFile(path.name, header.key(), file.seek(0, os.SEEK_END)))
                 except (BadFile, OSError) as error:
                     self._discard(path, error)
                     continue
@@ -74,29 +74,29 @@ class DiskFolder:
         except OSError as error:
             _log.warning("cannot write to the disk cache", folder=str(self._path), reason=str(error))
             return None
-        return CacheFile(name, entry.label, size)
+        return CacheFile(name, entry.key, size)
 
     def read(self, name: str) -> Entry | None:
-        """The file stays under another name until `acquit`: if its state crashes the engine, the next never sees it."""
-        path = self._trial_path(name)
+        """The file has another name until `end_isolation`, so an engine that it crashes is the last to read it."""
+        path = self._isolated_path(name)
         try:
-            if name not in self._on_trial:
+            if name not in self._isolated:
                 self._rename(self._path / name, path)
-                self._on_trial.add(name)
+                self._isolated.add(name)
             os.utime(path)
             with path.open("rb") as file:
                 entry, provenance = files.read(file)
             self._check(provenance)
         except (BadFile, OSError) as error:
-            self._on_trial.discard(name)
+            self._isolated.discard(name)
             self._discard(path, error)
             return None
         return entry
 
-    def acquit(self, name: str) -> None:
-        self._on_trial.discard(name)
+    def end_isolation(self, name: str) -> None:
+        self._isolated.discard(name)
         with contextlib.suppress(OSError):
-            self._rename(self._trial_path(name), self._path / name)
+            self._rename(self._isolated_path(name), self._path / name)
 
     def enforce_budget(self) -> None:
         """For a start with a smaller budget than the last."""
@@ -107,7 +107,7 @@ class DiskFolder:
     def _lock(self) -> filelock.BaseFileLock:
         return filelock.FileLock(self._path / "lock", timeout=30, mode=0o600)
 
-    def _trial_path(self, name: str) -> Path:
+    def _isolated_path(self, name: str) -> Path:
         return (self._path / name).with_suffix(_ON_TRIAL)
 
     def _rename(self, path: Path, target: Path) -> None:

@@ -21,7 +21,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, slots=True)
-class Label:
+class PrefixKey:
     """All that is needed to know whether a sequence is of use. `tokens` is packed int32.
 
     `hint` is the client's name for the conversation. The next turn of it will repeat the first `anchor` tokens.
@@ -46,13 +46,13 @@ class Label:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Entry:
-    label: Label
+    key: PrefixKey
     state: Blob
     checkpoints: tuple[Checkpoint, ...] = ()
 
     @property
     def size(self) -> int:
-        return len(self.label.tokens) + self.state.size + checkpoint_bytes(self.checkpoints)
+        return len(self.key.tokens) + self.state.size + checkpoint_bytes(self.checkpoints)
 
 
 def checkpoint_bytes(checkpoints: Iterable[Checkpoint]) -> int:

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 import xxhash
 
-from runtime.cache.entry import Checkpoint, Entry, Label
+from runtime.cache.entry import Checkpoint, Entry, PrefixKey
 from runtime.llama.context import Blob
 
 VERSION = 1
@@ -49,17 +49,17 @@ class Header(msgspec.Struct, frozen=True):
     sizes: tuple[_Count, ...]
     checksum: int
 
-    def label(self) -> Label:
-        return Label(self.tenant, self.tokens, self.checkpoints, self.hint, self.anchor)
+    def key(self) -> PrefixKey:
+        return PrefixKey(self.tenant, self.tokens, self.checkpoints, self.hint, self.anchor)
 
 
 def encode(entry: Entry, provenance: Provenance) -> list[memoryview]:
     """The file's contents, in pieces that copy none of the entry."""
-    label = entry.label
+    key = entry.key
     blobs = [entry.state, *(checkpoint.state for checkpoint in entry.checkpoints)]
     sizes = tuple(blob.size for blob in blobs)
     header = msgspec.msgpack.encode(
-        Header(provenance, label.tenant, label.tokens, label.checkpoints, label.hint, label.anchor, sizes, _sum(blobs))
+        Header(provenance, key.tenant, key.tokens, key.checkpoints, key.hint, key.anchor, sizes, _sum(blobs))
     )
     preamble = _PREAMBLE.pack(_MAGIC, VERSION, len(header), xxhash.xxh3_64_intdigest(header))
     return [memoryview(preamble + header), *(blob.data for blob in blobs)]
@@ -96,7 +96,7 @@ def read_header(file: BinaryIO) -> Header:
         raise BadFile(f"has a damaged header ({error})") from error
     if len(header.tokens) % 4 or len(header.sizes) != len(header.checkpoints) + 1:
         raise BadFile("has a damaged header")
-    if max(header.checkpoints, default=0) > len(header.label()):
+    if max(header.checkpoints, default=0) > len(header.key()):
         raise BadFile("has a checkpoint past its last token")
     if sum(header.sizes) != left - length:
         raise BadFile("is truncated or has been added to")
@@ -109,7 +109,7 @@ def read(file: BinaryIO) -> tuple[Entry, Provenance]:
     state, *states = blobs = [np.frombuffer(file.read(size), np.uint8) for size in header.sizes]
     if _sum(blobs) != header.checksum:
         raise BadFile("is damaged: its checksum does not match")
-    return Entry(header.label(), state, tuple(map(Checkpoint, header.checkpoints, states))), header.provenance
+    return Entry(header.key(), state, tuple(map(Checkpoint, header.checkpoints, states))), header.provenance
 
 
 def _sum(blobs: Iterable[Blob]) -> int:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
-from runtime.cache.entry import Label
+from runtime.cache.entry import PrefixKey
 from runtime.cache.policy import common_prefix
 
 T = TypeVar("T")
@@ -24,25 +24,25 @@ class PrefixIndex(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         return iter(list(self._values))
 
-    def add(self, label: Label, value: T) -> None:
-        key = label.tenant, label.tokens
-        at = bisect_left(self._keys, key)
-        self._keys.insert(at, key)
+    def add(self, key: PrefixKey, value: T) -> None:
+        sort_key = key.tenant, key.tokens
+        at = bisect_left(self._keys, sort_key)
+        self._keys.insert(at, sort_key)
         self._values.insert(at, value)
 
-    def remove(self, label: Label, value: T) -> None:
-        at = self._values.index(value, bisect_left(self._keys, (label.tenant, label.tokens)))
+    def remove(self, key: PrefixKey, value: T) -> None:
+        at = self._values.index(value, bisect_left(self._keys, (key.tenant, key.tokens)))
         del self._keys[at], self._values[at]
 
-    def matches(self, label: Label) -> Iterator[tuple[T, int]]:
+    def matches(self, key: PrefixKey) -> Iterator[tuple[T, int]]:
         """The nearest few of this tenant's sequences with the length of their common prefix, longest first."""
 
         def common(at: int) -> int:
-            if not 0 <= at < len(self._keys) or self._keys[at][0] != label.tenant:
+            if not 0 <= at < len(self._keys) or self._keys[at][0] != key.tenant:
                 return 0
-            return common_prefix(self._keys[at][1], label.tokens)
+            return common_prefix(self._keys[at][1], key.tokens)
 
-        above = bisect_left(self._keys, (label.tenant, label.tokens))
+        above = bisect_left(self._keys, (key.tenant, key.tokens))
         below = above - 1
         from_below, from_above = common(below), common(above)
         for _ in range(_NEIGHBOURS):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runtime.cache.entry import WORTHWHILE, Label
+from runtime.cache.entry import WORTHWHILE, PrefixKey
 from runtime.status import MemoryKind, Span
 
 # A client that names its conversation is likely to come back, so its cache counts as this much more recent.
@@ -25,7 +25,7 @@ def common_prefix(first: bytes, second: bytes) -> int:
     return at if differs[at] else count
 
 
-def reusable(memory: MemoryKind, held: Label, common: int) -> int:
+def reusable(memory: MemoryKind, held: PrefixKey, common: int) -> int:
     """How much of a common prefix can be continued from.
 
     A window or a recurrent state that is cut anywhere else gives wrong logits, and libllama does not say so.
@@ -35,7 +35,7 @@ def reusable(memory: MemoryKind, held: Label, common: int) -> int:
     return max((position for position in held.checkpoints if position <= common), default=0)
 
 
-def supersedes(new: Label, old: Label, usable: int) -> bool:
+def supersedes(new: PrefixKey, old: PrefixKey, usable: int) -> bool:
     """Whether `new`, which can serve `usable` tokens of `old`, is the same sequence again or a later turn of it."""
     return len(old) - usable < WORTHWHILE or 0 < old.anchor <= usable < new.anchor
 
@@ -52,17 +52,17 @@ def least_useful(positions: Sequence[int]) -> int:
     return min(pairwise([0, *positions]), key=lambda pair: pair[1] - pair[0])[1]
 
 
-def recency(label: Label, last_used: float) -> float:
+def recency(key: PrefixKey, last_used: float) -> float:
     """What has the lowest value is evicted first."""
-    return last_used + (_HINT_SECONDS if label.hint else 0)
+    return last_used + (_HINT_SECONDS if key.hint else 0)
 
 
 class Idle(NamedTuple):
-    label: Label
+    key: PrefixKey
     last_used: float
 
 
-def choose_slot(idle: Mapping[int, Idle], prompt: Label) -> int:
+def choose_slot(idle: Mapping[int, Idle], prompt: PrefixKey) -> int:
     """Any slot's prefix can be shared, so the choice is about what the slot would lose."""
 
     def merit(slot: int) -> tuple[int, float]:

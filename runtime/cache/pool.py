@@ -27,10 +27,10 @@ class Pool:
 
     def keep(self, sequence: KvSequence, *, kept: int = 0, urgent: bool = False) -> bool:
         """Copy a sequence to the store if cutting it to `kept` tokens loses much. False: try again later."""
-        label = sequence.label()
-        if len(sequence) - kept < WORTHWHILE or self.store.covers(label):
+        key = sequence.key()
+        if len(sequence) - kept < WORTHWHILE or self.store.covers(key):
             return True
-        size = self.context.state_size(sequence.id) + len(label.tokens) + checkpoint_bytes(sequence.checkpoints)
+        size = self.context.state_size(sequence.id) + len(key.tokens) + checkpoint_bytes(sequence.checkpoints)
         if not self.store.accepts(size):
             return True
         if self.store.reserve(size, urgent=urgent):
@@ -68,7 +68,7 @@ class Pool:
 
     def next_victim(self, spared: Collection[KvSequence] = ()) -> KvSequence | None:
         idle = (s for s in self.sequences if len(s) and s not in self.running and s not in spared)
-        return min(idle, key=lambda sequence: recency(sequence.label(), sequence.last_used), default=None)
+        return min(idle, key=lambda sequence: recency(sequence.key(), sequence.last_used), default=None)
 
     def checkpoint(self, sequence: KvSequence) -> None:
         """Let later requests fork from the sequence as it is now."""

@@ -4,7 +4,7 @@ import itertools
 from array import array
 from collections.abc import Iterable
 
-from runtime.cache.entry import Checkpoint, Entry, Label
+from runtime.cache.entry import Checkpoint, Entry, PrefixKey
 from runtime.cache.policy import clip
 from runtime.llama.context import Blob, Context
 from runtime.status import Span
@@ -34,13 +34,13 @@ class KvSequence:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def label(self) -> Label:
+    def key(self) -> PrefixKey:
         positions = tuple(checkpoint.position for checkpoint in self.checkpoints)
-        return Label(self.tenant, self.tokens.tobytes(), positions, self.hint, self.anchor)
+        return PrefixKey(self.tenant, self.tokens.tobytes(), positions, self.hint, self.anchor)
 
-    def adopt(self, label: Label) -> None:
+    def adopt(self, key: PrefixKey) -> None:
         """Note whose conversation this is."""
-        self.tenant, self.hint, self.anchor = label.tenant, label.hint, label.anchor
+        self.tenant, self.hint, self.anchor = key.tenant, key.hint, key.anchor
 
     def spans(self) -> list[Span]:
         start = self._sealed[-1].end if self._sealed else 0
@@ -65,7 +65,7 @@ class KvSequence:
         return Checkpoint(len(self), self._state_at(len(self)))
 
     def export(self) -> Entry:
-        return Entry(self.label(), self._context.save(self.id), self.checkpoints)
+        return Entry(self.key(), self._context.save(self.id), self.checkpoints)
 
     def fork(self, source: "KvSequence", length: int) -> None:
         """Become the first `length` tokens of `source`, which may be this sequence. They must be `reusable`."""
@@ -88,7 +88,7 @@ class KvSequence:
         self.clear()
         if not self._context.load(self.id, entry.state):
             self._fail()
-        self._become(array("i", entry.label.tokens), [], entry.checkpoints, len(entry.label))
+        self._become(array("i", entry.key.tokens), [], entry.checkpoints, len(entry.key))
         self._rewind(length)
 
     def merge_prefix(self, source: "KvSequence", length: int) -> None:

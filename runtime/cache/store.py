@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 from runtime.cache.disk import CacheFile, DiskFolder, Listing
-from runtime.cache.entry import WORTHWHILE, Checkpoint, Entry, Label, checkpoint_bytes
+from runtime.cache.entry import WORTHWHILE, Checkpoint, Entry, PrefixKey, checkpoint_bytes
 from runtime.cache.index import PrefixIndex
 from runtime.cache.policy import recency, reusable, supersedes
 from runtime.status import MemoryKind
@@ -33,7 +33,7 @@ class Stored:
     not fit the disk together would otherwise replace each other for ever.
     """
 
-    label: Label
+    key: PrefixKey
     size: int
     last_used: float = 0.0
     entry: Entry | None = None
@@ -79,21 +79,21 @@ class Store:
     def has_disk(self) -> bool:
         return self._disk is not None
 
-    def lookup(self, prompt: Label) -> tuple[StoredMatch | None, tuple[int, int]]:
+    def lookup(self, prompt: PrefixKey) -> tuple[StoredMatch | None, tuple[int, int]]:
         """The entry with the most to reuse; and the longest common prefix of any, with that entry's length."""
         best, closest = None, (0, 0)
         for stored, common in self._index.matches(prompt):
-            closest = closest if closest[0] else (common, len(stored.label))
-            usable = reusable(self._memory, stored.label, common)
+            closest = closest if closest[0] else (common, len(stored.key))
+            usable = reusable(self._memory, stored.key, common)
             if usable and (not best or _merit(stored, usable) > _merit(*best)):
                 best = StoredMatch(stored, usable)
             if best and (common < best.usable or (common == best.usable and best.stored.entry)):
                 break
         return best, closest
 
-    def covers(self, label: Label) -> bool:
-        match, _ = self.lookup(label)
-        return match is not None and len(label) - match.usable < WORTHWHILE
+    def covers(self, key: PrefixKey) -> bool:
+        match, _ = self.lookup(key)
+        return match is not None and len(key) - match.usable < WORTHWHILE
 
     def accepts(self, size: int) -> bool:
         return self._fits_ram(size) or (self._disk is not None and size < self._disk.budget)
@@ -117,11 +117,11 @@ class Store:
 
     def put(self, entry: Entry) -> None:
         """Call after `reserve`."""
-        stored = Stored(entry.label, entry.size, time.monotonic(), entry)
+        stored = Stored(entry.key, entry.size, time.monotonic(), entry)
         for old in self._superseded_by(stored):
             if not (self._writing and self._writing[0] is old):
                 self._leave_ram(old)
-        self._index.add(stored.label, stored)
+        self._index.add(stored.key, stored)
         if self._fits_ram(entry.size):
             self._in_ram[stored] = entry
             self.ram_bytes += entry.size - checkpoint_bytes(entry.checkpoints)
@@ -131,7 +131,7 @@ class Store:
             self._write(stored)
 
     def fetch(self, stored: Stored) -> Future[Entry | None]:
-        """Read an entry that is only on disk. Follow it with `acquit` or `forget`."""
+        """Read an entry that is only on disk. Follow it with `end_isolation` or `forget`."""
         disk, file = self._disk, stored.file
         assert disk
         assert file
@@ -145,9 +145,9 @@ class Store:
 
         return self._worker(read)
 
-    def acquit(self, file: CacheFile) -> None:
+    def end_isolation(self, file: CacheFile) -> None:
         if disk := self._disk:
-            self._worker(lambda: disk.acquit(file.name))
+            self._worker(lambda: disk.end_isolation(file.name))
 
     def forget(self, stored: Stored) -> None:
         self._leave_ram(stored)
@@ -183,7 +183,7 @@ class Store:
         """Block until the disk has the most recent entries that fit it."""
         self.settle()
         room, chosen = self._disk.budget if self._disk else 0, []
-        for stored in sorted(self._in_ram, key=lambda s: recency(s.label, s.last_used), reverse=True):
+        for stored in sorted(self._in_ram, key=lambda s: recency(s.key, s.last_used), reverse=True):
             if stored.size <= room:
                 room -= stored.size
                 chosen.append(stored)
@@ -200,13 +200,13 @@ class Store:
 
     @staticmethod
     def _oldest(candidates: Iterable[Stored]) -> Stored | None:
-        return min(candidates, key=lambda stored: recency(stored.label, stored.last_used), default=None)
+        return min(candidates, key=lambda stored: recency(stored.key, stored.last_used), default=None)
 
     def _superseded_by(self, new: Stored) -> list[Stored]:
         return [
             old
-            for old, common in self._index.matches(new.label)
-            if old is not new and supersedes(new.label, old.label, reusable(self._memory, new.label, common))
+            for old, common in self._index.matches(new.key)
+            if old is not new and supersedes(new.key, old.key, reusable(self._memory, new.key, common))
         ]
 
     def _write_ahead(self) -> None:
@@ -234,8 +234,8 @@ class Store:
             self._leave_disk(self._on_disk[name])
         for file in listing.new:
             if file.name not in self._on_disk:
-                stored = Stored(file.label, file.size, written=True)
-                self._index.add(stored.label, stored)
+                stored = Stored(file.key, file.size, written=True)
+                self._index.add(stored.key, stored)
                 self._enter_disk(stored, file)
 
     def _enter_disk(self, stored: Stored, file: CacheFile) -> None:
@@ -249,7 +249,7 @@ class Store:
             self.disk_bytes -= file.size
             stored.file = None
             if not stored.entry:
-                self._index.remove(stored.label, stored)
+                self._index.remove(stored.key, stored)
 
     def _leave_ram(self, stored: Stored) -> None:
         if entry := self._in_ram.pop(stored, None):
@@ -258,7 +258,7 @@ class Store:
         if stored.entry:
             stored.entry = None
             if not stored.file:
-                self._index.remove(stored.label, stored)
+                self._index.remove(stored.key, stored)
 
     def _count(self, checkpoints: Iterable[Checkpoint], change: int) -> None:
         """A checkpoint's bytes count once, for as long as anything holds it."""

@@ -24,7 +24,7 @@ Member = Callable[[str, Any], str]
 """The grammar of a key and its value, from the key's grammar (for use within a lexeme) and the value's schema."""
 
 
-class Arguments:
+class ArgumentsGrammar:
     """`root` is the tool's prepared schema. Raises ValueError where it makes no sense."""
 
     def __init__(self, rules: Rules, root: Schema) -> None:

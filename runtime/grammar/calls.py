@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runtime.grammar import lark
-from runtime.grammar.arguments import COLON, Arguments
+from runtime.grammar.arguments import COLON, ArgumentsGrammar
 from runtime.grammar.extent import check_schema_extent
 from runtime.grammar.lark import GAP, Rules, either, literal, marker, sequence, spelled
 from runtime.grammar.relax import ANY_OBJECT, relax
@@ -71,7 +71,7 @@ def _full_spellings(spellings: Sequence[str]) -> list[str]:
 def _arguments(rules: Rules, syntax: ToolSyntax, schema: Schema) -> str:
     try:
         check_schema_extent(schema)
-        return Arguments(rules, schema).grammar(syntax.arguments)
+        return ArgumentsGrammar(rules, schema).grammar(syntax.arguments)
     except RecursionError:
         raise ValueError("a tool's schema is nested too deeply") from None
 

@@ -10,7 +10,7 @@ import huggingface_hub
 from huggingface_hub import constants, errors
 
 from runtime.errors import StartupError
-from runtime.models.convert.checkpoint import Checkpoint
+from runtime.models.convert.checkpoint import SafetensorsModel
 from runtime.models.convert.pipeline import check_convertible, convert
 from runtime.models.orders import Pull
 from runtime.models.selection import DESCRIPTIONS, choose_gguf, is_checkpoint, nothing_to_load, parts
@@ -56,7 +56,7 @@ def _obtain(revision: Revision, order: Pull, store: ModelStore) -> Path:
         raise nothing_to_load(revision.place, revision.files, order.quant)
     # The small files come first, so that a model that cannot be converted costs no large download.
     folder = revision.fetch_all([name for name in revision.files if any(fnmatchcase(name, p) for p in DESCRIPTIONS)])
-    checkpoint = Checkpoint(folder, order.repo)
+    checkpoint = SafetensorsModel(folder, order.repo)
     check_convertible(checkpoint, order.quant)
     revision.fetch_all(checkpoint.shards())
     return convert(folder, order.repo, order.quant, store)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import product
 from typing import assert_never
 
+from runtime.output.buffer import PartBuffer
 from runtime.output.literals import JsonWriter, LiteralReader, escaped, text_of, to_json
 from runtime.output.notation import BareKeys, Envelope, Json, Pythonic, Tags, ToolSyntax
-from runtime.output.outbox import Outbox
 from runtime.output.scanner import END, Malformed, Reading, Scanner, markers
 from runtime.output.tags import TagReader
 from runtime.request.prompts import Tool
@@ -22,9 +22,9 @@ _AFTER_STRING = (", {word} =", ", )", ") ]", ") , {word} (", ") , ]", f") {END}"
 class CallReader:
     """A call *starts* when its name goes out. Until then its text can still become part of the answer."""
 
-    def __init__(self, scanner: Scanner, outbox: Outbox, syntax: ToolSyntax, tools: Sequence[Tool]) -> None:
+    def __init__(self, scanner: Scanner, buffer: PartBuffer, syntax: ToolSyntax, tools: Sequence[Tool]) -> None:
         self._scanner = scanner
-        self._outbox = outbox
+        self._buffer = buffer
         self._syntax = syntax
         self._tools = {tool.name: tool for tool in tools if tool.name}
         self._literals = LiteralReader(
@@ -71,7 +71,7 @@ class CallReader:
             if scanner.cut or not self._started:
                 raise
             self._complete(out)
-        self._outbox.end_call()
+        self._buffer.end_call()
         self.spent = scanner.offset
         if syntax.call_close and not closed:
             if isinstance(syntax.arguments, Envelope):
@@ -82,12 +82,12 @@ class CallReader:
     def _start(self) -> None:
         if not self._started:
             self._started, self.tentative = True, False
-            self._outbox.start_call(self._name)
+            self._buffer.start_call(self._name)
 
     def _write(self, text: str) -> None:
         self._start()
         self._written = True
-        self._outbox.arguments(text)
+        self._buffer.arguments(text)
 
     def _complete(self, out: JsonWriter) -> None:
         out.close_to(0)

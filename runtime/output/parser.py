@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from runtime.output.buffer import PartBuffer
 from runtime.output.calls import CallReader
 from runtime.output.notation import ReasoningSyntax, Syntax
-from runtime.output.outbox import Outbox
 from runtime.output.scanner import WHITESPACE, Found, Reading, Scanner, markers
 from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
 from runtime.request.events import Part, Text
@@ -38,8 +38,8 @@ class OutputParser:
         self.answer_text_started = False
 
         self._scanner = Scanner()
-        self._outbox = Outbox(stop, before_calls=bool(self._syntax))
-        self._calls = self._syntax and CallReader(self._scanner, self._outbox, self._syntax, tools)
+        self._buffer = PartBuffer(stop, before_calls=bool(self._syntax))
+        self._calls = self._syntax and CallReader(self._scanner, self._buffer, self._syntax, tools)
         self._inline = reasoning_format == "none"
         self._lead = len(spec.lead)
         self._phase: Phase = "answer"
@@ -50,8 +50,8 @@ class OutputParser:
         if self._reading:
             self._scanner.extend(spec.lead)
             next(self._reading)
-            self._outbox.forget_whole_calls()
-        self._outbox.one_call = not choice.parallel
+            self._buffer.forget_whole_calls()
+        self._buffer.one_call = not choice.parallel
 
     @property
     def phase(self) -> Phase:
@@ -65,37 +65,37 @@ class OutputParser:
 
     @property
     def calls(self) -> int:
-        return self._outbox.calls
+        return self._buffer.calls
 
     @property
     def stop_word(self) -> str | None:
-        return self._outbox.stop_word
+        return self._buffer.stop_word
 
     @property
     def done(self) -> bool:
         """A stop string matched, or no further call is allowed."""
-        return self._outbox.done
+        return self._buffer.done
 
     def feed(self, text: str) -> list[Part]:
-        if self._outbox.done or not text:
+        if self._buffer.done or not text:
             return []
         if self._reading:
             self._scanner.extend(text)
             next(self._reading)
-            return self._outbox.take()
+            return self._buffer.take()
         self.answer_text_started = self.answer_text_started or bool(text.strip(WHITESPACE))
         if self._verbatim:
             return [Text(text)]
-        self._outbox.answer(text)
-        return self._outbox.take()
+        self._buffer.answer(text)
+        return self._buffer.take()
 
     def finish(self, *, cut: bool) -> list[Part]:
         """Release what was held back. `cut` says that a limit ended the reply, which leaves an open call open."""
         self._scanner.ended, self._scanner.cut = True, cut
         if self._reading and not self.done:
             next(self._reading, None)
-        self._outbox.finish()
-        return self._outbox.take()
+        self._buffer.finish()
+        return self._buffer.take()
 
     def _reply(self) -> Reading[None]:
         scanner, thinking, syntax = self._scanner, self._thinking, self._syntax
@@ -171,15 +171,15 @@ class OutputParser:
             # Whitespace between a marker and the answer is neither's, so a stop string must not match in it.
             if self._after_marker and (space := len(generated) - len(body)) > 0:
                 if self._inline and self._reasoning_started and not self.calls:
-                    self._outbox.inline_reasoning(generated[:space])
+                    self._buffer.inline_reasoning(generated[:space])
                 generated = body
-        self._outbox.answer(generated)
+        self._buffer.answer(generated)
 
     def _think(self, text: str) -> None:
         if not (self._reasoning_started or self._inline):
             text = text.lstrip(WHITESPACE)
         self._reasoning_started |= bool(text)
-        write = self._outbox.inline_reasoning if self._inline else self._outbox.reasoning
+        write = self._buffer.inline_reasoning if self._inline else self._buffer.reasoning
         write(self._generated(text))
 
     def _generated(self, text: str) -> str:

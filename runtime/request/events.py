@@ -38,7 +38,7 @@ class Candidate(Struct, frozen=True, array_like=True):
     value: float
 
 
-class Odds(Struct, frozen=True, array_like=True):
+class TokenProbs(Struct, frozen=True, array_like=True):
     chosen: Candidate
     top: list[Candidate]
 
@@ -109,16 +109,23 @@ class Progress(Struct, frozen=True, tag=True):
     elapsed_ms: float
 
 
+class PromptProbs(Struct, frozen=True, tag=True):
+    """The next stretch of a prompt's log-probabilities. The first token has none, and all come before any `Delta`."""
+
+    choice: int
+    probs: list[TokenProbs]
+
+
 class Delta(Struct, frozen=True, tag=True, omit_defaults=True):
     """One generated token and the parts that it released, which may be none.
 
-    `odds` is set with `n_probs`, and `usage` with `timings_per_token`.
+    `probs` is set with `n_probs`, and `usage` with `timings_per_token`.
     """
 
     choice: int
     token: int
     parts: list[Part]
-    odds: Odds | None = None
+    probs: TokenProbs | None = None
     usage: Usage | None = None
 
 
@@ -141,4 +148,4 @@ class Failure(Struct, frozen=True, tag=True):
     message: str
 
 
-Event = Progress | Delta | Finish | Failure
+Event = Progress | PromptProbs | Delta | Finish | Failure

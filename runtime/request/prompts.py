@@ -7,10 +7,23 @@ from msgspec import Struct
 from runtime.request.params import Placement, SamplingParams
 
 
+class InputGrammar(Struct, frozen=True):
+    syntax: Literal["lark", "regex"]
+    definition: str
+
+
 class Tool(Struct, frozen=True):
+    """With `strict` a call is held to `parameters`. `grammar` holds a custom tool's one string argument, `input`.
+
+    A `deferred` tool can be called, but is left out of the prompt's list of tools.
+    """
+
     name: str
     description: str = ""
     parameters: dict[str, Any] = {}
+    strict: bool = False
+    grammar: InputGrammar | None = None
+    deferred: bool = False
 
 
 class ToolCall(Struct, frozen=True):
@@ -80,10 +93,17 @@ Prompt = Conversation | RawPrompt | Infill | Pair
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    """Each prompt yields `params.n_cmpl` choices, numbered prompt by prompt, or one embedding."""
+    """Each prompt yields `params.n_cmpl` choices, numbered prompt by prompt, or one embedding.
+
+    `score_prompt` asks for the probabilities of the prompts' own tokens. An input to embed or rank that is longer than
+    `truncate` tokens, or than the model takes, is cut to fit; with None it is refused.
+    """
 
     prompts: tuple[Prompt, ...]
     params: SamplingParams
     placement: Placement = Placement()
     stream: bool = False
     embed: bool = False
+    score_prompt: bool = False
+    truncate: int | None = None
+    truncate_side: Literal["left", "right"] = "right"

@@ -10,7 +10,7 @@ from msgspec import inspect, structs
 
 from runtime.errors import RequestError
 from runtime.request.params import FLOAT32_MAX, INT32_MAX, Placement, SamplingParams
-from runtime.request.spellings import ALIASES, FORMS, NEUTRAL, NO_EFFECT, UNSUPPORTED, odds_asked, whole
+from runtime.request.spellings import ALIASES, FORMS, NEUTRAL, NO_EFFECT, UNSUPPORTED, probs_asked, whole
 
 _Group = TypeVar("_Group", SamplingParams, Placement)
 
@@ -86,7 +86,7 @@ def _named(layer: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
     found = {ALIASES.get(key, key): (key, layer[key]) for key in keys if layer.get(key) is not None}
     if "n_probs" in found and layer.get("n_probs") is None:
         key, _ = found.pop("n_probs")
-        if (count := odds_asked(layer)) is not None:
+        if (count := probs_asked(layer)) is not None:
             found["n_probs"] = key, count or 1
     return found
 

@@ -73,7 +73,7 @@ _SAMPLER_NAMES = {name.replace("_", ""): name for name in get_args(SamplerName)}
 }  # fmt: skip
 
 
-def odds_asked(given: Mapping[str, Any]) -> Any:
+def probs_asked(given: Mapping[str, Any]) -> Any:
     """How many alternatives `logprobs` and `top_logprobs` ask for. 0 is the chosen token alone, and None nothing."""
     logprobs, top = given.get("logprobs"), given.get("top_logprobs")
     if logprobs is True:

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from runtime.settings.values import Kind
+from runtime.settings.values import ValueKind
 
 
 @dataclass(frozen=True)
@@ -10,7 +10,7 @@ class Flag:
     """A field `ctx_size` is always `--ctx-size`, and a switch also has `--no-NAME`; this adds the rest."""
 
     help: str
-    kind: Kind | None = None
+    kind: ValueKind | None = None
     """None takes it from the field's type: a switch, or one of a Literal's names."""
     _: KW_ONLY
     names: str = ""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from runtime.settings.flag import Flag
-from runtime.settings.values import JSON_OBJECT, NAME, TEXT, Kind, choice, file_of, whole
+from runtime.settings.values import JSON_OBJECT, NAME, TEXT, ValueKind, choice, file_of, whole
 
 
 class Indirect(NamedTuple):
@@ -25,7 +25,7 @@ def _keys(text: str) -> tuple[str, ...]:
     return keys
 
 
-_KEY_FILE = file_of(Kind("", "at least one key", _keys))
+_KEY_FILE = file_of(ValueKind("", "at least one key", _keys))
 _LETTER = choice(
     {"e": "penalties", "d": "dry", "s": "top_n_sigma", "k": "top_k", "y": "typ_p", "p": "top_p", "m": "min_p"}
     | {"x": "xtc", "t": "temperature", "i": "infill", "a": "adaptive_p"}

@@ -12,7 +12,7 @@ from runtime.request.params import SamplingParams
 from runtime.request.reading import read_params
 from runtime.settings.foreign import ALWAYS, Foreign
 from runtime.settings.table import BY_SPELLING, BY_VARIABLE, Option
-from runtime.settings.values import SWITCH, Kind
+from runtime.settings.values import SWITCH, ValueKind
 
 
 @dataclass
@@ -72,7 +72,7 @@ def _opposite(entry: Foreign) -> Foreign | None:
     return None
 
 
-def _read(kind: Kind, raw: object, label: str, *, secret: bool = False) -> Any:
+def _read(kind: ValueKind, raw: object, label: str, *, secret: bool = False) -> Any:
     try:
         return kind.read(raw)
     except ValueError:

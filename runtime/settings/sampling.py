@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from runtime.settings.flag import Flag
-from runtime.settings.values import JSON_OBJECT, NAME, TEXT, Kind, listed, real, whole
+from runtime.settings.values import JSON_OBJECT, NAME, TEXT, ValueKind, listed, real, whole
 
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "'": "'", '"': '"', "\\": "\\"}
 
@@ -30,7 +30,7 @@ def _bias(raw: object) -> list[float | bool]:
 
 _WHOLE = replace(whole(-(2**53), 2**53), takes="a whole number")
 _REAL = real()
-_TEXTS = Kind("TEXT", "text", _texts)
+_TEXTS = ValueKind("TEXT", "text", _texts)
 
 SAMPLING_FLAGS = {
     "seed": Flag("", _WHOLE, names="-s"),
@@ -61,7 +61,7 @@ SAMPLING_FLAGS = {
     "samplers": Flag("", listed(NAME, ";,")),
     "logit_bias": Flag(
         "Shift a token's logit, as in 15043+1; 15043-inf bans it.",
-        listed(Kind("ID+X", "a token id and a signed number, as in 15043+1", _bias)),
+        listed(ValueKind("ID+X", "a token id and a signed number, as in 15043+1", _bias)),
         names="-l",
         repeats=True,
     ),

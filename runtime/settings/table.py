@@ -21,7 +21,7 @@ from runtime.settings.schema import (
     SourceSettings,
     SupervisionSettings,
 )
-from runtime.settings.values import PATH, SWITCH, Kind, one_of
+from runtime.settings.values import PATH, SWITCH, ValueKind, one_of
 
 MODEL_SECTIONS: dict[type[Struct], str] = {
     SourceSettings: "Model",
@@ -44,7 +44,7 @@ class Option:
     name: str
     section: type[Struct]
     flag: Flag
-    kind: Kind
+    kind: ValueKind
     default: Any
     sets: Callable[[Any], dict[str, Any]]
     """The fields that a value sets."""
@@ -70,7 +70,7 @@ class Option:
         return theirs or [f"SLOTWISE_{self.name.upper()}"]
 
 
-def _kind_of(annotation: Any) -> Kind:
+def _kind_of(annotation: Any) -> ValueKind:
     for member in (annotation, *get_args(annotation)):
         if get_origin(member) is Literal:
             return one_of(*get_args(member))

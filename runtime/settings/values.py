@@ -30,7 +30,7 @@ TRUTH = dict.fromkeys(("true", "on", "yes", "enabled", "1"), True) | dict.fromke
 
 
 @dataclass(frozen=True)
-class Kind:
+class ValueKind:
     """`read` raises ValueError for anything but what `takes` describes."""
 
     placeholder: str
@@ -38,7 +38,7 @@ class Kind:
     read: Callable[[Any], Any]
     is_path: bool = False
 
-    def or_words(self, words: Mapping[str, Any], *, shown: str = "") -> "Kind":
+    def or_words(self, words: Mapping[str, Any], *, shown: str = "") -> "ValueKind":
         """This kind, with some spellings that stand for a value. `shown` names those worth advertising."""
 
         def read(raw: object) -> Any:
@@ -62,41 +62,41 @@ def _quantity(raw: object, low: float, high: float, units: Units) -> float:
     return value
 
 
-def whole(low: int, high: int = INT32_MAX, units: Units = COUNT, placeholder: str = "N") -> Kind:
+def whole(low: int, high: int = INT32_MAX, units: Units = COUNT, placeholder: str = "N") -> ValueKind:
     def read(raw: object) -> int:
         value = _quantity(raw, low, high, units)
         if value != int(value):
             raise ValueError
         return int(value)
 
-    return Kind(placeholder, f"a whole number from {low} to {high}", read)
+    return ValueKind(placeholder, f"a whole number from {low} to {high}", read)
 
 
-def real(low: float = -math.inf) -> Kind:
+def real(low: float = -math.inf) -> ValueKind:
     takes = "a number" if low == -math.inf else f"a number of at least {low}"
-    return Kind("X", takes, lambda raw: _quantity(raw, low, math.inf, {}))
+    return ValueKind("X", takes, lambda raw: _quantity(raw, low, math.inf, {}))
 
 
-def seconds(low: float = 0.001) -> Kind:
-    return Kind(
+def seconds(low: float = 0.001) -> ValueKind:
+    return ValueKind(
         "SECONDS", f"seconds from {low} to {MAX_SECONDS}", lambda raw: _quantity(raw, low, MAX_SECONDS, SECONDS)
     )
 
 
-def choice(meanings: Mapping[str, Any]) -> Kind:
+def choice(meanings: Mapping[str, Any]) -> ValueKind:
     def read(raw: object) -> Any:
         if _word(raw) not in meanings:
             raise ValueError
         return meanings[_word(raw)]
 
-    return Kind("NAME", f"one of {', '.join(meanings)}", read)
+    return ValueKind("NAME", f"one of {', '.join(meanings)}", read)
 
 
-def one_of(*names: str) -> Kind:
+def one_of(*names: str) -> ValueKind:
     return choice({name: name for name in names})
 
 
-def listed(item: Kind, separators: str = ",") -> Kind:
+def listed(item: ValueKind, separators: str = ",") -> ValueKind:
     """A TOML array, or text with separators. Text must hold something: an unset shell variable is a mistake."""
 
     def read(raw: object) -> tuple[Any, ...]:
@@ -107,12 +107,14 @@ def listed(item: Kind, separators: str = ",") -> Kind:
             raise ValueError
         return tuple(item.read(entry) for entry in entries)
 
-    return Kind(f"{item.placeholder}{separators[0]}...", f"a list in which each entry is {item.takes}", read)
+    return ValueKind(f"{item.placeholder}{separators[0]}...", f"a list in which each entry is {item.takes}", read)
 
 
-def file_of(content: Kind) -> Kind:
+def file_of(content: ValueKind) -> ValueKind:
     """The name of a file whose text is the value."""
-    return Kind("FILE", f"a file that holds {content.takes}", lambda raw: content.read(read_text(_path(raw))), True)
+    return ValueKind(
+        "FILE", f"a file that holds {content.takes}", lambda raw: content.read(read_text(_path(raw))), True
+    )
 
 
 def read_text(path: str) -> str:
@@ -173,11 +175,11 @@ def _origin(raw: object) -> str:
 
 
 SWITCH = replace(choice(TRUTH), placeholder="", takes="true or false")
-TEXT = Kind("TEXT", "text", _text)
-NAME = Kind("NAME", "a name", _name)
-PATH = Kind("PATH", "a path", _path, is_path=True)
-ORIGIN = Kind("ORIGIN", "* or an origin such as https://chat.example.com", _origin)
-JSON_OBJECT = Kind("JSON", "a JSON object", _json_object)
+TEXT = ValueKind("TEXT", "text", _text)
+NAME = ValueKind("NAME", "a name", _name)
+PATH = ValueKind("PATH", "a path", _path, is_path=True)
+ORIGIN = ValueKind("ORIGIN", "* or an origin such as https://chat.example.com", _origin)
+JSON_OBJECT = ValueKind("JSON", "a JSON object", _json_object)
 ON_OFF_AUTO = one_of("on", "off", "auto").or_words(
     {word: "on" if truth else "off" for word, truth in TRUTH.items()} | {"-1": "auto"}
 )

@@ -11,15 +11,15 @@ from filelock import FileLock, Timeout
 
 from runtime.cache.admission import Admission, Wait
 from runtime.cache.disk import DiskFolder
-from runtime.cache.entry import Entry, Label
+from runtime.cache.entry import Entry, PrefixKey
 from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
 from runtime.cache.store import Store
-from runtime.engine.costs import CostModel
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
 from runtime.request.job import Job
 from runtime.request.params import SamplingParams
+from runtime.scheduling.costs import CostModel
 from runtime.settings.schema import EngineSettings
 from tests.support.echo import ARCHITECTURES
 
@@ -33,17 +33,19 @@ def at_once(work):
 
 
 def evaluate(context, pool, admission, sequence, tokens):
-    claim = admission.claim(sequence, Job(choice=0, tokens=tokens, params=SamplingParams(), seed=0), array("i", tokens))
-    while isinstance(admission.meet(claim), Wait):
+    allocation = admission.open(
+        sequence, Job(choice=0, tokens=tokens, params=SamplingParams(), seed=0), array("i", tokens)
+    )
+    while isinstance(admission.meet(allocation), Wait):
         pool.store.poll()
-    for end in sorted(mark for mark in {*claim.marks, len(tokens)} if mark > len(sequence)):
+    for end in sorted(mark for mark in {*allocation.marks, len(tokens)} if mark > len(sequence)):
         run = Run(sequence.id, len(sequence), tokens[len(sequence) : end])
         while not context.decode([run]):
             pool.evict(pool.next_victim(), urgent=True)
         sequence.extend(run.tokens)
         pool.checkpoint(sequence)
     admission.note_decoded()
-    admission.release(claim)
+    admission.release(allocation)
 
 
 def takes(context, cells):
@@ -74,7 +76,7 @@ def test_cells_and_bytes_are_counted_exactly(echo_models, tmp_path, arch):
         assert not free or arch == "gemma3" or takes(context, free)
         entries = store._in_ram.values()
         checkpoints = {checkpoint for holder in [*entries, *pool.sequences] for checkpoint in holder.checkpoints}
-        held = sum(entry.state.size + len(entry.label.tokens) for entry in entries)
+        held = sum(entry.state.size + len(entry.key.tokens) for entry in entries)
         assert store.ram_bytes == held + sum(checkpoint.state.size for checkpoint in checkpoints) <= RAM
         assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= 2 * RAM
     assert most_shared > 300
@@ -92,26 +94,26 @@ def test_entries_that_do_not_fit_the_disk_together_are_written_once(tmp_path):
     store = Store("attention", 8192_000, DiskFolder(tmp_path, 2048_000, Provenance("echo", "")), counting)
     for i in range(10):
         assert store.reserve(800_400, urgent=False)
-        store.put(Entry(Label("", bytes([i]) * 400), np.zeros(800_000, np.uint8)))
+        store.put(Entry(PrefixKey("", bytes([i]) * 400), np.zeros(800_000, np.uint8)))
         store.settle()
     assert len(writes) == 3
 
 
 def filler(token):
-    return Entry(Label("", array("i", [token] * 100).tobytes()), np.zeros(6000, np.uint8))
+    return Entry(PrefixKey("", array("i", [token] * 100).tobytes()), np.zeros(6000, np.uint8))
 
 
 def test_a_file_that_is_evicted_while_it_is_being_restored_stops_counting(tmp_path):
     store = Store("attention", 0, DiskFolder(tmp_path, 10_000, Provenance("echo", "llama")), at_once)
     store.put(filler(1))
     store.settle()
-    match, _ = store.lookup(filler(1).label)
-    assert store.fetch(match.stored).result().label == filler(1).label
+    match, _ = store.lookup(filler(1).key)
+    assert store.fetch(match.stored).result().key == filler(1).key
 
     store.put(filler(2))
     store.settle()
     assert store.disk_bytes == sum(file.stat().st_size for file in tmp_path.iterdir()) <= 10_000
-    assert store.lookup(filler(1).label)[0] is None
+    assert store.lookup(filler(1).key)[0] is None
 
 
 def test_no_file_changes_its_name_while_another_server_counts_the_folder(tmp_path, monkeypatch):
@@ -128,5 +130,5 @@ def test_no_file_changes_its_name_while_another_server_counts_the_folder(tmp_pat
 
     monkeypatch.setattr(Path, "rename", watched)
     assert folder.read(name)
-    folder.acquit(name)
+    folder.end_isolation(name)
     assert locked == [True, True]

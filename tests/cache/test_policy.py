@@ -3,33 +3,33 @@ from array import array
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime.cache.entry import Label
+from runtime.cache.entry import PrefixKey
 from runtime.cache.index import PrefixIndex
 from runtime.cache.policy import checkpoint_marks, common_prefix, least_useful, reusable
-from runtime.engine.sizing import Footprint, fit_cells
+from runtime.llama.sizing import Footprint, fit_cells
 
 sequences = st.lists(st.sampled_from([0, 1, 256, 70_000]), max_size=6)
 
 
-def label(tokens, tenant="", **fields):
-    return Label(tenant, array("i", tokens).tobytes(), **fields)
+def key(tokens, tenant="", **fields):
+    return PrefixKey(tenant, array("i", tokens).tobytes(), **fields)
 
 
 @given(st.lists(st.tuples(sequences, st.sampled_from("ab")), max_size=30), sequences)
 def test_the_index_yields_every_match_of_the_tenant_longest_first(stored, prompt):
     index = PrefixIndex()
     for i, (tokens, tenant) in enumerate(stored):
-        index.add(label(tokens, tenant), i)
+        index.add(key(tokens, tenant), i)
     for i in range(0, len(stored), 3):
-        index.remove(label(*stored[i]), i)
+        index.remove(key(*stored[i]), i)
     ours = [tokens for i, (tokens, tenant) in enumerate(stored) if i % 3 and tenant == "a"]
     expected = [max(n for n in range(min(len(t), len(prompt)) + 1) if t[:n] == prompt[:n]) for t in ours]
-    assert [common for _, common in index.matches(label(prompt, "a"))] == sorted(filter(None, expected), reverse=True)
+    assert [common for _, common in index.matches(key(prompt, "a"))] == sorted(filter(None, expected), reverse=True)
 
 
 def test_only_attention_is_cut_anywhere():
-    held = label(range(100), checkpoints=(20, 60))
-    assert common_prefix(held.tokens, label([*range(70), 0]).tokens) == 70
+    held = key(range(100), checkpoints=(20, 60))
+    assert common_prefix(held.tokens, key([*range(70), 0]).tokens) == 70
     assert reusable("attention", held, 70) == 70
     for memory in ("window", "recurrent"):
         assert [reusable(memory, held, common) for common in (10, 60, 70, 100)] == [0, 60, 60, 100]

@@ -82,7 +82,7 @@ def test_format_1_stays_readable():
     )  # fmt: skip
     preamble = b"SLOTWISE" + struct.pack("<IIQ", 1, len(header), xxhash.xxh3_64_intdigest(header))
     entry, provenance = files.read(io.BytesIO(preamble + header + b"stateone"))
-    assert (provenance.model, len(entry.label), entry.state.tobytes()) == ("m", 3, b"state")
+    assert (provenance.model, len(entry.key), entry.state.tobytes()) == ("m", 3, b"state")
     assert [(checkpoint.position, checkpoint.state.tobytes()) for checkpoint in entry.checkpoints] == [(2, b"one")]
 
 

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime.engine.costs import CostModel
-from runtime.engine.planner import (
+from runtime.scheduling.costs import CostModel
+from runtime.scheduling.planner import (
+    Decode,
     Prefill,
-    Reply,
     attended,
     chunk_size,
     passed_after,
@@ -114,21 +114,21 @@ def test_drafts_are_as_long_as_pays():
     cheap = machine(lambda tokens, _: 0.005 + tokens * 1e-5, sizes=range(1, 10), depths=[0])
     dear = machine(lambda tokens, _: tokens * 0.005, sizes=range(1, 10), depths=[0])
     between = machine(lambda tokens, _: 0.003 + tokens * 0.002, sizes=range(1, 10), depths=[0])
-    replies = {0: Reply(0, 1, [0.95, 0.9, 0.4, 0.3])}
+    replies = {0: Decode(0, 1, [0.95, 0.9, 0.4, 0.3])}
     assert [plan_drafts(replies, costs, room=8) for costs in (cheap, between, dear)] == [{0: 4}, {0: 2}, {}]
     assert plan_drafts(replies, cheap, room=1) == {0: 1}
 
 
 def test_an_untried_draft_fills_the_kernels_groups_of_four():
     costs = machine(lambda *_: 0.005, sizes=[1], depths=[0])
-    assert plan_drafts({0: Reply(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32) == {0: 7}
+    assert plan_drafts({0: Decode(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32) == {0: 7}
 
 
 def drafts_over_steps(seconds, first_slowdown, steps=100):
     """Plan, time and record each step, as the stepper does. The first call with a draft is slowed."""
     costs, drafts = machine(lambda tokens, _: seconds(tokens), sizes=[1], depths=[0]), []
     for step in range(steps):
-        drafts.append(plan_drafts({0: Reply(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32).get(0, 0))
+        drafts.append(plan_drafts({0: Decode(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32).get(0, 0))
         costs.record(1 + drafts[-1], 0, seconds(1 + drafts[-1]) * (1 if step else first_slowdown))
     return drafts
 

@@ -4,8 +4,8 @@ import random
 import numpy as np
 import pytest
 
-from runtime.engine.sampler import Sampler, shortlist
 from runtime.errors import RequestError
+from runtime.generation.sampler import Sampler, shortlist
 from runtime.llama.chain import Chain
 from runtime.llama.vocabulary import Vocabulary
 from runtime.request.params import Bias, SamplingParams

@@ -3,10 +3,10 @@
 import anyio
 import numpy as np
 
-from actors.slot import Equipment, Logits, Slot, Start, Stop
+from actors.engine.slot import Logits, Slot, SlotConfig, Start, Stop
 from runtime.cache.sequence import KvSequence
-from runtime.engine.kit import Kits
 from runtime.errors import Fault
+from runtime.generation.setup import Kits
 from runtime.grammar.guide import Guides
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
@@ -32,7 +32,7 @@ async def test_a_failed_request_is_answered_and_the_slot_takes_the_next(echo_mod
             tasks.start_soon(
                 Slot(
                     sequence,
-                    Equipment(
+                    SlotConfig(
                         model.vocabulary, Kits(model.vocabulary, Guides(model.vocabulary), 256), 256, False, 0, None
                     ),
                 ).run,

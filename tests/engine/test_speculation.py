@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from runtime.engine.drafting import NgramDrafter
-from runtime.engine.generation import Generation
-from runtime.engine.kit import Kits
+from runtime.generation.generation import Generation
+from runtime.generation.setup import Kits
 from runtime.grammar.guide import Guides
 from runtime.llama.vocabulary import Vocabulary
 from runtime.request.job import Job
 from runtime.request.params import SamplingParams
+from runtime.speculation.drafting import NgramDrafter
 from tests.support.echo import ARCHITECTURES, DISTANCE
 from tests.support.recital import letters, recite, together
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from runtime.engine.sizing import usable_cpus
+from runtime.llama.sizing import usable_cpus
 from tests.support.recital import letters, recite
 
 COUNTING = {"PYTHONPATH": str(Path(__file__).with_name("thread_log"))}

@@ -5,7 +5,7 @@ import llama_cpp
 import pytest
 
 from runtime.llama.vocabulary import Vocabulary
-from runtime.models.convert.checkpoint import Checkpoint
+from runtime.models.convert.checkpoint import SafetensorsModel
 from runtime.models.convert.llama import Llama
 from runtime.models.convert.tokenizer import SPLITTERS
 from tests.models.checkpoints import checkpoint, save
@@ -25,7 +25,7 @@ def pieces_and_scores(path):
 def convert_vocabulary(tokenizer, folder):
     files = checkpoint(tokenizer=tokenizer, vocab_size=len(tokenizer["model"]["vocab"]))
     writer = gguf.GGUFWriter(folder / "vocabulary.gguf", "llama")
-    Llama(Checkpoint(save(files, folder), "tiny")).describe(writer)
+    Llama(SafetensorsModel(save(files, folder), "tiny")).describe(writer)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -18,11 +18,11 @@ from runtime.errors import Fault
 from runtime.request.events import CacheReport, Ending, Usage
 from runtime.request.params import SamplingParams
 from runtime.settings.schema import Settings
-from runtime.status import RequestStatus, SlotStatus, Span, Ticket
+from runtime.status import Caller, RequestStatus, SlotStatus, Span
 
 
 def status(job=1, user="", **fields):
-    ticket = Ticket(id=f"request-{job}", route="/completion", dialect="native", user=user)
+    ticket = Caller(id=f"request-{job}", route="/completion", dialect="native", user=user)
     return RequestStatus(job=job, model="m", ticket=ticket, params=SamplingParams(), stream=False, arrived=0, **fields)
 
 

@@ -2,9 +2,9 @@
 
 from array import array
 
-from runtime.engine.planner import Reply, level_drafts
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
+from runtime.scheduling.planner import Decode, level_drafts
 from runtime.settings.schema import EngineSettings
 from tests.support.echo import DISTANCE
 
@@ -34,7 +34,7 @@ def after_wrong_drafts(path, drafts):
 
 
 def test_a_rejected_draft_does_not_cost_the_windows_edge(echo_models):
-    level = level_drafts(UNEVEN, {sequence: Reply(DISTANCE, 1, []) for sequence in UNEVEN})
+    level = level_drafts(UNEVEN, {sequence: Decode(DISTANCE, 1, []) for sequence in UNEVEN})
     assert level == {1: 11}
     assert after_wrong_drafts(echo_models["gemma3"], level) == b"CC"
     assert after_wrong_drafts(echo_models["gemma3"], UNEVEN) != b"CC", "libllama no longer needs level drafts"

@@ -10,14 +10,14 @@ import pytest
 import trio
 import trio.testing
 
-from actors.messages import Frame, Load, LoadError, Ready, Submit
-from actors.supervisor import Supervisor
+from actors.front.supervisor import Supervisor
+from actors.protocol import LoadError, LoadModel, Ready, Submit, Update
 from runtime.errors import Fault, StartupError
 from runtime.request.events import Delta, Ending, Failure, Finish, Usage
 from runtime.request.job import Job
 from runtime.request.params import SamplingParams
 from runtime.settings.schema import EngineSettings, Limits, LogSettings, SupervisionSettings
-from runtime.status import SlotStatus, Snapshot, Ticket
+from runtime.status import Caller, SlotStatus, Snapshot
 
 SNAPSHOT = Snapshot(slots=[SlotStatus(id=0), SlotStatus(id=1)])
 HANG, START = 60, 2
@@ -48,11 +48,11 @@ class PlayedEngine:
         await self.report(Ready(mock.sentinel.info, SNAPSHOT))
         return self
 
-    async def frame(self, *, queued=(), events=None, busy_for=0.0):
-        await self.report(Frame(SNAPSHOT, list(queued), {}, events or {}, busy_for))
+    async def update(self, *, queued=(), events=None, busy_for=0.0):
+        await self.report(Update(SNAPSHOT, list(queued), {}, events or {}, busy_for))
 
     async def finish(self, id):
-        await self.frame(events={id: [Finish(choice=0, ending=Ending.EOS, usage=Usage(), slot=0)]})
+        await self.update(events={id: [Finish(choice=0, ending=Ending.EOS, usage=Usage(), slot=0)]})
 
     def prompts(self):
         return [job.tokens[0] for job in self.jobs.values()]
@@ -92,22 +92,22 @@ class Stage:
 
     def submit(self, prompt):
         job = Job(choice=0, tokens=[prompt], params=SamplingParams(), seed=1)
-        return self.supervisor.submit([job], Ticket(id=str(prompt), route="/", dialect="test"))[1]
+        return self.supervisor.submit([job], Caller(id=str(prompt), route="/", dialect="test"))[1]
 
 
 def staged(test):
     """Run `test(stage, engine)` with a first engine that took START seconds to be ready."""
 
     async def main():
-        load = Load("model.gguf", EngineSettings(), "cache", LogSettings(), "trio")
+        load = LoadModel("model.gguf", EngineSettings(), "cache", LogSettings(), "trio")
         stage = Stage(Supervisor("model", load, SupervisionSettings(hang_timeout=HANG), Limits(), mock.Mock()))
-        with mock.patch("actors.supervisor.EngineProcess", stage), trio.fail_after(10_000):
+        with mock.patch("actors.front.supervisor.EngineProcess", stage), trio.fail_after(10_000):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(stage.run)
                 engine = await stage.next_engine()
                 await trio.sleep_until(engine.born + START)
                 await engine.ready()
-                await engine.frame()
+                await engine.update()
                 await test(stage, engine)
                 nursery.cancel_scope.cancel()
 
@@ -138,7 +138,7 @@ async def test_new_requests_do_not_put_off_a_hung_engines_deadline(stage, engine
 @staged
 async def test_the_deadline_grows_with_the_announced_step(stage, engine):
     stage.submit(1)
-    await engine.frame(busy_for=30)
+    await engine.update(busy_for=30)
     assert await silence_tolerated(stage) == HANG + 300
 
 
@@ -146,7 +146,7 @@ async def test_the_deadline_grows_with_the_announced_step(stage, engine):
 async def test_a_step_for_a_client_that_left_still_gets_its_time(stage, engine):
     stage.submit(1)
     stage.supervisor.cancel("1")
-    await engine.frame(busy_for=30)
+    await engine.update(busy_for=30)
     stage.submit(2)
     assert await silence_tolerated(stage) == HANG + 300
 
@@ -180,7 +180,7 @@ async def test_deaths_far_apart_or_with_progress_between_are_not_in_a_row(stage,
         engine = await stage.replace(engine)
     stage.submit(1)
     for token in range(12):
-        await engine.frame(events={id: [Delta(0, token, [])] for id in engine.jobs})
+        await engine.update(events={id: [Delta(0, token, [])] for id in engine.jobs})
         engine = await stage.replace(engine)
     assert [job.replay for job in engine.jobs.values()] == [list(range(12))]
 
@@ -197,7 +197,7 @@ async def test_suspects_run_alone_and_the_queue_is_above_suspicion(stage, engine
     innocent, guilty, _ = map(stage.submit, [1, 2, 3])
     for _ in range(2):
         assert engine.prompts() == [1, 2, 3]
-        await engine.frame(queued=list(engine.jobs)[2:])
+        await engine.update(queued=list(engine.jobs)[2:])
         engine = await stage.replace(engine)
     stage.submit(4)
     assert engine.prompts() == [1]

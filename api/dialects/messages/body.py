@@ -46,7 +46,7 @@ class ContentBlock(Part, kw_only=True):
         return Message("tool", text, call_id=self.tool_use_id or "")
 
 
-class Turn(Struct):
+class InputMessage(Struct):
     role: Literal["user", "assistant", "system"]
     content: str | list[ContentBlock] | None
 
@@ -100,7 +100,7 @@ class MessagesToolChoice(Struct):
         return ToolChoice(_MODES[self.type], name, not self.disable_parallel_tool_use)
 
 
-class Thinking(Struct):
+class ThinkingConfig(Struct):
     type: str = "adaptive"
     budget_tokens: Any = None
 
@@ -114,11 +114,11 @@ class MessagesBody(ConversationBody, kw_only=True):
     dialect = "messages"
     several_choices = False
 
-    messages: list[Turn]
+    messages: list[InputMessage]
     system: Content = None
     tools: list[MessagesTool] = field(default_factory=list)
     tool_choice: MessagesToolChoice = field(default_factory=MessagesToolChoice)
-    thinking: Thinking = field(default_factory=Thinking)
+    thinking: ThinkingConfig = field(default_factory=ThinkingConfig)
     output_config: OutputConfig = field(default_factory=OutputConfig)
     output_format: OutputFormat = field(default_factory=OutputFormat)
     metadata: Any = None
@@ -141,7 +141,7 @@ class MessagesBody(ConversationBody, kw_only=True):
         output_format = self.output_config.format or self.output_format
         return super().implied() | output_format.implied() | {"reasoning_budget_tokens": self.thinking.budget_tokens}
 
-    def caller(self) -> str:
+    def end_user(self) -> str:
         match self.metadata:
             case {"user_id": str(user)}:
                 return user

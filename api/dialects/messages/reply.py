@@ -53,7 +53,7 @@ class MessagesReply(Reply):
             if text:
                 kind, key = _DELTAS[block.kind]
                 events.append({"type": "content_block_delta", "index": block.index, "delta": {"type": kind, key: text}})
-        if events and event.odds:
+        if events and event.probs:
             events[-1] |= self._logprobs(choice)
         if events and event.usage:
             events[-1]["timings"] = timings_json(event.usage)
@@ -75,7 +75,7 @@ class MessagesReply(Reply):
         return {"usage": _usage(choice.finish.usage), **self._logprobs(choice), **self.verbose()}
 
     def _logprobs(self, choice: Choice) -> Json:
-        return {"logprobs": odds} if (odds := self.text_odds(choice)) else {}
+        return {"logprobs": probs} if (probs := self.text_probs(choice)) else {}
 
     def _close(self) -> list[Json]:
         if (block := self._open) is None:

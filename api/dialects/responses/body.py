@@ -24,7 +24,7 @@ from runtime.errors import RequestError
 from runtime.request.prompts import Conversation, Message, Tool, ToolCall, ToolChoice
 
 
-class Item(Struct):
+class InputItem(Struct):
     type: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: Content = None
@@ -64,12 +64,12 @@ class NamedTool(Struct, omit_defaults=True):
     namespace: str | None = None
 
 
-class NarrowChoice(NamedTool):
+class ResponsesToolChoice(NamedTool):
     mode: Literal["auto", "required"] | None = None
     tools: list[NamedTool] | None = None
 
 
-class Reasoning(Struct):
+class ReasoningConfig(Struct):
     effort: str | None = None
 
 
@@ -83,12 +83,12 @@ class ResponsesBody(ConversationBody, kw_only=True):
     # Codex compacts its history on a failed response, but takes status 400 for a bug.
     overflow_in_stream = True
 
-    input: str | list[Item] = field(default_factory=list)
+    input: str | list[InputItem] = field(default_factory=list)
     instructions: str | None = None
     tools: list[ResponsesTool] = field(default_factory=list)
-    tool_choice: Literal["auto", "none", "required"] | NarrowChoice = "auto"
+    tool_choice: Literal["auto", "none", "required"] | ResponsesToolChoice = "auto"
     parallel_tool_calls: bool = True
-    reasoning: Reasoning = field(default_factory=Reasoning)
+    reasoning: ReasoningConfig = field(default_factory=ReasoningConfig)
     text: TextConfig = field(default_factory=TextConfig)
     include: list[str] = field(default_factory=list)
     metadata: Any = None
@@ -101,7 +101,7 @@ class ResponsesBody(ConversationBody, kw_only=True):
         if not self.input:
             raise RequestError("`input` is required, and must not be empty", param="input")
         toolbox = Toolbox(self.tools)
-        items = [Item(role="user", content=self.input)] if isinstance(self.input, str) else self.input
+        items = [InputItem(role="user", content=self.input)] if isinstance(self.input, str) else self.input
         newest = newest_input([item.role for item in items])
         messages = [Message("system", self.instructions)] if self.instructions else []
         messages += filter(None, (item.translate(toolbox, fresh=i == newest) for i, item in enumerate(items)))
@@ -112,8 +112,8 @@ class ResponsesBody(ConversationBody, kw_only=True):
         )
 
     def implied(self) -> Json:
-        odds = {"logprobs": True} if "message.output_text.logprobs" in self.include else {}
-        return super().implied() | (self.text.format.implied() if self.text.format else {}) | odds
+        probs = {"logprobs": True} if "message.output_text.logprobs" in self.include else {}
+        return super().implied() | (self.text.format.implied() if self.text.format else {}) | probs
 
     def reply(self, exchange: Exchange) -> Reply:
         settings = {
@@ -128,13 +128,13 @@ class ResponsesBody(ConversationBody, kw_only=True):
     def _offered(self, toolbox: Toolbox) -> tuple[tuple[Tool, ...], ToolChoice]:
         tools, parallel = tuple(toolbox.tools), self.parallel_tool_calls
         match self.tool_choice:
-            case NarrowChoice(type="allowed_tools", mode=mode, tools=allowed):
+            case ResponsesToolChoice(type="allowed_tools", mode=mode, tools=allowed):
                 own = (tool for tool in allowed or () if tool.type in ("function", "custom"))
                 names = {toolbox.model_name(tool.namespace, tool.name or "") for tool in own}
                 return allowed_only(tools, names), ToolChoice(mode or "auto", None, parallel)
-            case NarrowChoice(name=str(name), namespace=namespace):
+            case ResponsesToolChoice(name=str(name), namespace=namespace):
                 return tools, ToolChoice("required", toolbox.model_name(namespace, name), parallel)
-            case NarrowChoice():
+            case ResponsesToolChoice():
                 raise RequestError("`tool_choice` needs the `name` of a function or custom tool", param="tool_choice")
             case plain:
                 return tools, ToolChoice(plain, None, parallel)

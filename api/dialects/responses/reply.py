@@ -8,7 +8,7 @@ from typing import ClassVar
 from api.dialects.base import Exchange, Reply
 from api.dialects.choice import Block, Choice, Fragment, Kind
 from api.dialects.native import progress_json, timings_json
-from api.dialects.responses.tools import CustomInput, Offer, Toolbox
+from api.dialects.responses.tools import ClientTool, CustomInput, Toolbox
 from api.dialects.wire import Json, named_frame, new_id
 from api.errors import responses_failure
 from runtime.errors import RequestError
@@ -54,10 +54,10 @@ class _Item:
 class _Message(_Item):
     prefix, stem, key = "msg_", "output_text", "text"
 
-    def __init__(self, block: Block, odds: list[Json]) -> None:
+    def __init__(self, block: Block, probs: list[Json]) -> None:
         super().__init__(block)
         self.place["content_index"] = 0
-        self._odds = odds
+        self._probs = probs
 
     def fields(self, text: str | None) -> Json:
         return {"type": "message", "role": "assistant", "content": [] if text is None else [self._part(text)]}
@@ -72,10 +72,10 @@ class _Message(_Item):
     def closing(self, status: str) -> list[Json]:
         text, item = super().closing(status)
         part = {"type": "response.content_part.done", **self.place, "part": self._part(text["text"])}
-        return [text | {"logprobs": self._odds}, part, item]
+        return [text | {"logprobs": self._probs}, part, item]
 
     def _part(self, text: str) -> Json:
-        return {"type": "output_text", "text": text, "annotations": [], "logprobs": self._odds}
+        return {"type": "output_text", "text": text, "annotations": [], "logprobs": self._probs}
 
 
 class _Reasoning(_Item):
@@ -94,9 +94,11 @@ class _Call(_Item):
     prefix, stem, key = "fc_", "function_call_arguments", "arguments"
     type: ClassVar[str] = "function_call"
 
-    def __init__(self, block: Block, offer: Offer) -> None:
+    def __init__(self, block: Block, client_tool: ClientTool) -> None:
         super().__init__(block)
-        self._name = {"name": offer.name} | ({"namespace": offer.namespace} if offer.namespace else {})
+        self._name = {"name": client_tool.name} | (
+            {"namespace": client_tool.namespace} if client_tool.namespace else {}
+        )
 
     def fields(self, text: str | None) -> Json:
         return {"type": self.type, "call_id": f"call_{self.block.id}", **self._name, self.key: text or ""}
@@ -110,8 +112,8 @@ class _CustomCall(_Call):
     prefix, stem, key = "ctc_", "custom_tool_call_input", "input"
     type = "custom_tool_call"
 
-    def __init__(self, block: Block, offer: Offer) -> None:
-        super().__init__(block, offer)
+    def __init__(self, block: Block, client_tool: ClientTool) -> None:
+        super().__init__(block, client_tool)
         self._input = CustomInput()
 
     def text(self) -> str:
@@ -128,8 +130,8 @@ class ResponsesReply(Reply):
         params = exchange.params
         self._toolbox = toolbox
         self._items: list[_Item] = []
-        self._odds: defaultdict[Block, list[Json]] = defaultdict(list)
-        self._newest_odds: list[Json] = []
+        self._probs: defaultdict[Block, list[Json]] = defaultdict(list)
+        self._newest_probs: list[Json] = []
         self._numbers = itertools.count()
         self._response: Json = {
             "id": new_id("resp_"),
@@ -149,11 +151,11 @@ class ResponsesReply(Reply):
         }
 
     def record(self, event: Event) -> list[Fragment]:
-        """Odds belong to an item here, and not to the reply as a whole."""
+        """TokenProbs belong to an item here, and not to the reply as a whole."""
         fragments = super().record(event)
         if fragments and self.exchange.params.n_probs:
-            self._newest_odds = self.text_odds(self.choices[0])
-            self._odds[fragments[-1][0]] += self._newest_odds
+            self._newest_probs = self.text_probs(self.choices[0])
+            self._probs[fragments[-1][0]] += self._newest_probs
         return fragments
 
     def start(self) -> bytes:
@@ -176,8 +178,8 @@ class ResponsesReply(Reply):
                 self._items.append(self._item(block))
                 events += self._items[-1].opening()
             events += self._items[-1].delta(text)
-        if events and event.odds:
-            events[-1]["logprobs"] = self._newest_odds
+        if events and event.probs:
+            events[-1]["logprobs"] = self._newest_probs
         if events and event.usage:
             events[-1]["timings"] = timings_json(event.usage)
         return self._frames(events)
@@ -202,9 +204,9 @@ class ResponsesReply(Reply):
 
     def _item(self, block: Block) -> _Item:
         if block.kind is not Kind.CALL:
-            return _Message(block, self._odds[block]) if block.kind is Kind.TEXT else _Reasoning(block)
-        offer = self._toolbox.offer(block.name)
-        return _CustomCall(block, offer) if offer.custom else _Call(block, offer)
+            return _Message(block, self._probs[block]) if block.kind is Kind.TEXT else _Reasoning(block)
+        client_tool = self._toolbox.client_tool(block.name)
+        return _CustomCall(block, client_tool) if client_tool.custom else _Call(block, client_tool)
 
     def _close(self, status: str) -> list[Json]:
         return self._items[-1].closing(status) if self._items else []
@@ -214,7 +216,7 @@ class ResponsesReply(Reply):
 
     def _final(self, choice: Choice) -> Json:
         if choice.blocks:
-            self._odds[choice.blocks[-1]] += self.text_odds(choice)
+            self._probs[choice.blocks[-1]] += self.text_probs(choice)
         cut = choice.finish.ending in (Ending.LIMIT, Ending.CONTEXT)
         status = "incomplete" if cut else "completed"
         return self._response | {

@@ -38,7 +38,7 @@ class ResponsesTool(Struct, omit_defaults=True):
     tools: "list[ResponsesTool] | None" = None
 
 
-class Offer(NamedTuple):
+class ClientTool(NamedTuple):
     """A tool as the client knows it."""
 
     namespace: str | None
@@ -51,24 +51,28 @@ class Toolbox:
 
     def __init__(self, tools: Sequence[ResponsesTool]) -> None:
         found = dict(_flatten(tools, None))
-        uses = Counter(offer.name for offer in found)
+        uses = Counter(client_tool.name for client_tool in found)
         self.tools: list[Tool] = []
-        self._offers: dict[str, Offer] = {}
+        self._client_tools: dict[str, ClientTool] = {}
         self._names: dict[tuple[str | None, str], str] = {}
-        for offer, tool in found.items():
-            name = f"{offer.namespace}__{offer.name}" if offer.namespace and uses[offer.name] > 1 else offer.name
-            self._offers[name] = offer
-            self._names[offer.namespace, offer.name] = name
+        for client_tool, tool in found.items():
+            name = (
+                f"{client_tool.namespace}__{client_tool.name}"
+                if client_tool.namespace and uses[client_tool.name] > 1
+                else client_tool.name
+            )
+            self._client_tools[name] = client_tool
+            self._names[client_tool.namespace, client_tool.name] = name
             self.tools.append(_function(name, tool))
 
     def model_name(self, namespace: str | None, name: str) -> str:
         return self._names.get((namespace, name), name)
 
-    def offer(self, model_name: str) -> Offer:
-        return self._offers.get(model_name) or Offer(None, model_name)
+    def client_tool(self, model_name: str) -> ClientTool:
+        return self._client_tools.get(model_name) or ClientTool(None, model_name)
 
 
-def _flatten(tools: Sequence[ResponsesTool], namespace: str | None) -> Iterator[tuple[Offer, ResponsesTool]]:
+def _flatten(tools: Sequence[ResponsesTool], namespace: str | None) -> Iterator[tuple[ClientTool, ResponsesTool]]:
     for tool in tools:
         if tool.type not in ("function", "custom", "namespace"):
             note_ignored("a built-in tool, which has no schema", tool.type)
@@ -77,7 +81,7 @@ def _flatten(tools: Sequence[ResponsesTool], namespace: str | None) -> Iterator[
         elif tool.type == "namespace":
             yield from _flatten(tool.tools or (), tool.name)
         else:
-            yield Offer(namespace, tool.name, tool.type == "custom"), tool
+            yield ClientTool(namespace, tool.name, tool.type == "custom"), tool
 
 
 def _function(name: str, tool: ResponsesTool) -> Tool:

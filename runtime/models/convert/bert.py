@@ -7,7 +7,7 @@ import numpy as np
 from gguf import GGUFWriter, PoolingType
 from msgspec import Struct, field
 
-from runtime.models.convert.checkpoint import Checkpoint, Tensor
+from runtime.models.convert.checkpoint import SafetensorsModel, Tensor
 from runtime.models.convert.tokenizer import Tokenizer
 from runtime.models.convert.transformer import Config, Count, with_gguf_names, write_dimensions
 from runtime.models.segments import OFFSET_KEY
@@ -46,7 +46,7 @@ class Module(Struct):
 class Bert:
     arch = "bert"
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: SafetensorsModel) -> None:
         self._checkpoint = checkpoint
         self._config = config = checkpoint.read("config.json", BertConfig)
         self._ranks = "BertForSequenceClassification" in config.architectures

@@ -59,7 +59,7 @@ class _Index(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class SafetensorsModel:
     folder: Path
     name: str
 

@@ -8,7 +8,7 @@ from gguf import GGUFWriter
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from runtime.models.convert.checkpoint import Checkpoint, Tensor
+from runtime.models.convert.checkpoint import SafetensorsModel, Tensor
 from runtime.models.convert.tokenizer import Tokenizer
 from runtime.models.convert.transformer import Config, Count, Positive, with_gguf_names, write_dimensions
 
@@ -41,7 +41,7 @@ class LlamaConfig(Config, kw_only=True):
     rope_parameters: Rope | None = None
 
 
-class Generation(Struct):
+class GenerationConfig(Struct):
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
@@ -52,7 +52,7 @@ class Generation(Struct):
 class Llama:
     arch = "llama"
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: SafetensorsModel) -> None:
         self._checkpoint = checkpoint
         self._config = config = checkpoint.read("config.json", LlamaConfig)
         self._kv_heads = config.num_key_value_heads or config.num_attention_heads
@@ -77,7 +77,7 @@ class Llama:
         writer.add_layer_norm_rms_eps(self._config.rms_norm_eps)
         self._describe_rope(writer)
         if self._checkpoint.has("generation_config.json"):
-            _describe_sampling(writer, self._checkpoint.read("generation_config.json", Generation))
+            _describe_sampling(writer, self._checkpoint.read("generation_config.json", GenerationConfig))
         Tokenizer(self._checkpoint, self._config.vocab_size).write(writer)
 
     def tensors(self) -> list[Tensor]:
@@ -117,7 +117,7 @@ def _interleaved(tensor: Tensor, heads: int) -> Tensor:
     return replace(tensor, read=lambda: tensor.read().reshape(halves).swapaxes(1, 2).reshape(tensor.shape))
 
 
-def _describe_sampling(writer: GGUFWriter, generation: Generation) -> None:
+def _describe_sampling(writer: GGUFWriter, generation: GenerationConfig) -> None:
     if generation.top_k is not None:
         writer.add_sampling_top_k(generation.top_k)
     for value, add in (

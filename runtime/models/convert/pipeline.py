@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from runtime.llama.quantize import file_type, quantize
 from runtime.models.convert.bert import Bert
-from runtime.models.convert.checkpoint import Checkpoint, Tensor
+from runtime.models.convert.checkpoint import SafetensorsModel, Tensor
 from runtime.models.convert.llama import Llama
 from runtime.models.store import DEFAULT_QUANT, ModelStore
 
@@ -29,7 +29,7 @@ class Architecture(Protocol):
     def tensors(self) -> list[Tensor]: ...
 
 
-ARCHITECTURES: dict[str, Callable[[Checkpoint], Architecture]] = {"llama": Llama, "mistral": Llama, "bert": Bert}
+ARCHITECTURES: dict[str, Callable[[SafetensorsModel], Architecture]] = {"llama": Llama, "mistral": Llama, "bert": Bert}
 
 # The downloads' own kind of bar, shown on a terminal only.
 _progress: Callable[..., Any] = functools.partial(tqdm, disable=None)
@@ -40,7 +40,7 @@ class _Kind(Struct):
     quantization_config: Any = None
 
 
-def check_convertible(checkpoint: Checkpoint, quant: str | None) -> None:
+def check_convertible(checkpoint: SafetensorsModel, quant: str | None) -> None:
     """Raise the StartupError that can be told without the weights, if there is one."""
     file_type(quant or DEFAULT_QUANT)
     model = _architecture(checkpoint)
@@ -58,7 +58,7 @@ def convert(folder: Path, name: str, quant: str | None, store: ModelStore) -> Pa
     # One conversion at a time, so whatever lies in the scratch folder was left by a process that died.
     with FileLock(store.folder / "converting.lock"), _emptied(store.folder / "converting") as scratch:
         if not target.exists():
-            _write(Checkpoint(folder, name), scratch / "full.gguf")
+            _write(SafetensorsModel(folder, name), scratch / "full.gguf")
             with _progress(desc=f"Quantising to {quant}", bar_format="{desc}", leave=False):
                 quantize(scratch / "full.gguf", scratch / target.name, quant)
             with (scratch / target.name).open("rb+") as written:
@@ -67,7 +67,7 @@ def convert(folder: Path, name: str, quant: str | None, store: ModelStore) -> Pa
     return target
 
 
-def _architecture(checkpoint: Checkpoint) -> Architecture:
+def _architecture(checkpoint: SafetensorsModel) -> Architecture:
     kind = checkpoint.read("config.json", _Kind)
     if kind.model_type not in ARCHITECTURES:
         known = ", ".join(ARCHITECTURES)
@@ -77,7 +77,7 @@ def _architecture(checkpoint: Checkpoint) -> Architecture:
     return ARCHITECTURES[kind.model_type](checkpoint)
 
 
-def _write(checkpoint: Checkpoint, path: Path) -> None:
+def _write(checkpoint: SafetensorsModel, path: Path) -> None:
     model = _architecture(checkpoint)
     with contextlib.closing(GGUFWriter(path, model.arch)) as writer:
         writer.add_name(checkpoint.name.rpartition("/")[2])

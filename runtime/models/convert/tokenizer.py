@@ -8,7 +8,7 @@ import gguf
 from gguf import GGUFWriter, TokenType
 from msgspec import Struct
 
-from runtime.models.convert.checkpoint import Checkpoint
+from runtime.models.convert.checkpoint import SafetensorsModel
 
 Step = dict[str, Any]
 
@@ -53,7 +53,7 @@ class _File(Struct):
 
 
 class Tokenizer:
-    def __init__(self, checkpoint: Checkpoint, size: int) -> None:
+    def __init__(self, checkpoint: SafetensorsModel, size: int) -> None:
         self._checkpoint = checkpoint
         self._file = file = checkpoint.read("tokenizer.json", _File)
         if file.model.type not in ("BPE", "WordPiece") or not isinstance(file.model.vocab, dict):

@@ -7,7 +7,7 @@ import gguf
 from gguf import GGUFWriter
 from msgspec import Meta, Struct
 
-from runtime.models.convert.checkpoint import Checkpoint, Tensor
+from runtime.models.convert.checkpoint import SafetensorsModel, Tensor
 
 Count = Annotated[int, Meta(gt=0, lt=1 << 31)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -30,7 +30,9 @@ def write_dimensions(writer: GGUFWriter, config: Config) -> None:
     writer.add_head_count(config.num_attention_heads)
 
 
-def with_gguf_names(checkpoint: Checkpoint, tensors: list[Tensor], arch: gguf.MODEL_ARCH, layers: int) -> list[Tensor]:
+def with_gguf_names(
+    checkpoint: SafetensorsModel, tensors: list[Tensor], arch: gguf.MODEL_ARCH, layers: int
+) -> list[Tensor]:
     names = gguf.get_tensor_name_map(arch, layers)
     renamed = []
     for tensor in tensors:

@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from runtime.cache import files
-from runtime.cache.entry import Checkpoint, Entry, Label
+from runtime.cache.entry import Checkpoint, Entry, PrefixKey
 from tests.compat.fuzz.mutation import graft, splice
 
 PREAMBLE = struct.Struct("<8sIIQ")
@@ -27,7 +27,7 @@ def seeds() -> list[bytes]:
     state = np.arange(40, dtype=np.uint8)
     entries = (
         Entry(
-            Label("tenant", array("i", range(8)).tobytes(), positions, "hint", 7),
+            PrefixKey("tenant", array("i", range(8)).tobytes(), positions, "hint", 7),
             state,
             tuple(Checkpoint(position, state[:4]) for position in positions),
         )
@@ -61,9 +61,9 @@ def run(data: bytes) -> bool:
         entry, provenance = files.read(io.BytesIO(data))
     except files.BadFile:
         return False
-    label = entry.label
-    assert len(array("i", label.tokens)) == len(label)
-    assert all(position <= len(label) for position in label.checkpoints)
+    key = entry.key
+    assert len(array("i", key.tokens)) == len(key)
+    assert all(position <= len(key) for position in key.checkpoints)
     again, _ = files.read(io.BytesIO(b"".join(files.encode(entry, provenance))))
-    assert (again.label, again.size) == (label, entry.size)
+    assert (again.key, again.size) == (key, entry.size)
     return True

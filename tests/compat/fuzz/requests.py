@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 
-from actors.messages import Command, Submit
 from actors.pipe import pack
+from actors.protocol import Command, Submit
 from api.body import typed
 from api.dialects.base import Exchange
 from api.dialects.wire import encode
@@ -24,7 +24,7 @@ from runtime.chat.format import ChatFormat
 from runtime.errors import RequestError
 from runtime.llama.vocabulary import InfillTokens, Vocabulary
 from runtime.output.reader import ReplyReader
-from runtime.prepare import Preparer
+from runtime.preparation.jobs import Preparer
 from runtime.request.decoding import decode_object
 from runtime.request.params import SamplingParams
 from runtime.request.reading import KNOWN_KEYS

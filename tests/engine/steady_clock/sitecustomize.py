@@ -8,6 +8,6 @@ import sys
 from types import SimpleNamespace
 
 if "actors.engine" in sys.orig_argv:
-    from actors import stepper
+    from actors.engine import runner
 
-    stepper.time = SimpleNamespace(perf_counter=itertools.count(step=0.01).__next__)
+    runner.time = SimpleNamespace(perf_counter=itertools.count(step=0.01).__next__)

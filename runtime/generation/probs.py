@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.engine.sampler import Row, shortlist
+from runtime.generation.sampler import Row, shortlist
 from runtime.llama.vocabulary import Vocabulary
-from runtime.request.events import Candidate, Odds
+from runtime.request.events import Candidate, TokenProbs
 
 
 def log_softmax(logits: Row) -> Row:
@@ -14,17 +14,17 @@ def log_softmax(logits: Row) -> Row:
     return shifted
 
 
-def model_odds(token: int, logprobs: Row, count: int, vocabulary: Vocabulary) -> Odds:
+def model_probs(token: int, logprobs: Row, count: int, vocabulary: Vocabulary) -> TokenProbs:
     """What the model itself thought, before any bias, grammar or sampler."""
     ids = shortlist(logprobs, count)
-    return Odds(_candidate(token, logprobs[token], vocabulary), _top(ids, logprobs[ids], count, vocabulary))
+    return TokenProbs(_candidate(token, logprobs[token], vocabulary), _top(ids, logprobs[ids], count, vocabulary))
 
 
-def sampler_odds(token: int, ids: NDArray[np.int32], chances: Row, count: int, vocabulary: Vocabulary) -> Odds:
+def sampler_probs(token: int, ids: NDArray[np.int32], chances: Row, count: int, vocabulary: Vocabulary) -> TokenProbs:
     """What the token was finally drawn from."""
     possible = chances > 0
     chosen = _candidate(token, chances[ids == token].sum(), vocabulary)
-    return Odds(chosen, _top(ids[possible], chances[possible], count, vocabulary))
+    return TokenProbs(chosen, _top(ids[possible], chances[possible], count, vocabulary))
 
 
 def _top(ids: NDArray[np.integer], values: Row, count: int, vocabulary: Vocabulary) -> list[Candidate]:

@@ -14,24 +14,24 @@ from pathlib import Path
 import anyio
 import structlog
 
-from actors.messages import Load, LoadError, Ready
+from actors.engine.scheduler import Scheduler
+from actors.engine.slot import SlotConfig
 from actors.pipe import EngineEnd
-from actors.scheduler import Scheduler
-from actors.slot import Equipment
+from actors.protocol import LoadError, LoadModel, Ready
 from runtime.cache.disk import DiskFolder
 from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
 from runtime.cache.provenance import provenance_of
 from runtime.cache.store import Store
-from runtime.engine.draft_model import DraftModel, ModelDrafter
-from runtime.engine.drafting import Drafter, NgramDrafter
-from runtime.engine.kit import Kits
-from runtime.engine.sizing import open_context
 from runtime.errors import StartupError
+from runtime.generation.setup import Kits
 from runtime.grammar.guide import Guides
 from runtime.llama.model import Model
+from runtime.llama.sizing import open_context
 from runtime.logs import configure_logs
 from runtime.settings.schema import EngineSettings
+from runtime.speculation.draft_model import DraftModel, ModelDrafter
+from runtime.speculation.drafting import Drafter, NgramDrafter
 from runtime.status import EngineInfo
 
 _MIB = 1 << 20
@@ -45,7 +45,7 @@ def main() -> int:
     pipe = EngineEnd(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # whatever a library prints must not end up in the pipe
     load = pipe.first()
-    assert isinstance(load, Load)
+    assert isinstance(load, LoadModel)
     configure_logs(load.log)
     with ThreadPoolExecutor(1, "disk") as disk, ThreadPoolExecutor(1, "grammar") as compiler:
         try:
@@ -59,7 +59,7 @@ def main() -> int:
     return 0
 
 
-def assemble(load: Load, pipe: EngineEnd, disk: Executor, compiler: Executor) -> tuple[Scheduler, EngineInfo]:
+def assemble(load: LoadModel, pipe: EngineEnd, disk: Executor, compiler: Executor) -> tuple[Scheduler, EngineInfo]:
     path, settings = Path(load.path), load.settings
     model = Model(path, settings)
     draft = (
@@ -79,7 +79,7 @@ def assemble(load: Load, pipe: EngineEnd, disk: Executor, compiler: Executor) ->
     store = Store(context.memory, math.inf if settings.cache_ram < 0 else settings.cache_ram * _MIB, folder, worker)
     pool = Pool(context, store, n_slots=info.n_slots, max_checkpoints=settings.ctx_checkpoints)
     drafter = _drafter(settings, info, model, draft)
-    equipment = Equipment(
+    config = SlotConfig(
         model.vocabulary,
         Kits(model.vocabulary, guides, info.n_ctx),
         info.n_ctx,
@@ -88,9 +88,7 @@ def assemble(load: Load, pipe: EngineEnd, disk: Executor, compiler: Executor) ->
         drafter,
     )
     wait(indexing)
-    return Scheduler(
-        pipe, context, pool, equipment, settings, provenance=provenance, disk=worker, compiler=compiler
-    ), info
+    return Scheduler(pipe, context, pool, config, settings, provenance=provenance, disk=worker, compiler=compiler), info
 
 
 def _drafter(

@@ -1,4 +1,4 @@
-"""One model's place in the fleet, and its life from loading to unloading."""
+"""One model's place in the manager, and its life from loading to unloading."""
 
 import functools
 from collections.abc import Callable
@@ -8,23 +8,23 @@ from typing import Literal
 import anyio
 import anyio.to_thread
 
-from actors.messages import Load
-from actors.observer import Observer
-from actors.replica import Replica
-from actors.supervisor import Supervisor
+from actors.front.model import LoadedModel
+from actors.front.observer import Observer
+from actors.front.supervisor import Supervisor
+from actors.protocol import LoadModel
 from runtime.chat.format import ChatFormat
 from runtime.errors import StartupError
 from runtime.llama.vocabulary import Vocabulary
 from runtime.models.resolve import resolve_model
-from runtime.prepare import Preparer
-from runtime.request.defaults import model_defaults
+from runtime.preparation.defaults import model_defaults
+from runtime.preparation.jobs import Preparer
 from runtime.settings.schema import ModelSettings, Settings
 from runtime.status import EngineInfo
 
 State = Literal["unloaded", "loading", "loaded", "unloading"]
 
 
-class Berth:
+class ModelLifecycle:
     """`users` counts the requests that hold the model, and `waiting` has the arrival of each that waits for it.
 
     A `yielding` model takes no new users, since another needs its place. `error` is why its last life ended.
@@ -33,7 +33,7 @@ class Berth:
     def __init__(self, name: str, model: ModelSettings) -> None:
         self.name, self.model = name, model
         self.state: State = "unloaded"
-        self.replica: Replica | None = None
+        self.loaded: LoadedModel | None = None
         self.error: StartupError | None = None
         self.users = 0
         self.waiting: list[float] = []
@@ -45,12 +45,12 @@ class Berth:
         self.state, self.error, self._loading = "loading", None, anyio.CancelScope()
 
     def unload(self) -> None:
-        if self.replica:
-            self.replica.supervisor.stop()
+        if self.loaded:
+            self.loaded.supervisor.stop()
         elif self.state == "loading":
             self._loading.cancel()
         if self.state != "unloaded":
-            self.state, self.replica = "unloading", None
+            self.state, self.loaded = "unloading", None
 
     async def live(self, settings: Settings, observer: Observer, changed: Callable[[], None]) -> None:
         """Follows `begin`, and returns once the model is unloaded or has failed."""
@@ -59,14 +59,14 @@ class Berth:
                 await self._live(settings, observer, changed)
         except* StartupError as errors:
             self.error = _first(errors)
-        self.state, self.replica = "unloaded", None
+        self.state, self.loaded = "unloaded", None
         changed()
 
     async def _live(self, settings: Settings, observer: Observer, changed: Callable[[], None]) -> None:
         # A download cannot be interrupted, and a shutdown must not wait for one.
         in_thread = functools.partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
         path = await in_thread(resolve_model, self.model.source, Path(settings.cache_dir))
-        load = Load(str(path), self.model.engine, settings.cache_dir, settings.log, settings.http.loop)
+        load = LoadModel(str(path), self.model.engine, settings.cache_dir, settings.log, settings.http.loop)
         supervisor = Supervisor(self.name, load, settings.supervision, settings.limits, observer)
         ready: anyio.Future[EngineInfo] = anyio.Future()
 
@@ -82,7 +82,7 @@ class Berth:
             vocabulary = await in_thread(Vocabulary.load, path)
             chat = await in_thread(ChatFormat, vocabulary, self.model.chat, settings.limits)
             info = await ready
-            self.replica = Replica(
+            self.loaded = LoadedModel(
                 name=self.name,
                 path=path,
                 settings=self.model,

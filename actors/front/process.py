@@ -11,9 +11,9 @@ import anyio.to_thread
 from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from actors.launch import launch
-from actors.messages import Command, Report
+from actors.front.launch import launch
 from actors.pipe import pack, receive_report
+from actors.protocol import Command, Report
 
 
 class EngineProcess:

@@ -10,7 +10,7 @@ from runtime.chat.format import ChatFormat
 from runtime.errors import ContextOverflow, Fault, RequestError
 from runtime.grammar.check import check_grammar
 from runtime.llama.vocabulary import Vocabulary
-from runtime.raw_prompts import infill_tokens, pair_tokens, raw_tokens
+from runtime.preparation.raw_prompts import infill_tokens, pair_tokens, raw_tokens
 from runtime.request.job import Job, OutputSpec
 from runtime.request.params import RANDOM_SEED
 from runtime.request.portable import portable_output, portable_params

@@ -9,28 +9,28 @@ import anyio
 import structlog
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
-from actors.docket import Docket, Order
-from actors.messages import (
+from actors.front.inflight import InflightRequest, InflightTable
+from actors.front.observer import Observer
+from actors.front.process import EngineProcess
+from actors.protocol import (
     Action,
     ActionDone,
     Cancel,
-    Frame,
-    Load,
     LoadError,
+    LoadModel,
     Ready,
     Shutdown,
     SlotAction,
     SpareCore,
     Submit,
+    Update,
 )
-from actors.observer import Observer
-from actors.process import EngineProcess
-from runtime.engine import recovery
 from runtime.errors import Fault, RequestError, StartupError
 from runtime.request.events import Event, Failure
 from runtime.request.job import Job
+from runtime.scheduling import recovery
 from runtime.settings.schema import Limits, SupervisionSettings
-from runtime.status import EngineInfo, RequestStatus, SlotStatus, Snapshot, Ticket
+from runtime.status import Caller, EngineInfo, RequestStatus, SlotStatus, Snapshot
 
 # A step may take this many times its estimate, and a restart this many times the first start, on top of --hang-timeout.
 _ALLOWANCE = 10
@@ -47,12 +47,12 @@ class Supervisor:
     """No method waits for the engine, except `act`."""
 
     def __init__(
-        self, name: str, load: Load, settings: SupervisionSettings, limits: Limits, observer: Observer
+        self, name: str, load: LoadModel, settings: SupervisionSettings, limits: Limits, observer: Observer
     ) -> None:
         self.snapshot = Snapshot()
         self.restarts = 0
         self._name, self._load, self._settings, self._limits = name, load, settings, limits
-        self._docket = Docket(name, observer)
+        self._inflight = InflightTable(name, observer)
         self._engine: EngineProcess | None = None
         self._actions: dict[int, tuple[SlotAction, MemoryObjectSendStream[ActionDone]]] = {}
         self._action_ids = itertools.count()
@@ -71,36 +71,36 @@ class Supervisor:
 
     @property
     def busy(self) -> bool:
-        return bool(self._docket.tasks or self._actions)
+        return bool(self._inflight.tasks or self._actions)
 
     def requests(self) -> list[RequestStatus]:
-        return [self._docket.status(task) for task in self._docket.tasks.values()]
+        return [self._inflight.status(task) for task in self._inflight.tasks.values()]
 
     def last_request(self, slot: int) -> RequestStatus | None:
-        return self._docket.last_in(slot)
+        return self._inflight.last_in(slot)
 
-    def submit(self, jobs: list[Job], ticket: Ticket) -> tuple[Order, MemoryObjectReceiveStream[list[Event]]]:
+    def submit(self, jobs: list[Job], caller: Caller) -> tuple[InflightRequest, MemoryObjectReceiveStream[list[Event]]]:
         """The caller must `withdraw` the order when it stops listening."""
         self._check_open()
-        if len(self._docket.tasks) - len(self.snapshot.slots) >= self._limits.max_queue:
+        if len(self._inflight.tasks) - len(self.snapshot.slots) >= self._limits.max_queue:
             message = f"the queue is full ({self._limits.max_queue} requests; --max-queue raises that)"
             raise RequestError(message, fault=Fault.UNAVAILABLE)
-        order, channel = self._docket.open(jobs, ticket)
+        order, channel = self._inflight.open(jobs, caller)
         if self._holding:
             self._dispatch()
         else:
             self._send(sorted(order.unfinished))
         return order, channel
 
-    def withdraw(self, order: Order, failure: Failure = _CANCELLED) -> None:
+    def withdraw(self, order: InflightRequest, failure: Failure = _CANCELLED) -> None:
         for id in order.unfinished:
-            if self._engine and self._docket.tasks[id].sent:
+            if self._engine and self._inflight.tasks[id].sent:
                 self._engine.send(Cancel(id))
-        self._docket.fail(order, failure)
+        self._inflight.fail(order, failure)
         self._dispatch()
 
     def cancel(self, request_id: str) -> bool:
-        orders = {task.order for task in self._docket.tasks.values() if task.order.ticket.id == request_id}
+        orders = {task.order for task in self._inflight.tasks.values() if task.order.caller.id == request_id}
         for order in orders:
             self.withdraw(order)
         return bool(orders)
@@ -131,8 +131,8 @@ class Supervisor:
         if self._refusal:
             return
         self._refusal = failure
-        for order in {task.order for task in self._docket.tasks.values()}:
-            self._docket.fail(order, failure)
+        for order in {task.order for task in self._inflight.tasks.values()}:
+            self._inflight.fail(order, failure)
         self._fail_actions(failure)
         if self._engine:
             self._engine.send(Shutdown())
@@ -166,14 +166,14 @@ class Supervisor:
             self._arm(self._start_seconds)
             while report := await engine.receive():
                 match report:
-                    case Frame():
+                    case Update():
                         self._take(report)
                     case Ready(info, snapshot):
                         self._engine, self.snapshot = engine, snapshot
                         self._ready_at = anyio.current_time()
                         if self._start_seconds == math.inf:
                             self._start_seconds = self._ready_at - born
-                        # Until its first frame it is still starting.
+                        # Until its first update it is still starting.
                         self._step_seconds = self._start_seconds
                         on_ready(info)
                         for command, _ in self._actions.values():
@@ -187,14 +187,14 @@ class Supervisor:
                         assert_never(report)
         return None
 
-    def _take(self, frame: Frame) -> None:
+    def _take(self, update: Update) -> None:
         # First, so that /slots is current by the time a client has its last event.
-        self.snapshot = frame.snapshot
-        for order, failure in self._docket.apply(frame):
+        self.snapshot = update.snapshot
+        for order, failure in self._inflight.apply(update):
             self.withdraw(order, failure)
-        if frame.events:
+        if update.events:
             self._failures = 0
-        self._step_seconds = frame.busy_for
+        self._step_seconds = update.busy_for
         self._resume()
 
     def _resume(self) -> None:
@@ -208,7 +208,7 @@ class Supervisor:
         """Send the jobs that were held back, unless a suspect has to be tried first."""
         if not self._holding or not self._engine:
             return
-        tasks = self._docket.tasks
+        tasks = self._inflight.tasks
         if any(task.sent and recovery.is_suspect(task.strikes) for task in tasks.values()):
             return
         held = {id: task.strikes for id, task in tasks.items() if not task.sent}
@@ -218,7 +218,7 @@ class Supervisor:
 
     def _send(self, ids: list[int]) -> None:
         if self._engine and ids:
-            self._engine.send(Submit({id: self._docket.tasks[id].dispatch() for id in ids}))
+            self._engine.send(Submit({id: self._inflight.tasks[id].dispatch() for id in ids}))
             self._arm(self._step_seconds)
 
     def _arm(self, expected_seconds: float) -> None:
@@ -230,15 +230,15 @@ class Supervisor:
         self._failures = 1 if lived > _STABLE_SECONDS else self._failures + 1
         self.snapshot = Snapshot(slots=[SlotStatus(id=slot.id) for slot in self.snapshot.slots])
         self._fail_actions(Failure(Fault.INTERNAL, f"{cause} before it had done that"))
-        if (culprit := recovery.convicted(self._docket.engine_died())) is not None:
-            self._docket.fail(self._docket.tasks[culprit].order, _CULPRIT)
+        if (culprit := recovery.convicted(self._inflight.engine_died())) is not None:
+            self._inflight.fail(self._inflight.tasks[culprit].order, _CULPRIT)
             self._failures = 0
         if self._failures > self._settings.max_restarts:
             message = f"gave up on {self._name} after {self._settings.max_restarts} restarts: {cause}"
             self.stop(Failure(Fault.INTERNAL, message))
             raise StartupError(message)
         self.restarts += 1
-        _log.error("restarting the engine", model=self._name, cause=cause, unfinished=len(self._docket.tasks))
+        _log.error("restarting the engine", model=self._name, cause=cause, unfinished=len(self._inflight.tasks))
 
     def _answer(self, done: ActionDone) -> None:
         if waiting := self._actions.pop(done.id, None):

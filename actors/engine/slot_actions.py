@@ -6,7 +6,7 @@ from collections.abc import Callable, Container
 from concurrent.futures import Future
 from pathlib import Path
 
-from actors.messages import ActionDone, SlotAction
+from actors.protocol import ActionDone, SlotAction
 from runtime.cache import files
 from runtime.cache.entry import Entry
 from runtime.cache.files import BadFile, Provenance
@@ -21,7 +21,7 @@ from runtime.request.params import SamplingParams
 _Saved = tuple[Entry, Provenance, int]
 
 
-class Clerk:
+class SlotActions:
     """An action waits until its slot is idle, and then keeps new requests out of it until it is done."""
 
     def __init__(
@@ -72,7 +72,7 @@ class Clerk:
             return None
         entry, provenance, size = self._reads[action.id].result()
         self._restore(sequence, entry, provenance)
-        return ActionDone(action.id, len(entry.label), size)
+        return ActionDone(action.id, len(entry.key), size)
 
     def _write(self, action: SlotAction, entry: Entry) -> ActionDone:
         pieces = files.encode(entry, self._provenance)
@@ -80,7 +80,7 @@ class Clerk:
             files.write(Path(action.path), pieces, durable=True)
         except OSError as error:
             raise RequestError(f"cannot save the slot: {error.strerror}", fault=Fault.INTERNAL) from error
-        return ActionDone(action.id, len(entry.label), sum(piece.nbytes for piece in pieces))
+        return ActionDone(action.id, len(entry.key), sum(piece.nbytes for piece in pieces))
 
     def _read(self, path: Path) -> _Saved:
         try:
@@ -89,8 +89,8 @@ class Clerk:
                 size = file.tell()
             if provenance.model != self._provenance.model:
                 raise BadFile("was saved from another model")
-            if len(entry.label) > self._n_ctx:
-                raise BadFile(f"holds {len(entry.label)} tokens, and the context has room for {self._n_ctx}")
+            if len(entry.key) > self._n_ctx:
+                raise BadFile(f"holds {len(entry.key)} tokens, and the context has room for {self._n_ctx}")
         except BadFile as error:
             raise RequestError(f"Unable to restore slot: {path.name} {error}") from error
         except OSError as error:
@@ -98,21 +98,21 @@ class Clerk:
         return entry, provenance, size
 
     def _restore(self, sequence: KvSequence, entry: Entry, provenance: Provenance) -> None:
-        label = entry.label
+        key = entry.key
         self._pool.evict(sequence, urgent=True)
-        if not len(label):
+        if not len(key):
             return
-        if provenance == self._provenance and self._pool.make_room(len(label)):
+        if provenance == self._provenance and self._pool.make_room(len(key)):
             with contextlib.suppress(LoadFailed):
-                sequence.restore(entry, len(label))
-                sequence.adopt(label)
+                sequence.restore(entry, len(key))
+                sequence.adopt(key)
                 self._pool.account()
                 return
         # The tokens outlive any change of engine or KV settings: the state can always be made again from them.
-        tokens = array("i", label.tokens).tolist()
+        tokens = array("i", key.tokens).tolist()
         params = SamplingParams(n_predict=0)
-        boundaries = list(label.checkpoints)
+        boundaries = list(key.checkpoints)
         self._evaluate(
             Job(choice=0, tokens=tokens, params=params, seed=0, boundaries=boundaries, id_slot=sequence.id,
-                hint=label.hint, tenant=label.tenant)
+                hint=key.hint, tenant=key.tenant)
         )  # fmt: skip

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from runtime.engine.costs import CostModel
+from runtime.scheduling.costs import CostModel
 
 # Attention kernels work on tiles of this many tokens, and are much slower on less than one.
 TILE = 64
@@ -11,7 +11,7 @@ TILE = 64
 UNWATCHED_SECONDS = 1.0
 # However long it is, a prompt gets a turn once later arrivals have been given this many tokens.
 _PATIENCE = 32 * TILE
-# A draft must promise this much more than none: the odds and the costs are both estimates.
+# A draft must promise this much more than none: the probs and the costs are both estimates.
 _DRAFT_MARGIN = 1.05
 
 
@@ -27,12 +27,12 @@ class Prefill(NamedTuple):
     passed: int = 0
 
 
-class Reply(NamedTuple):
-    """A running reply: `pending` tokens must be evaluated, and draft token i would be kept with chance `odds[i]`."""
+class Decode(NamedTuple):
+    """A running reply: `pending` tokens must be evaluated, and draft token i would be kept with chance `probs[i]`."""
 
     held: int
     pending: int
-    odds: Sequence[float] = ()
+    probs: Sequence[float] = ()
 
 
 def chunk_size(costs: CostModel, first: Prefill, *, pause: float | None, n_batch: int, n_ubatch: int) -> int:
@@ -87,9 +87,9 @@ def attended(held: Sequence[int], sizes: Sequence[int]) -> float:
     return total / len(held) if min(sizes) == max(sizes) else total
 
 
-def plan_drafts(replies: Mapping[int, Reply], costs: CostModel, room: int) -> dict[int, int]:
+def plan_drafts(replies: Mapping[int, Decode], costs: CostModel, room: int) -> dict[int, int]:
     """How many draft tokens each reply adds, at most `room` in all, for the most expected tokens a second."""
-    guesses = sorted(((odds, slot) for slot, reply in replies.items() for odds in reply.odds), reverse=True)[:room]
+    guesses = sorted(((probs, slot) for slot, reply in replies.items() for probs in reply.probs), reverse=True)[:room]
     if not guesses:
         return {}
     held = [reply.held for reply in replies.values()]
@@ -99,9 +99,9 @@ def plan_drafts(replies: Mapping[int, Reply], costs: CostModel, room: int) -> di
     if not plain:
         return {}
     best_rate, best = _DRAFT_MARGIN * expected / plain, 0
-    for count, (odds, slot) in enumerate(guesses, 1):
+    for count, (probs, slot) in enumerate(guesses, 1):
         sizes[slot] += 1
-        expected += odds
+        expected += probs
         rate = expected / costs.seconds(tokens + count, attended(held, list(sizes.values())))
         if rate > best_rate:
             best_rate, best = rate, count
@@ -111,7 +111,7 @@ def plan_drafts(replies: Mapping[int, Reply], costs: CostModel, room: int) -> di
     return plan
 
 
-def level_drafts(plan: Mapping[int, int], replies: Mapping[int, Reply]) -> dict[int, int]:
+def level_drafts(plan: Mapping[int, int], replies: Mapping[int, Decode]) -> dict[int, int]:
     """Cut a plan to drafts of one length, keeping as many tokens as that allows.
 
     When a window's cells are scarce or split, libllama divides a call wherever one sequence's tokens end. The later

@@ -13,10 +13,10 @@ _HOPELESS = 0.25
 
 
 class Draft(NamedTuple):
-    """`odds[i]` is the chance that tokens 0 to i are all right."""
+    """`probs[i]` is the chance that tokens 0 to i are all right."""
 
     tokens: list[int]
-    odds: list[float]
+    probs: list[float]
 
 
 NO_DRAFT = Draft([], [])
@@ -60,14 +60,14 @@ class NgramDrafter:
         if not self._matched:
             return NO_DRAFT
         draft = Draft([], [])
-        odds = 1.0
+        probs = 1.0
         period = len(tokens) - self._source
         for i in range(limit):
-            odds *= self._rates[min(self._matched + i, _LONGEST_MATCH)].value
-            if odds < _HOPELESS:
+            probs *= self._rates[min(self._matched + i, _LONGEST_MATCH)].value
+            if probs < _HOPELESS:
                 break
             draft.tokens.append(tokens[self._source + i % period])
-            draft.odds.append(odds)
+            draft.probs.append(probs)
         return draft
 
     def _follow(self, tokens: "array[int]") -> None:

@@ -1,6 +1,6 @@
 """The slot actor: one KV sequence, and the sampler, grammar, drafter and parser of the request that runs on it.
 
-It answers every message with exactly one `Offer`. With the offer it lends its sequence to the scheduler, which moves
+It answers every message with exactly one `SlotOutput`. With it goes its sequence to the scheduler, which moves
 cells in and out of it and evaluates into it; the next message hands it back.
 """
 
@@ -14,15 +14,15 @@ import structlog
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from runtime.cache.sequence import KvSequence
-from runtime.engine.drafting import NO_DRAFT, Draft, Drafter
-from runtime.engine.generation import Generation
-from runtime.engine.kit import Kit, Kits
 from runtime.errors import Fault, RequestError
+from runtime.generation.generation import Generation
+from runtime.generation.setup import Kit, Kits
 from runtime.llama.context import DecodeError, Rows
 from runtime.llama.vocabulary import Vocabulary
 from runtime.request.events import CacheReport, Ending, Event, Failure, Finish, Usage
 from runtime.request.job import Job
 from runtime.request.params import RANDOM_SEED
+from runtime.speculation.drafting import NO_DRAFT, Draft, Drafter
 
 _log = structlog.get_logger()
 
@@ -60,7 +60,7 @@ class Stop(NamedTuple):
 Message = Start | Advanced | Logits | Embedded | Stop
 
 
-class Offer(NamedTuple):
+class SlotOutput(NamedTuple):
     """`tokens` is what the sequence should come to hold, and None once the request has ended.
 
     `shifted` says that the sequence is no longer a prefix of them.
@@ -75,7 +75,7 @@ class Offer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Equipment:
+class SlotConfig:
     """What all slots are built with."""
 
     vocabulary: Vocabulary
@@ -87,15 +87,15 @@ class Equipment:
 
 
 class Slot:
-    def __init__(self, sequence: KvSequence, equipment: Equipment) -> None:
+    def __init__(self, sequence: KvSequence, config: SlotConfig) -> None:
         self._sequence = sequence
-        self._equipment = equipment
+        self._config = config
         self._generation: Generation | None = None
         self._draft = NO_DRAFT
         self._usage = Usage()
         self._choice = 0
 
-    async def run(self, inbox: MemoryObjectReceiveStream[Message], offers: MemoryObjectSendStream[Offer]) -> None:
+    async def run(self, inbox: MemoryObjectReceiveStream[Message], offers: MemoryObjectSendStream[SlotOutput]) -> None:
         async for message in inbox:
             try:
                 offer = await self._answer(message)
@@ -108,7 +108,7 @@ class Slot:
                 offer = self._end(Failure(Fault.INTERNAL, "the request failed; the server's log has the cause"))
             offers.send_nowait(offer)
 
-    async def _answer(self, message: Message) -> Offer:
+    async def _answer(self, message: Message) -> SlotOutput:
         generation = self._generation
         match message:
             case Logits():
@@ -131,26 +131,26 @@ class Slot:
             case _:
                 assert_never(message)
 
-    def _start(self, start: Start) -> Offer:
-        job, equipment = start.job, self._equipment
+    def _start(self, start: Start) -> SlotOutput:
+        job, config = start.job, self._config
         self._choice, self._draft = job.choice, NO_DRAFT
         self._usage = Usage(prompt=len(job.tokens))
         if job.embed:
-            return Offer(self._sequence.id, array("i", job.tokens), [], self._usage)
+            return SlotOutput(self._sequence.id, array("i", job.tokens), [], self._usage)
         # Draft lengths follow the clock, and a batch's size moves its logits slightly: enough to change a seeded draw.
         repeatable = job.params.seed != RANDOM_SEED and job.params.temperature > 0
         self._generation = generation = Generation(
             job,
-            equipment.vocabulary,
-            start.kit or equipment.kits.build(job),
-            drafter=equipment.drafter(self._sequence.id, job.tenant) if equipment.drafter and not repeatable else None,
-            n_ctx=equipment.n_ctx,
-            context_shift=equipment.context_shift,
+            config.vocabulary,
+            start.kit or config.kits.build(job),
+            drafter=config.drafter(self._sequence.id, job.tenant) if config.drafter and not repeatable else None,
+            n_ctx=config.n_ctx,
+            context_shift=config.context_shift,
         )
         generation.replay()
         return self._offer(generation)
 
-    async def _sample(self, generation: Generation, logits: Logits) -> Offer:
+    async def _sample(self, generation: Generation, logits: Logits) -> SlotOutput:
         draft = self._draft.tokens[: logits.drafted]
         self._sequence.extend(generation.tokens[len(self._sequence) :])
         right = 0
@@ -164,15 +164,15 @@ class Slot:
         if generation.ending:
             return self._end(generation.finish(self._sequence.id, generation.ending))
         shifted = generation.shift()
-        self._draft = generation.propose(self._equipment.draft_max, logits.step_seconds)
+        self._draft = generation.propose(self._config.draft_max, logits.step_seconds)
         return self._offer(generation, shifted)
 
-    def _offer(self, generation: Generation, shifted: bool = False) -> Offer:
+    def _offer(self, generation: Generation, shifted: bool = False) -> SlotOutput:
         events, generation.events = generation.events, []
-        return Offer(self._sequence.id, generation.tokens, events, generation.usage(), self._draft, shifted)
+        return SlotOutput(self._sequence.id, generation.tokens, events, generation.usage(), self._draft, shifted)
 
-    def _end(self, *last: Finish | Failure) -> Offer:
+    def _end(self, *last: Finish | Failure) -> SlotOutput:
         events: list[Event] = []
         if generation := self._generation:
             events, self._usage, self._generation = generation.events, generation.usage(), None
-        return Offer(self._sequence.id, None, [*events, *last], self._usage)
+        return SlotOutput(self._sequence.id, None, [*events, *last], self._usage)

@@ -24,7 +24,7 @@ class _Trailing:
         return "".join(held)
 
 
-class Outbox:
+class PartBuffer:
     """Takes nothing more once it is `done`. With `before_calls`, whitespace waits in case only calls follow it."""
 
     def __init__(self, stop: Sequence[str], *, before_calls: bool) -> None:

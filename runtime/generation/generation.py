@@ -4,16 +4,16 @@ import time
 from array import array
 from collections.abc import Sequence
 
-from runtime.engine.drafting import NO_DRAFT, Draft, Drafter
-from runtime.engine.kit import Kit
-from runtime.engine.lines import LineLimits
-from runtime.engine.odds import log_softmax, model_odds, sampler_odds
-from runtime.engine.sampler import Row
+from runtime.generation.lines import LineLimits
+from runtime.generation.probs import log_softmax, model_probs, sampler_probs
+from runtime.generation.sampler import Row
+from runtime.generation.setup import Kit
 from runtime.llama.context import Rows
 from runtime.llama.vocabulary import Vocabulary
 from runtime.output.reader import ReplyReader
-from runtime.request.events import CacheReport, Delta, Ending, Event, Finish, Odds, Part, Progress, Usage
+from runtime.request.events import CacheReport, Delta, Ending, Event, Finish, Part, Progress, TokenProbs, Usage
 from runtime.request.job import Job
+from runtime.speculation.drafting import NO_DRAFT, Draft, Drafter
 
 
 class Generation:
@@ -139,22 +139,22 @@ class Generation:
         if self._guide:
             self._guide.restrict(row)
         token = self.sampler.choose(row)
-        odds = None
+        probs = None
         if logprobs is not None:
-            odds = model_odds(token, logprobs, params.n_probs, self._vocabulary)
+            probs = model_probs(token, logprobs, params.n_probs, self._vocabulary)
         elif params.n_probs:
-            odds = sampler_odds(token, *self.sampler.chain.survivors(), params.n_probs, self._vocabulary)
-        self._accept(token, odds)
+            probs = sampler_probs(token, *self.sampler.chain.survivors(), params.n_probs, self._vocabulary)
+        self._accept(token, probs)
 
     def _accept_forced(self) -> None:
-        # A forced token has no logits of its own to report odds from.
+        # A forced token has no logits of its own to report probs from.
         if self._guide and not self.ending and not self._params.n_probs:
             for token in self._guide.forced():
                 self._accept(token)
                 if self.ending:
                     break
 
-    def _accept(self, token: int, odds: Odds | None = None) -> None:
+    def _accept(self, token: int, probs: TokenProbs | None = None) -> None:
         self.tokens.append(token)
         self.generated += 1
         parts: list[Part] = []
@@ -174,7 +174,7 @@ class Generation:
             parts = parts + self._reader.finish(cut=ending is not Ending.EOS)
             self.ending = self._name(ending)
         usage = self.usage() if self._params.timings_per_token else None
-        self.events.append(Delta(self.job.choice, token, parts, odds, usage))
+        self.events.append(Delta(self.job.choice, token, parts, probs, usage))
 
     def _ending_after(self, token: int) -> Ending | None:
         if self._reader.parser.done or (self._guide and self._guide.complete):

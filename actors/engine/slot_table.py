@@ -8,26 +8,26 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectSendStream
 
-from actors.outbox import Outbox
-from actors.slot import Advanced, Equipment, Message, Offer, Slot, Start, Stop
-from runtime.cache.admission import Admission, Claim, Wait
+from actors.engine.reporter import Reporter
+from actors.engine.slot import Advanced, Message, Slot, SlotConfig, SlotOutput, Start, Stop
+from runtime.cache.admission import Admission, Allocation, Wait
 from runtime.cache.pool import Pool
 from runtime.cache.sequence import KvSequence
-from runtime.engine.drafting import NO_DRAFT, Draft
 from runtime.request.events import CacheReport, Usage
 from runtime.request.job import Job
+from runtime.speculation.drafting import NO_DRAFT, Draft
 from runtime.status import SlotState, SlotStatus
 
 
 @dataclass(eq=False)
-class Seat:
+class RunningJob:
     """A request in a slot. `passed` counts the prompt tokens that later arrivals were given since its last turn."""
 
     id: int
     job: Job
     sequence: KvSequence
     usage: Usage
-    claim: Claim | None = None
+    allocation: Allocation | None = None
     tokens: "array[int]" = field(default_factory=lambda: array("i"))
     draft: Draft = NO_DRAFT
     cache: CacheReport = field(default_factory=CacheReport)
@@ -43,37 +43,39 @@ class Seat:
         return "parked" if self.parked else "generating" if self.usage.generated else "prefill"
 
 
-class Seats:
+class SlotTable:
     """`taken` maps slots to their requests, oldest first."""
 
-    def __init__(self, pool: Pool, admission: Admission, outbox: Outbox, *, keep_idle: bool) -> None:
-        self.taken: dict[int, Seat] = {}
+    def __init__(self, pool: Pool, admission: Admission, reporter: Reporter, *, keep_idle: bool) -> None:
+        self.taken: dict[int, RunningJob] = {}
         self.parkings = 0
-        self._pool, self._admission, self._outbox, self._keep_idle = pool, admission, outbox, keep_idle
+        self._pool, self._admission, self._reporter, self._keep_idle = pool, admission, reporter, keep_idle
         self._inboxes: list[MemoryObjectSendStream[Message]] = []
-        self._send_offer, self._offers = anyio.create_memory_object_stream[Offer](len(pool.sequences))
+        self._send_offer, self._offers = anyio.create_memory_object_stream[SlotOutput](len(pool.sequences))
         self._awake = 0
         self._last: dict[int, tuple[int, Usage]] = {}
         self._crowded = False
 
-    def start(self, tasks: TaskGroup, equipment: Equipment) -> None:
+    def start(self, tasks: TaskGroup, config: SlotConfig) -> None:
         for sequence in self._pool.sequences:
             send, inbox = anyio.create_memory_object_stream[Message](1)
             self._inboxes.append(send)
-            tasks.start_soon(Slot(sequence, equipment).run, inbox, self._send_offer)
+            tasks.start_soon(Slot(sequence, config).run, inbox, self._send_offer)
 
     def close(self) -> None:
         for inbox in self._inboxes:
             inbox.close()
 
-    def running(self) -> list[Seat]:
-        return [seat for seat in self.taken.values() if seat.claim and seat.claim.met]
+    def running(self) -> list[RunningJob]:
+        return [seat for seat in self.taken.values() if seat.allocation and seat.allocation.met]
 
     def seat(self, id: int, slot: int, start: Start) -> None:
-        self.taken[slot] = seat = Seat(id, start.job, self._pool.sequences[slot], Usage(prompt=len(start.job.tokens)))
+        self.taken[slot] = seat = RunningJob(
+            id, start.job, self._pool.sequences[slot], Usage(prompt=len(start.job.tokens))
+        )
         self.post(seat, start)
 
-    def post(self, seat: Seat, message: Message) -> None:
+    def post(self, seat: RunningJob, message: Message) -> None:
         self._inboxes[seat.sequence.id].send_nowait(message)
         self._awake += 1
 
@@ -95,9 +97,9 @@ class Seats:
         if self._crowded:
             return
         for seat in self.taken.values():
-            if not seat.claim or seat.claim.met:
+            if not seat.allocation or seat.allocation.met:
                 continue
-            outcome = self._admission.meet(seat.claim)
+            outcome = self._admission.meet(seat.allocation)
             if outcome is Wait.ROOM:
                 break
             if isinstance(outcome, CacheReport):
@@ -133,34 +135,34 @@ class Seats:
             )
         return slots
 
-    def _take(self, offer: Offer) -> None:
+    def _take(self, offer: SlotOutput) -> None:
         self._awake -= 1
         seat = self.taken[offer.slot]
         first = not seat.usage.generated
         seat.usage, seat.draft = offer.usage, offer.draft
-        self._outbox.add(seat.id, offer.events, urgent=offer.tokens is None or (first and bool(offer.events)))
+        self._reporter.add(seat.id, offer.events, urgent=offer.tokens is None or (first and bool(offer.events)))
         if offer.tokens is None:
             self._vacate(seat)
             return
         seat.tokens = offer.tokens
         if offer.shifted:
             self._crowded = False
-        if offer.shifted or not seat.claim:
+        if offer.shifted or not seat.allocation:
             self._reclaim(seat)
 
-    def _reclaim(self, seat: Seat) -> None:
-        if seat.claim:
-            self._admission.release(seat.claim)
-        seat.claim = self._admission.claim(seat.sequence, seat.job, seat.tokens)
+    def _reclaim(self, seat: RunningJob) -> None:
+        if seat.allocation:
+            self._admission.release(seat.allocation)
+        seat.allocation = self._admission.open(seat.sequence, seat.job, seat.tokens)
 
-    def _vacate(self, seat: Seat) -> None:
+    def _vacate(self, seat: RunningJob) -> None:
         sequence = seat.sequence
         del self.taken[sequence.id]
         self._last[sequence.id] = seat.id, seat.usage
         self._crowded = False
         sequence.last_used = time.monotonic()
-        if seat.claim:
-            self._admission.release(seat.claim)
+        if seat.allocation:
+            self._admission.release(seat.allocation)
         if seat.job.embed:
             self._pool.clear(sequence)
         elif not self._keep_idle:

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from actors.supervisor import Supervisor
+from actors.front.supervisor import Supervisor
 from runtime.chat.format import ChatFormat
 from runtime.llama.vocabulary import Vocabulary
-from runtime.prepare import Preparer
+from runtime.preparation.jobs import Preparer
 from runtime.request.params import SamplingParams
 from runtime.settings.schema import ModelSettings
 from runtime.status import EngineInfo
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Replica:
+class LoadedModel:
     name: str
     path: Path
     settings: ModelSettings

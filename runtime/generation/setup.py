@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from runtime.engine.sampler import Sampler
+from runtime.generation.sampler import Sampler
 from runtime.grammar.guide import Guide, Guides, needs_guide
 from runtime.llama.chain import active_stages
 from runtime.llama.vocabulary import Vocabulary

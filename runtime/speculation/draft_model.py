@@ -5,12 +5,12 @@ from array import array
 
 from runtime.cache.policy import common_prefix
 from runtime.cache.sequence import KvSequence
-from runtime.engine.drafting import NO_DRAFT, Draft, HitRate
 from runtime.errors import StartupError
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
 from runtime.llama.vocabulary import Vocabulary
 from runtime.settings.schema import EngineSettings
+from runtime.speculation.drafting import NO_DRAFT, Draft, HitRate
 from runtime.status import EngineInfo
 
 # Tokens of a prompt that the draft model takes in one step, so that catching up makes no long pause.
@@ -75,19 +75,19 @@ class ModelDrafter:
         if len(sequence) < len(tokens):
             return NO_DRAFT
         draft = Draft([], [])
-        odds = self._rate.value
+        probs = self._rate.value
         while guess is not None:
             draft.tokens.append(guess)
-            draft.odds.append(odds)
-            odds *= self._rate.value
-            if len(draft.tokens) == limit or not self._pays(odds, step_seconds):
+            draft.probs.append(probs)
+            probs *= self._rate.value
+            if len(draft.tokens) == limit or not self._pays(probs, step_seconds):
                 break
             guess = self._model.guess(sequence, array("i", [guess]))
         self._guessed = len(tokens), draft.tokens
         return draft
 
-    def _pays(self, odds: float, step_seconds: float) -> bool:
-        return odds * step_seconds > self._model.token_seconds
+    def _pays(self, probs: float, step_seconds: float) -> bool:
+        return probs * step_seconds > self._model.token_seconds
 
     def _score(self, tokens: "array[int]") -> None:
         (start, guesses), self._guessed = self._guessed, (0, [])

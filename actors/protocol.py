@@ -12,7 +12,7 @@ from runtime.status import EngineInfo, Snapshot
 Action = Literal["save", "restore", "erase"]
 
 
-class Load(Struct, frozen=True, tag=True):
+class LoadModel(Struct, frozen=True, tag=True):
     """The first command."""
 
     path: str
@@ -49,7 +49,7 @@ class Shutdown(Struct, frozen=True, tag=True):
     """Write the cache to disk and exit."""
 
 
-Command = Load | Submit | Cancel | SlotAction | SpareCore | Shutdown
+Command = LoadModel | Submit | Cancel | SlotAction | SpareCore | Shutdown
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -61,8 +61,8 @@ class LoadError(Struct, frozen=True, tag=True):
     message: str
 
 
-class Frame(Struct, frozen=True, tag=True):
-    """All that happened since the last frame. `busy_for` is how long the engine expects to be silent now.
+class Update(Struct, frozen=True, tag=True):
+    """All that happened since the last update. `busy_for` is how long the engine expects to be silent now.
 
     A job that is `queued` cannot be the cause of a crash until it is `seated`, which maps jobs to slots.
     """
@@ -81,4 +81,4 @@ class ActionDone(Struct, frozen=True, tag=True):
     failure: Failure | None = None
 
 
-Report = Ready | LoadError | Frame | ActionDone
+Report = Ready | LoadError | Update | ActionDone

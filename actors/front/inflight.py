@@ -11,24 +11,24 @@ import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from msgspec.structs import replace
 
-from actors.messages import Frame
-from actors.observer import Observer
+from actors.front.observer import Observer
+from actors.protocol import Update
 from runtime.errors import Fault
 from runtime.request.events import Delta, Ending, Event, Failure, Finish, Usage
 from runtime.request.job import Job
-from runtime.status import RequestStatus, Ticket
+from runtime.status import Caller, RequestStatus
 
 _ids = itertools.count()
 
 
 @dataclass(eq=False)
-class Order:
+class InflightRequest:
     """One request. Its channel is unbounded, so that a slow reader holds up nobody; a reply's length bounds it.
 
     `embedded` counts the tokens of its inputs that have ended.
     """
 
-    ticket: Ticket
+    caller: Caller
     channel: MemoryObjectSendStream[list[Event]]
     unfinished: set[int] = field(default_factory=set)
     embedded: int = 0
@@ -41,12 +41,12 @@ class Order:
 
 
 @dataclass(eq=False)
-class Task:
+class InflightJob:
     """One job. `exposed` says that the engine may be working on it; `strikes` counts crashes since its last token."""
 
     id: int
     job: Job
-    order: Order
+    order: InflightRequest
     usage: Usage
     generated: list[int] = field(default_factory=list)
     slot: int | None = None
@@ -62,42 +62,44 @@ class Task:
         return replace(self.job, replay=self.generated) if self.generated else self.job
 
 
-class Docket:
+class InflightTable:
     def __init__(self, model: str, observer: Observer) -> None:
-        self.tasks: dict[int, Task] = {}
+        self.tasks: dict[int, InflightJob] = {}
         self._model, self._observer = model, observer
         self._ended_in_slot: dict[int, RequestStatus] = {}
-        self._in_slot: dict[int, Task] = {}
+        self._in_slot: dict[int, InflightJob] = {}
 
-    def open(self, jobs: Iterable[Job], ticket: Ticket) -> tuple[Order, MemoryObjectReceiveStream[list[Event]]]:
+    def open(
+        self, jobs: Iterable[Job], caller: Caller
+    ) -> tuple[InflightRequest, MemoryObjectReceiveStream[list[Event]]]:
         send, receive = anyio.create_memory_object_stream[list[Event]](math.inf)
-        order = Order(ticket, send)
+        order = InflightRequest(caller, send)
         for job in jobs:
-            task = Task(next(_ids), job, order, Usage(prompt=len(job.tokens)))
+            task = InflightJob(next(_ids), job, order, Usage(prompt=len(job.tokens)))
             self.tasks[task.id] = task
             order.unfinished.add(task.id)
         return order, receive
 
-    def fail(self, order: Order, failure: Failure) -> None:
+    def fail(self, order: InflightRequest, failure: Failure) -> None:
         if order.unfinished:
             order.deliver([failure])
             for id in list(order.unfinished):
                 self._close(self.tasks[id], failure.fault)
 
-    def apply(self, frame: Frame) -> list[tuple[Order, Failure]]:
-        """Pass a frame's events on. Return the requests that failed, which have other jobs to be taken back."""
-        for task in self._known(frame.queued):
+    def apply(self, update: Update) -> list[tuple[InflightRequest, Failure]]:
+        """Pass an update's events on. Return the requests that failed, which have other jobs to be taken back."""
+        for task in self._known(update.queued):
             task.exposed = False
-        for task in self._known(frame.seated):
-            task.exposed, task.slot = True, frame.seated[task.id]
+        for task in self._known(update.seated):
+            task.exposed, task.slot = True, update.seated[task.id]
             task.seated = task.seated or time.perf_counter()
             self._in_slot[task.slot] = task
-        for slot in frame.snapshot.slots:
+        for slot in update.snapshot.slots:
             if slot.job in self.tasks:
                 self.tasks[slot.job].usage = slot.usage
         failed = []
-        for task in self._known(frame.events):
-            events = frame.events[task.id]
+        for task in self._known(update.events):
+            events = update.events[task.id]
             self._note_tokens(task, [event.token for event in events if isinstance(event, Delta)])
             if isinstance(last := events[-1], Failure):
                 failed.append((task.order, last))
@@ -117,11 +119,11 @@ class Docket:
         self._in_slot.clear()
         return {task.id: task.strikes for task in held}
 
-    def status(self, task: Task, outcome: Ending | Fault | None = None) -> RequestStatus:
+    def status(self, task: InflightJob, outcome: Ending | Fault | None = None) -> RequestStatus:
         return RequestStatus(
             job=task.id,
             model=self._model,
-            ticket=task.order.ticket,
+            caller=task.order.caller,
             params=task.job.params,
             stream=task.job.stream,
             arrived=task.order.arrived,
@@ -137,11 +139,11 @@ class Docket:
         task = self._in_slot.get(slot)
         return self.status(task) if task else self._ended_in_slot.get(slot)
 
-    def _known(self, ids: Iterable[int]) -> list[Task]:
+    def _known(self, ids: Iterable[int]) -> list[InflightJob]:
         """The engine reports on a cancelled job until it hears of that."""
         return [self.tasks[id] for id in ids if id in self.tasks]
 
-    def _note_tokens(self, task: Task, tokens: list[int]) -> None:
+    def _note_tokens(self, task: InflightJob, tokens: list[int]) -> None:
         if not tokens:
             return
         now = time.perf_counter()
@@ -152,7 +154,7 @@ class Docket:
         task.generated += tokens
         task.last_token, task.strikes = now, 0
 
-    def _close(self, task: Task, outcome: Ending | Fault) -> None:
+    def _close(self, task: InflightJob, outcome: Ending | Fault) -> None:
         del self.tasks[task.id]
         task.order.unfinished.remove(task.id)
         if not task.order.unfinished:

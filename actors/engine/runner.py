@@ -3,20 +3,20 @@
 import time
 from array import array
 
-from actors.outbox import Outbox
-from actors.seats import Seat, Seats
-from actors.slot import Advanced, Embedded, Logits
+from actors.engine.reporter import Reporter
+from actors.engine.slot import Advanced, Embedded, Logits
+from actors.engine.slot_table import RunningJob, SlotTable
 from runtime.cache.admission import Admission
 from runtime.cache.pool import Pool
-from runtime.engine import planner
-from runtime.engine.costs import CostModel
 from runtime.llama.context import Context, Run
+from runtime.scheduling import planner
+from runtime.scheduling.costs import CostModel
 
 # Up to this many forced tokens go into the replies' call. A longer run is a prompt like any other.
 _FORCED = 32
 
 
-class Stepper:
+class ModelRunner:
     """Each call plans afresh when the pool turns out to be full, since making room may have parked a request."""
 
     def __init__(
@@ -24,14 +24,20 @@ class Stepper:
         context: Context,
         pool: Pool,
         admission: Admission,
-        seats: Seats,
-        outbox: Outbox,
+        seats: SlotTable,
+        reporter: Reporter,
         *,
         prefill_costs: CostModel,
         pause: float,
     ) -> None:
         self.decodes = self.slots_decoded = 0
-        self._context, self._pool, self._admission, self._seats, self._outbox = context, pool, admission, seats, outbox
+        self._context, self._pool, self._admission, self._seats, self._reporter = (
+            context,
+            pool,
+            admission,
+            seats,
+            reporter,
+        )
         self._prefill_costs, self._reply_costs, self._embedding_costs = prefill_costs, CostModel(), CostModel()
         self._pause = pause
         self._forced = max(min(_FORCED, context.n_batch // len(pool.sequences)), 1)
@@ -51,7 +57,7 @@ class Stepper:
             for run in runs:
                 seat = seats[run.sequence]
                 seat.sequence.extend(run.tokens)
-                if seat.claim and len(seat.sequence) in seat.claim.marks:
+                if seat.allocation and len(seat.sequence) in seat.allocation.marks:
                     self._pool.checkpoint(seat.sequence)
                 self._seats.post(seat, Advanced(seat.cache))
             await self._seats.gather()
@@ -94,7 +100,7 @@ class Stepper:
             await self._seats.gather()
             return
 
-    def _in_prompt(self, seat: Seat) -> bool:
+    def _in_prompt(self, seat: RunningJob) -> bool:
         return not seat.job.embed and seat.pending > (self._forced if seat.usage.generated else 1)
 
     def _chunk(self, prompts: dict[int, planner.Prefill]) -> int:
@@ -107,10 +113,10 @@ class Stepper:
             n_ubatch=self._context.n_ubatch,
         )
 
-    def _plan_drafts(self, seats: list[Seat]) -> dict[int, int]:
+    def _plan_drafts(self, seats: list[RunningJob]) -> dict[int, int]:
         if not any(seat.draft.tokens for seat in seats):
             return {}
-        replies = {s.sequence.id: planner.Reply(len(s.sequence), s.pending, s.draft.odds) for s in seats}
+        replies = {s.sequence.id: planner.Decode(len(s.sequence), s.pending, s.draft.probs) for s in seats}
         # A sliding window can only take back what one physical batch added.
         room = min(
             self._context.n_ubatch - sum(reply.pending for reply in replies.values()),
@@ -123,7 +129,7 @@ class Stepper:
         """Return the seconds that it took, or 0 after making room in a full pool."""
         sizes = [len(run.tokens) for run in runs]
         tokens, depth = sum(sizes), planner.attended([run.position for run in runs], sizes)
-        self._outbox.before_work(costs.seconds(tokens, depth) or _UNKNOWN_SECONDS)
+        self._reporter.before_work(costs.seconds(tokens, depth) or _UNKNOWN_SECONDS)
         began = time.perf_counter()
         if not self._context.decode(runs, embed=embed):
             self._seats.relieve()
@@ -140,12 +146,12 @@ class Stepper:
 _UNKNOWN_SECONDS = 60.0
 
 
-def _prefill(seat: Seat) -> planner.Prefill:
+def _prefill(seat: RunningJob) -> planner.Prefill:
     held, left = len(seat.sequence), seat.pending - 1
-    marks = seat.claim.marks if seat.claim else ()
+    marks = seat.allocation.marks if seat.allocation else ()
     ready = min((mark - held for mark in marks if mark > held), default=left)
     return planner.Prefill(held, left, min(ready, left), seat.passed)
 
 
-def _next_tokens(seat: Seat, count: int) -> "array[int]":
+def _next_tokens(seat: RunningJob, count: int) -> "array[int]":
     return seat.tokens[len(seat.sequence) : len(seat.sequence) + count]

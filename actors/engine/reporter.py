@@ -1,17 +1,17 @@
-"""Collects what the engine has to say, and sends it in as few frames as a reader would not notice."""
+"""Collects what the engine has to say, and sends it in as few updates as a reader would not notice."""
 
 import time
 from collections.abc import Callable
 
-from actors.messages import Frame, Report
+from actors.protocol import Report, Update
 from runtime.request.events import Event
 from runtime.status import Snapshot
 
-# Each frame wakes the front, which then takes a core from the decode.
+# Each update wakes the front, which then takes a core from the decode.
 _INTERVAL = 0.05
 
 
-class Outbox:
+class Reporter:
     def __init__(self, send: Callable[[Report], None], snapshot: Callable[[], Snapshot]) -> None:
         self.queued: list[int] = []
         self.seated: dict[int, int] = {}
@@ -31,7 +31,7 @@ class Outbox:
             self.flush(seconds)
 
     def flush(self, busy_for: float = 0.0) -> None:
-        self._send(Frame(self._snapshot(), self.queued, self.seated, self._events, busy_for))
+        self._send(Update(self._snapshot(), self.queued, self.seated, self._events, busy_for))
         self.queued, self.seated, self._events = [], {}, {}
         self._urgent = False
         self._sent_at = time.perf_counter()

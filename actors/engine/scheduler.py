@@ -8,30 +8,30 @@ from typing import NamedTuple, assert_never
 import anyio
 import structlog
 
-from actors.clerk import Clerk
-from actors.messages import Cancel, Command, Load, Shutdown, SlotAction, SpareCore, Submit
-from actors.outbox import Outbox
+from actors.engine.reporter import Reporter
+from actors.engine.runner import ModelRunner
+from actors.engine.slot import SlotConfig, Start
+from actors.engine.slot_actions import SlotActions
+from actors.engine.slot_table import SlotTable
 from actors.pipe import EngineEnd
-from actors.seats import Seats
-from actors.slot import Equipment, Start
-from actors.stepper import Stepper
+from actors.protocol import Cancel, Command, LoadModel, Shutdown, SlotAction, SpareCore, Submit
 from runtime.cache.admission import Admission
-from runtime.cache.entry import Label
+from runtime.cache.entry import PrefixKey
 from runtime.cache.files import Provenance
 from runtime.cache.policy import Idle, choose_slot
 from runtime.cache.pool import Pool
 from runtime.cache.store import Worker
-from runtime.engine.costs import CostModel
-from runtime.engine.kit import Kit, slow_to_build
-from runtime.engine.sizing import usable_cpus
 from runtime.errors import Fault, RequestError
+from runtime.generation.setup import Kit, slow_to_build
 from runtime.llama.context import Context
+from runtime.llama.sizing import usable_cpus
 from runtime.request.events import Failure
 from runtime.request.job import Job
+from runtime.scheduling.costs import CostModel
 from runtime.settings.schema import EngineSettings
 from runtime.status import Snapshot
 
-# While requests wait for another thread, a frame this often tells the supervisor that nothing hangs.
+# While requests wait for another thread, an update this often tells the supervisor that nothing hangs.
 _PULSE_SECONDS = 0.25
 _log = structlog.get_logger()
 
@@ -47,28 +47,30 @@ class Scheduler:
         pipe: EngineEnd,
         context: Context,
         pool: Pool,
-        equipment: Equipment,
+        config: SlotConfig,
         settings: EngineSettings,
         *,
         provenance: Provenance,
         disk: Worker,
         compiler: Executor,
     ) -> None:
-        self._pipe, self._pool, self._equipment, self._compiler = pipe, pool, equipment, compiler
+        self._pipe, self._pool, self._config, self._compiler = pipe, pool, config, compiler
         self._queue: dict[int, _Waiting] = {}
         self._compiling: set[int] = set()
         self._own_ids = itertools.count(-1, -1)
-        self._outbox = Outbox(pipe.send, self.snapshot)
+        self._reporter = Reporter(pipe.send, self.snapshot)
         costs = CostModel()
         admission = Admission(pool, costs)
-        self._seats = Seats(pool, admission, self._outbox, keep_idle=not context.pays_for_idle_cells)
+        self._seats = SlotTable(pool, admission, self._reporter, keep_idle=not context.pays_for_idle_cells)
         pause = settings.pause_target / 1000
-        self._stepper = Stepper(context, pool, admission, self._seats, self._outbox, prefill_costs=costs, pause=pause)
-        self._clerk = Clerk(pool, provenance, equipment.n_ctx, disk, self._enqueue_own)
+        self._runner = ModelRunner(
+            context, pool, admission, self._seats, self._reporter, prefill_costs=costs, pause=pause
+        )
+        self._actions = SlotActions(pool, provenance, config.n_ctx, disk, self._enqueue_own)
 
     async def run(self) -> None:
         async with anyio.create_task_group() as slots:
-            self._seats.start(slots, self._equipment)
+            self._seats.start(slots, self._config)
             commands: list[Command] = []
             while await self._obey(commands):
                 self._finish_background_work()
@@ -93,21 +95,21 @@ class Scheduler:
             ram_entries=ram_entries,
             disk_bytes=store.disk_bytes,
             disk_entries=disk_entries,
-            decodes=self._stepper.decodes,
-            slots_decoded=self._stepper.slots_decoded,
+            decodes=self._runner.decodes,
+            slots_decoded=self._runner.slots_decoded,
             parkings=self._seats.parkings,
         )
 
     async def _step(self) -> None:
-        if await self._stepper.prefill():
+        if await self._runner.prefill():
             # A request that waited for this prefix forks now, before its leader moves on.
             await self._seats.admit()
-        await self._stepper.reply()
-        await self._stepper.embed()
+        await self._runner.reply()
+        await self._runner.embed()
 
     async def _rest(self) -> list[Command]:
-        self._outbox.flush()
-        waiting = self._queue or self._seats.taken or self._clerk.actions
+        self._reporter.flush()
+        waiting = self._queue or self._seats.taken or self._actions.actions
         return await self._pipe.wait(_PULSE_SECONDS if waiting else None)
 
     async def _obey(self, commands: list[Command]) -> bool:
@@ -124,10 +126,10 @@ class Scheduler:
                     if (waiting := self._queue.pop(id, None)) and waiting.kit:
                         waiting.kit.cancel()
                 case SlotAction():
-                    self._clerk.actions.append(command)
+                    self._actions.actions.append(command)
                 case SpareCore(wanted):
                     self._pool.context.limit_threads(usable_cpus() - 1 if wanted else None)
-                case Shutdown() | Load():
+                case Shutdown() | LoadModel():
                     return False
                 case _:
                     assert_never(command)
@@ -138,10 +140,10 @@ class Scheduler:
     def _enqueue(self, id: int, job: Job) -> None:
         kit = None
         if slow_to_build(job):
-            kit = self._pipe.background(self._compiler, functools.partial(self._equipment.kits.build, job))
+            kit = self._pipe.background(self._compiler, functools.partial(self._config.kits.build, job))
             self._compiling.add(id)
         else:
-            self._outbox.queued.append(id)
+            self._reporter.queued.append(id)
         self._queue[id] = _Waiting(job, kit)
 
     def _enqueue_own(self, job: Job) -> None:
@@ -154,11 +156,11 @@ class Scheduler:
                 self._compiling.remove(id)
                 if error := kit.exception():
                     del self._queue[id]
-                    self._outbox.add(id, [_failure(error)], urgent=True)
+                    self._reporter.add(id, [_failure(error)], urgent=True)
                 else:
-                    self._outbox.queued.append(id)
-        if self._clerk.actions and (done := self._clerk.poll(self._seats.taken)):
-            self._outbox.flush()
+                    self._reporter.queued.append(id)
+        if self._actions.actions and (done := self._actions.poll(self._seats.taken)):
+            self._reporter.flush()
             for report in done:
                 self._pipe.send(report)
 
@@ -167,24 +169,24 @@ class Scheduler:
         sequences = self._pool.sequences
         if not self._queue or len(self._seats.taken) == len(sequences):
             return False
-        busy = self._seats.taken.keys() | self._clerk.reserved()
-        idle = {s.id: Idle(s.label(), s.last_used) for s in sequences if s.id not in busy}
+        busy = self._seats.taken.keys() | self._actions.reserved()
+        idle = {s.id: Idle(s.key(), s.last_used) for s in sequences if s.id not in busy}
         chosen: dict[int, int] = {}
         for id, (job, _) in self._queue.items():
             if not idle:
                 break
             if id not in self._compiling:
-                slot = job.id_slot % len(sequences) if job.id_slot >= 0 else choose_slot(idle, Label.of(job))
+                slot = job.id_slot % len(sequences) if job.id_slot >= 0 else choose_slot(idle, PrefixKey.of(job))
                 if idle.pop(slot, None):
                     chosen[id] = slot
         if not chosen:
             return False
         # The supervisor must know who is seated before anything is done that they could crash.
-        self._outbox.seated |= chosen
+        self._reporter.seated |= chosen
         for id, slot in chosen.items():
             job, kit = self._queue.pop(id)
             self._seats.seat(id, slot, Start(job, kit.result() if kit else None))
-        self._outbox.flush()
+        self._reporter.flush()
         await self._seats.gather()
         return True
 

@@ -1,1 +1,0 @@
-"""What the engine decides and does between two decodes."""

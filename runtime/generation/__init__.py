@@ -1,0 +1,1 @@
+"""Sampling a reply, token by token."""
