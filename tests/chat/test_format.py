@@ -1,11 +1,11 @@
 import pytest
 from structlog.testing import capture_logs
 
-from bench.templates import ARGUMENTS, TOOL, read_back
 from runtime.chat.sources import CHATML
 from runtime.errors import RequestError, StartupError
 from runtime.output.syntaxes import TOOL_SYNTAXES
 from runtime.request.prompts import Message, Tool, ToolCall, ToolChoice
+from tests.chat.round_trip import ARGUMENTS, TOOL, read_back
 from tests.chat.support import WEATHER, assistant, chat_format, render, result, system, user
 
 QWEN3 = "Qwen-Qwen3-0.6B"

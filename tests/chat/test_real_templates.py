@@ -5,12 +5,12 @@ from collections import Counter
 
 import pytest
 
-from bench.templates import chat_templates, round_trip
 from runtime.chat import turns
 from runtime.chat.traits import Traits
 from runtime.output.parser import OutputParser
 from runtime.request.events import Text
 from runtime.request.prompts import Message, ToolCall
+from tests.chat.round_trip import chat_templates, round_trip
 from tests.chat.support import WEATHER, assistant, render, result, system, user
 
 HISTORIES = {

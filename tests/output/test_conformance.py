@@ -1,4 +1,4 @@
-from bench.conformance import verdicts
+from tests.output.conformance import verdicts
 
 
 def test_the_conformance_counts_do_not_fall():

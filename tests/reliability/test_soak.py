@@ -1,6 +1,6 @@
 import random
 
-from bench.soak import HABITS, Soak, echo_servers
+from tests.reliability.soak import HABITS, Soak, echo_servers
 
 
 def test_a_short_soak_loses_no_byte(tmp_path, loop):

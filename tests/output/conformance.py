@@ -1,6 +1,6 @@
 """Replay canitoolcall's fixtures through the output parser, and judge them by the suite's own checks.
 
-    python -m bench.conformance [--failures]
+    python -m tests.output.conformance [--failures]
 
 The fixtures' templates and tokenizers are not part of the package. So each model's syntax is named below, and streams
 are split by characters, which also splits markers that a tokenizer would keep whole.

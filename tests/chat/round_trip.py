@@ -1,6 +1,6 @@
 """The round trip over llama.cpp's chat templates: write a tool call into a history, and read it back.
 
-python -m bench.templates
+python -m tests.chat.round_trip
 """
 
 import json
