@@ -28,6 +28,7 @@ class Function(Struct):
     name: ToolName
     description: str | None = None
     parameters: Json | None = None
+    strict: bool | None = None
 
 
 class ChatTool(Struct):
@@ -97,7 +98,7 @@ class ChatBody(ConversationBody, kw_only=True):
         newest = newest_input([message.role for message in self.messages])
         messages = tuple(message.translate(i, fresh=i == newest) for i, message in enumerate(self.messages))
         functions = (tool.function for tool in self.tools)
-        tools = tuple(make_tool(function.name, function.description, function.parameters) for function in functions)
+        tools = tuple(make_tool(each.name, each.description, each.parameters, each.strict) for each in functions)
         match self.tool_choice:
             case NarrowChoice(function=Function(name=name)):
                 choice = ToolChoice("required", name, self.parallel_tool_calls)

@@ -75,8 +75,8 @@ def arguments_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else encode({} if arguments is None else arguments).decode()
 
 
-def make_tool(name: str, description: str | None, parameters: Json | None) -> Tool:
-    return Tool(name, description or "", parameters or {"type": "object", "properties": {}})
+def make_tool(name: str, description: str | None, parameters: Json | None, strict: bool | None) -> Tool:
+    return Tool(name, description or "", parameters or {"type": "object", "properties": {}}, strict=bool(strict))
 
 
 def allowed_only(tools: Sequence[Tool], names: set[str]) -> tuple[Tool, ...]:

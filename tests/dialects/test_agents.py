@@ -10,9 +10,9 @@ from werkzeug.datastructures import Headers
 
 from api.body import typed
 from api.dialects.chat import ChatBody
+from api.dialects.custom import CustomInput
 from api.dialects.messages.body import MessagesBody
 from api.dialects.responses.body import ResponsesBody
-from api.dialects.responses.tools import CustomInput
 from api.routes.generation import conversation_key
 from runtime.request.prompts import Message, ToolCall, ToolChoice
 from runtime.settings.schema import Limits

@@ -78,6 +78,7 @@ class MessagesTool(Struct):
     type: str | None = None
     description: str | None = None
     input_schema: Json | None = None
+    strict: bool | None = None
 
     def translate(self) -> Tool | None:
         if self.type not in (None, "custom") and self.input_schema is None:
@@ -85,7 +86,7 @@ class MessagesTool(Struct):
             return None
         if self.name is None:
             raise RequestError("Each of `tools` needs a `name`", param="tools")
-        return make_tool(self.name, self.description, self.input_schema)
+        return make_tool(self.name, self.description, self.input_schema, self.strict)
 
 
 class MessagesToolChoice(Struct):

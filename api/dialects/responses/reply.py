@@ -7,8 +7,9 @@ from typing import ClassVar
 
 from api.dialects.base import Exchange, Reply
 from api.dialects.choice import Block, Choice, Fragment, Kind
+from api.dialects.custom import CustomInput
 from api.dialects.native import progress_json, timings_json
-from api.dialects.responses.tools import ClientTool, CustomInput, Toolbox
+from api.dialects.responses.tools import ClientTool, Toolbox
 from api.dialects.wire import Json, named_frame, new_id
 from api.errors import responses_failure
 from runtime.errors import RequestError

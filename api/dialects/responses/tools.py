@@ -1,7 +1,5 @@
 """Responses' tools. The model sees namespaced and custom tools as plain functions."""
 
-import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,22 +8,10 @@ from msgspec import Struct
 
 from api.dialects.base import note_ignored
 from api.dialects.conversation import ToolName, make_tool
+from api.dialects.custom import custom_tool
 from api.dialects.wire import Json
 from runtime.errors import RequestError
 from runtime.request.prompts import Tool
-
-_ONE_STRING = {
-    "type": "object",
-    "properties": {"input": {"type": "string"}},
-    "required": ["input"],
-    "additionalProperties": False,
-}
-_STRING_START = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*"')
-# Stops at the closing quote, in an unfinished escape, and before a high surrogate whose partner may yet come.
-_DECIDED = re.compile(
-    r'(?:[^"\\]+|\\["\\/bfnrt]|\\u(?![dD][89abAB])[0-9a-fA-F]{4}'
-    r"|\\u[0-9a-fA-F]{4}(?=[^\\]|\\[^u]|\\u[0-9a-fA-F]{4}))*+"
-)
 
 
 class ResponsesTool(Struct, omit_defaults=True):
@@ -85,34 +71,6 @@ def _flatten(tools: Sequence[ResponsesTool], namespace: str | None) -> Iterator[
 
 
 def _function(name: str, tool: ResponsesTool) -> Tool:
-    if tool.type != "custom":
-        return make_tool(name, tool.description, tool.parameters)
-    description = tool.description or ""
-    match tool.format:
-        case {"syntax": str(syntax), "definition": str(definition)}:
-            description += f"\n\nThe input must follow this {syntax} grammar:\n{definition}"
-    return Tool(name, description.strip(), _ONE_STRING)
-
-
-class CustomInput:
-    """Takes a custom tool's raw text out of the arguments `{"input": "..."}`, fragment by fragment."""
-
-    def __init__(self) -> None:
-        self._held = ""
-        self._state = "before"
-
-    def feed(self, fragment: str) -> str:
-        if self._state == "after":
-            return ""
-        self._held += fragment
-        if self._state == "before":
-            if not (start := _STRING_START.match(self._held)):
-                return ""
-            self._held, self._state = self._held[start.end() :], "inside"
-        decided = _DECIDED.match(self._held)
-        assert decided is not None
-        self._held = self._held[decided.end() :]
-        if self._held.startswith('"'):
-            self._state = "after"
-        text: str = json.loads(f'"{decided[0]}"', strict=False)
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if tool.type == "custom":
+        return custom_tool(name, tool.description, tool.format)
+    return make_tool(name, tool.description, tool.parameters, tool.strict)
