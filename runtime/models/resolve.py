@@ -11,6 +11,7 @@ import structlog
 
 import runtime
 from runtime.errors import StartupError
+from runtime.models.hub_cache import CachedRepo
 from runtime.models.orders import Convert, Outcome, Pull
 from runtime.models.selection import choose_gguf, is_checkpoint, nothing_to_load, parts
 from runtime.models.store import ModelStore
@@ -85,6 +86,7 @@ def _remote(source: SourceSettings, cache_dir: Path, refresh: bool) -> Path:
         _log.warning("--hf-repo takes precedence over --model", ignored=source.model)
     order = Pull(str(cache_dir), spec["repo"], spec["quant"], source.hf_file, source.hf_token, source.offline)
     if (source.offline or not refresh) and (known := ModelStore(cache_dir).recall(order.key)):
+        CachedRepo(order.repo).adopt(known)
         return known
     _log.info("fetching the model", repository=name)
     return _delegate(order)

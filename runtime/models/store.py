@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import uuid
 from pathlib import Path
 
 from runtime.models.selection import DESCRIPTIONS, parts
@@ -31,14 +32,20 @@ class ModelStore:
         return Path(path) if all(map(os.path.isfile, parts(path))) else None
 
     def remember(self, name: str, path: Path) -> None:
-        record = self._record(name)
-        record.parent.mkdir(parents=True, exist_ok=True)
-        draft = record.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(os.fsencode(path))
-        draft.replace(record)
+        write_atomically(self._record(name), os.fsencode(path))
 
     def _record(self, name: str) -> Path:
         return self.folder / "pulled" / _file_name(name, name, ".path")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _file_name(label: str, identity: object, suffix: str) -> str:

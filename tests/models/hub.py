@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import os
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+SPLIT = ["big/tiny-F16-00001-of-00002.gguf", "big/tiny-F16-00002-of-00002.gguf"]
 
 
 class Hub(ThreadingHTTPServer):
@@ -14,6 +17,28 @@ class Hub(ThreadingHTTPServer):
         self.down = False
         self.requests = 0
         self.downloads = []
+        self.lost = set()
+        self.authorizations = set()
+
+    @property
+    def commit(self):
+        return _etag(repr(self.files).encode())
+
+    def download_as_llama_server(self, cache, *names):
+        """Leave in `cache` what llama-server does: the ref first, then a blob and a link for each file."""
+        repo = cache / "models--acme--tiny"
+        blobs = {f"blobs/{_etag(self.files[name])}": self.files[name] for name in names}
+        for path, content in {"refs/main": self.commit.encode(), **blobs}.items():
+            (repo / path).parent.mkdir(parents=True, exist_ok=True)
+            (repo / path).write_bytes(content)
+        for name in names:
+            link = repo / "snapshots" / self.commit / name
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(repo / "blobs" / _etag(self.files[name]), link.parent))
+
+
+def _etag(content):
+    return hashlib.sha1(content).hexdigest()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -22,20 +47,23 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.requests += 1
-        commit = hashlib.sha1(repr(hub.files).encode()).hexdigest()
+        hub.authorizations.add(self.headers["Authorization"])
+        commit = hub.commit
         name = self.path.removeprefix(f"/acme/tiny/resolve/{commit}/")
         if hub.down:
             self.reply(503)
         elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.reply(401, headers={"X-Error-Code": "GatedRepo"})
-        elif self.path == "/api/models/acme/tiny":
+        elif self.path in ("/api/models/acme/tiny", "/api/models/acme/tiny/revision/main"):
             listing = {"id": "acme/tiny", "sha": commit, "siblings": [{"rfilename": file} for file in hub.files]}
             self.reply(200, json.dumps(listing).encode())
-        elif name in hub.files:
+        elif self.path.startswith(f"/api/models/acme/tiny/tree/{commit}"):
+            tree = [{"type": "file", "path": f, "size": len(b), "oid": _etag(b)} for f, b in hub.files.items()]
+            self.reply(200, json.dumps(tree).encode())
+        elif name in hub.files and name not in hub.lost:
             if self.command == "GET":
                 hub.downloads.append(name)
-            etag = hashlib.sha1(hub.files[name]).hexdigest()
-            self.reply(200, hub.files[name], {"X-Repo-Commit": commit, "ETag": f'"{etag}"'})
+            self.reply(200, hub.files[name], {"X-Repo-Commit": commit, "ETag": f'"{_etag(hub.files[name])}"'})
         else:
             self.reply(404, headers={"X-Error-Code": "RepoNotFound"})
 

@@ -1,38 +1,9 @@
-import threading
-
 import gguf
 import pytest
 
 from runtime.errors import StartupError
-from runtime.models.resolve import resolve_model
-from runtime.settings.schema import SourceSettings
 from tests.models.checkpoints import checkpoint
-from tests.models.hub import Hub
-
-SPLIT = ["big/tiny-F16-00001-of-00002.gguf", "big/tiny-F16-00002-of-00002.gguf"]
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    with Hub() as hub:
-        names = ["README.md", "mmproj-Q4_K_M.gguf", "tiny-Q4_K_M.gguf", "tiny-Q8_0.gguf", *SPLIT]
-        hub.files = {name: b"GGUF" + name.encode() for name in names}
-        for name in ("HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "HF_HUB_OFFLINE"):
-            monkeypatch.delenv(name, raising=False)
-        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-        monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        threading.Thread(target=hub.serve_forever, args=[0.01]).start()
-        yield hub
-        hub.shutdown()
-
-
-@pytest.fixture
-def resolve(hub, tmp_path):
-    def resolve(repo="acme/tiny", *, refresh=False, **source):
-        return resolve_model(SourceSettings(hf_repo=repo, **source), tmp_path / "cache", refresh=refresh)
-
-    return resolve
+from tests.models.hub import SPLIT
 
 
 def test_only_the_chosen_file_is_downloaded_and_a_second_start_asks_nobody(hub, resolve):
@@ -101,3 +72,12 @@ def test_another_architecture_is_refused_before_its_weights_are_downloaded(hub, 
     with pytest.raises(StartupError, match="not gemma3; use a GGUF"):
         resolve()
     assert "model.safetensors" not in hub.downloads
+
+
+def test_llama_servers_endpoint_comes_first_and_gets_no_stored_login(hub, resolve, tmp_path, monkeypatch):
+    (tmp_path / "hf").mkdir()
+    (tmp_path / "hf/token").write_text("stored")
+    monkeypatch.setenv("HF_ENDPOINT", f"{hub.url}/elsewhere")
+    monkeypatch.setenv("MODEL_ENDPOINT", f"{hub.url}/")
+    assert resolve().name == "tiny-Q4_K_M.gguf"
+    assert hub.authorizations == {None}

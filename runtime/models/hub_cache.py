@@ -1,0 +1,82 @@
+"""The cache of hub downloads that slotwise shares with `hf` and llama-server.
+
+Each repository has a folder. In it, `snapshots/COMMIT` links to the files that were downloaded of that commit, and
+`refs/main` names the current one. llama-server sees no other snapshot, and `hf cache prune` deletes the others.
+"""
+
+import contextlib
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from runtime.models.store import write_atomically
+
+# In llama-server's order. `hf` has the same, without the first.
+_FOLDER_VARIABLES = {
+    "LLAMA_CACHE": "",
+    "HF_HUB_CACHE": "",
+    "HUGGINGFACE_HUB_CACHE": "",
+    "HF_HOME": "hub",
+    "XDG_CACHE_HOME": "huggingface/hub",
+}
+
+
+def hub_cache_folder(environment: Mapping[str, str]) -> Path:
+    folders = (Path(environment[name], rest) for name, rest in _FOLDER_VARIABLES.items() if environment.get(name))
+    return Path(os.path.expandvars(os.path.expanduser(next(folders, "~/.cache/huggingface/hub")))).absolute()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Path
+    files: frozenset[str]
+
+
+class CachedRepo:
+    def __init__(self, repo: str) -> None:
+        self.cache = hub_cache_folder(os.environ)
+        folder = self.cache / f"models--{repo.replace('/', '--')}"
+        self._snapshots = folder / "snapshots"
+        self._main = folder / "refs" / "main"
+        self._listing = folder / "slotwise-listing.json"
+
+    def snapshots(self) -> list[Snapshot]:
+        """The current one first, then the others from the newest.
+
+        huggingface_hub's own scan hides a whole repository for one broken link, or for the ref that llama-server
+        leaves when a download fails.
+        """
+        current = self._current()
+        folders = sorted(self._snapshots.glob("*/"), key=lambda f: (f.name != current, -f.stat().st_mtime_ns))
+        return [
+            Snapshot(folder, frozenset(f.relative_to(folder).as_posix() for f in folder.rglob("*") if f.is_file()))
+            for folder in folders
+        ]
+
+    def listing(self) -> list[str]:
+        """All files that the hub had at the last pull, downloaded or not. Empty if slotwise made none."""
+        try:
+            return msgspec.json.decode(self._listing.read_bytes(), type=list[str])
+        except (OSError, msgspec.DecodeError):
+            return []
+
+    def record_pull(self, commit: str, listing: Collection[str]) -> None:
+        if self._current() != commit:
+            write_atomically(self._main, commit.encode())
+        if self.listing() != list(listing):
+            write_atomically(self._listing, msgspec.json.encode(list(listing)))
+
+    def adopt(self, file: Path) -> None:
+        """Make the snapshot of `file` the current one if none is, as after a pull by slotwise 0.1."""
+        if self._current() is None and file.is_relative_to(self._snapshots):
+            with contextlib.suppress(OSError):
+                write_atomically(self._main, file.relative_to(self._snapshots).parts[0].encode())
+
+    def _current(self) -> str | None:
+        try:
+            return self._main.read_text(errors="replace").strip()
+        except OSError:
+            return None
