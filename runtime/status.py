@@ -82,7 +82,7 @@ class RequestStatus(Struct, frozen=True, kw_only=True):
 
     job: int
     model: str
-    ticket: Caller
+    caller: Caller
     params: SamplingParams
     stream: bool
     arrived: float

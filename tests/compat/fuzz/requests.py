@@ -19,7 +19,7 @@ from api.body import typed
 from api.dialects.base import Exchange
 from api.dialects.wire import encode
 from api.errors import native_error
-from api.routes.generation import ROUTES, _top_odds, _translate
+from api.routes.generation import ROUTES, _top_probs, _translate
 from runtime.chat.format import ChatFormat
 from runtime.errors import RequestError
 from runtime.llama.vocabulary import InfillTokens, Vocabulary
@@ -103,13 +103,13 @@ def run(data: bytes) -> bool:
 def _serve(path: str, preparer: Preparer, data: bytes) -> None:
     fields = {key: value for key, value in decode_object(data, LIMITS.max_json_depth).items() if value is not None}
     body = typed(fields, ROUTES[path])
-    body.caller()
+    body.end_user()
     request = _translate(body, fields, SamplingParams(), "", LIMITS)
-    top_odds = _top_odds(body.implied() | fields, request.params)
+    top_probs = _top_probs(body.implied() | fields, request.params)
     jobs = preparer.jobs(request, "")
     exchange = Exchange(
         model="echo", vocabulary=_vocabulary(), params=request.params, jobs=jobs, stream=True, verbose=False,
-        top_odds=top_odds,
+        top_probs=top_probs,
     )  # fmt: skip
     body.reply(exchange).start()
 
