@@ -3,6 +3,7 @@
 import functools
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -10,12 +11,12 @@ from typing import Annotated, Any, ClassVar, Literal
 import structlog
 from msgspec import Meta, Struct, field, structs
 
-from api.dialects.choice import Choice, Fragment
+from api.dialects.choice import Choice, Fragment, Probs
 from api.dialects.native import params_json, probs_json, timings_json
-from api.dialects.wire import Json
+from api.dialects.wire import Json, encode
 from runtime.errors import RequestError
 from runtime.llama.vocabulary import Vocabulary
-from runtime.request.events import Delta, Ending, Event, Failure, Finish, Progress, TokenProbs
+from runtime.request.events import Delta, Ending, Event, Failure, Finish, Progress, PromptProbs, TokenProbs
 from runtime.request.job import Job
 from runtime.request.params import INT32_MAX, Bias, SamplingParams
 from runtime.request.prompts import Prompt
@@ -25,7 +26,9 @@ log = structlog.get_logger()
 
 _STOP_TYPES = {Ending.STOP_WORD: "word", Ending.LIMIT: "limit", Ending.CONTEXT: "limit"}
 _MOST_IGNORED = 256
-_ignored: set[tuple[str, str]] = set()
+_ignored: defaultdict[str, set[str]] = defaultdict(set)
+# Past this many bytes, what a reply's choices have in common is given with the first of them only.
+_MOST_REPEATED = 4 << 20
 
 
 def check_limit(limits: Limits, name: str, count: int, what: str, param: str) -> None:
@@ -34,10 +37,18 @@ def check_limit(limits: Limits, name: str, count: int, what: str, param: str) ->
         raise RequestError(f"The request has {count} {what}; at most {most} are allowed by --{flag}", param=param)
 
 
+def check_shared(limits: Limits, text: str, prompts: int, param: str) -> None:
+    """Text that is a part of several prompts is tokenised and evaluated for each, so it counts for each."""
+    if (size := len(text) * prompts) > limits.max_body_size:
+        message = f"`{param}` goes into {prompts} prompts, which makes {size} characters; raise --max-body-size"
+        raise RequestError(message, param=param)
+
+
 def note_ignored(what: str, name: str) -> None:
     """Log, once for each name, that a request held something which has no effect."""
-    if len(_ignored) < _MOST_IGNORED and (what, name[:64]) not in _ignored:
-        _ignored.add((what, name[:64]))
+    names = _ignored[what]
+    if len(names) < _MOST_IGNORED and name[:64] not in names:
+        names.add(name[:64])
         log.warning(f"ignoring {what}", name=name[:64])
 
 
@@ -57,9 +68,9 @@ class Exchange:
 class Reply(ABC):
     """Fed a request's events through `write`, which returns SSE, or through `record`, and then `folded`."""
 
-    def __init__(self, exchange: Exchange) -> None:
+    def __init__(self, exchange: Exchange, probs: Probs = Probs.OF_TEXT) -> None:
         self.exchange = exchange
-        self.choices = [Choice(index, exchange.params) for index in range(len(exchange.jobs))]
+        self.choices = [Choice(index, probs) for index in range(len(exchange.jobs))]
         self.running = len(self.choices)
         self._prompt_text = functools.cache(functools.partial(_prompt_text, exchange))
 
@@ -80,8 +91,14 @@ class Reply(ABC):
             return self.delta(self.choices[event.choice], event, fragments)
         if isinstance(event, Finish):
             return self.finish(self.choices[event.choice])
+        if isinstance(event, PromptProbs):
+            return self.prompt_probs(self.choices[event.choice])
         assert isinstance(event, Progress)
         return self.progress(event)
+
+    def prompt_probs(self, choice: Choice) -> bytes:
+        """Only for a body that `scores_prompt`."""
+        raise NotImplementedError
 
     @abstractmethod
     def start(self) -> bytes:
@@ -112,21 +129,13 @@ class Reply(ABC):
         return probs_json(positions, top=self.exchange.top_probs, probabilities=probabilities)
 
     def text_probs(self, choice: Choice) -> list[Json]:
-        """The probs not yet sent, without the end token's, which has no text."""
-        if not self.exchange.params.n_probs:
-            return []
-        return self.probs([probs for probs in choice.take_probs() if probs.chosen.piece])
-
-    def prompt_text(self, choice: Choice) -> str:
-        return self._prompt_text(choice.index // self.exchange.params.n_cmpl)
+        """The probs not yet sent."""
+        return self.probs(choice.take_probs()) if self.exchange.params.n_probs else []
 
     def summary(self, choice: Choice) -> Json:
         """llama-server's own account of a finished choice."""
         exchange, finish, text = self.exchange, choice.finish, choice.text()
-        params = exchange.jobs[choice.index].params
-        if params.ignore_eos:
-            bans = (Bias(token, -math.inf) for token in sorted(exchange.vocabulary.end_tokens))
-            params = structs.replace(params, logit_bias=(*params.logit_bias, *bans))
+        params = exchange.params
         return {
             "index": choice.index,
             "content": "" if exchange.stream else text,
@@ -136,8 +145,8 @@ class Reply(ABC):
             "model": exchange.model,
             "tokens_predicted": finish.usage.generated,
             "tokens_evaluated": finish.usage.prompt,
-            "generation_settings": params_json(params, stream=exchange.stream, redact=False),
-            "prompt": self.prompt_text(choice),
+            "generation_settings": self._settings[choice.index > 0],
+            "prompt": self._prompt(choice),
             "has_new_line": "\n" in text,
             "truncated": finish.truncated,
             "stop_type": _STOP_TYPES.get(finish.ending, "eos"),
@@ -149,6 +158,27 @@ class Reply(ABC):
 
     def verbose(self) -> Json:
         return {"__verbose": self.summary(self.choices[0])} if self.exchange.verbose else {}
+
+    @functools.cached_property
+    def _settings(self) -> tuple[Json, Json]:
+        """`generation_settings` for the first choice, and for the others."""
+        exchange, params = self.exchange, self.exchange.jobs[0].params
+        if params.ignore_eos:
+            bans = (Bias(token, -math.inf) for token in sorted(exchange.vocabulary.end_tokens))
+            params = structs.replace(params, logit_bias=(*params.logit_bias, *bans))
+        whole, brief = (params_json(params, stream=exchange.stream, redact=redact) for redact in (False, True))
+        repeated = (len(encode(whole)) - len(encode(brief))) * (len(self.choices) - 1)
+        return whole, brief if repeated > _MOST_REPEATED else whole
+
+    @functools.cached_property
+    def _repeats_prompts(self) -> bool:
+        exchange = self.exchange
+        prompts = range(len(self.choices) // exchange.params.n_cmpl)
+        return sum(len(self._prompt_text(at)) for at in prompts) * (exchange.params.n_cmpl - 1) <= _MOST_REPEATED
+
+    def _prompt(self, choice: Choice) -> str:
+        prompt, sibling = divmod(choice.index, self.exchange.params.n_cmpl)
+        return self._prompt_text(prompt) if not sibling or self._repeats_prompts else ""
 
 
 def _prompt_text(exchange: Exchange, prompt: int) -> str:
@@ -197,6 +227,10 @@ class Body(Struct, kw_only=True):
     def implied(self) -> Json:
         """The engine's parameters that this dialect spells in a form of its own."""
         return self.response_format.implied()
+
+    def scores_prompt(self) -> bool:
+        """Whether the reply needs the probabilities of the prompts' own tokens."""
+        return False
 
     def end_user(self) -> str:
         return self.user

@@ -3,9 +3,24 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from api.dialects.wire import new_id
-from runtime.request.events import Arguments, CallStart, Delta, Finish, Part, Reasoning, Text, TokenProbs
-from runtime.request.params import SamplingParams
+from api.dialects.alignment import Alignment
+from api.dialects.wire import Json, new_id
+from runtime.errors import RequestError
+from runtime.request.decoding import decode_object
+from runtime.request.events import Arguments, CallStart, Delta, Ending, Finish, Part, Reasoning, Text, TokenProbs
+
+_MAX_ARGUMENTS_DEPTH = 500
+
+
+class Probs(Enum):
+    """Which tokens' probabilities a reply shows."""
+
+    OF_TEXT = auto()
+    """Those that spell its text."""
+    OF_EVERY_TOKEN = auto()
+    """The same, and with an empty spelling those that have no text."""
+    AS_SAMPLED = auto()
+    """Every token as it is, at once. This would give away the start of a stop string."""
 
 
 class Kind(Enum):
@@ -26,10 +41,23 @@ class Block:
     name: str = ""
     id: str = field(default_factory=lambda: new_id(""))
     fragments: list[str] = field(default_factory=list)
+    probs: list[TokenProbs] = field(default_factory=list)
 
     @property
     def text(self) -> str:
         return "".join(self.fragments)
+
+    def arguments(self) -> Json | None:
+        """A call's arguments, if they are a whole object."""
+        try:
+            return decode_object(self.text.encode(), _MAX_ARGUMENTS_DEPTH)
+        except RequestError:
+            return None
+
+    @property
+    def cut(self) -> bool:
+        """Whether this is a call that a client must not run, because the model did not finish it."""
+        return self.kind is Kind.CALL and self.arguments() is None
 
 
 # Text that a token added to a block. It is empty only where a call begins.
@@ -37,14 +65,15 @@ Fragment = tuple[Block, str]
 
 
 class Choice:
-    def __init__(self, index: int, params: SamplingParams) -> None:
+    def __init__(self, index: int, probs: Probs) -> None:
         self.index = index
         self.blocks: list[Block] = []
         self.tokens: list[int] = []
         self._finish: Finish | None = None
-        self._stops = [stop.encode() for stop in params.stop] if params.n_probs else []
+        self._shown = probs
+        self._alignment: Alignment | None = None
         self._probs: list[TokenProbs] = []
-        self._held_probs: list[TokenProbs] = []
+        self._aligned: Block | None = None
 
     @property
     def running(self) -> bool:
@@ -55,16 +84,21 @@ class Choice:
         assert self._finish is not None
         return self._finish
 
+    @property
+    def ending(self) -> Ending:
+        """A reply with a call that the model broke off counts as cut, so that no client takes it for complete."""
+        ending = self.finish.ending
+        return Ending.LIMIT if ending is not Ending.CONTEXT and any(block.cut for block in self.blocks) else ending
+
     def text(self, kind: Kind = Kind.TEXT) -> str:
         return "".join(block.text for block in self.blocks if block.kind is kind)
 
     def add(self, delta: Delta) -> list[Fragment]:
         self.tokens.append(delta.token)
+        fragments = [self.append(part) for part in delta.parts if isinstance(part, CallStart) or part.text]
         if delta.probs is not None:
-            self._held_probs.append(delta.probs)
-            in_answer = all(isinstance(part, Text) for part in delta.parts)
-            self._release_probs(_clear_of_stops(self._held_probs, self._stops if in_answer else []))
-        return [self.append(part) for part in delta.parts if isinstance(part, CallStart) or part.text]
+            self._align(delta.probs, fragments)
+        return fragments
 
     def append(self, part: Part) -> Fragment:
         kind = _KINDS[type(part)]
@@ -78,25 +112,30 @@ class Choice:
 
     def close(self, finish: Finish) -> None:
         self._finish = finish
-        if finish.stop_word is None:
-            self._release_probs(len(self._held_probs))
+        if self._alignment:
+            self._release(self._alignment.finish(stopped=finish.stop_word is not None))
 
     def take_probs(self) -> list[TokenProbs]:
         """The probs that have not been taken yet. A token's text is in them, so they too wait behind a stop string."""
         probs, self._probs = self._probs, []
         return probs
 
-    def _release_probs(self, count: int) -> None:
-        self._probs += self._held_probs[:count]
-        del self._held_probs[:count]
+    def _align(self, probs: TokenProbs, fragments: list[Fragment]) -> None:
+        if self._shown is Probs.AS_SAMPLED:
+            self._probs.append(probs)
+            return
+        alignment = self._alignment = self._alignment or Alignment(every_token=self._shown is Probs.OF_EVERY_TOKEN)
+        alignment.add(probs)
+        for block, text in fragments:
+            if block is not self._aligned:
+                self._release(alignment.interrupt())
+                self._aligned = block
+            if block.kind is Kind.TEXT:
+                self._release(alignment.place(text))
+            else:
+                alignment.pass_over(text if block.kind is Kind.REASONING else None)
 
-
-def _clear_of_stops(held: list[TokenProbs], stops: list[bytes]) -> int:
-    """How many of the first tokens can be no part of a stop string."""
-    data = b"".join(probs.chosen.piece for probs in held)
-    end = 0
-    for count, probs in enumerate(held):
-        start, end = end, end + len(probs.chosen.piece)
-        if any(stop.startswith(data[at : at + len(stop)]) for stop in stops for at in range(start, end)):
-            return count
-    return len(held)
+    def _release(self, probs: list[TokenProbs]) -> None:
+        self._probs += probs
+        if self._aligned:
+            self._aligned.probs += probs

@@ -3,7 +3,8 @@
 import json
 import re
 
-from api.dialects.wire import Json
+from api.dialects.tools import with_remark
+from api.dialects.wire import Json, encode
 from runtime.errors import RequestError
 from runtime.request.prompts import InputGrammar, Tool
 
@@ -13,7 +14,8 @@ _ONE_STRING = {
     "required": ["input"],
     "additionalProperties": False,
 }
-_STRING_START = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*"')
+_STRING_START = re.compile(r'\s*\{\s*"input"\s*:\s*"')
+_LONGEST_START = 256
 # Stops at the closing quote, in an unfinished escape, and before a high surrogate whose partner may yet come.
 _DECIDED = re.compile(
     r'(?:[^"\\]+|\\["\\/bfnrt]|\\u(?![dD][89abAB])[0-9a-fA-F]{4}'
@@ -22,10 +24,11 @@ _DECIDED = re.compile(
 
 
 def custom_tool(name: str, description: str | None, form: Json | None) -> Tool:
-    description, grammar = description or "", _grammar(form)
-    if grammar:
-        description += f"\n\nThe input must follow this {grammar.syntax} grammar:\n{grammar.definition}"
-    return Tool(name, description.strip(), _ONE_STRING, grammar=grammar)
+    grammar = _grammar(form)
+    tool = Tool(name, description or "", _ONE_STRING, grammar=grammar)
+    if grammar is None:
+        return tool
+    return with_remark(tool, f"The input must follow this {grammar.syntax} grammar:\n{grammar.definition}")
 
 
 def _grammar(form: Json | None) -> InputGrammar | None:
@@ -38,6 +41,12 @@ def _grammar(form: Json | None) -> InputGrammar | None:
         message = "A custom tool's `format` takes the type `text`, or a `definition` whose `syntax` is lark or regex"
         raise RequestError(message, param="tools")
     return None
+
+
+def custom_input(arguments: Json) -> str:
+    """The raw text in a whole call. Arguments that are not one string go as they are, for the client to refuse."""
+    text = next(iter(arguments.values())) if len(arguments) == 1 else None
+    return text if isinstance(text, str) else encode(arguments).decode()
 
 
 class CustomInput:
@@ -53,6 +62,7 @@ class CustomInput:
         self._held += fragment
         if self._state == "before":
             if not (start := _STRING_START.match(self._held)):
+                self._state = "after" if len(self._held) > _LONGEST_START else "before"
                 return ""
             self._held, self._state = self._held[start.end() :], "inside"
         decided = _DECIDED.match(self._held)

@@ -1,11 +1,11 @@
 """llama-server's own /completion and /infill."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from api.dialects.base import Body, Exchange, Reply
-from api.dialects.choice import Choice, Fragment
+from api.dialects.choice import Choice, Fragment, Probs
 from api.dialects.native import progress_json, timings_json
 from api.dialects.raw import raw_prompt, raw_prompts
 from api.dialects.wire import Json, data_frame
@@ -19,7 +19,7 @@ from runtime.settings.schema import Limits
 class NativeBody(Body, kw_only=True):
     dialect = "native"
 
-    response_fields: list[str] = field(default_factory=list)
+    response_fields: Annotated[list[str], Meta(max_length=256)] = field(default_factory=list)
 
     def reply(self, exchange: Exchange) -> Reply:
         return NativeReply(exchange, self.response_fields)
@@ -51,8 +51,8 @@ class InfillBody(NativeBody, kw_only=True):
 
 class NativeReply(Reply):
     def __init__(self, exchange: Exchange, fields: list[str]) -> None:
-        super().__init__(exchange)
-        self._fields = fields
+        super().__init__(exchange, Probs.OF_EVERY_TOKEN if exchange.params.stop else Probs.AS_SAMPLED)
+        self._fields = {path: path.split("/") for path in fields}
 
     def start(self) -> bytes:
         return self.heartbeat()
@@ -101,12 +101,12 @@ class NativeReply(Reply):
         return _select(final, self._fields) if self._fields else final
 
 
-def _select(final: Json, paths: list[str]) -> Json:
+def _select(final: Json, paths: dict[str, list[str]]) -> Json:
     """The values at `paths`, such as "timings/prompt_n". A path that leads nowhere is left out."""
     selected = {}
-    for path in paths:
+    for path, keys in paths.items():
         value: Any = final
-        for key in path.split("/"):
+        for key in keys:
             if not isinstance(value, dict) or key not in value:
                 break
             value = value[key]

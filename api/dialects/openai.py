@@ -7,7 +7,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from api.dialects.base import Exchange, Reply
-from api.dialects.choice import Choice
+from api.dialects.choice import Choice, Probs
 from api.dialects.native import progress_json, timings_json
 from api.dialects.wire import Json, data_frame, encode, new_id
 from api.errors import openai_error
@@ -35,8 +35,8 @@ class ChoicesReply(Reply):
     chunk_object: ClassVar[str]
     whole_object: ClassVar[str]
 
-    def __init__(self, exchange: Exchange, options: StreamOptions) -> None:
-        super().__init__(exchange)
+    def __init__(self, exchange: Exchange, options: StreamOptions, probs: Probs = Probs.OF_TEXT) -> None:
+        super().__init__(exchange, probs)
         self._include_usage = options.include_usage
         self._envelope = {
             "id": new_id(self.id_prefix),
@@ -87,7 +87,7 @@ class ChoicesReply(Reply):
         return {**self._envelope, "choices": choices, "usage": self._usage(), **self._extras()}
 
     def _ending(self, choice: Choice) -> Json:
-        return {"logprobs": self.logprobs(choice), "finish_reason": FINISH_REASONS[choice.finish.ending]}
+        return {"logprobs": self.logprobs(choice), "finish_reason": FINISH_REASONS[choice.ending]}
 
     def _extras(self) -> Json:
         return {"timings": timings_json(self.choices[0].finish.usage), **self.verbose()}

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from api.body import typed
-from api.dialects.conversation import Part, text_of
+from api.dialects.parts import PartReader
 from runtime.errors import RequestError
 from runtime.request.params import INT32_MAX
 from runtime.request.prompts import RawPrompt
@@ -29,8 +28,8 @@ def raw_prompt(value: Any, param: str) -> RawPrompt:
             raise RequestError("`multimodal_data` is not supported: this server's models take only text", param=param)
         case {"prompt_string": str(text)}:
             return RawPrompt((text,))
-        case {"content": list()}:
-            return RawPrompt((text_of(typed(value, Part).content, fresh=True),))
+        case {"content": list(parts)}:
+            return RawPrompt((PartReader(strict=True).text(parts),))
     raise RequestError(f"`{param}` takes a string, a list of token ids and strings, or a list of those", param=param)
 
 

@@ -1,7 +1,7 @@
-"""Embeddings and reranking, in the shapes of llama-server, OpenAI, Jina and TEI."""
+"""Embeddings and reranking, in the shapes of llama-server, OpenAI, Jina, Cohere and TEI."""
 
 import base64
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -12,12 +12,13 @@ from actors.front.model import LoadedModel
 from api import context
 from api.body import digest, in_thread, read_json, typed
 from api.dialects import pump
-from api.dialects.base import check_limit
+from api.dialects.base import check_limit, check_shared, note_ignored
 from api.dialects.raw import raw_prompts
+from api.dialects.truncation import TokenCount, Truncation
 from api.dialects.wire import Json, json_response
 from runtime.errors import RequestError
 from runtime.request.events import Failure, Finish
-from runtime.request.params import SamplingParams
+from runtime.request.params import INT32_MAX, SamplingParams
 from runtime.request.prompts import Pair, Prompt, Request
 
 blueprint = Blueprint("embeddings", __name__)
@@ -25,7 +26,7 @@ blueprint = Blueprint("embeddings", __name__)
 _INT16_RANGE = 32760
 
 
-class EmbeddingsBody(Struct):
+class EmbeddingsBody(Truncation, kw_only=True):
     """`embd_normalize` is -1 for none, 0 to scale into 16-bit integers' range, and otherwise the p of a p-norm."""
 
     model: str | None = None
@@ -35,6 +36,12 @@ class EmbeddingsBody(Struct):
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Annotated[int, Meta(ge=1)] | None = None
     embd_normalize: Annotated[int, Meta(ge=-1, le=64)] = 2
+    max_tokens: TokenCount | None = None
+
+    def most_tokens(self) -> int | None:
+        """Cohere's `max_tokens` is where its `truncate` cuts."""
+        most = super().most_tokens()
+        return most if self.max_tokens is None else min(self.max_tokens, most or INT32_MAX)
 
 
 class Document(Struct):
@@ -42,8 +49,8 @@ class Document(Struct):
     image: Any = None
 
 
-class RerankBody(Struct):
-    """Jina's clients send `documents`, and TEI's `texts`."""
+class RerankBody(Truncation, kw_only=True):
+    """Jina's and Cohere's clients send `documents`, and TEI's `texts`."""
 
     query: str | Document
     model: str | None = None
@@ -53,13 +60,22 @@ class RerankBody(Struct):
     top_n: Annotated[int, Meta(ge=0)] | None = None
     return_documents: bool = False
     return_text: bool = False
+    max_tokens_per_query: Annotated[int, Meta(ge=0, le=INT32_MAX)] = 0
+    max_tokens_per_doc: Annotated[int, Meta(ge=0, le=INT32_MAX)] = 0
+
+    def most_tokens(self) -> int | None:
+        """Cohere's clients send 4096 for each document, whatever the model takes."""
+        return super().most_tokens() or (INT32_MAX if self.max_tokens_per_doc else None)
+
+
+_Body = TypeVar("_Body", EmbeddingsBody, RerankBody)
 
 
 @blueprint.post("/v1/embeddings")
 @blueprint.post("/embeddings")
 @blueprint.post("/embedding")
 async def embeddings() -> Response:
-    body = typed(await read_json(), EmbeddingsBody)
+    body = await _read(EmbeddingsBody)
     if body.input is None and body.content is None:
         raise RequestError("`input` or `content` is required", param="input")
     param, given = ("content", body.content) if body.input is None else ("input", body.input)
@@ -70,7 +86,7 @@ async def embeddings() -> Response:
         raise RequestError("Pooling `none` gives a vector for each token: use /embedding, or set another --pooling")
     if (body.dimensions or 0) > loaded.info.n_embd:
         raise RequestError(f"`dimensions` takes an integer from 1 to {loaded.info.n_embd}", param="dimensions")
-    results = await _run(loaded, await digest(lambda: raw_prompts(given, param)), param, body.user)
+    results = await _run(loaded, await digest(lambda: raw_prompts(given, param)), param, body)
 
     def respond() -> Response:
         norm = body.embd_normalize if pooled else -1
@@ -85,18 +101,20 @@ async def embeddings() -> Response:
 
 
 @blueprint.post("/v1/rerank")
+@blueprint.post("/v2/rerank")
 @blueprint.post("/v1/reranking")
 @blueprint.post("/rerank")
 @blueprint.post("/reranking")
 async def rerank() -> Response:
-    fields = await read_json()
-    body = await digest(lambda: typed(fields, RerankBody))
+    body = await _read(RerankBody)
     tei = body.texts is not None
     texts = [_text(document) for document in body.texts or body.documents or ()]
     if not texts:
         raise RequestError("`documents` takes a list of at least one text", param="documents")
     loaded, query = await context.hold(body.model), _text(body.query)
-    results = await _run(loaded, tuple(Pair(query, text) for text in texts), "documents", body.user)
+    check_shared(context.settings().limits, query, len(texts), "query")
+    most = body.max_tokens_per_query or None, body.max_tokens_per_doc or None
+    results = await _run(loaded, tuple(Pair(query, text, *most) for text in texts), "documents", body)
     scores = [float(np.frombuffer(result.vectors[0], np.float32)[0]) for result in results]
     ranked: list[Json] = []
     for index in sorted(range(len(texts)), key=lambda index: -scores[index])[: body.top_n]:
@@ -106,9 +124,19 @@ async def rerank() -> Response:
     return json_response(ranked if tei else {**_envelope(loaded, results), "results": ranked})
 
 
-async def _run(loaded: LoadedModel, prompts: tuple[Prompt, ...], param: str, user: str) -> list[Finish]:
+async def _read(kind: type[_Body]) -> _Body:
+    fields = await read_json()
+    for name in fields.keys() - set(kind.__struct_fields__):
+        note_ignored("an unknown request field", name)
+    return await digest(lambda: typed(fields, kind))
+
+
+async def _run(
+    loaded: LoadedModel, prompts: tuple[Prompt, ...], param: str, body: EmbeddingsBody | RerankBody
+) -> list[Finish]:
+    user, most, side = body.user, body.most_tokens(), body.side()
     check_limit(context.settings().limits, "max_inputs", len(prompts), "inputs", param)
-    asked = Request(prompts=prompts, params=SamplingParams(n_predict=0), embed=True)
+    asked = Request(prompts=prompts, params=SamplingParams(n_predict=0), embed=True, truncate=most, truncate_side=side)
     jobs = await in_thread(lambda: loaded.preparer.jobs(asked, context.tenant()))
     results: list[Finish] = []
     with context.submit(loaded, jobs, context.caller("embeddings", user)) as channel:

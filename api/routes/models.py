@@ -35,7 +35,8 @@ async def models() -> Response:
     names = context.manager().names()
     # `models` is the list in Ollama's shape, which some clients read instead.
     ollama = [{"name": name, "model": name, "type": "model", "capabilities": ["completion"]} for name in names]
-    return json_response({"object": "list", "data": [_model(name) for name in names], "models": ollama})
+    page = {"has_more": False, "first_id": names[0] if names else None, "last_id": names[-1] if names else None}
+    return json_response({"object": "list", "data": [_model(name) for name in names], "models": ollama, **page})
 
 
 @blueprint.get("/v1/models/<path:name>")
@@ -47,7 +48,6 @@ async def model(name: str) -> Response:
 async def props() -> Response:
     http = context.settings().http
     loaded = await context.hold(request.args.get("model"))
-    vocabulary = loaded.vocabulary
     defaults = params_json(loaded.defaults, stream=False, redact=True)
     return json_response(
         {
@@ -62,15 +62,37 @@ async def props() -> Response:
             "ui": http.ui,
             "chat_template": loaded.chat.source,
             "chat_template_caps": loaded.chat.capabilities,
-            "bos_token": "" if vocabulary.bos is None else vocabulary.detokenize([vocabulary.bos]),
-            "eos_token": "" if vocabulary.eos is None else vocabulary.detokenize([vocabulary.eos]),
+            "bos_token": _spelling(loaded, loaded.vocabulary.bos) or "",
+            "eos_token": _spelling(loaded, loaded.vocabulary.eos) or "",
             "build_info": f"slotwise {__version__}",
             "is_sleeping": False,
         }
     )
 
 
+@blueprint.get("/tokenizer_info")
+async def tokenizer_info() -> Response:
+    """vLLM's route, by which lm-eval finds out that it can tokenise here."""
+    loaded = await context.hold(request.args.get("model"))
+    return json_response(
+        {
+            "tokenizer_class": "llama.cpp",
+            "name_or_path": loaded.name,
+            "vocab_size": loaded.vocabulary.size,
+            "model_max_length": loaded.info.n_ctx,
+            "bos_token": _spelling(loaded, loaded.vocabulary.bos),
+            "eos_token": _spelling(loaded, loaded.vocabulary.eos),
+            "chat_template": loaded.chat.source,
+        }
+    )
+
+
+def _spelling(loaded: LoadedModel, token: int | None) -> str | None:
+    return None if token is None else loaded.vocabulary.detokenize([token])
+
+
 def _model(name: str) -> Json:
+    """OpenAI's and llama-server's fields, and then Anthropic's."""
     manager = context.manager()
     loaded = next((loaded for loaded in manager.loaded_models() if loaded.name == name), None)
     entry = {
@@ -81,6 +103,11 @@ def _model(name: str) -> Json:
         "created": _STARTED,
         "owned_by": "slotwise",
         "meta": loaded and _meta(loaded),
+        "type": "model",
+        "display_name": name,
+        "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_STARTED)),
+        "lifecycle": "active",
+        "max_input_tokens": loaded and loaded.info.n_ctx,
     }
     return entry | {"status": {"value": manager.state(name)}} if manager.several else entry
 

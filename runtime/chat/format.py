@@ -74,18 +74,20 @@ class ChatFormat:
         return Rendered(unmark(marked), prompt.tokens, find_boundaries(conversation.messages, prompt), output)
 
     def _continues(self, conversation: Conversation) -> bool:
-        """Whether the reply goes on from the last message. The rules and their words are llama-server's."""
+        """Whether the reply goes on from the last message, or is a turn of its own.
+
+        Clients leave calls, or two messages of the assistant's, at the end of a history after an interruption. Those
+        are no start of a reply, and would come again with every request.
+        """
         messages, asked = conversation.messages, conversation.continue_final
-        wanted = self._settings.prefill_assistant if asked is None else asked
-        if not (wanted and messages and messages[-1].role == "assistant"):
-            if asked:
-                raise RequestError("only an assistant's message can be continued", param="continue_final_message")
-            return False
-        if not asked and len(messages) > 1 and messages[-2].role == "assistant":
-            raise RequestError("Cannot have 2 or more assistant messages at the end of the list.", param="messages")
-        if messages[-1].calls:
-            raise RequestError("Cannot continue an assistant message that contains tool calls.", param="messages")
-        return True
+        open_ended = bool(messages) and messages[-1].role == "assistant" and not messages[-1].calls
+        if asked and not open_ended:
+            message = "only an assistant's message without tool calls can be continued"
+            raise RequestError(message, param="continue_final_message")
+        if asked is not None:
+            return asked
+        repeated = len(messages) > 1 and messages[-2].role == "assistant"
+        return self._settings.prefill_assistant and open_ended and not repeated
 
     @functools.cached_property
     def _tokenizer(self) -> PromptTokenizer:

@@ -117,7 +117,7 @@ class Layout:
 
     def _render_as(self, traits: Traits, turns: list[Turn], conversation: Conversation, reply: bool) -> str:
         syntax = TOOL_SYNTAXES[self.tool_syntax]
-        tools = read_tools(conversation.tools, self._shield)
+        tools = read_tools([tool for tool in conversation.tools if not tool.deferred], self._shield)
         if tools and not traits.lists_tools:
             turns, tools = offer_tools(turns, tools, syntax), []
         history = history_variables(reshape(turns, traits, syntax), tools, traits)

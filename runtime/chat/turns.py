@@ -1,5 +1,6 @@
 """A client's messages, made ready for a template: shielded, marked, and with each result tied to its call."""
 
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -37,25 +38,41 @@ class Turn(Struct, frozen=True):
     name: str = ""
 
 
+class _Waiting:
+    """The calls of one turn that have no result yet, each with the id that the client gave it."""
+
+    def __init__(self, calls: Sequence[tuple[str, Call]]) -> None:
+        self._calls = OrderedDict(enumerate(calls))
+        self._places: defaultdict[str, deque[int]] = defaultdict(deque)
+        for place, (given, _) in enumerate(calls):
+            self._places[given].append(place)
+
+    def take(self, given: str) -> Call | None:
+        if not self._calls:
+            return None
+        if not self._places[given]:
+            # Some clients send no ids, or other ids than the calls had.
+            given = next(iter(self._calls.values()))[0]
+        return self._calls.pop(self._places[given].popleft())[1]
+
+
 def read_turns(messages: Sequence[Message], shield: Shield, id_style: str) -> list[Turn]:
     turns = []
-    waiting: list[tuple[str, Call]] = []
+    waiting = _Waiting([])
     count = 0
     for index, message in enumerate(messages):
         content = mark_end(shield.text(message.content), index)
         turn = Turn(message.role, content, shield.text(message.reasoning), name=shield.text(message.name))
         if message.calls:
-            waiting = []
+            calls = []
             for call in message.calls:
                 name = shield.text(call.name)
                 call_id = ID_STYLES[id_style](shield.text(call.id), name, count)
-                waiting.append((call.id, Call(call_id, name, _arguments(call.arguments, shield))))
+                calls.append((call.id, Call(call_id, name, _arguments(call.arguments, shield))))
                 count += 1
-            turn = replace(turn, calls=tuple(call for _, call in waiting))
-        elif message.role == "tool" and waiting:
-            # Some clients send no ids, or other ids than the calls had.
-            at = next((at for at, (given, _) in enumerate(waiting) if given == message.call_id), 0)
-            turn = replace(turn, call=waiting.pop(at)[1])
+            turn, waiting = replace(turn, calls=tuple(call for _, call in calls)), _Waiting(calls)
+        elif message.role == "tool":
+            turn = replace(turn, call=waiting.take(message.call_id))
         turns.append(turn)
     return turns
 

@@ -7,8 +7,6 @@ from msgspec import Meta, Struct
 RANDOM_SEED = 0xFFFFFFFF
 INT32_MAX = 2**31 - 1
 FLOAT32_MAX = 3.4e38
-# libllama allocates a penalty's whole window at once.
-WINDOW_MAX = 2**20
 
 SamplerName = Literal[
     "penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature", "infill", "adaptive_p"
@@ -52,14 +50,14 @@ class SamplingParams(Struct, frozen=True, kw_only=True):
     ] = -1.0
     xtc_probability: Annotated[float, _float("Chance that XTC removes the likeliest tokens; 0 is off", 0, 1)] = 0.0
     xtc_threshold: Annotated[float, _float("Probability above which XTC may remove a token", 0, 1)] = 0.1
-    repeat_last_n: Annotated[int, _int("Recent tokens that the three penalties look at; 0 is off", 0, WINDOW_MAX)] = 64
+    repeat_last_n: Annotated[int, _int("Recent tokens that the three penalties look at; 0 is off, -1 is all", -1)] = 64
     repeat_penalty: Annotated[float, _float("Divisor of a repeated token's logit; 1 is off", 0.001)] = 1.0
     presence_penalty: Annotated[float, _float("Taken off the logit of a token that has occurred", -2, 2)] = 0.0
     frequency_penalty: Annotated[float, _float("Taken off a token's logit for each time it occurred", -2, 2)] = 0.0
     dry_multiplier: Annotated[float, _float("Strength of the DRY penalty on repeated sequences; 0 is off")] = 0.0
     dry_base: Annotated[float, _float("Factor by which the DRY penalty grows with each repeated token", 1)] = 1.75
     dry_allowed_length: Annotated[int, _int("Longest repetition that DRY leaves alone")] = 2
-    dry_penalty_last_n: Annotated[int, _int("Recent tokens that DRY looks at; 0 is off", 0, WINDOW_MAX)] = 64
+    dry_penalty_last_n: Annotated[int, _int("Recent tokens that DRY looks at; 0 is off, -1 is all", -1)] = 64
     dry_sequence_breakers: Annotated[tuple[str, ...], _any("Texts that end a repetition for DRY", 64)] = (
         "\n", ":", '"', "*",
     )  # fmt: skip

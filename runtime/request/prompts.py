@@ -83,10 +83,12 @@ class Infill(Struct, frozen=True):
 
 
 class Pair(Struct, frozen=True):
-    """A query and a document for a reranker to score."""
+    """A query and a document for a reranker to score. Each is cut to its own count of tokens, if it has one."""
 
     query: str
     document: str
+    query_tokens: int | None = None
+    document_tokens: int | None = None
 
 
 Prompt = Conversation | RawPrompt | Infill | Pair

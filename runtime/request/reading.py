@@ -3,16 +3,14 @@
 import difflib
 import reprlib
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import inspect, structs
 
 from runtime.errors import RequestError
 from runtime.request.params import FLOAT32_MAX, INT32_MAX, Placement, SamplingParams
-from runtime.request.spellings import ALIASES, FORMS, NEUTRAL, NO_EFFECT, UNSUPPORTED, probs_asked, whole
-
-_Group = TypeVar("_Group", SamplingParams, Placement)
+from runtime.request.spellings import ALIASES, FORMS, NEUTRAL, NO_EFFECT, SWITCHES, UNSUPPORTED, probs_asked, whole
 
 FIELDS = {field.name: field.type for group in (SamplingParams, Placement) for field in structs.fields(group)}
 KNOWN_KEYS = frozenset({*FIELDS, *ALIASES, *UNSUPPORTED, *NO_EFFECT})
@@ -33,7 +31,7 @@ def read_params(
     body: Mapping[str, Any], defaults: SamplingParams, implied: Mapping[str, Any] | None = None
 ) -> SamplingParams:
     """`extra_params` wins over the top level, that over what the dialect's own fields imply, and that over defaults."""
-    values = _read(SamplingParams, body, implied or {})
+    values = _read(defaults, body, implied or {})
     if values.get("json_schema") == {}:
         # Front ends send both fields empty where neither is in use. Alone, the empty schema means any object.
         values["json_schema"] = None if "grammar" in values else {"type": "object"}
@@ -51,7 +49,7 @@ def read_params(
 
 
 def read_placement(body: Mapping[str, Any], conversation_key: str = "") -> Placement:
-    return Placement(**_read(Placement, body, {"prompt_cache_key": conversation_key}))
+    return Placement(**_read(Placement(), body, {"prompt_cache_key": conversation_key}))
 
 
 def describe(name: str) -> str:
@@ -59,9 +57,21 @@ def describe(name: str) -> str:
     return _TAKES.get(name) or _in_words(inspect.type_info(FIELDS[name]))
 
 
-def _read(group: type[_Group], body: Mapping[str, Any], implied: Mapping[str, Any]) -> dict[str, Any]:
+def _read(defaults: SamplingParams | Placement, body: Mapping[str, Any], implied: Mapping[str, Any]) -> dict[str, Any]:
     given = _named(implied) | _named(body) | _named(_extra_params(body))
-    return {name: _value(name, *given[name]) for name in group.__struct_fields__ if name in given}
+
+    def idle(name: str) -> bool:
+        switch = SWITCHES.get(name)
+        return bool(switch and not (given[switch][1] if switch in given else getattr(defaults, switch)))
+
+    values = {}
+    for name in filter(given.__contains__, defaults.__struct_fields__):
+        try:
+            values[name] = _value(name, *given[name])
+        except RequestError:
+            if not (idle(name) and type(given[name][1]) in (int, float)):
+                raise
+    return values
 
 
 def _extra_params(body: Mapping[str, Any]) -> Mapping[str, Any]:

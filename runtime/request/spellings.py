@@ -1,8 +1,11 @@
 """The other names and forms in which clients send parameters."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
+
+import msgspec
 
 from runtime.request.params import RANDOM_SEED, SamplerName
 
@@ -15,6 +18,7 @@ ALIASES = {
     "slot_id": "id_slot",
     "stop_sequences": "stop",
     "repetition_penalty": "repeat_penalty",
+    "mirostat_mode": "mirostat",
     "thinking_budget_tokens": "reasoning_budget_tokens",
     "top_logprobs": "n_probs",
     "logprobs": "n_probs",
@@ -24,9 +28,9 @@ ALIASES = {
 NO_EFFECT = frozenset(
     """
     backend_sampling cache_control client_metadata context_management grammar_triggers inference_geo max_tool_calls
-    metadata n_cache_reuse prediction prompt_cache_retention reasoning_control safety_identifier service_tier
-    speculative.n_max speculative.n_min speculative.p_min speculative.type store t_max_prompt_ms truncation verbosity
-    web_search_options
+    metadata n_cache_reuse prediction prompt_cache_options prompt_cache_retention reasoning_control safety_identifier
+    service_tier speculative.n_max speculative.n_min speculative.p_min speculative.type speed store t_max_prompt_ms
+    truncation verbosity web_search_options
     """.split()  # noqa: SIM905
 )
 
@@ -47,6 +51,7 @@ UNSUPPORTED = {
     "conversation": _STATELESS,
     "background": _STATELESS,
     "container": _STATELESS,
+    "compaction": "ask the model for a summary",
     "mcp_servers": "send the servers' tools in `tools`",
     "functions": "use `tools`",
     "function_call": "use `tool_choice`",
@@ -60,16 +65,26 @@ UNSUPPORTED = {
     "structured_outputs": _CONSTRAIN,
     "stop_token_ids": "use `stop`",
     "min_tokens": "use `ignore_eos` with `n_predict`",
-    "prompt_logprobs": "only generated tokens have probabilities",
+    "prompt_logprobs": "use `echo` with `logprobs` on /v1/completions",
 }
 NEUTRAL: dict[str, Any] = {"best_of": 1, "modalities": ["text"]}
 
+# Front ends save these whether or not their sampler is on, and often as 0. Each is checked only while its switch is on.
+SWITCHES = {
+    **dict.fromkeys(("dry_base", "dry_allowed_length", "dry_penalty_last_n"), "dry_multiplier"),
+    **dict.fromkeys(("mirostat_tau", "mirostat_eta"), "mirostat"),
+    "dynatemp_exponent": "dynatemp_range",
+    "xtc_threshold": "xtc_probability",
+}
+
+# llama.cpp has dropped tail-free sampling, which was off by default and is still in saved orders of samplers.
+_RETIRED_SAMPLERS = ("f", "tfs", "tfsz")
 _SAMPLER_LETTERS = {
     "e": "penalties", "d": "dry", "s": "top_n_sigma", "k": "top_k", "y": "typ_p", "p": "top_p", "m": "min_p",
     "x": "xtc", "t": "temperature", "i": "infill", "a": "adaptive_p",
 }  # fmt: skip
 _SAMPLER_NAMES = {name.replace("_", ""): name for name in get_args(SamplerName)} | {
-    "nucleus": "top_p", "temp": "temperature", "typ": "typ_p", "typicalp": "typ_p",
+    "nucleus": "top_p", "temp": "temperature", "typ": "typ_p", "typical": "typ_p", "typicalp": "typ_p",
 }  # fmt: skip
 
 
@@ -95,10 +110,20 @@ def _seed(value: Any) -> Any:
 
 def _samplers(value: Any) -> Any:
     if isinstance(value, str):
-        return [_SAMPLER_LETTERS.get(letter, letter) for letter in value]
-    if isinstance(value, list):
-        return [_SAMPLER_NAMES.get(str(name).lower().replace("-", "").replace("_", ""), name) for name in value]
-    return value
+        letters = re.fullmatch("[a-z]*", value) and value not in _SAMPLER_NAMES
+        value = [_SAMPLER_LETTERS.get(letter, letter) for letter in value] if letters else re.split("[;,]", value)
+    if not isinstance(value, list):
+        return value
+    spelled = ((name, re.sub(r"[-_\s]", "", str(name).lower())) for name in value)
+    return [_SAMPLER_NAMES.get(plain, name) for name, plain in spelled if plain not in _RETIRED_SAMPLERS]
+
+
+def _breakers(value: Any) -> Any:
+    """Front ends keep the list as the JSON that was typed into a text field."""
+    try:
+        return msgspec.json.decode(value.strip() or "[]") if isinstance(value, str) else value
+    except (msgspec.DecodeError, RecursionError):
+        return value
 
 
 def _bias(entry: Any) -> Any:
@@ -119,6 +144,9 @@ def _logit_bias(value: Any) -> Any:
 FORMS: dict[str, Callable[[Any], Any]] = {
     "seed": _seed,
     "top_k": lambda value: 0 if value == -1 else value,
+    # llama-server's -2 was "until the context is full", which is where every reply ends here.
+    "n_predict": lambda value: -1 if value == -2 else value,
+    "dry_sequence_breakers": _breakers,
     "stop": lambda value: [value] if isinstance(value, str) else value,
     "samplers": _samplers,
     "logit_bias": _logit_bias,

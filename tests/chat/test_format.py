@@ -193,17 +193,17 @@ def test_prefill_can_be_turned_off_and_asked_for(bytes_vocabulary):
     assert render(chat, user("Hi"), assistant("Well"), continue_final=True).text.endswith("assistant\nWell")
 
 
-@pytest.mark.parametrize(
-    ("messages", "asked", "words"),
-    [
-        ([assistant("A"), assistant("B")], None, "2 or more assistant messages"),
-        ([assistant("A", "Oslo")], None, "contains tool calls"),
-        ([], True, "only an assistant's message"),
-    ],
-)
-def test_what_cannot_be_continued_is_refused(bytes_vocabulary, messages, asked, words):
-    with pytest.raises(RequestError, match=words):
-        render(chat_format(bytes_vocabulary), user("Hi"), *messages, continue_final=asked)
+@pytest.mark.parametrize("messages", [[assistant("A"), assistant("B")], [assistant("A", "Oslo")]])
+def test_an_interrupted_history_gets_a_turn_of_its_own(bytes_vocabulary, messages):
+    text = render(chat_format(bytes_vocabulary), user("Hi"), *messages).text
+    assert text.endswith("<|im_end|>\n<|im_start|>assistant\n")
+    assert all(message.content in text for message in messages)
+
+
+@pytest.mark.parametrize("messages", [[], [assistant("A", "Oslo")]])
+def test_what_cannot_be_continued_is_refused(bytes_vocabulary, messages):
+    with pytest.raises(RequestError, match="only an assistant's message without tool calls"):
+        render(chat_format(bytes_vocabulary), user("Hi"), *messages, continue_final=True)
 
 
 def test_boundaries_fall_at_the_end_of_each_turn(real_vocabulary, template_file):

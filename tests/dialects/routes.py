@@ -2,9 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 
+from api.body import typed
+from api.dialects.base import Exchange
+from api.routes.generation import ROUTES as BODIES
+from runtime.request.params import SamplingParams
+from runtime.settings.schema import Limits
 from tests.support.echo import cue
 
 
@@ -26,6 +32,18 @@ class Route:
 
     def send(self, server, **fields):
         return server.http.post(self.path, json=self.body("ok") | fields)
+
+    def conversation(self, **fields):
+        return typed(fields, BODIES[self.path]).conversation(Limits())
+
+    def reply(self, params=None, prompts=(b"a",), *, stream=True, **fields):
+        """A reply that a test feeds itself, for events that the engine cannot be made to send on cue."""
+        params = params or SamplingParams()
+        jobs = [SimpleNamespace(tokens=prompt, params=params) for prompt in prompts for _ in range(params.n_cmpl)]
+        vocabulary = SimpleNamespace(piece=lambda token: bytes([token]), detokenize=lambda ids: bytes(ids).decode())
+        shown = {"stream": stream, "verbose": False, "top_probs": params.n_probs}
+        exchange = Exchange(model="m", vocabulary=vocabulary, params=params, jobs=jobs, **shown)
+        return typed(self.body("ok") | fields, BODIES[self.path]).reply(exchange)
 
 
 def user(script):

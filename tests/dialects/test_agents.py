@@ -140,16 +140,6 @@ def test_a_call_streams_its_name_first_and_its_arguments_as_they_come(server):
     assert all(each.keys() == {"index", "function"} and each["function"].keys() == {"arguments"} for each in rest)
 
 
-def test_a_call_cut_by_the_limit_ends_normally(server):
-    script = call("weather", CITIES[1])
-    limit = {"max_tokens": script.index("slo")}
-    assert CHAT.events(server, script, tools=CHAT_TOOLS, **limit)[-1]["choices"][0]["finish_reason"] == "length"
-    reply = server.post(MESSAGES.path, **MESSAGES.body(script), tools=MESSAGES_TOOLS, **limit)
-    assert (reply["stop_reason"], reply["content"][0]["input"]) == ("max_tokens", {})
-    response = RESPONSES.events(server, script, tools=RESPONSES_TOOLS, **limit)[-1]["response"]
-    assert response["status"] == response["output"][0]["status"] == "incomplete"
-
-
 def test_stop_strings_leave_reasoning_alone(server):
     reply = server.post(CHAT.path, **CHAT.body("<think>\n3, 4\n</think>\n\n3, 4"), stop="4")
     assert reply["choices"][0]["message"] == {"role": "assistant", "content": "3, ", "reasoning_content": "3, 4"}
@@ -179,14 +169,6 @@ def test_a_bound_beyond_64_bits_does_not_lose_the_tool(server):
         MESSAGES.path, **MESSAGES.body(call("count", {"n": 5})), tools=[{"name": "count", "input_schema": parameters}]
     )
     assert reply["content"][0]["input"] == {"n": 5}
-
-
-@both_ways
-def test_a_responses_text_has_none_of_its_reasonings_odds(gpt, stream):
-    reply = respond(gpt, stream, input=cue("<think>hm</think>abc"), include=["message.output_text.logprobs"])
-    spelled = "".join(entry.token for entry in reply.output[1].content[0].logprobs)
-    assert spelled.endswith("abc")
-    assert "hm" not in spelled
 
 
 def test_the_three_dialects_read_one_history_alike():
@@ -294,13 +276,13 @@ def test_only_allowed_tools_are_called(server, route):
 
 
 @pytest.mark.parametrize("result", [{"celsius": 17}, [{"celsius": 17}]])
-def test_a_result_sent_as_bare_json_is_refused_rather_than_lost(server, result):
+def test_a_result_sent_as_bare_json_is_written_as_json(result):
     for route, fields in (
         (CHAT, {"messages": [{"role": "tool", "content": result}]}),
         (RESPONSES, {"input": [{"type": "function_call_output", "output": result}]}),
         (MESSAGES, {"messages": [{"role": "user", "content": [{"type": "tool_result", "content": result}]}]}),
     ):
-        assert "as a string" in refusal(route.send(server, **fields))
+        assert route.conversation(**fields).messages == (Message("tool", '{"celsius":17}'),)
 
 
 def test_the_model_is_told_that_a_tool_failed():

@@ -94,7 +94,7 @@ def test_a_new_picture_is_refused_but_an_old_one_does_not_end_the_conversation(s
         (CHAT, {"tool_choice": "required"}, "no tool"),
         (CHAT, {"chat_template_kwargs": {"enable_thinking": "no"}}, "enable_thinking"),
         (CHAT, {"add_generation_prompt": True, "continue_final_message": True}, "cannot both"),
-        (COMPLETIONS, {"echo": True, "logprobs": 1}, "`echo` with `logprobs`"),
+        (COMPLETIONS, {"echo": True, "logprobs": 1, "suffix": "x"}, "`suffix`"),
         (COMPLETIONS, {"best_of": 2}, "`best_of`"),
         (NATIVE, {"prompt": [1, 2**40]}, "`prompt`"),
         (NATIVE, {"prompt": [1, 99999]}, "vocabulary"),

@@ -7,14 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from api.body import typed
 from api.dialects import pump
-from api.dialects.base import Exchange
-from api.routes.generation import ROUTES as BODIES
 from runtime.errors import Fault
 from runtime.request.events import Delta, Failure, Text
-from runtime.request.job import Job
-from runtime.request.params import SamplingParams
 from tests.dialects.routes import CHAT, COMPLETIONS, MESSAGES, NATIVE, RESPONSES, both_ways, every_route, refusal
 from tests.support.server import sse_events
 
@@ -118,10 +113,7 @@ def test_a_full_queue_says_when_to_try_again(strict_server):
     ids=["failure", "bug", "closed channel"],
 )
 def test_a_broken_stream_keeps_its_text_and_ends_with_one_error(route, last, message):
-    params = SamplingParams()
-    job = Job(choice=0, tokens=[1], params=params, seed=0)
-    exchange = Exchange(model="m", vocabulary=None, params=params, jobs=[job], stream=True, verbose=False, top_odds=0)
-    reply = typed(route.body("ok"), BODIES[route.path]).reply(exchange)
+    reply = route.reply()
 
     async def run():
         sender, channel = anyio.create_memory_object_stream(math.inf)

@@ -4,23 +4,18 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from api.dialects.base import Exchange, OutputFormat, Reply, note_ignored
-from api.dialects.conversation import (
-    Content,
-    ConversationBody,
-    Part,
-    ToolName,
-    arguments_text,
-    make_tool,
-    newest_input,
-    text_of,
-)
+from api.dialects.conversation import ConversationBody
+from api.dialects.history import holds_results, newest_input, read_message
 from api.dialects.messages.reply import MessagesReply
+from api.dialects.messages.tools import MessagesTool
+from api.dialects.parts import Content, PartReader
+from api.dialects.tools import ToolName, Toolset
 from api.dialects.wire import Json
 from runtime.errors import RequestError
-from runtime.request.prompts import Conversation, Message, Tool, ToolCall, ToolChoice
+from runtime.request.prompts import Conversation, Message, ToolChoice
 
 # Claude Code opens its system prompt with this. It changes from request to request, and would defeat the cache.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:(?:[ \t]*[\w.-]+=[^;\s]*;?)*\s*")
@@ -31,62 +26,6 @@ _MODES: dict[str, Literal["auto", "none", "required"]] = {
     "tool": "required",
 }
 _THINKING = {"enabled": True, "disabled": False}
-
-
-class ContentBlock(Part, kw_only=True):
-    thinking: str | None = None
-    id: str | None = None
-    input: Any = None
-    tool_use_id: str | None = None
-    is_error: bool | None = None
-
-    def result(self) -> Message:
-        # Chat templates have no place for the flag, so the text must say it.
-        text = f"Error: {text_of(self.content)}" if self.is_error else text_of(self.content)
-        return Message("tool", text, call_id=self.tool_use_id or "")
-
-
-class InputMessage(Struct):
-    role: Literal["user", "assistant", "system"]
-    content: str | list[ContentBlock] | None
-
-    def translate(self, *, fresh: bool) -> Iterator[Message]:
-        if not isinstance(self.content, list):
-            yield Message(self.role, self.content or "")
-        elif self.role == "assistant":
-            yield _assistant_message(self.content)
-        else:
-            results = [block.result() for block in self.content if block.type == "tool_result"]
-            yield from results
-            text = text_of([block for block in self.content if block.type != "tool_result"], fresh=fresh)
-            if text or not results:
-                yield Message(self.role, text)
-
-
-def _assistant_message(blocks: list[ContentBlock]) -> Message:
-    calls = (block for block in blocks if block.type == "tool_use")
-    return Message(
-        "assistant",
-        text_of([block for block in blocks if block.type in ("text", None)]),
-        "\n".join(block.thinking for block in blocks if block.thinking),
-        tuple(ToolCall(call.id or "", call.name or "", arguments_text(call.input)) for call in calls),
-    )
-
-
-class MessagesTool(Struct):
-    name: ToolName | None = None
-    type: str | None = None
-    description: str | None = None
-    input_schema: Json | None = None
-    strict: bool | None = None
-
-    def translate(self) -> Tool | None:
-        if self.type not in (None, "custom") and self.input_schema is None:
-            note_ignored("a built-in tool, which has no schema", self.type or "")
-            return None
-        if self.name is None:
-            raise RequestError("Each of `tools` needs a `name`", param="tools")
-        return make_tool(self.name, self.description, self.input_schema, self.strict)
 
 
 class MessagesToolChoice(Struct):
@@ -111,6 +50,13 @@ class OutputConfig(Struct):
     effort: str | None = None
 
 
+class InputMessage(Struct):
+    role: Literal["user", "assistant", "system"]
+    content: Content | UnsetType = UNSET
+    clear_at: str | None = None
+    output_config: OutputConfig | None = None
+
+
 class MessagesBody(ConversationBody, kw_only=True):
     dialect = "messages"
     several_choices = False
@@ -123,20 +69,38 @@ class MessagesBody(ConversationBody, kw_only=True):
     output_config: OutputConfig = field(default_factory=OutputConfig)
     output_format: OutputFormat = field(default_factory=OutputFormat)
     metadata: Any = None
+    thread: Json = field(default_factory=dict)
 
     def translate(self) -> Conversation:
-        system = _BILLING_HEADER.sub("", text_of(self.system))
-        messages = [Message("system", system)] if system else []
-        newest = newest_input([turn.role for turn in self.messages])
-        for index, turn in enumerate(self.messages):
-            messages += turn.translate(fresh=index == newest)
+        if self.thread.get("previous_message_id"):
+            message = "`thread` cannot be continued: nothing is stored between requests, so send the whole conversation"
+            raise RequestError(message, param="thread")
+        toolset, choice = Toolset(), self.tool_choice.translate()
+        declared = list(filter(None, (tool.translate() for tool in self.tools)))
+        toolset.declare(declared, hosted_search=any(tool.hosted_search for tool in self.tools))
+        system = _BILLING_HEADER.sub("", PartReader(toolset).text(self.system))
+        messages = (*([Message("system", system)] if system else []), *self._history(toolset))
+        configs = (self.output_config, *(turn.output_config for turn in self.messages))
         return Conversation(
-            messages=tuple(messages),
-            tools=tuple(filter(None, (tool.translate() for tool in self.tools))),
-            tool_choice=self.tool_choice.translate(),
+            messages=messages,
+            tools=toolset.offered([choice.name]),
+            tool_choice=choice,
             thinking=_THINKING.get(self.thinking.type),
-            effort=self.output_config.effort,
+            effort=next((config.effort for config in reversed(configs) if config and config.effort), None),
         )
+
+    def _history(self, toolset: Toolset) -> Iterator[Message]:
+        turns = self.messages
+        newest = newest_input(["tool" if holds_results(turn.content or None) else turn.role for turn in turns])
+        last_user = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=0)
+        for index, turn in enumerate(turns):
+            if turn.content is UNSET:
+                if not turn.output_config:
+                    raise RequestError(f"`messages[{index}]` has no `content`", param=f"messages[{index}].content")
+            elif turn.role == "system" and turn.clear_at == "next_user_message" and index < last_user:
+                note_ignored("a system message whose turn is over", "clear_at")
+            else:
+                yield from read_message(turn.role, turn.content, toolset, fresh=index == newest)
 
     def implied(self) -> Json:
         output_format = self.output_config.format or self.output_format

@@ -6,8 +6,7 @@ from api.dialects.native import progress_json, timings_json
 from api.dialects.wire import Json, named_frame, new_id
 from api.errors import anthropic_error
 from runtime.errors import RequestError
-from runtime.request.decoding import decode_object
-from runtime.request.events import Delta, Ending, Finish, Progress, Usage
+from runtime.request.events import Delta, Ending, Progress, Usage
 
 _STOP_REASONS = {
     Ending.EOS: "end_turn",
@@ -23,7 +22,6 @@ _DELTAS = {
 }
 # Never checked, but some clients drop a thinking block from the history if its signature is empty.
 _SIGNATURE = "unsigned"
-_MAX_INPUT_DEPTH = 256
 
 
 class MessagesReply(Reply):
@@ -54,13 +52,14 @@ class MessagesReply(Reply):
                 kind, key = _DELTAS[block.kind]
                 events.append({"type": "content_block_delta", "index": block.index, "delta": {"type": kind, key: text}})
         if events and event.probs:
-            events[-1] |= self._logprobs(choice)
+            texts = [each for each in events if "text" in each.get("delta", ())]
+            (texts or events)[-1].update(self._logprobs(choice))
         if events and event.usage:
             events[-1]["timings"] = timings_json(event.usage)
         return b"".join(map(named_frame, events))
 
     def finish(self, choice: Choice) -> bytes:
-        summary = {"type": "message_delta", "delta": _ending(choice.finish), **self._account(choice)}
+        summary = {"type": "message_delta", "delta": _ending(choice), **self._account(choice)}
         return b"".join(map(named_frame, [*self._close(), summary, {"type": "message_stop"}]))
 
     def error(self, error: RequestError) -> bytes:
@@ -68,8 +67,8 @@ class MessagesReply(Reply):
 
     def folded(self) -> Json:
         (choice,) = self.choices
-        content = [_whole(block) for block in choice.blocks]
-        return {**self._message, "content": content, **_ending(choice.finish), **self._account(choice)}
+        content = [_whole(block) for block in choice.blocks if not block.cut]
+        return {**self._message, "content": content, **_ending(choice), **self._account(choice)}
 
     def _account(self, choice: Choice) -> Json:
         return {"usage": _usage(choice.finish.usage), **self._logprobs(choice), **self.verbose()}
@@ -78,7 +77,8 @@ class MessagesReply(Reply):
         return {"logprobs": probs} if (probs := self.text_probs(choice)) else {}
 
     def _close(self) -> list[Json]:
-        if (block := self._open) is None:
+        # Claude Code runs a call as soon as its block stops, so one that was cut stays open.
+        if (block := self._open) is None or block.cut:
             return []
         stop = {"type": "content_block_stop", "index": block.index}
         if block.kind is not Kind.REASONING:
@@ -100,16 +100,13 @@ def _whole(block: Block) -> Json:
         return _empty(block) | {"text": block.text}
     if block.kind is Kind.REASONING:
         return _empty(block) | {"thinking": block.text, "signature": _SIGNATURE}
-    try:
-        return _empty(block) | {"input": decode_object(block.text.encode(), _MAX_INPUT_DEPTH)}
-    except RequestError:
-        # The call was cut, as `stop_reason` says, and half its arguments are no object.
-        return _empty(block)
+    return _empty(block) | {"input": block.arguments()}
 
 
-def _ending(finish: Finish) -> Json:
-    stop_word = finish.stop_word if finish.ending is Ending.STOP_WORD else None
-    return {"stop_reason": _STOP_REASONS[finish.ending], "stop_sequence": stop_word}
+def _ending(choice: Choice) -> Json:
+    ending = choice.ending
+    stop_word = choice.finish.stop_word if ending is Ending.STOP_WORD else None
+    return {"stop_reason": _STOP_REASONS[ending], "stop_sequence": stop_word}
 
 
 def _usage(usage: Usage) -> Json:

@@ -1,67 +1,19 @@
 """A Responses request."""
 
-import itertools
-from collections.abc import Iterable
+import functools
 from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from api.dialects.base import Exchange, OutputFormat, Reply, note_ignored
-from api.dialects.conversation import (
-    Content,
-    ConversationBody,
-    ToolName,
-    allowed_only,
-    arguments_text,
-    newest_input,
-    text_of,
-    thinking_at,
-)
+from api.dialects.base import Exchange, OutputFormat, Reply
+from api.dialects.conversation import ConversationBody, thinking_at
+from api.dialects.responses.items import History
 from api.dialects.responses.reply import ResponsesReply
-from api.dialects.responses.tools import ResponsesTool, Toolbox
+from api.dialects.responses.tools import NamedTool, ResponsesTool
+from api.dialects.tools import allowed_only
 from api.dialects.wire import Json
 from runtime.errors import RequestError
-from runtime.request.prompts import Conversation, Message, Tool, ToolCall, ToolChoice
-
-
-class InputItem(Struct):
-    type: str | None = None
-    role: Literal["system", "developer", "user", "assistant"] | None = None
-    content: Content = None
-    summary: Content = None
-    call_id: str | None = None
-    name: str | None = None
-    namespace: str | None = None
-    arguments: Any = None
-    input: Any = None
-    output: Content = None
-
-    def translate(self, toolbox: Toolbox, *, fresh: bool) -> Message | None:
-        match self.type, self.role:
-            case "message" | None, str(role):
-                return Message("system" if role == "developer" else role, text_of(self.content, fresh=fresh))
-            case "reasoning", _:
-                reasoning = text_of(self.content) or text_of(self.summary)
-                return Message("assistant", reasoning=reasoning) if reasoning else None
-            case "function_call" | "custom_tool_call", _:
-                arguments = self.arguments if self.type == "function_call" else {"input": self.input or ""}
-                name = toolbox.model_name(self.namespace, self.name or "")
-                return Message("assistant", calls=(ToolCall(self.call_id or "", name, arguments_text(arguments)),))
-            case "function_call_output" | "custom_tool_call_output", _:
-                return Message("tool", text_of(self.output), call_id=self.call_id or "")
-            case "message" | None, None:
-                raise RequestError("A message in `input` needs a `role`", param="input")
-            case "item_reference", _:
-                message = "`item_reference` is not supported: nothing is stored, so send `store: false` and whole items"
-                raise RequestError(message, param="input")
-        note_ignored("an input item of an unknown type", self.type or "")
-        return None
-
-
-class NamedTool(Struct, omit_defaults=True):
-    type: str
-    name: ToolName | None = None
-    namespace: str | None = None
+from runtime.request.prompts import Conversation, Tool, ToolChoice
 
 
 class ResponsesToolChoice(NamedTool):
@@ -77,13 +29,13 @@ class TextConfig(Struct):
     format: OutputFormat | None = None
 
 
-class ResponsesBody(ConversationBody, kw_only=True):
+class ResponsesBody(ConversationBody, kw_only=True, dict=True):
     dialect = "responses"
     several_choices = False
     # Codex compacts its history on a failed response, but takes status 400 for a bug.
     overflow_in_stream = True
 
-    input: str | list[InputItem] = field(default_factory=list)
+    input: str | list[Json] = field(default_factory=list)
     instructions: str | None = None
     tools: list[ResponsesTool] = field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] | ResponsesToolChoice = "auto"
@@ -95,25 +47,26 @@ class ResponsesBody(ConversationBody, kw_only=True):
     stream_options: Any = None
     prompt: Any = None
 
-    def translate(self) -> Conversation:
+    @functools.cached_property
+    def _history(self) -> History:
         if self.prompt:
             raise RequestError("`prompt` is not supported: send `instructions` and `input`", param="prompt")
         if not self.input:
             raise RequestError("`input` is required, and must not be empty", param="input")
-        toolbox = Toolbox(self.tools)
-        items = [InputItem(role="user", content=self.input)] if isinstance(self.input, str) else self.input
-        newest = newest_input([item.role for item in items])
-        messages = [Message("system", self.instructions)] if self.instructions else []
-        messages += filter(None, (item.translate(toolbox, fresh=i == newest) for i, item in enumerate(items)))
-        tools, choice = self._offered(toolbox)
-        effort = self.reasoning.effort
+        items = [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
+        return History(self.instructions, self.tools, items)
+
+    def translate(self) -> Conversation:
+        history, (tools, choice) = self._history, self._offered()
+        effort = history.effort or self.reasoning.effort
         return Conversation(
-            messages=_turns(messages), tools=tools, tool_choice=choice, thinking=thinking_at(effort), effort=effort
+            messages=history.messages, tools=tools, tool_choice=choice, thinking=thinking_at(effort), effort=effort
         )
 
     def implied(self) -> Json:
         probs = {"logprobs": True} if "message.output_text.logprobs" in self.include else {}
-        return super().implied() | (self.text.format.implied() if self.text.format else {}) | probs
+        output_format = self._history.format or self.text.format
+        return super().implied() | (output_format.implied() if output_format else {}) | probs
 
     def reply(self, exchange: Exchange) -> Reply:
         settings = {
@@ -123,35 +76,18 @@ class ResponsesBody(ConversationBody, kw_only=True):
             "parallel_tool_calls": self.parallel_tool_calls,
             "metadata": self.metadata or {},
         }
-        return ResponsesReply(exchange, Toolbox(self.tools), settings)
+        return ResponsesReply(exchange, self._history.toolbox, settings)
 
-    def _offered(self, toolbox: Toolbox) -> tuple[tuple[Tool, ...], ToolChoice]:
-        tools, parallel = tuple(toolbox.tools), self.parallel_tool_calls
+    def _offered(self) -> tuple[tuple[Tool, ...], ToolChoice]:
+        toolbox, parallel = self._history.toolbox, self.parallel_tool_calls
         match self.tool_choice:
             case ResponsesToolChoice(type="allowed_tools", mode=mode, tools=allowed):
-                own = (tool for tool in allowed or () if tool.type in ("function", "custom"))
-                names = {toolbox.model_name(tool.namespace, tool.name or "") for tool in own}
-                return allowed_only(tools, names), ToolChoice(mode or "auto", None, parallel)
+                names = toolbox.all_names(allowed or ())
+                return allowed_only(toolbox.toolset.offered(names), names), ToolChoice(mode or "auto", None, parallel)
             case ResponsesToolChoice(name=str(name), namespace=namespace):
-                return tools, ToolChoice("required", toolbox.model_name(namespace, name), parallel)
+                name = toolbox.model_name(namespace, name)
+                return toolbox.toolset.offered([name]), ToolChoice("required", name, parallel)
             case ResponsesToolChoice():
                 raise RequestError("`tool_choice` needs the `name` of a function or custom tool", param="tool_choice")
             case plain:
-                return tools, ToolChoice(plain, None, parallel)
-
-
-def _turns(messages: list[Message]) -> tuple[Message, ...]:
-    """Adjacent items of the assistant are one turn, and so are the instructions at the start."""
-    turns: list[Message] = []
-    for role, run in itertools.groupby(messages, lambda message: message.role):
-        if role == "assistant" or (role == "system" and not turns):
-            parts = list(run)
-            content, reasoning = _joined(part.content for part in parts), _joined(part.reasoning for part in parts)
-            turns.append(Message(role, content, reasoning, tuple(call for part in parts for call in part.calls)))
-        else:
-            turns += run
-    return tuple(turns)
-
-
-def _joined(texts: Iterable[str]) -> str:
-    return "\n\n".join(filter(None, texts))
+                return toolbox.toolset.offered(), ToolChoice(plain, None, parallel)

@@ -1,0 +1,163 @@
+"""Content as text. One table serves every dialect, since proxies and agents mix their types of part."""
+
+import base64
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from api.dialects.base import note_ignored
+from api.dialects.fields import as_json, child, children, omitted, readable, record, string
+from api.dialects.messages.tools import read_tools
+from api.dialects.tools import Toolset
+from api.dialects.wire import Json
+from runtime.errors import RequestError
+
+Content = str | Json | list[str | Json] | None
+
+TEXT_PARTS = ("text", "input_text", "output_text")
+_MEDIA = {"image": "image", "screenshot": "image", "audio": "audio", "video": "video", "file": "file"}
+_TEXT_FILE = re.compile(r"data:(?:text/|application/(?:json|xml|yaml))[^,]{0,256};base64,")
+
+
+@dataclass(frozen=True, slots=True)
+class PartReader:
+    """What a text model cannot read becomes a note.
+
+    A `strict` reader refuses it instead. The `assistant`'s reader leaves it out: a note there would be words that the
+    model believes it has said.
+    """
+
+    tools: Toolset = field(default_factory=Toolset)
+    strict: bool = False
+    assistant: bool = False
+
+    def text(self, content: Any) -> str:
+        match content:
+            case None | str():
+                return content or ""
+            case list():
+                return _lines(*map(self.text, content))
+            case {"type": str(kind)}:
+                return PARTS.get(kind, _unknown)(self, content)
+            case {"text": str(text)} if len(readable(content)) == 1:
+                return text
+        # Most likely a tool's result that was never serialised.
+        return as_json(content)
+
+    def unreadable(self, medium: str) -> str:
+        if self.strict:
+            raise RequestError(f"{medium} input is not supported: this server's models take only text", param="content")
+        note_ignored("content that is not text", medium)
+        return "" if self.assistant else omitted(medium)
+
+
+def _lines(*texts: str) -> str:
+    return "\n".join(filter(None, texts))
+
+
+def _headings(part: Json, *keys: str) -> str:
+    return _lines(*(f"{key.capitalize()}: {text}" for key in keys if (text := string(part, key))))
+
+
+def _text(_: PartReader, part: Json) -> str:
+    for key in ("citations", "annotations"):
+        if part.get(key):
+            note_ignored("the sources that a text cites", key)
+    return string(part, "text")
+
+
+def _thought(reader: PartReader, part: Json) -> str:
+    """Mistral's `thinking` is itself a list of parts."""
+    return reader.text(part.get("thinking") or part.get("text") or part.get("reasoning"))
+
+
+def _medium(reader: PartReader, part: Json) -> str:
+    return reader.unreadable(next(medium for word, medium in _MEDIA.items() if word in part["type"]))
+
+
+def _file(reader: PartReader, part: Json) -> str:
+    file = part["file"] if isinstance(part.get("file"), dict) else part
+    text = _decoded(string(file, "file_data"))
+    return _lines(_headings(file, "filename"), reader.unreadable("file") if text is None else text)
+
+
+def _decoded(url: str) -> str | None:
+    """The text of a data URL, if it holds any."""
+    try:
+        return base64.b64decode(url[start.end() :]).decode() if (start := _TEXT_FILE.match(url)) else None
+    except ValueError:
+        return None
+
+
+def _document(reader: PartReader, part: Json) -> str:
+    text: str | None = None
+    match part.get("source"):
+        case {"type": "text", "data": str(data)}:
+            text = data
+        case {"type": "content", "content": content}:
+            text = replace(reader, strict=False).text(content)
+        case {"type": "base64", "media_type": str(media_type), "data": str(data)}:
+            text = _decoded(f"data:{media_type};base64,{data}")
+    return _lines(_headings(part, "title", "context"), reader.unreadable("document") if text is None else text)
+
+
+def _search_result(reader: PartReader, part: Json) -> str:
+    return _lines(_headings(part, "title", "source"), reader.text(part.get("content")))
+
+
+def _compaction(reader: PartReader, part: Json) -> str:
+    summary = string(part, "content")
+    return _lines(summary and f"Summary of the conversation so far:\n{summary}", reader.text(part.get("tool_changes")))
+
+
+def _tool_change(reader: PartReader, part: Json) -> str:
+    tool = child(part, "tool")
+    match part["type"], tool.get("type"):
+        case "tool_addition", "tool_definition":
+            return reader.tools.add(read_tools([child(tool, "definition")]))
+        case "tool_addition", "tool_reference":
+            return reader.tools.refer(string(tool, "name"))
+        case "tool_removal", "tool_reference":
+            return reader.tools.withdraw(string(tool, "name"))
+    note_ignored("a change to a hosted tool", string(tool, "type"))
+    return ""
+
+
+def _record(_: PartReader, part: Json) -> str:
+    return record(part)
+
+
+def _left_out(_: PartReader, part: Json) -> str:
+    note_ignored("content that a model cannot read", part["type"])
+    return ""
+
+
+def _unknown(reader: PartReader, part: Json) -> str:
+    kind = part["type"][:64]
+    if any(word in kind for word in _MEDIA):
+        return _medium(reader, part)
+    if reader.strict:
+        raise RequestError(f"A content part of type `{kind}` is not supported", param="content")
+    note_ignored("the meaning of an unknown type of content", kind)
+    return "" if reader.assistant else record(part)
+
+
+THOUGHT_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
+PARTS: dict[str, Callable[[PartReader, Json], str]] = {
+    **dict.fromkeys(TEXT_PARTS, _text),
+    **dict.fromkeys(THOUGHT_PARTS, _thought),
+    "refusal": lambda _, part: string(part, "refusal"),
+    **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot"), _medium),
+    **dict.fromkeys(("input_audio", "input_video_reference"), _medium),
+    **dict.fromkeys(("file", "input_file", "container_upload"), _file),
+    "document": _document,
+    "search_result": _search_result,
+    "compaction": _compaction,
+    "tool_reference": lambda reader, part: reader.tools.refer(string(part, "tool_name") or string(part, "name")),
+    "tool_search_tool_search_result": lambda reader, part: reader.text(children(part, "tool_references")),
+    **dict.fromkeys(("tool_addition", "tool_removal"), _tool_change),
+    **dict.fromkeys(("browser_state", "mcp_tool_listing", "tool_search_tool_result_error"), _record),
+    **dict.fromkeys(("tool_use", "server_tool_use", "mcp_tool_use"), _record),
+    **dict.fromkeys(("redacted_thinking", "encrypted_content", "fallback"), _left_out),
+}

@@ -1,0 +1,160 @@
+"""A Responses reply's output items, and the events that stream each."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from api.dialects.choice import Block
+from api.dialects.custom import CustomInput, custom_input
+from api.dialects.responses.tools import ClientTool
+from api.dialects.wire import Json
+from runtime.request.events import TokenProbs
+
+
+class Item:
+    """An output item. Its text streams as the events `stem`.delta and `stem`.done, the second holding it as `key`."""
+
+    prefix: ClassVar[str]
+    stem: ClassVar[str]
+    key: ClassVar[str]
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.place: Json = {"item_id": self.prefix + block.id, "output_index": block.index}
+
+    def fields(self, text: str | None) -> Json:
+        """The item's own fields; None is before any text."""
+        raise NotImplementedError
+
+    def text(self) -> str:
+        return self.block.text
+
+    def json(self, status: str) -> Json:
+        text = None if status == "in_progress" else self.text()
+        return {"id": self.place["item_id"], "status": status, **self.fields(text)}
+
+    def final(self, status: str) -> list[Json]:
+        """The item in the response's `output`. `status` is "incomplete" for the last item of a reply that was cut."""
+        return [self.json(status)]
+
+    def opening(self) -> list[Json]:
+        return [self._whole("added", "in_progress")]
+
+    def delta(self, text: str) -> list[Json]:
+        return [{"type": f"response.{self.stem}.delta", **self.place, "delta": text}] if text else []
+
+    def closing(self, status: str) -> list[Json]:
+        done = {"type": f"response.{self.stem}.done", **self.place, self.key: self.text()}
+        return [done, self._whole("done", status)]
+
+    def _whole(self, verb: str, status: str) -> Json:
+        return {"type": f"response.output_item.{verb}", "output_index": self.block.index, "item": self.json(status)}
+
+
+class MessageItem(Item):
+    prefix, stem, key = "msg_", "output_text", "text"
+
+    def __init__(self, block: Block, probs: Callable[[list[TokenProbs]], list[Json]]) -> None:
+        super().__init__(block)
+        self.place["content_index"] = 0
+        self._probs = probs
+
+    def fields(self, text: str | None) -> Json:
+        return {"type": "message", "role": "assistant", "content": [] if text is None else [self._part(text)]}
+
+    def opening(self) -> list[Json]:
+        part: Json = {"type": "output_text", "text": "", "annotations": [], "logprobs": []}
+        return [*super().opening(), {"type": "response.content_part.added", **self.place, "part": part}]
+
+    def delta(self, text: str) -> list[Json]:
+        return [event | {"logprobs": []} for event in super().delta(text)]
+
+    def closing(self, status: str) -> list[Json]:
+        text, item = super().closing(status)
+        (part,) = item["item"]["content"]
+        done = {"type": "response.content_part.done", **self.place, "part": part}
+        return [text | {"logprobs": part["logprobs"]}, done, item]
+
+    def _part(self, text: str) -> Json:
+        return {"type": "output_text", "text": text, "annotations": [], "logprobs": self._probs(self.block.probs)}
+
+
+class ReasoningItem(Item):
+    prefix, stem, key = "rs_", "reasoning_text", "text"
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self.place["content_index"] = 0
+
+    def fields(self, text: str | None) -> Json:
+        content = [] if text is None else [{"type": "reasoning_text", "text": text}]
+        return {"type": "reasoning", "summary": [], "content": content}
+
+
+class CallItem(Item):
+    """Codex runs every call that it sees closed, whatever its status, so one that was cut stays open."""
+
+    prefix, stem, key = "fc_", "function_call_arguments", "arguments"
+    type: ClassVar[str] = "function_call"
+
+    def __init__(self, block: Block, client_tool: ClientTool) -> None:
+        super().__init__(block)
+        self._name = {"name": client_tool.name} | (
+            {"namespace": client_tool.namespace} if client_tool.namespace else {}
+        )
+
+    def fields(self, text: str | None) -> Json:
+        return {"type": self.type, "call_id": f"call_{self.block.id}", **self._name, self.key: text or ""}
+
+    def final(self, status: str) -> list[Json]:
+        """Arguments that were cut are no JSON, which a client notices. But it reads none at all as `{}`."""
+        if not self.block.cut:
+            return [self.json("completed")]
+        return [self.json("incomplete")] if self.type == "function_call" and self.text().strip() else []
+
+    def closing(self, status: str) -> list[Json]:
+        return [] if self.block.cut else self._ending()
+
+    def _ending(self) -> list[Json]:
+        arguments, item = super().closing("completed")
+        return [arguments | self._name, item]
+
+
+class CustomCallItem(CallItem):
+    prefix, stem, key = "ctc_", "custom_tool_call_input", "input"
+    type = "custom_tool_call"
+
+    def __init__(self, block: Block, client_tool: ClientTool) -> None:
+        super().__init__(block, client_tool)
+        self._input = CustomInput()
+        self._sent: list[str] = []
+
+    def text(self) -> str:
+        return custom_input(self.block.arguments() or {})
+
+    def delta(self, text: str) -> list[Json]:
+        self._sent.append(self._input.feed(text))
+        return super().delta(self._sent[-1])
+
+    def _ending(self) -> list[Json]:
+        """Nothing was streamed if the model gave its one string another key."""
+        return [*super().delta("" if any(self._sent) else self.text()), *super()._ending()]
+
+
+class SearchCallItem(CallItem):
+    """A call of the client's own tool search. Its arguments are an object, and have no events."""
+
+    prefix = "tsc_"
+    type = "tool_search_call"
+
+    def fields(self, text: str | None) -> Json:
+        arguments = {} if text is None else self.block.arguments()
+        return {"type": self.type, "call_id": f"call_{self.block.id}", "execution": "client", "arguments": arguments}
+
+    def delta(self, text: str) -> list[Json]:
+        return []
+
+    def _ending(self) -> list[Json]:
+        return [self._whole("done", "completed")]
+
+
+CALL_ITEMS: dict[str, type[CallItem]] = {"function": CallItem, "custom": CustomCallItem, "tool_search": SearchCallItem}
