@@ -11,6 +11,7 @@ from runtime.chat.opening import find_lead
 from runtime.chat.probe import ANSWER, SCHEMA, THOUGHT, USER, VALUE, Probe, exchange
 from runtime.chat.traits import Traits
 from runtime.chat.turns import ID_STYLES, Call
+from runtime.output.literals import to_json
 from runtime.output.parser import OutputParser
 from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
 from runtime.request.events import Arguments, CallStart, Text
@@ -91,6 +92,7 @@ def _leftover(spec: OutputSpec, reply: str, call: Call) -> int | None:
     parts = parser.feed(reply) + parser.finish(cut=False)
     if [part.name for part in parts if isinstance(part, CallStart)] != [call.name]:
         return None
-    if json.loads("".join(part.text for part in parts if isinstance(part, Arguments))) != call.arguments:
+    arguments = to_json("".join(part.text for part in parts if isinstance(part, Arguments)))
+    if arguments is None or json.loads(arguments) != call.arguments:
         return None
     return sum(len(part.text.strip()) for part in parts if isinstance(part, Text))

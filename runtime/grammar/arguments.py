@@ -1,180 +1,248 @@
 """The grammar of one tool's arguments, in each style of the syntax table."""
 
+import contextlib
 import functools
 import html
 import json
-from collections.abc import Callable
-from typing import Any, assert_never
+from collections.abc import Callable, Sequence
+from typing import assert_never
 
-from runtime.grammar.lark import ANY, EMPTY, GAP, Rules, either, literal, marker, optional, sequence, spelled, without
+from llguidance import regex_to_lark
+
+from runtime.grammar import inputs
+from runtime.grammar.containers import any_order, listing
+from runtime.grammar.lark import (
+    ANY,
+    GAP,
+    Rules,
+    either,
+    literal,
+    marker,
+    optional,
+    problem,
+    repeats,
+    sequence,
+    spelled,
+    without,
+)
 from runtime.grammar.schemas import Schema, json_rule
-from runtime.grammar.values import Members, kinds, members, repeats, standalone, text_bounds
+from runtime.grammar.values import Kind, SchemaReader, Value
 from runtime.output.notation import ArgumentStyle, BareKeys, Envelope, Json, Pythonic, Tags
+from runtime.request.prompts import InputGrammar
 
-# Some families write their calls with spaces and some without.
-COMMA, COLON = "/, ?/", "/: ?/"
-_LAYOUT = {"item_separator": ", ?", "key_separator": ": ?"}
+# Some families write their calls with spaces, some without, and some indent them.
+_SPACE = r"( |\n[ \t]{0,32})?"
+COMMA, COLON = f"/,{_SPACE}/", "/: ?/"
+_BRACES, _BRACKETS = (rf"/\{{{_SPACE}/", rf"/{_SPACE}\}}/"), (rf"/\[{_SPACE}/", rf"/{_SPACE}\]/")
 _PYTHON_WORDS: dict[str, dict[bool | None, str]] = {"boolean": {True: "True", False: "False"}, "null": {None: "None"}}
-_KEYWORD = r"/[a-zA-Z_][a-zA-Z0-9_]*/"
-_BARE_KEY = r"""/[^\s:,{}\[\]<>"'&]+( [^\s:,{}\[\]<>"'&]+)*/"""
-# A rule's parameter has this many bits in which to note the keys that have been written.
-_TRACKED_KEYS = 64
+_JSON_KEY = r'/([^"\\\x00-\x1f]|\\["\\nrt])*/'
+_KEYWORD = r"""/[^\s=,()'"]+( [^\s=,()'"]+)*/"""
+_BARE_KEY = r"""/[^\s:,{}<"']+( [^\s:,{}<"']+)*/"""
+_TAG_KEY = r"""/[^\n<>"&]+/"""
 
-Member = Callable[[str, Any], str]
-"""The grammar of a key and its value, from the key's grammar (for use within a lexeme) and the value's schema."""
+Spelling = Callable[[Kind], str]
+Member = Callable[[str, Value], str]
+"""The grammar of a key and its value, from the key's grammar (for use within a lexeme) and the value."""
+
+
+def input_grammar(rules: Rules, style: ArgumentStyle, grammar: InputGrammar) -> str:
+    """The arguments of a custom tool: one string, `input`, that fits `grammar`. Raises ValueError."""
+    match style:
+        case Json() | Envelope():
+            return sequence(_BRACES[0], literal('"input"'), COLON, inputs.quoted(rules, grammar, '"'), _BRACES[1])
+        case Pythonic():
+            return sequence('"("', '"input="', either(inputs.quoted(rules, grammar, quote) for quote in "\"'"), '")"')
+        case BareKeys(quote):
+            text = inputs.unescaped(rules, grammar, quote)
+            return sequence(_BRACES[0], '"input"', COLON, literal(quote), text, _BRACES[1])
+        case Tags():
+            text = inputs.unescaped(rules, grammar, style.value_close.strip(), style.padding)
+            return sequence(marker(rules, style.key_open), '"input"', _key_close(rules, style, "string"), text, GAP)
+        case _:
+            assert_never(style)
+
+
+def _key_close(rules: Rules, style: Tags, type_name: str) -> str:
+    closing = spelled(style.key_close, type=literal(style.type_names.get(type_name, "")))
+    return rules.lexeme(sequence(closing, literal(style.padding)))
 
 
 class ArgumentsGrammar:
-    """`root` is the tool's prepared schema. Raises ValueError where it makes no sense."""
+    """`root` is the tool's prepared schema. With `relaxed`, a bound that does not compile is left out."""
 
-    def __init__(self, rules: Rules, root: Schema) -> None:
-        self._rules, self._root = rules, root
-        self._bare_values: dict[str, str] = {}
+    def __init__(self, rules: Rules, style: ArgumentStyle, root: Schema, *, relaxed: bool) -> None:
+        self._rules, self._style, self._relaxed = rules, style, relaxed
+        self._schema = SchemaReader(root)
+        self._root = self._schema.value(root)
+        self._names: dict[tuple[Spelling, frozenset[int]], str] = {}
+        self._pending: list[tuple[str, Spelling, Value]] = []
 
-    def grammar(self, style: ArgumentStyle) -> str:
-        shapes = [members(kind) for kind in kinds(self._root, self._root) if kind["type"] == "object"]
-        if not shapes:
-            raise ValueError("the arguments are not an object")
-        match style:
-            case Json() | Envelope():
-                # Only a closed object's keys can come in any order: another key might repeat a known one.
-                if len(shapes) > 1 or shapes[0].others is not None:
-                    return self._json(self._root | {"type": "object"})
-                return sequence('"{"', self._keyed(shapes[0], self._json_member, COMMA, _quoted), '"}"')
-            case Tags():
-                tag, spell = functools.partial(self._tag, style), html.escape if style.escaped_keys else str
-                return either(self._keyed(shape, tag, "", spell) for shape in shapes)
-            case Pythonic():
-                return sequence(
-                    '"("', either(self._keyed(shape, self._keyword, COMMA, other=_KEYWORD) for shape in shapes), '")"'
-                )
-            case BareKeys():
-                return either(self._bare_object(style, shape) for shape in shapes)
-            case _:
-                assert_never(style)
-
-    def _keyed(
-        self, shape: Members, member: Member, separator: str, spell: Callable[[str], str] = str, other: str = _BARE_KEY
-    ) -> str:
-        """Each key at most once and every required one, in whatever order the model likes."""
-        some, rest = self._rules.name(), self._rules.name()
-        items = [member(literal(spell(key)), schema) for key, schema in shape.known.items()]
-        once, freely = items[:_TRACKED_KEYS], items[_TRACKED_KEYS:]
-        if shape.others is not None:
-            unknown = f"({other} & ~{either(map(literal, shape.known))})" if shape.known else other
-            freely.append(member(unknown, shape.others))
-        options = [f"{item} {rest}::set_bit({bit}) %if bit_clear({bit})" for bit, item in enumerate(once)]
-        options += [f"{item} {rest}::_" for item in freely]
-        if not options:
-            return ""
-        may_end = f"%if is_ones([0:{min(shape.required, _TRACKED_KEYS)}])" if shape.required else ""
-        may_go_on = "" if freely else f"%if not(is_ones([0:{len(once)}]))"
-        self._rules.add(
-            f"{some}::_ : {' | '.join(options)}",
-            f"{rest}::_ : {EMPTY} {may_end} | {separator} {some}::_ {may_go_on}",
-        )
-        first = self._rules.rule(f"{some}::0x0")
-        return first if shape.required else optional(first)
-
-    def _kinds(self, schema: Any) -> list[Schema]:
-        if not (found := list(kinds(schema, self._root))):
-            raise ValueError("a value's schema allows nothing")
-        return found
-
-    def _json(self, schema: Any) -> str:
-        whole = standalone(schema if isinstance(schema, dict) else {}, self._root)
-        return self._rules.rule(json_rule(whole | {"x-guidance": _LAYOUT | whole.get("x-guidance", {})}))
-
-    def _json_member(self, key: str, schema: Any) -> str:
-        return sequence(key, COLON, self._json(schema))
-
-    def _literal(self, kind: Schema) -> str:
-        """A value in JSON, or in Python's word for it."""
-        words = _PYTHON_WORDS.get(kind["type"], {})
-        allowed = [word for value, word in words.items() if kind.get("const", value) == value]
-        return either([self._json(kind), *map(literal, allowed)])
-
-    def _text(self, kind: Schema, opening: str, closing: str, padding: str = "") -> str:
-        """An unescaped string together with what encloses it."""
-        if "const" in kind:
-            body = sequence(literal(kind["const"]), padding)
-        elif bounds := text_bounds(kind):
-            body = sequence(f"({bounds} & {without(closing)})", padding)
-        else:
-            body = ANY
-        return self._rules.shortest(sequence(opening, body, closing))
-
-    def _tag(self, style: Tags, key: str, schema: Any) -> str:
-        rules, padding, closing = self._rules, literal(style.padding), spelled(style.value_close)
-        options = []
-        for kind in self._kinds(schema):
-            named = sequence(key, spelled(style.key_close, type=style.type_names.get(kind["type"], "")), padding)
-            if kind["type"] == "string":
-                value = self._text(kind, "", closing, padding)
-                if "const" not in kind and not text_bounds(kind):
-                    # Nothing is escaped, so a closing tag that no other tag follows is part of the text.
-                    more = rules.shortest(sequence(r"/[^<\s]/", ANY, closing))
-                    value += f" ({GAP} {more})*"
+    def grammar(self) -> str:
+        start = self._rule(self._arguments, self._root)
+        while self._pending:
+            name, spell, value = self._pending.pop()
+            if value.unions:
+                options = [self._rule(spell, branch) for branch in self._schema.branches(value)]
             else:
-                value = sequence(self._literal(kind), optional(padding), rules.lexeme(closing))
-            options.append(sequence(rules.lexeme(named), value))
-        return rules.rule(sequence(marker(rules, style.key_open), either(options), GAP))
+                options = [option for kind in self._schema.kinds(value) if (option := spell(kind))]
+            # A schema that nothing fits would leave the model with no way to finish its call.
+            self._rules.add(f"{name}: {either(options or [self._rule(spell, Value())])}")
+        return start
 
-    def _keyword(self, key: str, schema: Any) -> str:
-        options = []
-        for kind in self._kinds(schema):
-            options.append(self._literal(kind))
-            if kind["type"] == "string" and (quoted := _single_quoted(kind)):
-                options.append(self._rules.lexeme(quoted))
-        return self._rules.rule(sequence(self._rules.lexeme(f'{key} "="'), either(options)))
+    def _rule(self, spell: Spelling, value: Value) -> str:
+        """The name of a rule that is written later, since a schema may contain itself and be of any depth."""
+        if (key := (spell, value.key)) not in self._names:
+            self._names[key] = self._rules.name()
+            self._pending.append((self._names[key], spell, value))
+        return self._names[key]
 
-    def _bare_object(self, style: BareKeys, shape: Members) -> str:
-        def member(key: str, schema: Any) -> str:
-            return sequence(self._rules.lexeme(f"{key} {COLON}"), self._bare_value(style, schema))
+    def _arguments(self, kind: Kind) -> str:
+        if kind.type != "object":
+            return ""
+        match self._style:
+            case Tags() as style:
+                spell = html.escape if style.escaped_keys else str
+                return either([self._members(kind.value, functools.partial(self._tag, style), "", spell, _TAG_KEY)])
+            case Pythonic():
+                return sequence('"("', self._members(kind.value, self._keyword, COMMA, str, _KEYWORD), '")"')
+        return self._literal(kind)
 
-        return sequence('"{"', self._keyed(shape, member, COMMA), '"}"')
+    def _members(self, value: Value, member: Member, separator: str, spell: Callable[[str], str], any_key: str) -> str:
+        rules, schema = self._rules, self._schema
+        shape = schema.members(value)
+        known = [
+            member(literal(spell(key)), each)
+            for place, (key, each) in enumerate(shape.known.items())
+            if place < shape.required or schema.possible(each)
+        ]
+        unknown = any_key
+        if shape.known and (shape.patterns or shape.others):
+            unknown = rules.lexeme(f"{any_key} & ~{either(literal(spell(key)) for key in shape.known)}")
+        patterns = {self._text_bounds([{"pattern": pattern}]): each for pattern, each in shape.patterns.items()}
+        others = [
+            member(f"({unknown} & {pattern or ANY})", each)
+            for pattern, each in patterns.items()
+            if schema.possible(each)
+        ]
+        if shape.others:
+            others.append(member(f"({unknown} & ~{either(patterns)})" if patterns else unknown, shape.others))
+        if known or not others:
+            return any_order(rules, known, shape.required, others, separator)
+        least, most = value.least("minProperties"), value.most("maxProperties")
+        return listing(rules, [], rules.rule(either(others)), least, most, separator)
 
-    def _bare_value(self, style: BareKeys, schema: Any) -> str:
-        # The name is known before the rule is written, since a schema may contain itself.
-        if (key := json.dumps(schema)) not in self._bare_values:
-            self._bare_values[key] = name = self._rules.name()
-            options = [self._bare_kind(style, kind) for kind in self._kinds(schema)]
-            self._rules.add(f"{name}: {either(options)}")
-        return self._bare_values[key]
+    def _json_member(self, key: str, value: Value) -> str:
+        quote = literal('"')
+        return sequence(self._rules.lexeme(sequence(quote, key, quote)), COLON, self._rule(self._literal, value))
 
-    def _bare_kind(self, style: BareKeys, kind: Schema) -> str:
-        match kind:
-            case {"type": "string"}:
-                return self._text(kind, literal(style.quote), literal(style.quote))
-            case {"type": "object"}:
-                return self._bare_object(style, members(kind))
-            case {"type": "array", "const": list(values)}:
-                items = f" {COMMA} ".join(self._bare_value(style, {"const": value}) for value in values)
-            case {"type": "array", "prefixItems": list(schemas)} | {"type": "array", "items": list(schemas)}:
-                items = f" {COMMA} ".join(self._bare_value(style, schema) for schema in schemas)
-            case {"type": "array"}:
-                items = _listing(self._bare_value(style, kind.get("items", True)), kind)
-            case _:
-                return self._json(kind)
-        return sequence('"["', items, '"]"')
+    def _bare_member(self, key: str, value: Value) -> str:
+        return sequence(self._rules.lexeme(sequence(key, COLON)), self._rule(self._literal, value))
+
+    def _keyword(self, key: str, value: Value) -> str:
+        return sequence(self._rules.lexeme(sequence(key, '"="')), self._rule(self._literal, value))
+
+    def _tag(self, style: Tags, key: str, value: Value) -> str:
+        return sequence(marker(self._rules, style.key_open), self._rules.lexeme(key), self._rule(self._tagged, value))
+
+    def _tagged(self, kind: Kind) -> str:
+        """A value in tags, from the end of its key on."""
+        rules, style = self._rules, self._style
+        assert isinstance(style, Tags)
+        padding, closing = literal(style.padding), spelled(style.value_close)
+        if kind.type != "string":
+            value = sequence(self._literal(kind), optional(padding), rules.lexeme(closing))
+        elif text := self._text(kind, closing):
+            value = rules.shortest(sequence(text, padding, closing))
+        else:
+            # Nothing is escaped, so a closing tag that no other tag follows is part of the text.
+            more = rules.shortest(sequence(r"/[^<\s]/", ANY, closing))
+            value = f"{rules.shortest(sequence(ANY, closing))} ({GAP} {more})*"
+        return sequence(_key_close(rules, style, kind.type), value, GAP)
+
+    def _literal(self, kind: Kind) -> str:
+        """A value in JSON, or in the style's own variant of it."""
+        rules, style = self._rules, self._style
+        match kind.type, style:
+            case "object", BareKeys():
+                members = self._members(kind.value, self._bare_member, COMMA, str, _BARE_KEY)
+                return sequence(_BRACES[0], members, _BRACES[1])
+            case "object", _:
+                members = self._members(kind.value, self._json_member, COMMA, _escaped, _JSON_KEY)
+                return sequence(_BRACES[0], members, _BRACES[1])
+            case "array", _:
+                return sequence(_BRACKETS[0], self._items(kind.value), _BRACKETS[1])
+            case "string", BareKeys(quote):
+                return rules.shortest(sequence(literal(quote), self._text(kind, literal(quote)) or ANY, literal(quote)))
+            case "string", Pythonic():
+                return either([self._scalar(kind), *map(rules.lexeme, self._single_quoted(kind))])
+            case "boolean" | "null", Pythonic() | Tags():
+                words = _PYTHON_WORDS[kind.type]
+                return either([self._scalar(kind), *(literal(words[each]) for each in kind.constants or words)])
+        return self._scalar(kind)
+
+    def _items(self, value: Value) -> str:
+        first, rest = self._schema.items(value)
+        least, most = value.least("minItems"), value.most("maxItems")
+        heads = [self._rule(self._literal, item) for item in first]
+        return listing(self._rules, heads, self._rule(self._literal, rest) if rest else None, least, most, COMMA)
+
+    def _scalar(self, kind: Kind) -> str:
+        own: Schema = {"type": kind.type} | ({"enum": kind.constants} if kind.constants else {})
+        return self._rules.rule(self._bounded(kind.bounds, lambda bounds: json_rule(_merged(own, bounds))))
+
+    def _text(self, kind: Kind, closing: str) -> str:
+        """What an unescaped string must match, for use within a lexeme; "" if it is free."""
+        if kind.constants:
+            return either(map(literal, kind.constants))
+        bounds = self._text_bounds(kind.bounds)
+        return bounds and f"({bounds} & {without(closing)})"
+
+    def _single_quoted(self, kind: Kind) -> list[str]:
+        """The Python spellings of a string, but for those that would need escapes where a bound holds."""
+        if kind.constants:
+            plain = [literal(f"'{text}'") for text in kind.constants if not set(text) & set("'\\")]
+            return [either(plain)] if plain else []
+        bounds = self._text_bounds(kind.bounds)
+        return [rf""""'" ({bounds} & /[^'\\]*/) "'" """ if bounds else r"/'([^'\\]|\\(?s:.))*'/"]
+
+    def _text_bounds(self, bounds: list[Schema]) -> str:
+        """For use within a lexeme; "" if they leave a text free."""
+        text = self._bounded([bound for bound in bounds if "format" not in bound], _text_regex, "TEXT\nTEXT: ")
+        return text and self._rules.lexeme(text)
+
+    def _bounded(self, bounds: list[Schema], write: Callable[[Sequence[Schema]], str], frame: str = "") -> str:
+        """What `write` makes of the bounds. After `frame`, that is the body of a grammar's first rule."""
+        if not self._relaxed:
+            return write(bounds)
+        kept: list[Schema] = []
+        for bound in bounds:
+            with contextlib.suppress(ValueError):
+                if not problem(f"start: {frame}{write([*kept, bound])}"):
+                    kept.append(bound)
+        return write(kept)
 
 
-def _quoted(key: str) -> str:
-    return json.dumps(key, ensure_ascii=False)
+def _escaped(key: str) -> str:
+    return json.dumps(key, ensure_ascii=False)[1:-1]
 
 
-def _listing(item: str, kind: Schema) -> str:
-    least, most = kind.get("minItems", 0), kind.get("maxItems")
-    if most == 0:
-        return ""
-    items = f"{item} ({COMMA} {item}){repeats(least, most, less=1)}"
-    return items if least else optional(items)
+def _merged(own: Schema, bounds: Sequence[Schema]) -> Schema:
+    flat = {key: value for bound in bounds for key, value in bound.items()}
+    return own | flat if len(flat) == len(bounds) else own | {"allOf": list(bounds)}
 
 
-def _single_quoted(kind: Schema) -> str:
-    """The Python spelling of a string, or "" for a constant that would need escapes."""
-    if "const" in kind:
-        return "" if set(kind["const"]) & set("'\\") else literal(f"'{kind['const']}'")
-    if bounds := text_bounds(kind):
-        return rf""" "'" ({bounds} & /[^'\\]*/) "'" """.strip()
-    return r"/'([^'\\]|\\(?s:.))*'/"
+def _text_regex(bounds: Sequence[Schema]) -> str:
+    return " & ".join(map(_bound_regex, bounds))
+
+
+def _bound_regex(bound: Schema) -> str:
+    match bound:
+        case {"pattern": str(pattern)}:
+            anchored_end = pattern.endswith("$") and not pattern.endswith("\\$")
+            core = regex_to_lark(pattern.removeprefix("^").removesuffix("$" * anchored_end), "dw")
+            return f"({sequence(ANY * (pattern[:1] != '^'), f'/(?:{core})/', ANY * (not anchored_end))})"
+        case {"minLength": int(least)}:
+            return f"/(?s:.{repeats(least, None)})/"
+        case {"maxLength": int(most)}:
+            return f"/(?s:.{repeats(0, most)})/"
+    raise ValueError(f"{json.dumps(bound)[:100]} makes no sense")

@@ -1,50 +1,152 @@
-"""The grammar of a section of tool calls, derived from a row of the syntax table."""
+"""The grammar of tool calls, derived from a row of the syntax table."""
 
-import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from runtime.errors import RequestError
 from runtime.grammar import lark
-from runtime.grammar.arguments import COLON, ArgumentsGrammar
-from runtime.grammar.extent import check_schema_extent
-from runtime.grammar.lark import GAP, Rules, either, literal, marker, sequence, spelled
-from runtime.grammar.relax import ANY_OBJECT, relax
-from runtime.grammar.schemas import Schema, prepare
+from runtime.grammar.arguments import COLON, ArgumentsGrammar, input_grammar
+from runtime.grammar.lark import ANY, GAP, Rules, either, literal, marker, optional, sequence, spelled
+from runtime.grammar.schemas import prepare
+from runtime.output.calls import is_enforced
 from runtime.output.notation import Envelope, ToolSyntax
 from runtime.output.syntaxes import TOOL_SYNTAXES
 from runtime.request.job import OutputSpec
 from runtime.request.prompts import Tool
 
+_COMMA = f'{GAP} "," {GAP}'
+_QUOTE = literal('"')
+_ID = '/"[a-zA-Z0-9_]{1,32}"/'
+
 
 class Calls(NamedTuple):
-    """The calls that a reply may make."""
+    """The calls that a reply may make. Those to `enforced` tools are held to their schemas or grammars.
+
+    `free` names the other tools. None means that there are none, and that no other name may be called either.
+    """
 
     syntax: ToolSyntax
-    schemas: dict[str, Schema]
+    enforced: Sequence[Tool]
+    free: Sequence[str] | None
     several: bool
+    drop_bad_bounds: bool = False
 
-    def opening(self, rules: Rules) -> str:
-        return either(marker(rules, spelling) for spelling in _full_spellings(self.syntax.openers))
-
-    def after_opening(self, rules: Rules) -> str:
-        syntax = self.syntax
-        call = rules.rule(either(_call(rules, syntax, name, schema) for name, schema in self.schemas.items()))
-        closings = _full_spellings(syntax.spellings(syntax.call_close))
-        closed = sequence(call, either(marker(rules, closing) for closing in closings))
-        opened = sequence(marker(rules, syntax.call_open), closed)
-        first = opened if syntax.open else closed
-        # Where markers compete, the gap also keeps their common beginning from being forced as ordinary tokens.
-        more = f"({sequence(GAP, marker(rules, syntax.separator), opened)})*" if self.several else ""
-        return rules.rule(sequence(first, more, GAP if self.several else "", marker(rules, syntax.close)))
+    def __bool__(self) -> bool:
+        """Whether calls need a grammar of their own. A format's grammar needs rules for them in any case."""
+        return bool(self.enforced)
 
     def relaxed(self) -> "Calls":
         """The same tools, each with as much of its schema as compiles."""
-        works = functools.partial(_works, self.syntax)
-        return self._replace(schemas={name: relax(schema, works) for name, schema in self.schemas.items()})
+        return self._replace(drop_bad_bounds=True)
 
     def unchecked(self) -> "Calls":
-        return self._replace(schemas=dict.fromkeys(self.schemas, ANY_OBJECT))
+        """The same tools without their schemas. A custom tool's grammar is never given up."""
+        return self._replace(enforced=[replace(tool, parameters={}) for tool in self.enforced])
+
+
+class CallRules:
+    """Writes the rules of `calls`, which meet at a call's name: before it, all calls are the same."""
+
+    def __init__(self, rules: Rules, calls: Calls) -> None:
+        self._rules, self._calls, self._syntax = rules, calls, calls.syntax
+        self._envelope = style if isinstance(style := calls.syntax.arguments, Envelope) else None
+        characters = calls.syntax.name_characters.replace("/", r"\/")
+        self._name = r"""/[^"'\\\n]+/""" if self._envelope else f"/[{characters}]+/"
+        self._name_end = "/[\"']/" if self._envelope else f"/[^{characters}]/"
+
+    def one_call(self) -> str:
+        """From a call's name on: an enforced call and then anything, or anything after another name."""
+        # It may only end once its name has, or the mask would be lifted within an enforced name.
+        other = f"({ANY} {self._name_end} {ANY}) & {self._none_of(tool.name for tool in self._calls.enforced)}"
+        # The name's first quote was written freely, and may be a single one.
+        return either([sequence(self._closed(self._enforced_calls(self._name_end)), ANY), self._rules.lexeme(other)])
+
+    def section(self) -> tuple[str, str]:
+        """A whole section, and the part of it from the first name on."""
+        rules, syntax, calls = self._rules, self._syntax, self._calls
+        call = self._closed(self._enforced_calls() + self._free_calls())
+        opened = sequence(marker(rules, syntax.call_open), self._before_name())
+        # Where markers compete, the gap also keeps their common beginning from being forced as ordinary tokens.
+        more = f"({sequence(GAP, marker(rules, syntax.separator), opened, call)})* {GAP}" if calls.several else ""
+        from_name = rules.rule(sequence(call, more, marker(rules, syntax.close)))
+        opening = either(marker(rules, spelling) for spelling in _full_spellings(syntax.openers))
+        return sequence(opening, opened if syntax.open else self._before_name(), from_name), from_name
+
+    def head(self) -> str:
+        """A section up to its first name, for use within a lexeme; "" if that may be ordinary text."""
+        syntax = self._syntax
+        if syntax.opener in syntax.leading or syntax.opens_like_text:
+            return ""
+        heads = (syntax.open, syntax.call_open)
+        return sequence(f" {GAP} ".join(spelled(head) for head in heads if head), self._before_name(gap=True))
+
+    def no_offered_name(self) -> str:
+        """For use within a lexeme: any text that does not begin with the name of a tool."""
+        return self._none_of([*(tool.name for tool in self._calls.enforced), *(self._calls.free or ())])
+
+    def _none_of(self, names: Iterable[str]) -> str:
+        return f"~({self._rules.lexeme(self._spellings(names))} {self._name_end} {ANY})"
+
+    def _spellings(self, names: Iterable[str]) -> str:
+        if not self._envelope:
+            return either(map(literal, names))
+        return either(literal(json.dumps(name, ensure_ascii=only)[1:-1]) for name in names for only in (False, True))
+
+    def _before_name(self, *, gap: bool = False) -> str:
+        if not (style := self._envelope):
+            return ""
+        extra = _member(style.id_key, _ID) if style.id_first else ""
+        if not self._syntax.opener:
+            extra = _member("type", literal('"function"'))
+        named = sequence(optional(extra and sequence(extra, _COMMA)), _member(style.name_key, _QUOTE))
+        return sequence(GAP if gap else "", '"{"', GAP, named)
+
+    def _closed(self, calls: list[str]) -> str:
+        closings = _full_spellings(self._syntax.spellings(self._syntax.call_close))
+        return self._rules.rule(sequence(either(calls), either(marker(self._rules, closing) for closing in closings)))
+
+    def _enforced_calls(self, quote: str = _QUOTE) -> list[str]:
+        calls = []
+        for tool in self._calls.enforced:
+            if tool.grammar:
+                arguments = input_grammar(self._rules, self._syntax.arguments, tool.grammar)
+            else:
+                arguments = self._arguments(tool.parameters)
+            calls.append(self._call(self._spellings([tool.name]), arguments, quote))
+        return calls
+
+    def _free_calls(self) -> list[str]:
+        """Any well-formed call but to an enforced tool."""
+        if self._calls.free is None:
+            return []
+        names = [self._spellings(self._calls.free)] if self._calls.free else []
+        # Where calls open like ordinary text, a name that was not offered would be read as the answer.
+        if not self._syntax.opens_like_text:
+            names.append(f"({self._name} & ~{self._spellings(tool.name for tool in self._calls.enforced)})")
+        return [self._call(self._rules.lexeme(either(names)), self._arguments({}))] if names else []
+
+    def _arguments(self, parameters: dict[str, object]) -> str:
+        try:
+            schema = prepare(parameters)
+        except RecursionError:
+            raise ValueError("a tool's schema is nested too deeply") from None
+        relaxed = self._calls.drop_bad_bounds
+        return ArgumentsGrammar(self._rules, self._syntax.arguments, schema, relaxed=relaxed).grammar()
+
+    def _call(self, name: str, arguments: str, quote: str = _QUOTE) -> str:
+        rules, syntax = self._rules, self._syntax
+        if style := self._envelope:
+            keys = either(literal(json.dumps(key)) for key in (style.arguments_key, "arguments"))
+            call_id = optional(sequence(_COMMA, _member(style.id_key, _ID))) if style.id_key else ""
+            return sequence(rules.lexeme(sequence(name, quote)), _COMMA, keys, COLON, arguments, call_id, GAP, '"}"')
+        first, *others = syntax.spellings(syntax.name_close)
+        # The lexer would follow a spelling that is the first one and more, and could not come back.
+        spellings = [first, *(other for other in others if not other.startswith(first))]
+        ends = [sequence(_gap_after_name(end), spelled(end, name=name)) for end in spellings]
+        return sequence(rules.lexeme(sequence(name, either(ends))), lark.gap_after(syntax.name_close), arguments)
 
 
 def callable_tools(output: OutputSpec) -> Sequence[Tool]:
@@ -55,60 +157,38 @@ def callable_tools(output: OutputSpec) -> Sequence[Tool]:
 
 
 def allowed_calls(output: OutputSpec) -> Calls | None:
+    """None if no call is allowed, and false if none is enforced. Raises RequestError for a tool's bad grammar."""
     if not (output.tool_syntax and (tools := callable_tools(output))):
         return None
+    required = output.tool_choice.mode == "required"
+    enforced = [tool for tool in tools if required or is_enforced(tool)]
     syntax = TOOL_SYNTAXES[output.tool_syntax]
-    several = output.tool_choice.parallel and not syntax.single
-    return Calls(syntax, {tool.name: prepare(tool.parameters) for tool in tools}, several)
+    for tool in enforced:
+        if problem := _input_problem(syntax, tool):
+            raise RequestError(f"the grammar of the tool {tool.name!r} does not compile: {problem}", param="tools")
+    free = None if required else [tool.name for tool in tools if not is_enforced(tool)]
+    return Calls(syntax, enforced, free, output.tool_choice.parallel and not syntax.single)
+
+
+def _input_problem(syntax: ToolSyntax, tool: Tool) -> str:
+    rules = Rules()
+    try:
+        return lark.problem(rules.source(input_grammar(rules, syntax.arguments, tool.grammar))) if tool.grammar else ""
+    except ValueError as error:
+        return str(error)
+
+
+def _gap_after_name(marker: str) -> str:
+    if marker.lstrip()[:1].isalnum():
+        return '" "'  # or the marker would be read as more of the name
+    return lark.gap_before(marker) if marker.strip() else ""
+
+
+def _member(key: str, value: str) -> str:
+    return sequence(literal(json.dumps(key)), COLON, value)
 
 
 def _full_spellings(spellings: Sequence[str]) -> list[str]:
     """A spelling that is a mere part of the first is one that the parser forgives, not one to offer."""
     first, *others = spellings
     return [first, *(other for other in others if other.strip() not in first)]
-
-
-def _arguments(rules: Rules, syntax: ToolSyntax, schema: Schema) -> str:
-    try:
-        check_schema_extent(schema)
-        return ArgumentsGrammar(rules, schema).grammar(syntax.arguments)
-    except RecursionError:
-        raise ValueError("a tool's schema is nested too deeply") from None
-
-
-def _call(rules: Rules, syntax: ToolSyntax, name: str, schema: Schema) -> str:
-    arguments = _arguments(rules, syntax, schema)
-    if isinstance(syntax.arguments, Envelope):
-        return _envelope(syntax.arguments, name, arguments, bare=not syntax.opener)
-    ends = [
-        sequence(lark.gap_before(end) if end.strip() else "", spelled(end, name=name))
-        for end in syntax.spellings(syntax.name_close)
-    ]
-    return sequence(rules.lexeme(sequence(literal(name), either(ends))), lark.gap_after(syntax.name_close), arguments)
-
-
-def _envelope(style: Envelope, name: str, arguments: str, *, bare: bool) -> str:
-    """A `bare` one has no marker, and is only known for a call after the model has written its start unguided."""
-
-    def member(key: str, value: str) -> str:
-        return sequence(literal(json.dumps(key)), COLON, value)
-
-    comma = f'"," {GAP}'
-    keys = dict.fromkeys([style.arguments_key, "arguments" if bare else style.arguments_key])
-    named = member(style.name_key, literal(json.dumps(name, ensure_ascii=False)))
-    call = sequence(named, comma, either(member(key, "") for key in keys), arguments)
-    if bare:
-        kind = member("type", literal('"function"'))
-        call = f"{GAP} ({kind} {comma})? {call} {GAP}"
-    if style.id_key:
-        call_id = member(style.id_key, '/"[a-zA-Z0-9_]{1,32}"/')
-        call = f"({call_id} {comma})? {call}" if style.id_first else f"{call} ({comma} {call_id})?"
-    return sequence('"{"', call, '"}"')
-
-
-def _works(syntax: ToolSyntax, schema: Schema) -> bool:
-    rules = Rules()
-    try:
-        return not lark.problem(rules.source(_arguments(rules, syntax, schema)))
-    except ValueError:
-        return False

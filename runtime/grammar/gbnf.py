@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from runtime.grammar.extent import Item, check_extent
 from runtime.grammar.tokens import TokenTable
 
 _LEXEME = re.compile(
@@ -30,6 +29,13 @@ _TOKEN_IDS = re.compile(r"\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\]")
 _MAX_NESTING = 25
 
 
+class Item(NamedTuple):
+    """`kind` is the name of a group of `_LEXEME`."""
+
+    kind: str
+    text: str
+
+
 def gbnf_rules(source: str, rule: str, table: TokenTable | None) -> list[str]:
     """Lark rules that define `rule` as the grammar's root. Raises ValueError with the cause.
 
@@ -38,8 +44,8 @@ def gbnf_rules(source: str, rule: str, table: TokenTable | None) -> list[str]:
     bodies = _split_rules(source)
     if "root" not in bodies:
         raise ValueError("it has no rule named root")
-    uses = _reachable(bodies)
-    regular = _is_acyclic(uses) and not any(item.kind == "token" for name in uses for item in bodies[name])
+    uses = reachable({name: [i.text for i in body if i.kind == "name"] for name, body in bodies.items()}, "root")
+    regular = is_acyclic(uses) and not any(item.kind == "token" for name in uses for item in bodies[name])
     names = {name: f"{'G' if regular else 'g'}{number}" for number, name in enumerate(uses)}
     translation = _Translation(names, regular, table)
     rules = [f"{rule}: {names['root']}"]
@@ -48,7 +54,6 @@ def gbnf_rules(source: str, rule: str, table: TokenTable | None) -> list[str]:
             rules.append(f"{names[name]}: {translation.body(bodies[name])}")
         except ValueError as error:
             raise ValueError(f"in the rule {name}, {error}") from None
-    check_extent({name: bodies[name] for name in uses})
     return rules
 
 
@@ -76,20 +81,20 @@ def _split_rules(source: str) -> dict[str, list[Item]]:
     return bodies
 
 
-def _reachable(bodies: dict[str, list[Item]]) -> dict[str, list[str]]:
-    """The rules that root leads to, each with the rules it names."""
+def reachable(named: dict[str, list[str]], start: str) -> dict[str, list[str]]:
+    """Of the rules in `named`, each with the rules that it names, those that `start` leads to."""
     uses: dict[str, list[str]] = {}
-    pending = ["root"]
+    pending = [start]
     while pending:
-        if (name := pending.pop()) not in bodies:
+        if (name := pending.pop()) not in named:
             raise ValueError(f"the rule {name} is not defined")
         if name not in uses:
-            uses[name] = [item.text for item in bodies[name] if item.kind == "name"]
+            uses[name] = named[name]
             pending += uses[name]
     return uses
 
 
-def _is_acyclic(uses: dict[str, list[str]]) -> bool:
+def is_acyclic(uses: dict[str, list[str]]) -> bool:
     try:
         graphlib.TopologicalSorter(uses).prepare()
     except graphlib.CycleError:

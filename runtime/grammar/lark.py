@@ -79,14 +79,18 @@ def optional(item: str) -> str:
     return f"({item})?" if item else ""
 
 
+def repeats(least: int, most: int | None) -> str:
+    return f"{{{least},{'' if most is None else most}}}"
+
+
 def without(ends: str) -> str:
     """Any text that does not contain `ends`. Only for use within a lexeme."""
     return f"({ANY} & ~({ANY} {ends} {ANY}))"
 
 
 def spelled(marker: str, **fills: str) -> str:
-    """A marker of the syntax tables less its outer whitespace, for use within a lexeme."""
-    holes = _HOLES | {f"{{{hole}}}": literal(text) for hole, text in fills.items()}
+    """A marker of the syntax tables less its outer whitespace, for use within a lexeme. So are the `fills` of holes."""
+    holes = _HOLES | {f"{{{hole}}}": text for hole, text in fills.items()}
     pieces = _PIECES.split(marker.strip())
     return sequence(*(holes.get(piece, GAP) if odd % 2 else literal(piece) for odd, piece in enumerate(pieces)))
 

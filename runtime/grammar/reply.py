@@ -6,10 +6,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runtime.errors import RequestError
-from runtime.grammar.calls import Calls
-from runtime.grammar.extent import check_schema_extent
+from runtime.grammar.calls import CallRules, Calls
 from runtime.grammar.gbnf import gbnf_rules
-from runtime.grammar.lark import GAP, Rules, either, gap_after, gap_before, marker, optional, sequence, spelled, without
+from runtime.grammar.lark import GAP, Rules, either, gap_before, marker, optional, sequence, spelled, without
 from runtime.grammar.schemas import json_rule, prepare
 from runtime.grammar.tokens import TokenTable
 from runtime.output.notation import ReasoningSyntax
@@ -49,7 +48,7 @@ def read_lead(output: OutputSpec) -> Lead:
     parts = parser.feed(output.lead)
     if parser.phase == "reasoning":
         return Lead(Place.REASONING)
-    if parser.phase == "call":
+    if parser.among_calls:
         return Lead(Place.CALL, parser.call_text)
     text = "".join(part.text for part in parts + parser.finish(cut=True) if isinstance(part, Text))
     if text.strip():
@@ -79,7 +78,6 @@ def format_rules(params: SamplingParams, table: TokenTable | None) -> list[str]:
         if params.grammar:
             return gbnf_rules(params.grammar, _ANSWER, table)
         schema = prepare(params.json_schema or {}) or {"type": "object"}
-        check_schema_extent(schema)
         return [f"{_ANSWER}: {json_rule(schema)}"]
     except (ValueError, RecursionError) as error:
         raise format_error(params, f"does not compile: {error}") from None
@@ -89,8 +87,9 @@ def reply_grammar(thinking: ReasoningSyntax | None, place: Place, answer: list[s
     """From `place` on, a reply that ends in an answer by the rules `answer`, or in `calls`, whichever are given."""
     rules = Rules()
     rules.add(*answer)
-    called = calls.after_opening(rules) if calls else ""
-    calling = [sequence(calls.opening(rules), called)] if calls else []
+    call_rules = None if calls is None else CallRules(rules, calls)
+    section, from_name = call_rules.section() if call_rules else ("", "")
+    calling = [section] if call_rules else []
     if thinking is None:
         return rules.source(either([_ANSWER] * bool(answer) + calling))
 
@@ -104,23 +103,28 @@ def reply_grammar(thinking: ReasoningSyntax | None, place: Place, answer: list[s
     if place is Place.AFTER_REASONING:
         return rules.source(body)
 
-    # Every marker at which the parser leaves the reasoning, and what follows it; None where that is not allowed.
-    exits: dict[str, str | None] = {thinking.close: sequence(marker(rules, thinking.turn) or GAP, body)}
+    # Every marker at which the parser leaves the reasoning, and what follows it; "" where that is not allowed.
+    exits = {spelled(thinking.close): sequence(marker(rules, thinking.turn) or GAP, body)}
     if thinking.answer_open:
-        exits[thinking.answer_open] = answered or None
-    if calls and calls.syntax.ends_reasoning:
-        exits[calls.syntax.opener] = sequence(gap_after(calls.syntax.opener), called)
-    thought = without(either(map(spelled, exits)))
-    stem, opening = _after_stem(rules, thinking.open, calls) if place is Place.START else ("", "")
-    options = [
-        sequence(stem, rules.shortest(sequence(opening, thought, spelled(end))), rest)
-        for end, rest in exits.items()
-        if rest
-    ]
+        exits[spelled(thinking.answer_open)] = answered
+    # A call may end the reply from within the reasoning. It may also be a draft, or mere talk of the marker.
+    head, drafted = (call_rules.head() if call_rules else ""), rules.name()
+    if head:
+        exits[head] = drafted
+    thought = rules.lexeme(without(either(end for end in exits if end != head)))
+
+    def reasoning(opening: str = "", guard: str = "") -> str:
+        texts = {end: sequence(opening, thought, end) for end, rest in exits.items() if rest}
+        return either(sequence(rules.shortest(f"({text}){guard}"), exits[end]) for end, text in texts.items())
+
+    if call_rules and head:
+        talk = reasoning(guard=f" & {call_rules.no_offered_name()}")
+        rules.add(f"{drafted}: {from_name} {optional(reasoning())} | {talk}")
     if place is Place.REASONING:
-        return rules.source(either(options))
+        return rules.source(reasoning())
+    stem, opening = _after_stem(rules, thinking.open, calls)
     # The gap keeps the common beginning of two markers from being forced as ordinary tokens.
-    return rules.source(sequence("" if answer else GAP, either([*options, body])))
+    return rules.source(sequence("" if answer else GAP, either([sequence(stem, reasoning(opening)), body])))
 
 
 def _after_stem(rules: Rules, text: str, calls: Calls | None) -> tuple[str, str]:
@@ -128,12 +132,12 @@ def _after_stem(rules: Rules, text: str, calls: Calls | None) -> tuple[str, str]
 
     As one lexeme, ` to=self` would take the lexer past the end of ` to=`, and shut out a tool named `search`.
     """
-    if calls and (stem := calls.syntax.opener) and text.startswith(stem):
+    if calls is not None and (stem := calls.syntax.opener) and text.startswith(stem):
         return marker(rules, stem), spelled(text.removeprefix(stem))
     return gap_before(text), spelled(text)
 
 
 def calls_grammar(calls: Calls) -> str:
-    """What follows the marker with which the model has opened its calls."""
+    """One call that the model has begun of its own accord, from its name on."""
     rules = Rules()
-    return rules.source(sequence(gap_after(calls.syntax.opener), calls.after_opening(rules)))
+    return rules.source(CallRules(rules, calls).one_call())

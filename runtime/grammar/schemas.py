@@ -4,9 +4,9 @@ import contextlib
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from runtime.grammar.lark import problem
+from runtime.output.references import resolve
 
 Schema = dict[str, Any]
 
@@ -36,7 +36,7 @@ _FORMATS = (*_FORMAT_PATTERNS, "duration", "email", "hostname", "ipv4", "ipv6", 
 
 def json_rule(schema: Schema) -> str:
     """The Lark expression for a prepared schema."""
-    return "%json " + json.dumps(schema | {"x-guidance": _LAYOUT | schema.get("x-guidance", {})})
+    return "%json " + json.dumps(schema | {"x-guidance": _LAYOUT})
 
 
 def prepare(schema: Schema) -> Schema:
@@ -53,24 +53,11 @@ def prepare(schema: Schema) -> Schema:
     return rewrite(schema, settle)
 
 
-def compiles(schema: Schema) -> bool:
+def _compiles(schema: Schema) -> bool:
     return not problem(f"start: {json_rule(schema)}")
 
 
-def resolve(reference: Any, root: Schema) -> Any:
-    """What a `$ref` leads to. Raises ValueError."""
-    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
-        raise ValueError(f"the reference {reference} is not a pointer within the schema, such as #/$defs/Name")
-    node: Any = root
-    for step in unquote(reference).split("/")[1:]:
-        try:
-            node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
-            raise ValueError(f"the reference {reference} leads nowhere") from None
-    return node
-
-
-def children(node: Schema) -> Iterator[tuple[str, Any]]:
+def _children(node: Schema) -> Iterator[tuple[str, Any]]:
     """The subschemas of a schema, each with the keyword that holds it."""
     for key, value in node.items():
         if key in _LISTS and isinstance(value, list):
@@ -84,7 +71,7 @@ def children(node: Schema) -> Iterator[tuple[str, Any]]:
 def _nodes(node: Any) -> Iterator[Schema]:
     if isinstance(node, dict):
         yield node
-        for _, child in children(node):
+        for _, child in _children(node):
             yield from _nodes(child)
 
 
@@ -146,7 +133,7 @@ def _settle_union(node: Schema) -> Schema:
 
 
 def _has_inexpressible_pattern(node: Any) -> bool:
-    return isinstance(node, dict) and "pattern" in node and not compiles({"pattern": node["pattern"]})
+    return isinstance(node, dict) and "pattern" in node and not _compiles({"pattern": node["pattern"]})
 
 
 def _settle_format(node: Schema) -> Schema:

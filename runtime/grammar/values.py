@@ -1,108 +1,175 @@
-"""Taking a schema apart, for the syntaxes that do not write their values in JSON."""
+"""Taking a schema apart, so that a grammar can spell its values in any notation and take its keys in any order.
 
-import json
-from collections.abc import Iterator
+No part of a schema is copied. A value is described by the parts that it must fit, so that all the references to one
+definition give the same description, and one rule.
+"""
+
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from llguidance import regex_to_lark
+from runtime.grammar.schemas import Schema
+from runtime.output.references import conjuncts, unions
+from runtime.output.schema_types import ANY_TYPE, constants, own_types, type_of
 
-from runtime.grammar.lark import ANY, sequence
-from runtime.grammar.schemas import Schema, resolve
+BOUNDS = {
+    "string": ("minLength", "maxLength", "pattern", "format"),
+    "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+}
+_KEYWORDS = frozenset(
+    {
+        *("type", "enum", "const", *BOUNDS["string"], *BOUNDS["number"]),
+        *("items", "prefixItems", "minItems", "maxItems"),
+        *("properties", "required", "patternProperties", "additionalProperties", "minProperties", "maxProperties"),
+    }
+)
+_NOTHING: Schema = {"enum": []}
 
-_TYPES = ("string", "number", "boolean", "null", "array", "object")
-_TYPE_OF = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
-_MAX_STEPS = 1000
+
+class Value:
+    """What fits the own keywords of every one of `nodes`, and a branch of every one of `unions`."""
+
+    def __init__(self, nodes: Iterable[Schema] = (), unions: Iterable[list[Any]] = ()) -> None:
+        self.nodes = list({id(node): node for node in nodes}.values())
+        self.unions = list({id(union): union for union in unions}.values())
+        self.key = frozenset(map(id, [*self.nodes, *self.unions]))
+
+    def least(self, keyword: str) -> int:
+        return max([0, *self._counts(keyword)])
+
+    def most(self, keyword: str) -> int | None:
+        return min(self._counts(keyword), default=None)
+
+    def _counts(self, keyword: str) -> list[int]:
+        return [count for node in self.nodes if type(count := node.get(keyword)) is int and count >= 0]
+
+
+class Kind(NamedTuple):
+    """The values of one JSON type that `value` allows. `constants` lists them, if the schema does."""
+
+    type: str
+    value: Value
+    constants: list[Any] | None = None
+
+    @property
+    def bounds(self) -> list[Schema]:
+        """One schema for each keyword that narrows a string or a number."""
+        keywords = BOUNDS.get("number" if self.type == "integer" else self.type, ())
+        return [{key: node[key]} for node in self.value.nodes for key in keywords if key in node]
 
 
 class Members(NamedTuple):
-    """An object's keys, the required ones first. `others` is the schema of any other key's value, if any may come."""
+    """An object's keys, the required ones first. `others` is the value of any other key, if any may come."""
 
-    known: dict[str, Any]
+    known: dict[str, Value]
     required: int
-    others: Any | None
+    patterns: dict[str, Value]
+    others: Value | None
 
 
-def kinds(schema: Any, root: Schema) -> Iterator[Schema]:
-    """The alternatives that a schema allows, each of one `type`, and with a `const` if it is a single value."""
-    pending = [schema]
-    for _ in range(_MAX_STEPS):
-        if not pending:
-            return
-        node = pending.pop()
-        if node is False:
-            continue
-        node = node if isinstance(node, dict) else {}
-        if (parts := _parts(node, root)) is not None:
-            pending += reversed(parts)
-        elif "const" in node or "enum" in node:
-            values = [node["const"]] if "const" in node else _listed(node["enum"])
-            yield from ({"type": _TYPE_OF.get(type(value), "null"), "const": value} for value in values)
-        else:
-            yield from (node | {"type": str(name)} for name in _listed(node.get("type", list(_TYPES))))
-    raise ValueError("the schema refers to itself without end, or has too many alternatives")
+class SchemaReader:
+    """`root` is a prepared schema. A keyword that makes no sense is passed over, since a tool is never refused."""
+
+    def __init__(self, root: Schema) -> None:
+        self._root = root
+        # Entries keep their schema alive, so that its id stays its own.
+        self._values: dict[int, tuple[Schema, Value]] = {}
+        self._types: dict[int, frozenset[str]] = {}
+
+    def value(self, *schemas: Any) -> Value:
+        return _both(self._one(schema) for schema in schemas)
+
+    def possible(self, value: Value) -> bool:
+        """False if no type fits. What lies deeper is not looked at."""
+        return bool(self._common_types(value))
+
+    def branches(self, value: Value) -> list[Value]:
+        """The alternatives of the first of a value's unions."""
+        rest = Value(value.nodes, value.unions[1:])
+        return [*filter(self.possible, (_both([rest, self._one(branch)]) for branch in value.unions[0]))]
+
+    def kinds(self, value: Value) -> list[Kind]:
+        """The alternatives of a value without unions. An object or array among them has no `constants`."""
+        types = self._common_types(value)
+        lists = [values for node in value.nodes if (values := constants(node)) is not None]
+        if not lists:
+            return [Kind(name, value) for name in sorted(types) if name != "integer" or "number" not in types]
+        shared = set.intersection(*(set(map(repr, values)) for values in lists))
+        by_type: dict[str, list[Any]] = {}
+        for constant in lists[0]:
+            if repr(constant) in shared and type_of(constant) in types:
+                by_type.setdefault(type_of(constant), []).append(constant)
+        containers = [*by_type.pop("object", []), *by_type.pop("array", [])]
+        kinds = [Kind(name, value, values) for name, values in by_type.items()]
+        return kinds + [Kind(type_of(each), self._one(_exactly(each))) for each in containers]
+
+    def members(self, value: Value) -> Members:
+        nodes = value.nodes
+        required = [key for node in nodes for key in _typed(node, "required", list) if isinstance(key, str)]
+        declared: dict[str, list[Any]] = {key: [] for key in required}
+        count = len(declared)
+        for node in nodes:
+            for key, schema in _typed(node, "properties", dict).items():
+                declared.setdefault(key, []).append(schema)
+        closing = [node for node in nodes if "additionalProperties" in node and "patternProperties" not in node]
+        for key, schemas in declared.items():
+            schemas += [node["additionalProperties"] for node in closing if key not in _typed(node, "properties", dict)]
+        known = {key: self.value(*schemas) for key, schemas in declared.items()}
+        patterns = {
+            pattern: self.value(schema)
+            for node in nodes
+            for pattern, schema in _typed(node, "patternProperties", dict).items()
+        }
+        others = self.value(*(node.get("additionalProperties") for node in nodes))
+        return Members(known, count, patterns, others if self.possible(others) else None)
+
+    def items(self, value: Value) -> tuple[list[Value], Value | None]:
+        """The values at an array's first places, and that of all later ones if there may be any."""
+        layouts = [_layout(node) for node in value.nodes]
+        first = [
+            self.value(*(head[place] if place < len(head) else rest for head, rest in layouts))
+            for place in range(max((len(head) for head, _ in layouts), default=0))
+        ]
+        rest = self.value(*(rest for _, rest in layouts))
+        return first, rest if self.possible(rest) else None
+
+    def _common_types(self, value: Value) -> frozenset[str]:
+        return ANY_TYPE.intersection(*(self._types[id(node)] for node in value.nodes))
+
+    def _one(self, schema: Any) -> Value:
+        schema = _NOTHING if schema is False else schema
+        # A stack in place of recursion, since references can form a chain of any length.
+        pending = [(schema, False)]
+        while pending:
+            node, parts_known = pending.pop()
+            if parts_known:
+                own = Value([] if _KEYWORDS.isdisjoint(node) else [node], unions(node))
+                self._values[id(node)] = node, _both([own, *map(self._one, conjuncts(node, self._root))])
+            elif isinstance(node, dict) and id(node) not in self._values:
+                self._values[id(node)] = node, Value()  # what a reference back to it finds
+                self._types[id(node)] = frozenset() if constants(node) == [] else own_types(node)
+                pending += [(node, True), *((part, False) for part in conjuncts(node, self._root))]
+        return self._values[id(schema)][1] if isinstance(schema, dict) else Value()
 
 
-def _parts(node: Schema, root: Schema) -> list[Any] | None:
-    for keyword in ("$ref", "anyOf", "oneOf", "allOf"):
-        if keyword in node:
-            rest = {key: value for key, value in node.items() if key != keyword}
-            parts = [resolve(node[keyword], root)] if keyword == "$ref" else _listed(node[keyword])
-            if keyword != "allOf":
-                return [_merge(rest, part) for part in parts if part is not False]
-            for part in parts:
-                rest = _merge(rest, resolve(part["$ref"], root) if isinstance(part, dict) and "$ref" in part else part)
-            return [rest]
-    return None
+def _both(values: Iterable[Value]) -> Value:
+    telling = [value for value in values if value.key]
+    if len(telling) == 1:
+        return telling[0]
+    return Value((node for value in telling for node in value.nodes), (u for value in telling for u in value.unions))
 
 
-def _merge(outer: Schema, inner: Any) -> Schema:
-    """Near enough to the intersection of two schemas, for the ways in which tools combine them."""
-    merged = outer | inner if isinstance(inner, dict) else outer
-    if isinstance(outer.get("properties"), dict) and isinstance(merged["properties"], dict):
-        merged["properties"] = outer["properties"] | merged["properties"]
-    if "required" in outer:
-        merged["required"] = _listed(outer["required"]) + _listed(merged["required"])
-    return merged
+def _typed(node: Schema, keyword: str, kind: type) -> Any:
+    return value if isinstance(value := node.get(keyword), kind) else kind()
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _layout(node: Schema) -> tuple[list[Any], Any]:
+    if isinstance(node.get("items"), list):
+        return node["items"], node.get("additionalItems")
+    return _typed(node, "prefixItems", list), node.get("items")
 
 
-def members(kind: Schema) -> Members:
-    if "const" in kind:
-        return Members({key: {"const": value} for key, value in kind["const"].items()}, len(kind["const"]), None)
-    properties = kind["properties"] if isinstance(kind.get("properties"), dict) else {}
-    others = kind.get("additionalProperties", True) if "patternProperties" not in kind else True
-    required = {key: properties.get(key, others) for key in _listed(kind.get("required", [])) if isinstance(key, str)}
-    known = required | {key: value for key, value in properties.items() if value is not False}
-    return Members(known, len(required), None if others is False else others)
-
-
-def standalone(kind: Schema, root: Schema) -> Schema:
-    """A part of a schema, with what its references lead to."""
-    kind = {key: value for key, value in kind.items() if key not in ("$defs", "definitions")}
-    options = {key: root[key] for key in ("x-guidance", "$schema") if key in root}
-    if '"$ref": "#' not in json.dumps(kind):
-        return kind | options
-    whole = kind | {"$defs": {"root": root}}
-    moved: Schema = json.loads(json.dumps(whole).replace('"$ref": "#', '"$ref": "#/$defs/root'))
-    return moved | options
-
-
-def text_bounds(kind: Schema) -> str:
-    """What an unescaped string must match, for use within a lexeme; "" if it is free."""
-    bounds = []
-    if isinstance(pattern := kind.get("pattern"), str):
-        anchored_end = pattern.endswith("$") and not pattern.endswith("\\$")
-        core = regex_to_lark(pattern.removeprefix("^").removesuffix("$" * anchored_end), "dw")
-        bounds.append(f"({sequence(ANY * (pattern[:1] != '^'), f'/(?:{core})/', ANY * (not anchored_end))})")
-    if "minLength" in kind or "maxLength" in kind:
-        bounds.append(f"/(?s:.{repeats(kind.get('minLength', 0), kind.get('maxLength'))})/")
-    return " & ".join(bounds)
-
-
-def repeats(least: Any, most: Any, less: int = 0) -> str:
-    if not isinstance(least, int) or not isinstance(most, int | None):
-        raise ValueError("a length must be an integer")
-    return f"{{{max(least - less, 0)},{'' if most is None else most - less}}}"
+def _exactly(constant: dict[str, Any] | list[Any]) -> Schema:
+    if isinstance(constant, list):
+        return {"prefixItems": [{"const": item} for item in constant], "items": False, "minItems": len(constant)}
+    properties = {key: {"const": item} for key, item in constant.items()}
+    return {"properties": properties, "required": list(constant), "additionalProperties": False}

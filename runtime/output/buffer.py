@@ -38,6 +38,13 @@ class PartBuffer:
         self._call_open = False
         self._runs: list[tuple[type[Part], list[str]]] = []
 
+    @classmethod
+    def closed(cls) -> "PartBuffer":
+        """One that takes nothing."""
+        buffer = cls((), before_calls=False)
+        buffer.done = True
+        return buffer
+
     def take(self) -> list[Part]:
         runs, self._runs = self._runs, []
         return [kind("".join(pieces)) for kind, pieces in runs]

@@ -3,122 +3,249 @@
 import contextlib
 import re
 from collections.abc import Sequence
-from itertools import product
 from typing import assert_never
 
 from runtime.output.buffer import PartBuffer
-from runtime.output.literals import JsonWriter, LiteralReader, escaped, text_of, to_json
-from runtime.output.notation import BareKeys, Envelope, Json, Pythonic, Tags, ToolSyntax
-from runtime.output.scanner import END, Malformed, Reading, Scanner, markers
+from runtime.output.keywords import KeywordReader
+from runtime.output.literals import JsonWriter, LiteralReader, text_of, to_json
+from runtime.output.notation import BareKeys, Envelope, Json, Pythonic, Tags, ToolSyntax, is_plain
+from runtime.output.scanner import END, Malformed, Markers, Reading, Scanner, markers
+from runtime.output.schema_types import ArgumentTypes
 from runtime.output.tags import TagReader
 from runtime.request.prompts import Tool
 
-_KEYWORD = re.compile(r"[\w.\-]*")
 _SURPLUS_BRACES = re.compile(r"[}\s]*")
-# Templates write Python strings unescaped, so a quote only ends one where the call goes on after it.
-_AFTER_STRING = (", {word} =", ", )", ") ]", ") , {word} (", ") , ]", f") {END}", END)
+_ENVELOPE_EXTRAS = ("type", "id")
+
+
+class _NotOffered(Exception):
+    """Text that may be prose names a tool that was not offered."""
+
+
+class _Call:
+    """The call being read. It *starts* when its name goes out; until then its text can still become answer."""
+
+    def __init__(self, buffer: PartBuffer) -> None:
+        self.buffer = buffer
+        self.out = JsonWriter(self._write)
+        self.name = ""
+        self.name_at: int | None = None
+        self.arguments_at = 0
+        self.started = self.written = False
+        self.last = ""
+        """The arguments' last brace. It makes the call runnable, so it waits until nothing can spoil them."""
+        self.value_end: Markers | None = None
+        """What ends a value of this call only together with the text after it."""
+
+    def start(self) -> None:
+        if not self.started:
+            self.started = True
+            self.buffer.start_call(self.name)
+
+    def write_whole(self, arguments: str) -> None:
+        self._write(arguments[:-1])
+        self.last = arguments[-1]
+
+    def end(self) -> None:
+        # No arguments at all would pass for a call that takes none.
+        self.buffer.arguments(self.last if self.written else "{")
+        self.buffer.end_call()
+
+    def _write(self, text: str) -> None:
+        self.start()
+        if self.written and not self.out.depth:
+            self.last = text
+        else:
+            self.written = True
+            self.buffer.arguments(text)
 
 
 class CallReader:
-    """A call *starts* when its name goes out. Until then its text can still become part of the answer."""
+    """With `any_name`, a call to a tool that is not among `tools` is a call too.
 
-    def __init__(self, scanner: Scanner, buffer: PartBuffer, syntax: ToolSyntax, tools: Sequence[Tool]) -> None:
-        self._scanner = scanner
-        self._buffer = buffer
-        self._syntax = syntax
+    `plain_names` extends that to syntaxes that open like ordinary text, where the reply must then end with the call.
+    """
+
+    def __init__(
+        self,
+        scanner: Scanner,
+        buffer: PartBuffer,
+        syntax: ToolSyntax,
+        tools: Sequence[Tool],
+        *,
+        any_name: bool,
+        plain_names: bool,
+    ) -> None:
+        self._scanner, self._buffer, self._syntax = scanner, buffer, syntax
+        self._any_name, self._plain_names = any_name, plain_names
         self._tools = {tool.name: tool for tool in tools if tool.name}
-        self._literals = LiteralReader(
-            scanner, syntax.arguments.quote if isinstance(syntax.arguments, BareKeys) else ""
-        )
-        self._name = ""
-        self._started = self._written = False
-        self.tentative = False
-        """The section opened like ordinary text, and nothing has shown yet that it is a call."""
+        self._longest_name = max(map(len, self._tools), default=0)
+        self._name_characters = re.compile(f"[{syntax.name_characters}]*")
+        self._types: dict[str, ArgumentTypes] = {}
+        style = syntax.arguments
+        self._literals = LiteralReader(scanner, style.quote if isinstance(style, BareKeys) else "")
+        ends = [end for marker in (syntax.call_close, syntax.close) if marker for end in syntax.spellings(marker)]
+        self._call_end = markers(*ends, END)
+        self._call: _Call | None = None
+        self._rehearsing = self._plain = False
+        self._interruption: Sequence[Markers] = ()
+        self._whole = self._broken = 0
         self.spent = 0
         """The offset up to which the section's text was calls. What was read beyond it is not."""
 
+    @property
+    def tentative(self) -> bool:
+        """The section opened like ordinary text, and nothing has shown yet that it is a call."""
+        call = self._call
+        return self._plain and not (call and call.started and call.name in self._tools)
+
+    @property
+    def named_at(self) -> int | None:
+        """Where the open call's name begins, once it has started or the text so far is an offered name."""
+        call, scanner = self._call, self._scanner
+        if not call or call.name_at is None or self.tentative:
+            return None
+        if call.started or call.name in self._tools:
+            return call.name_at
+        short = scanner.offset - call.name_at <= self._longest_name
+        return call.name_at if short and scanner.since(call.name_at, unread=True) in self._tools else None
+
+    @property
+    def unfinished(self) -> bool:
+        call = self._call
+        if self._rehearsing or not (call and call.started) or call.last:
+            return False
+        if call.out.lacks_only_last_brace and self._scanner.at(self._call_end):
+            return False
+        return not (call.value_end and self._scanner.at(call.value_end))
+
     def section(self, opener: str, start: int) -> Reading[None]:
         """Read on from the spelling `opener` of the opening marker, which began at the offset `start`."""
-        scanner, syntax = self._scanner, self._syntax
-        self.spent = start
-        self.tentative = not any(map(str.isalpha, opener))
-        call_open = syntax.spellings(syntax.call_open)
-        close = syntax.spellings(syntax.close) if syntax.close else ()
-        joined = (f"{syntax.separator} {spelling}" for spelling in call_open)
-        onward = markers(*close, *(() if syntax.single else (*joined, *call_open)))
-        with contextlib.suppress(Malformed):
-            found = (yield from scanner.expect(markers(*close, *call_open))).marker if syntax.open else None
-            while found not in close:
-                yield from self._call()
-                found = (yield from scanner.expect(onward)).marker
-            if not self.tentative:
-                self.spent = scanner.offset
+        scanner = self._scanner
+        body, self.spent = scanner.offset, start
+        try:
+            yield from self._section(plain=is_plain(opener))
+        except _NotOffered:
+            scanner.rewind(body)
+            whole = yield from self.rehearse(opener)
+            self.spent, self._plain = start, True
+            if whole:
+                scanner.rewind(body)
+                yield from self._section(plain=False)
         # The client is told of the limit, and has no use for half a marker or a call that never got its name.
-        if scanner.cut and not self.tentative:
+        if scanner.cut and not self._plain:
             scanner.position = len(scanner.text)
             self.spent = scanner.offset
 
-    def _call(self) -> Reading[None]:
+    def rehearse(self, opener: str, interruption: Sequence[Markers] = ()) -> Reading[bool]:
+        """Read a section without passing anything on, and say whether it is whole calls.
+
+        A call is not whole if its arguments hold a marker of each of `interruption`, in that order.
+        """
+        self._rehearsing, self._interruption = True, interruption
+        yield from self._section(plain=is_plain(opener))
+        self._rehearsing, self._interruption = False, ()
+        if self._broken or not self._whole:
+            return False
+        if not self._plain:
+            return True
+        yield from self._scanner.space()
+        return not (yield from self._scanner.peek()) and not self._scanner.cut
+
+    def _section(self, *, plain: bool) -> Reading[None]:
         scanner, syntax = self._scanner, self._syntax
-        self._name, self._started, self._written = "", False, False
-        out = JsonWriter(self._write)
+        self._plain, self._whole, self._broken = plain, 0, 0
+        call_open = syntax.spellings(syntax.call_open)
+        close = syntax.spellings(syntax.close) if syntax.close else ()
+        joined = (f"{syntax.separator} {spelling}" for spelling in call_open)
+        onward = markers(*close, *syntax.silent, *(() if syntax.single else (*joined, *call_open)))
+        with contextlib.suppress(Malformed):
+            found = (yield from scanner.expect(markers(*close, *call_open))).marker if syntax.open else None
+            while found not in (*close, *syntax.silent):
+                yield from self._one_call()
+                found = (yield from scanner.expect(onward)).marker
+            if not self._plain:
+                self.spent = scanner.offset
+
+    def _one_call(self) -> Reading[None]:
+        scanner, syntax = self._scanner, self._syntax
+        self._call = call = _Call(PartBuffer.closed() if self._rehearsing else self._buffer)
         closed = False
         try:
             yield from scanner.space()
-            yield from self._body(out)
+            yield from self._body(call)
             closed = isinstance(syntax.arguments, Tags)
         except Malformed:
-            if scanner.cut or not self._started:
+            if not call.started:
                 raise
-            self._complete(out)
-        self._buffer.end_call()
+            if call.out.lacks_only_last_brace and (yield from self._at_end_of_call()):
+                call.out.close()
+        finally:
+            self._plain, self._call = self.tentative, None
+        call.end()
+        if self._interruption and _in_order(self._interruption, scanner.since(call.arguments_at)):
+            call.last = ""
+        self._whole += bool(call.last)
+        self._broken += not call.last
         self.spent = scanner.offset
         if syntax.call_close and not closed:
             if isinstance(syntax.arguments, Envelope):
                 yield from scanner.run(_SURPLUS_BRACES)
             yield from scanner.expect(markers(*syntax.spellings(syntax.call_close)))
             self.spent = scanner.offset
+        if not call.last:
+            raise Malformed
 
-    def _start(self) -> None:
-        if not self._started:
-            self._started, self.tentative = True, False
-            self._buffer.start_call(self._name)
+    def _at_end_of_call(self) -> Reading[bool]:
+        found = yield from self._scanner.look(self._call_end)
+        # Only what is written out in full overturns the reading of a text as prose or reasoning.
+        return found is not None and not self._scanner.cut and not (self._rehearsing and found.marker == END)
 
-    def _write(self, text: str) -> None:
-        self._start()
-        self._written = True
-        self._buffer.arguments(text)
-
-    def _complete(self, out: JsonWriter) -> None:
-        out.close_to(0)
-        if not self._written:
-            self._write("{}")
-
-    def _body(self, out: JsonWriter) -> Reading[None]:
+    def _body(self, call: _Call) -> Reading[None]:
         scanner, syntax, style = self._scanner, self._syntax, self._syntax.arguments
         if isinstance(style, Envelope):
-            return (yield from self._envelope(out, style))
-        self._name = yield from self._tool_name()
+            call.arguments_at = scanner.offset
+            return (yield from self._envelope(call, style))
+        call.name_at = scanner.offset
+        self._take_name(call, (yield from self._offered_name()) + (yield from scanner.run(self._name_characters)))
         # Without a marker after the name, only the first character of the arguments shows that it is whole.
         if syntax.name_close.strip():
             yield from scanner.expect(markers(*syntax.spellings(syntax.name_close)))
-            if not self.tentative:
-                self._start()
+            self._start_if_certain(call)
+        call.arguments_at = scanner.offset
         match style:
             case Tags():
-                yield from TagReader(scanner, syntax, style).read(out, self._tools[self._name].parameters)
+                tags = TagReader(scanner, syntax, style)
+                call.value_end = tags.value_end
+                yield from tags.read(call.out, self._argument_types(call.name))
             case Pythonic():
-                yield from self._keywords(out)
+                keywords = KeywordReader(scanner)
+                call.value_end = keywords.value_end
+                yield from keywords.read(call.out)
             case Json() | BareKeys():
-                yield from scanner.space()
-                if (yield from scanner.peek()) != "{":
-                    raise Malformed
-                yield from self._literals.value(out)
+                yield from self._object(call)
             case _:
                 assert_never(style)
 
-    def _tool_name(self) -> Reading[str]:
-        """Consume the longest name of a tool that stands at the cursor."""
+    def _object(self, call: _Call) -> Reading[None]:
+        scanner = self._scanner
+        yield from scanner.space()
+        if (yield from scanner.peek()) != "{":
+            raise Malformed
+        yield from self._literals.value(call.out)
+        if self._syntax.call_close:
+            yield from scanner.space()
+            # The brace that seemed to be the last was in a string, or one too many.
+            if (yield from scanner.peek()) in ('"', ","):
+                call.last = ""
+
+    def _argument_types(self, name: str) -> ArgumentTypes:
+        if name not in self._types:
+            self._types[name] = ArgumentTypes(self._tools[name].parameters if name in self._tools else {})
+        return self._types[name]
+
+    def _offered_name(self) -> Reading[str]:
+        """Consume the longest name of a tool that stands at the cursor, which may have any characters."""
         scanner, best = self._scanner, ""
         names = list(self._tools)
         while True:
@@ -129,67 +256,75 @@ class CallReader:
             if scanner.ended or not names:
                 break
             yield
-        if not best:
-            raise Malformed
         scanner.position += len(best)
         return best
 
-    def _keywords(self, out: JsonWriter) -> Reading[None]:
-        scanner, comma = self._scanner, ""
-        yield from scanner.expect(markers("("))
-        out.open("{")
-        yield from scanner.space()
-        while not (yield from scanner.skip(")")):
-            key = yield from scanner.run(_KEYWORD)
-            yield from scanner.expect(markers("="))
-            yield from scanner.space()
-            out.before_value(f'{comma}"{escaped(key)}": ')
-            if (quote := (yield from scanner.peek())) in ("'", '"'):
-                yield from self._literals.quoted(out, markers(*map(" ".join, product(quote, _AFTER_STRING))))
-            else:
-                yield from self._literals.value(out)
-            yield from scanner.expect(markers(",", ""))
-            yield from scanner.space()
-            comma = ", "
-        out.close()
+    def _take_name(self, call: _Call, name: str | None) -> None:
+        if not name or not (name in self._tools or self._any_name):
+            raise Malformed
+        if self._plain and name not in self._tools:
+            if not (self._plain_names and self._name_characters.fullmatch(name)):
+                raise Malformed
+            if not self._rehearsing:
+                raise _NotOffered
+        call.name = name
 
-    def _envelope(self, out: JsonWriter, style: Envelope) -> Reading[None]:
+    def _start_if_certain(self, call: _Call) -> None:
+        """A name that was not offered may be a placeholder in prose, so it waits for its arguments to begin."""
+        if call.name in self._tools and not self._plain:
+            call.start()
+
+    def _envelope(self, call: _Call, style: Envelope) -> Reading[None]:
         scanner = self._scanner
-        early: str | None = None
-        given = False
+        early = ""
+        strays: list[str] = []
         yield from scanner.expect(markers("{"))
         while True:
             yield from scanner.space()
-            key = text_of((yield from self._literals.key()))
+            key = text_of((yield from self._literals.key())) or ""
             yield from scanner.space()
-            if key == style.name_key and not self._name:
-                yield from self._name_member()
-            elif key in (style.arguments_key, "arguments", "parameters") and not given:
-                given = True
-                if self._name and (yield from scanner.peek()) == "{":
-                    yield from self._literals.value(out)
+            if key == style.name_key and not call.name:
+                call.name_at = scanner.offset + 1
+                self._take_name(call, text_of((yield from self._literals.whole())))
+                self._start_if_certain(call)
+            elif key in (style.arguments_key, "arguments", "parameters") and not call.written:
+                early = ""
+                if call.name and (yield from scanner.peek()) == "{":
+                    yield from self._literals.value(call.out)
                 else:
                     early = _as_object((yield from self._literals.whole()))
-            elif self.tentative and key not in ("type", "id"):
-                raise Malformed
             else:
+                if key not in (*_ENVELOPE_EXTRAS, style.id_key):
+                    strays.append(key)
+                    if self.tentative or (call.written and self._argument_types(call.name).declares(key)):
+                        call.last = ""
+                        raise Malformed
                 yield from self._literals.whole()
-            if early and self._name:
-                self._write(early)
-                early = None
+            # Arguments before the name escaped an enforced tool's grammar, which now has them written again.
+            if early and call.name and not (call.name in self._tools and is_enforced(self._tools[call.name])):
+                call.write_whole(early)
+                early = ""
             if (yield from scanner.expect(markers(",", "}"))).marker == "}":
                 break
-        if not self._started:
-            raise Malformed
-        self._complete(out)
+        if not call.written:
+            # Without arguments, other members are probably arguments in the wrong place.
+            if not call.name or (not early and (strays or self.tentative)):
+                raise Malformed
+            call.write_whole(early or "{}")
 
-    def _name_member(self) -> Reading[None]:
-        name = text_of((yield from self._literals.whole()))
-        if name is None or name not in self._tools:
-            raise Malformed
-        self._name = name
-        if not self.tentative:
-            self._start()
+
+def is_enforced(tool: Tool) -> bool:
+    """Whether calls to a tool are held to a grammar whatever `tool_choice` says."""
+    return tool.strict or tool.grammar is not None
+
+
+def _in_order(wanted: Sequence[Markers], text: str) -> bool:
+    position = 0
+    for each in wanted:
+        if not (ends := [found.end() for whole in each.whole if (found := whole.search(text, position))]):
+            return False
+        position = min(ends)
+    return True
 
 
 def _as_object(literal: str) -> str:

@@ -13,15 +13,16 @@ MAX_DEPTH = 128
 _WORDS = {"true": "true", "True": "true", "false": "false", "False": "false", "null": "null", "None": "null"}
 _NUMBER = re.compile(r"(?:\+|(-))?(?=\.?[0-9])0*([0-9]*)(?:\.([0-9]*))?([eE][-+]?[0-9]+)?")
 _SCALAR = re.compile(r"[\w.+\-]*")
-_BARE_KEY = re.compile(r"[^:,{}\[\]<\n]*")
+_BARE_KEY = re.compile(r"[^:,{}<\n]*")
+_BEGINS_VALUE = frozenset("{[(<\"'")
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _PLAIN = {'"': re.compile(r'[^"\\]+'), "'": re.compile(r"[^'\\]+")}
 _HEX = "[0-9a-fA-F]"
 _HIGH, _LOW = f"u[dD][89abAB]{_HEX}{{2}}", f"u[dD][c-fC-F]{_HEX}{{2}}"
-_UNFINISHED_ESCAPE = re.compile(rf"\\(?:x{_HEX}?|u{_HEX}{{0,3}}|{_HIGH}(?:\\(?:u{_HEX}{{0,3}})?)?)?\Z")
+_UNFINISHED_ESCAPE = re.compile(rf"\\(?:x{_HEX}?|U{_HEX}{{0,7}}|u{_HEX}{{0,3}}|{_HIGH}(?:\\(?:u{_HEX}{{0,3}})?)?)?\Z")
 _ESCAPE = re.compile(
     rf"\\(?:(?P<pair>{_HIGH}\\{_LOW})|(?P<half>{_HIGH}|{_LOW})|(?P<json>u{_HEX}{{4}}|[\"\\/bfnrt])"
-    rf"|x(?P<byte>{_HEX}{{2}})|(?P<quote>'))?"
+    rf"|x(?P<byte>{_HEX}{{2}})|U(?P<wide>00(?:0[1-9a-fA-F]|10){_HEX}{{4}})|(?P<quote>'))?"
 )
 # Half a surrogate pair cannot be encoded, and the backslash of an unknown escape (`\d`) was meant literally.
 _AS_JSON = {"pair": "\\{}", "half": "\\ufffd", "json": "\\{}", "byte": "\\u00{}", "quote": "'"}
@@ -41,35 +42,39 @@ def scalar(text: str) -> str | None:
 
 
 class JsonWriter:
-    """Writes JSON so that it can be completed at any moment: a comma or a key only goes out with its value."""
+    """Writes a valid beginning of JSON. A comma or a key only goes out with its value."""
 
     def __init__(self, write: Write) -> None:
         self._write = write
         self._closers: list[str] = []
         self._waiting = ""
+        self._after_value = False
 
     @property
     def depth(self) -> int:
         return len(self._closers)
 
+    @property
+    def lacks_only_last_brace(self) -> bool:
+        return self.depth == 1 and self._after_value
+
     def before_value(self, text: str) -> None:
+        """Note that another value has been announced, with the text that is to precede it."""
         self._waiting += text
+        self._after_value = False
 
     def write(self, text: str) -> None:
         self._write(self._waiting + text)
-        self._waiting = ""
+        self._waiting, self._after_value = "", True
 
     def open(self, opener: str) -> None:
         self.write(opener)
         self._closers.append(_CLOSERS.get(opener, opener))
+        self._after_value = False
 
     def close(self, space: str = "") -> None:
-        self._waiting = ""
+        self._waiting, self._after_value = "", True
         self._write(space + self._closers.pop())
-
-    def close_to(self, depth: int) -> None:
-        while self.depth > depth:
-            self.close()
 
 
 class LiteralReader:
@@ -104,6 +109,7 @@ class LiteralReader:
         while closers:
             space = yield from scanner.space()
             if comma := not first and (yield from scanner.skip(",")):
+                out.before_value("")
                 space = yield from scanner.space()
             if (yield from scanner.skip(closers[-1])):
                 closers.pop()
@@ -122,7 +128,7 @@ class LiteralReader:
         """Consume a key and its colon, and return the key as JSON."""
         pieces: list[str] = []
         if not (yield from self._string(JsonWriter(pieces.append))):
-            bare = (yield from self._scanner.run(_BARE_KEY if self._raw_quote else _SCALAR)).strip()
+            bare = (yield from self._bare_key() if self._raw_quote else self._scanner.run(_SCALAR)).strip()
             if not bare:
                 raise Malformed
             pieces.append(encode_basestring(bare))
@@ -130,6 +136,24 @@ class LiteralReader:
         if not (yield from self._scanner.skip(":")):
             raise Malformed
         return "".join(pieces)
+
+    def _bare_key(self) -> Reading[str]:
+        """A colon is part of a key unless a value follows it."""
+        scanner = self._scanner
+        start = scanner.offset
+        while True:
+            yield from scanner.run(_BARE_KEY)
+            end = scanner.offset
+            if not (yield from scanner.skip(":")):
+                break
+            yield from scanner.space()
+            if (yield from scanner.peek()) in _BEGINS_VALUE:
+                break
+            word = yield from scanner.run(_SCALAR)
+            if scalar(word) and (yield from scanner.peek()) != ":":
+                break
+        scanner.rewind(end)
+        return scanner.since(start)
 
     def whole(self) -> Reading[str]:
         """Consume a value, and return it as JSON."""
@@ -139,8 +163,8 @@ class LiteralReader:
 
     def _string(self, out: JsonWriter) -> Reading[bool]:
         scanner = self._scanner
-        if (yield from scanner.peek()) in _PLAIN:
-            yield from self.quoted(out)
+        if (quote := (yield from scanner.peek())) in _PLAIN:
+            yield from self.quoted(out, quote)
             return True
         if not (self._raw_quote and (yield from scanner.take(self._raw_quote))):
             return False
@@ -150,12 +174,11 @@ class LiteralReader:
         out.close()
         return True
 
-    def quoted(self, out: JsonWriter, ends: Markers | None = None) -> Reading[None]:
+    def quoted(self, out: JsonWriter, quote: str, ends: Markers | None = None) -> Reading[None]:
         """Consume the string at the cursor. With `ends`, a quote that begins none of them is part of the string."""
         scanner = self._scanner
-        quote = scanner.text[scanner.position]
-        plain = _PLAIN[quote]
-        scanner.position += 1
+        plain = _PLAIN[quote[0]]
+        scanner.position += len(quote)
         out.open('"')
         while True:
             if match := plain.match(scanner.text, scanner.position):
@@ -171,10 +194,10 @@ class LiteralReader:
                 closes = ends is None or (yield from scanner.look(ends))
                 if scanner.cut:
                     raise Malformed
-                scanner.position += 1
+                scanner.position += len(quote) if closes else 1
                 if closes:
                     return out.close()
-                out.write(escaped(quote))
+                out.write(escaped(quote[0]))
 
     def _escape(self) -> Reading[str]:
         scanner = self._scanner
@@ -187,6 +210,8 @@ class LiteralReader:
         match = _ESCAPE.match(scanner.text, scanner.position)
         assert match, "the cursor is at a backslash"
         scanner.position = match.end()
+        if match["wide"]:
+            return chr(int(match["wide"], 16))
         return _AS_JSON[match.lastgroup].format(match[match.lastgroup]) if match.lastgroup else "\\\\"
 
 

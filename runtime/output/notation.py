@@ -16,6 +16,11 @@ from msgspec import Struct
 HOLE = re.compile(r"\{(?:name|id|index|type|word)\}")
 
 
+def is_plain(marker: str) -> bool:
+    """Whether a marker is mere punctuation, which ordinary text has too."""
+    return not any(map(str.isalpha, marker))
+
+
 class Json(Struct, frozen=True):
     """The arguments are a JSON object."""
 
@@ -83,8 +88,6 @@ class ToolSyntax(Syntax, frozen=True, kw_only=True):
     """The model ends its turn after one call."""
     leading: tuple[str, ...] = ()
     """The spellings of `opener` that only count at the start of a message."""
-    ends_reasoning: bool = False
-    """The model may begin a call without closing its reasoning."""
     reasoning: str | None = None
     """The reasoning syntax whose markers frame the calls. It applies when no other is named."""
     silent: tuple[str, ...] = ()
@@ -98,6 +101,15 @@ class ToolSyntax(Syntax, frozen=True, kw_only=True):
     def openers(self) -> tuple[str, ...]:
         """Every spelling of `opener`, which unlike other markers may have some where it is empty."""
         return (self.opener, *self.also.get(self.opener, ()))
+
+    @property
+    def opens_like_text(self) -> bool:
+        return is_plain(self.opener)
+
+    @property
+    def name_characters(self) -> str:
+        """What the name of a tool that was not offered may consist of, as the inside of a character class."""
+        return r"\w.\-/" if self.name_close.startswith(":") else r"\w.\-/:"
 
     def markers(self) -> list[str]:
         own = [*self.openers, self.call_open, self.name_close, self.call_close, self.separator, self.close]

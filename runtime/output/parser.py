@@ -5,8 +5,8 @@ from typing import Literal
 
 from runtime.output.buffer import PartBuffer
 from runtime.output.calls import CallReader
-from runtime.output.notation import ReasoningSyntax, Syntax
-from runtime.output.scanner import WHITESPACE, Found, Reading, Scanner, markers
+from runtime.output.notation import HOLE, ReasoningSyntax, Syntax, ToolSyntax
+from runtime.output.scanner import WHITESPACE, Reading, Scanner, markers
 from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
 from runtime.request.events import Part, Text
 from runtime.request.job import OutputSpec
@@ -20,11 +20,17 @@ _NO_REASONING = ReasoningSyntax(open="", close="")
 class OutputParser:
     """`markers` lists every spelling that means something in this reply.
 
-    "deepseek-legacy" reads as "deepseek", as it does in llama-server.
+    "deepseek-legacy" reads as "deepseek", as it does in llama-server. `formatted` says that the answer is held to a
+    format, which may resemble a call.
     """
 
     def __init__(
-        self, spec: OutputSpec, *, stop: Sequence[str] = (), reasoning_format: ReasoningFormat = "deepseek"
+        self,
+        spec: OutputSpec,
+        *,
+        stop: Sequence[str] = (),
+        reasoning_format: ReasoningFormat = "deepseek",
+        formatted: bool = False,
     ) -> None:
         syntax = TOOL_SYNTAXES[spec.tool_syntax] if spec.tool_syntax else None
         thinking = spec.reasoning_syntax or (syntax and syntax.reasoning)
@@ -39,11 +45,12 @@ class OutputParser:
 
         self._scanner = Scanner()
         self._buffer = PartBuffer(stop, before_calls=bool(self._syntax))
-        self._calls = self._syntax and CallReader(self._scanner, self._buffer, self._syntax, tools)
+        self._calls = self._syntax and CallReader(
+            self._scanner, self._buffer, self._syntax, tools, any_name=choice.mode == "auto", plain_names=not formatted
+        )
         self._inline = reasoning_format == "none"
         self._lead = len(spec.lead)
-        self._phase: Phase = "answer"
-        self._call_start = 0
+        self._in_reasoning = self._in_section = False
         self._reasoning_started = self._after_marker = False
         self._reading = self._reply() if self.markers else None
         self._verbatim = not (self._reading or stop)
@@ -55,13 +62,30 @@ class OutputParser:
 
     @property
     def phase(self) -> Phase:
-        """A call that opens like ordinary text is only in the phase "call" once its arguments begin."""
-        return "answer" if self._phase == "call" and self._calls and self._calls.tentative else self._phase
+        """It is "call" from a call's name to the end of its arguments, for each call anew, even within reasoning.
+
+        A call that opens like ordinary text is only in that phase once its arguments begin.
+        """
+        if self._calls and self._calls.named_at is not None:
+            return "call"
+        return "reasoning" if self._in_reasoning else "answer"
+
+    @property
+    def among_calls(self) -> bool:
+        """Calls have been opened and not closed, whether or not one of them has a name yet."""
+        return self.phase == "call" or bool(self._in_section and self._calls and not self._calls.tentative)
 
     @property
     def call_text(self) -> str:
-        """The raw text from the opening marker of the current calls up to now. Each read copies it."""
-        return self._scanner.since(self._call_start, unread=True) if self.phase == "call" else ""
+        """The syntax's opening marker, and the raw text from the current call's name up to now. Each read copies it."""
+        if not (self._syntax and self._calls) or (start := self._calls.named_at) is None:
+            return ""
+        return self._syntax.opener.lstrip() + self._scanner.since(start, unread=True)
+
+    @property
+    def call_unfinished(self) -> bool:
+        """If the reply ended now, a call that has started would be left with incomplete arguments."""
+        return bool(self._calls and self._calls.unfinished)
 
     @property
     def calls(self) -> int:
@@ -91,7 +115,7 @@ class OutputParser:
 
     def finish(self, *, cut: bool) -> list[Part]:
         """Release what was held back. `cut` says that a limit ended the reply, which leaves an open call open."""
-        self._scanner.ended, self._scanner.cut = True, cut
+        self._scanner.ended, self._scanner.cut = True, cut or self.call_unfinished
         if self._reading and not self.done:
             next(self._reading, None)
         self._buffer.finish()
@@ -120,43 +144,71 @@ class OutputParser:
                 self._answer(scanner.since(start))
                 heading = False
             elif found.marker in openers:
-                heading = yield from self._section(found, start)
+                heading = yield from self._section(found.marker, start)
                 self._answer(self._unspent())
             else:
                 scanner.position = found.match.end()
-                if found.marker in opens:
-                    yield from self._reasoning(start)
+                if found.marker in opens and (opener := (yield from self._reasoning(start))) is not None:
+                    yield from self._section(opener, scanner.offset)
+                    self._answer(self._unspent())
                 self._after_marker = True
                 heading = found.marker not in bodies
 
-    def _reasoning(self, start: int) -> Reading[None]:
-        """Read up to and including the closing marker, or up to whatever else shows that the reasoning is over."""
-        scanner, thinking, syntax = self._scanner, self._thinking, self._syntax
+    def _reasoning(self, start: int) -> Reading[str | None]:
+        """Read up to and including the closing marker, or up to whatever else shows that the reasoning is over.
+
+        A whole call in it is a draft if the reasoning is closed later, so it waits, with all that follows. If the
+        model ends its reply instead, the cursor goes back to that call, and its opening marker is returned.
+        """
+        scanner, thinking = self._scanner, self._thinking
         closes = thinking.spellings(thinking.close)
-        openers = (syntax.opener,) if syntax and syntax.ends_reasoning else ()
-        ends = markers(*closes, *openers, *_spellings(thinking, thinking.answer_open))
-        self._phase = "reasoning"
+        exits = (*closes, *_spellings(thinking, thinking.answer_open))
+        openers = _openers_in_text(self._syntax) if self._syntax else {}
+        ends = markers(*exits, *openers)
+        first_call: tuple[int, str] | None = None
+        tried = 0
+
+        def think(text: str) -> None:
+            if not first_call:
+                self._think(text)
+
+        self._in_reasoning = True
         if self._inline:
             self._think(scanner.since(start))
-        while (found := (yield from scanner.until(ends, self._think, flush=True))) and found.marker in openers:
-            if (yield from self._section(found, scanner.offset)):
-                return self._answer(self._unspent())
-            self._phase = "reasoning"
-            self._think(self._unspent())
-        if found:
-            self._phase = "answer"
+        while (found := (yield from scanner.until(ends, think, flush=True))) and found.marker not in exits:
+            assert self._calls
+            at, opener = scanner.offset, openers[found.marker]
+            if at >= tried:
+                scanner.position = found.match.end() if opener else scanner.position
+                # Half a call, quoted in the reasoning, would otherwise run on to the end of a real one after it.
+                whole = yield from self._calls.rehearse(opener, (markers(*exits), markers(*openers)))
+                tried = scanner.offset
+                if whole and self._calls.spent > self._lead:
+                    first_call = first_call or (at, opener)
+                    scanner.rewind(self._calls.spent)
+                    continue
+            # What was taken for a call may hold the end of the reasoning.
+            scanner.rewind(at + 1)
+            think(scanner.since(at))
+        self._in_reasoning = False
+        if first_call and not found and not scanner.cut:
+            scanner.rewind(first_call[0])
+            return first_call[1]
+        if first_call:
+            self._think(scanner.since(first_call[0]))
         if found and found.marker in closes:
             scanner.position = found.match.end()
             if self._inline:
                 self._think(found.match[0])
+        return None
 
-    def _section(self, opener: Found, start: int) -> Reading[bool]:
+    def _section(self, opener: str, start: int) -> Reading[bool]:
         """Read calls from the marker at the cursor on, and say whether there were any."""
         assert self._calls
-        self._phase, self._call_start = "call", self._scanner.offset
-        self._scanner.position = opener.match.end()
-        yield from self._calls.section(opener.marker, start)
-        self._phase = "answer"
+        self._in_section = True
+        yield from self._scanner.take(markers(opener))
+        yield from self._calls.section(opener, start)
+        self._in_section = False
         self._after_marker |= (called := self._calls.spent > start)
         return called
 
@@ -185,6 +237,12 @@ class OutputParser:
     def _generated(self, text: str) -> str:
         """Of the text just consumed, the part that comes after the lead."""
         return text[max(0, self._lead + len(text) - self._scanner.offset) :]
+
+
+def _openers_in_text(syntax: ToolSyntax) -> dict[str, str]:
+    """For each marker that shows a call in the middle of a text, the spelling of the opener. That may be empty."""
+    unmarked = "{word}" + HOLE.split(syntax.name_close)[0] if syntax.name_close else "{"
+    return {opener or unmarked: opener for opener in syntax.openers}
 
 
 def _spellings(syntax: Syntax, *wanted: str) -> tuple[str, ...]:

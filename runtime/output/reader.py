@@ -13,7 +13,10 @@ class ReplyReader:
     """Gives the parser whole characters. A control token vanishes unless one of the reply's markers contains it."""
 
     def __init__(self, spec: OutputSpec, params: SamplingParams, vocabulary: Vocabulary) -> None:
-        self.parser = OutputParser(spec, stop=params.stop, reasoning_format=params.reasoning_format)
+        formatted = bool(params.grammar) or params.json_schema is not None
+        self.parser = OutputParser(
+            spec, stop=params.stop, reasoning_format=params.reasoning_format, formatted=formatted
+        )
         self._piece = vocabulary.piece
         self._control = vocabulary.control_tokens
         self._markers = "\0".join(self.parser.markers).encode()

@@ -17,16 +17,18 @@ Reading: TypeAlias = Generator[None, None, T]
 Write: TypeAlias = Callable[[str], object]
 
 WHITESPACE = " \t\r\n"
-# Two pieces for building markers: the end of the reply, and one optional line break.
+# Pieces for building markers: the end of the reply, one optional line break, and a key in a Python call.
 END = "{end}"
 LINE_BREAK = "{break}"
+KEYWORD = "{keyword}"
+KEYWORD_CHARACTER = r"""[^=,()'"\n]"""
 
 _SPACE = re.compile(f"[{WHITESPACE}]*")
 _BETWEEN_TAGS = rf"(?<=[>\]}}])(?<!{LINE_BREAK})(?=[<\[])"
-_PIECES = re.compile(rf"{HOLE.pattern}|{END}|{LINE_BREAK}|\s+|{_BETWEEN_TAGS}|.")
+_PIECES = re.compile(rf"{HOLE.pattern}|{END}|{LINE_BREAK}|{KEYWORD}|\s+|{_BETWEEN_TAGS}|.")
 # Every repeat is bounded, so that what is held back as a possible marker is too.
 _GAP = f"[{WHITESPACE}]{{0,32}}"
-_WORD = r"([\w.\-]{1,128})"
+_WORD = r"([\w.\-/:]{1,128})"
 
 
 class Malformed(Exception):
@@ -58,7 +60,7 @@ def markers(*spellings: str) -> Markers:
 
 
 def _atoms(marker: str) -> list[str]:
-    special = {END: r"\Z", LINE_BREAK: r"\n?"}
+    special = {END: r"\Z", LINE_BREAK: r"\n?", KEYWORD: f"{KEYWORD_CHARACTER}{{1,128}}"}
     return [
         special.get(piece) or (_GAP if not piece.strip() else _WORD if len(piece) > 1 else re.escape(piece))
         for piece in _PIECES.findall(marker.strip())
@@ -95,6 +97,16 @@ class Scanner:
         text = self._transcript.read(None if unread else self.offset - offset)
         self._transcript.seek(0, io.SEEK_END)
         return text
+
+    def rewind(self, offset: int) -> None:
+        """Go back to an earlier offset."""
+        if offset < self._dropped:
+            self.text, self._dropped = self.since(offset, unread=True), offset
+        self.position = offset - self._dropped
+
+    def at(self, wanted: Markers) -> bool:
+        """Whether a marker would stand at the cursor if the reply ended now."""
+        return any(whole.match(self.text, self.position) for whole in wanted.whole)
 
     def peek(self) -> Reading[str]:
         """The next character, or "" at the end of the reply."""

@@ -1,51 +1,101 @@
-"""Which JSON types a tool's schema allows for one argument."""
+"""Which JSON types a tool's schema allows for its arguments."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
-ANY_TYPE = frozenset({"string", "number", "boolean", "null", "array", "object"})
+from runtime.output.references import conjuncts, unions
 
-_TYPE_OF = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
+Types = frozenset[str]
+"""A set that has "number" has "integer" too."""
 
+ANY_TYPE = frozenset({"string", "number", "integer", "boolean", "null", "array", "object"})
 
-def argument_types(parameters: Mapping[str, Any], key: str) -> frozenset[str]:
-    """Integers count as numbers. A schema that says nothing, or nothing intelligible, allows every type."""
-    types: set[str] = set()
-    for owner in _branches(parameters, parameters):
-        properties = owner.get("properties")
-        declared = isinstance(properties, dict) and key in properties
-        for schema in _branches(
-            owner["properties"][key] if declared else owner.get("additionalProperties"), parameters
-        ):
-            types |= _own_types(schema)
-    return ANY_TYPE & types or ANY_TYPE
+_TYPE_OF = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 
 
-def _own_types(schema: Mapping[str, Any]) -> set[str]:
-    if named := schema.get("type"):
-        names = [*(named if isinstance(named, list) else [named]), *(["null"] if schema.get("nullable") else [])]
-        return {"number" if name == "integer" else str(name) for name in names}
-    values = [schema["const"]] if "const" in schema else schema.get("enum")
-    return {_TYPE_OF.get(type(value), "null") for value in values} if isinstance(values, list) else set()
+def type_of(value: Any) -> str:
+    return _TYPE_OF.get(type(value), "null")
 
 
-def _branches(schema: object, root: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """A schema and all that it refers to or combines, each once."""
-    pending, seen = [schema], set()
-    while pending:
-        schema = pending.pop()
-        if not isinstance(schema, dict) or id(schema) in seen:
-            continue
-        seen.add(id(schema))
-        yield schema
-        for keyword in ("anyOf", "oneOf", "allOf"):
-            if isinstance(options := schema.get(keyword), list):
-                pending += options
-        if isinstance(reference := schema.get("$ref"), str):
-            pending.append(_resolve(reference, root))
+def constants(node: dict[str, Any]) -> list[Any] | None:
+    """The only values that a schema allows, if it lists them."""
+    values = [node["const"]] if "const" in node else node.get("enum")
+    return values if isinstance(values, list) else None
 
 
-def _resolve(reference: str, root: object) -> object:
-    for step in reference.split("/")[1:]:
-        root = root.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(root, dict) else None
-    return root
+def own_types(node: dict[str, Any]) -> Types:
+    """What a schema's own keywords allow. One that says nothing, or nothing intelligible, allows every type."""
+    named = node.get("type")
+    types = _widened(set(map(str, named if isinstance(named, list) else [named])))
+    if values := constants(node):
+        types = types & _widened(set(map(type_of, values))) or types
+    return types | {"null"} if node.get("nullable") is True else types
+
+
+def _widened(names: set[str]) -> Types:
+    return ANY_TYPE & (names | {"integer"} if "number" in names else names) or ANY_TYPE
+
+
+class ArgumentTypes:
+    """Visits each part of the schema once, however many arguments refer to it."""
+
+    def __init__(self, parameters: dict[str, Any]) -> None:
+        self._root = parameters
+        self._known: dict[int, Types] = {}
+        self._declared: dict[str, list[Any]] = defaultdict(list)
+        others: list[Any] = []
+        for owner in self._owners():
+            for key, schema in _mapping(owner.get("properties")).items():
+                self._declared[key].append(schema)
+            # A client's patterns are not run here, where a slow one would hold up every stream.
+            others += [*_mapping(owner.get("patternProperties")).values(), owner.get("additionalProperties")]
+        self._others = self._any_of(others)
+        self._by_key: dict[str, Types] = {}
+
+    def of(self, key: str) -> Types:
+        if key in self._declared:
+            self._by_key[key] = self._any_of(self._declared.pop(key))
+        return self._by_key.get(key, self._others)
+
+    def declares(self, key: str) -> bool:
+        return key in self._declared or key in self._by_key
+
+    def _any_of(self, schemas: list[Any]) -> Types:
+        telling = [types for types in map(self._types, schemas) if types != ANY_TYPE]
+        return frozenset().union(*telling) or ANY_TYPE
+
+    def _parts(self, node: dict[str, Any]) -> list[Any]:
+        return [*conjuncts(node, self._root), *chain.from_iterable(unions(node))]
+
+    def _owners(self) -> Iterator[dict[str, Any]]:
+        """The schemas that describe the arguments as a whole."""
+        pending: list[Any] = [self._root]
+        seen = set()
+        while pending:
+            if isinstance(node := pending.pop(), dict) and id(node) not in seen:
+                seen.add(id(node))
+                yield node
+                pending += self._parts(node)
+
+    def _types(self, schema: Any) -> Types:
+        # A stack in place of recursion, since references can form a chain of any length.
+        pending = [(schema, False)]
+        while pending:
+            node, parts_known = pending.pop()
+            if parts_known:
+                choices = (frozenset().union(*map(self._found, branches)) for branches in unions(node))
+                types = own_types(node).intersection(*map(self._found, conjuncts(node, self._root)), *choices)
+                self._known[id(node)] = types | {"null"} if node.get("nullable") is True else types
+            elif isinstance(node, dict) and id(node) not in self._known:
+                self._known[id(node)] = ANY_TYPE  # what a reference back to it finds
+                pending += [(node, True), *((part, False) for part in self._parts(node))]
+        return self._found(schema)
+
+    def _found(self, schema: Any) -> Types:
+        return frozenset() if schema is False else self._known.get(id(schema), ANY_TYPE)
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

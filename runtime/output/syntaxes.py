@@ -64,7 +64,6 @@ TOOL_SYNTAXES: dict[str, ToolSyntax] = {
         arguments=replace(_PARAMETERS, padding="\n"),
         call_close="</function>\n</tool_call>",
         separator="\n",
-        ends_reasoning=True,
         also={"<tool_call>\n<function=": ("<function=",), "</function>\n</tool_call>": ("</function>", "</tool_call>")},
     ),
     "glm": ToolSyntax(call_open="<tool_call>", name_close="\n", arguments=_arg_tags(), call_close="</tool_call>"),
@@ -134,7 +133,6 @@ TOOL_SYNTAXES: dict[str, ToolSyntax] = {
         arguments=Json(),
         call_close="<|tool_call_end|>",
         close="<|tool_calls_section_end|>",
-        ends_reasoning=True,
         also={"<|tool_call_begin|>functions.": ("<|tool_call_begin|>",)},
     ),
     "mistral": ToolSyntax(

@@ -1,16 +1,13 @@
 """Arguments written as key/value tags, rewritten as a JSON object while they arrive."""
 
-import contextlib
 import html
 import re
-from collections.abc import Mapping
 from itertools import product
-from typing import Any
 
 from runtime.output.literals import JsonWriter, LiteralReader, escaped, to_json
 from runtime.output.notation import Tags, ToolSyntax
 from runtime.output.scanner import END, LINE_BREAK, WHITESPACE, Malformed, Reading, Scanner, markers
-from runtime.output.schema_types import ANY_TYPE, argument_types
+from runtime.output.schema_types import ANY_TYPE, ArgumentTypes, Types
 
 _TYPE_BY_INITIAL = {"{": "object", "[": "array", '"': "string", "t": "boolean", "f": "boolean", "n": "null"}
 _BEGINS_SCALAR = re.compile(r"\s{0,32}(?:[-+.0-9eE]{0,400}|[TtFfNn][a-z]{0,4})\s{0,32}")
@@ -29,14 +26,15 @@ class TagReader:
         # forgiven where the call and the reply end.
         ends = [f"{close.strip()} {after}" for close, after in product(value_close, (*key_open, *call_close, END))]
         ends += [f"{close.strip()} {END}" for close in call_close]
-        self._value_end = markers(*(LINE_BREAK + end if tags.padding else end for end in ends))
+        self.value_end = markers(*(LINE_BREAK + end if tags.padding else end for end in ends))
 
-    def read(self, out: JsonWriter, parameters: Mapping[str, Any]) -> Reading[None]:
+    def read(self, out: JsonWriter, schema: ArgumentTypes) -> Reading[None]:
         """Consume the arguments and the marker that closes the call."""
         scanner, comma = self._scanner, ""
         found = yield from scanner.expect(self._next)
         out.open("{")
         while found.marker not in self._call_close:
+            out.before_value("")
             pieces: list[str] = []
             yield from scanner.until(self._key_close, pieces.append)
             closing = yield from scanner.expect(self._key_close)
@@ -45,7 +43,7 @@ class TagReader:
             if self._tags.padding:
                 yield from scanner.skip(self._tags.padding)
             if not self._tags.type_names:
-                types = argument_types(parameters, key)
+                types = schema.of(key)
             elif closing.match[1] == self._tags.type_names["string"]:
                 types = frozenset({"string"})
             else:
@@ -56,31 +54,22 @@ class TagReader:
             comma = ", "
         out.close()
 
-    def _value(self, out: JsonWriter, types: frozenset[str]) -> Reading[None]:
+    def _value(self, out: JsonWriter, types: Types) -> Reading[None]:
         scanner = self._scanner
         if "string" not in types:
             yield from scanner.space()
             if (yield from scanner.peek()) in ("{", "["):
-                return (yield from self._container(out))
+                return (yield from LiteralReader(scanner).value(out))
         value = _BareValue(out, types)
-        if not (yield from scanner.until(self._value_end, value.extend)) and scanner.cut:
+        if not (yield from scanner.until(self.value_end, value.extend)):
             raise Malformed
         value.finish()
-
-    def _container(self, out: JsonWriter) -> Reading[None]:
-        """A list or object that goes bad keeps what it had, and does not cost the call its other arguments."""
-        depth = out.depth
-        with contextlib.suppress(Malformed):
-            yield from LiteralReader(self._scanner).value(out)
-        if not (yield from self._scanner.until(self._value_end, lambda _: None)):
-            raise Malformed
-        out.close_to(depth)
 
 
 class _BareValue:
     """Text that is held only while it may yet turn out to be a literal of one of `types`, and else is a string."""
 
-    def __init__(self, out: JsonWriter, types: frozenset[str]) -> None:
+    def __init__(self, out: JsonWriter, types: Types) -> None:
         self._out = out
         self._types = types
         self._held: list[str] = []
@@ -112,9 +101,10 @@ class _BareValue:
         # Where no string is allowed, a literal of the wrong type is still nearer to what was meant.
         if "string" not in self._types:
             return True
-        kind = _TYPE_BY_INITIAL.get(literal[0], "number")
+        if kind := _TYPE_BY_INITIAL.get(literal[0]):
+            return kind in self._types
         # `007` and `+4420` would lose something as numbers.
-        return kind in self._types and (kind != "number" or literal == text.strip())
+        return ("integer" if literal.lstrip("-").isdigit() else "number") in self._types and literal == text.strip()
 
     def _begins_literal(self, text: str) -> bool:
         initial = text[:32].lstrip(WHITESPACE)[:1]

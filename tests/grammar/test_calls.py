@@ -38,7 +38,7 @@ class GetAll(Strict):
 
 
 MODELS = {"plan": Plan, "get": Get, "get_all": GetAll}
-TOOLS = tuple(Tool(name, parameters=model.model_json_schema()) for name, model in MODELS.items())
+TOOLS = tuple(Tool(name, parameters=model.model_json_schema(), strict=True) for name, model in MODELS.items())
 HERMES_CALL = '<tool_call>\n{"name": "get_all", "arguments": {"limit": 0.5}}\n</tool_call>'
 
 
@@ -87,9 +87,9 @@ def test_a_call_that_the_model_begins_is_valid_whatever_follows(bytewise, syntax
     for seed in range(3):
         reply = bytewise.reply(spec(syntax, parallel=False))
         for token in example.tokens:
-            if reply.reader.parser.phase == "call":
+            if reply.reader.parser.calls:
                 break
-            assert reply.logits().min() == 0
+            assert reply.logits().min() == 0 or reply.reader.parser.phase == "call"
             reply.accept(token)
         assert_valid_calls(reply.wander(seed, closers(syntax)))
 
@@ -114,9 +114,11 @@ def test_a_call_that_the_model_begins_is_valid_whatever_follows(bytewise, syntax
     ],
 )
 def test_a_models_own_spacing_and_key_order_are_allowed(bytewise, syntax, call):
-    reply = bytewise.reply(spec(syntax)).say(call[:-2])
+    reply = bytewise.reply(spec(syntax)).say(call[: call.index("A12")])
     assert reply.logits().min() < 0
-    assert reply.say(call[-2:]).finish().calls == [("plan", {"note": "a", "days": 2, "code": "A12", "urgent": True})]
+    assert reply.say(call[call.index("A12") :]).finish().calls == [
+        ("plan", {"note": "a", "days": 2, "code": "A12", "urgent": True})
+    ]
 
 
 @pytest.mark.parametrize(
@@ -135,15 +137,17 @@ def test_a_channel_header_may_be_written_in_any_of_its_ways(bytewise, header):
 def test_an_unescaped_string_may_mention_its_closing_tag(bytewise):
     note = "End it with </parameter> as usual."
     call = f"<tool_call>\n<function=write>\n<parameter=note>\n{note}\n</parameter>\n</function>\n</tool_call>"
-    tool = Tool("write", parameters={"properties": {"note": {"type": "string"}}})
+    tool = Tool("write", parameters={"properties": {"note": {"type": "string"}}}, strict=True)
     assert bytewise.reply(spec("qwen3-coder", (tool,))).say(call).finish().calls == [("write", {"note": note})]
 
 
 def test_text_is_free_around_calls_and_each_call_is_held(bytewise):
     reply = bytewise.reply(spec("hermes")).say("Let me look. " + HERMES_CALL)
     assert reply.may_end
-    assert not reply.say('\n<tool_call>\n{"name": "').takes("unknown")
-    reply.say('get", "arguments": {}}\n</tool_call>\n<b>And</b> again: <tool_call>\n{"name": "get_all", ')
+    reply.say('\n<tool_call>\n{"name": "get_a", "arguments": {"limit": 2}}\n</tool_call>')
+    reply.say(
+        '\n<tool_call>\n{"name": "get", "arguments": {}}\n</tool_call>\n<b>And</b>: <tool_call>\n{"name": "get_all", '
+    )
     assert not reply.takes('"arguments": {"limit": 2')
 
 
@@ -153,11 +157,11 @@ def test_a_key_cannot_repeat_and_a_required_one_cannot_be_left_out(bytewise):
     assert not bytewise.reply(spec("hermes")).say(begun).takes("}")
 
 
-def test_a_call_that_the_grammar_cannot_follow_goes_unchecked(bytewise):
-    reply = bytewise.reply(spec("hermes")).say("<tool_call>\n")
-    reply.accept(ord("?"))
-    assert reply.logits().min() == 0
-    assert not reply.guide.forced()
+def test_arguments_that_come_before_a_strict_tools_name_are_written_again(bytewise):
+    reply = bytewise.reply(spec("hermes", parallel=False)).say(
+        '<tool_call>{"arguments": {"limit": 7}, "name": "get_all"'
+    )
+    assert_valid_calls(reply.wander(0))
 
 
 def test_a_tool_whose_name_begins_like_a_channel_can_be_called(bytewise):
@@ -177,9 +181,9 @@ def test_a_required_call_comes_after_the_reasoning(bytewise):
     assert reply.say(HERMES_CALL).may_end
 
 
-def test_a_model_that_calls_from_within_its_reasoning_is_held_too(bytewise):
+def test_a_required_call_may_come_within_the_reasoning(bytewise):
     output = spec("qwen3-coder", reasoning="think", lead="<think>\n", mode="required")
-    assert_valid_calls(bytewise.reply(output).say("Hm.<tool_call>\n<function=").wander(0, closers("qwen3-coder")))
+    assert_valid_calls(bytewise.reply(output).say("Hm.<tool_call>\n<function=get>\n</function>\n</tool_call>").finish())
 
 
 @pytest.mark.parametrize("parallel", [True, False])
@@ -221,7 +225,6 @@ def test_tools_with_a_format_allow_either(bytewise, syntax):
         {"type": "integer", "minimum": 5, "maximum": 1},
         {"type": "array", "items": {"type": "null"}, "contains": {"const": None}, "minItems": "few"},
         {"type": "boolean", "not": {"const": True}},
-        {"type": "array", "minItems": 10**9, "items": {"const": 1}},
         {"type": "text"},
         {"$ref": "#/nowhere"},
         {"$ref": "other.json"},

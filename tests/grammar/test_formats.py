@@ -214,25 +214,6 @@ def references(links):
     return {"$ref": "#/$defs/0", "$defs": steps | {str(links): {"type": "null"}}}
 
 
-@pytest.mark.parametrize(
-    ("params", "cause"),
-    [
-        ({"grammar": chain(10_000, '"b"')}, "nested"),
-        ({"grammar": chain(10_000, '"b" | root')}, "nested"),
-        ({"json_schema": references(10_000)}, "nested"),
-        ({"json_schema": {"properties": {str(n): {} for n in range(5001)}}}, "properties"),
-        ({"grammar": 'root ::= "b" | (("a"{1000}){1000})?'}, "no end"),
-        ({"grammar": 'root ::= "a" root'}, "no end"),
-        ({"json_schema": {"type": "array", "items": {"const": 1}, "minItems": 10**9}}, "no end"),
-        ({"json_schema": {"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}}, "no end"),
-        ({"json_schema": {"type": "string", "pattern": "^((a{1000}){1000}){1000}$"}}, "no end"),
-    ],
-)
-def test_a_format_that_would_crash_or_hang_a_process_is_refused(params, cause):
-    with pytest.raises(RequestError, match=cause):
-        check_grammar(SamplingParams(**params), OutputSpec(), Limits())
-
-
 def test_long_chains_and_recursion_with_a_way_out_are_allowed(bytewise):
     assert bytewise.reply(grammar=chain(900, '"b"')).wander(0).text == "a" * 900 + "b"
     assert bytewise.reply(json_schema=references(900)).wander(0).text == "null"

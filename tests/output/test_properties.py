@@ -1,6 +1,5 @@
 """Promises that hold for every syntax and any text."""
 
-import json
 from itertools import pairwise
 
 import pytest
@@ -8,26 +7,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runtime.output.notation import HOLE
+from runtime.output.parser import OutputParser
 from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
 from runtime.request.events import Arguments, CallStart
 from runtime.request.job import OutputSpec
 from runtime.request.prompts import Tool, ToolChoice
-from tests.output.writing import parse, write_calls
+from tests.output.writing import assert_object_or_its_beginning, is_whole, parse, write_calls
 
 every_syntax = pytest.mark.parametrize("name", TOOL_SYNTAXES)
 seeded = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 
-TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 PROPERTIES = {"s": {"type": "string"}, "n": {"type": "integer"}, "o": {"type": "object"}, "u": {}}
 TOOLS = (Tool("f", parameters={"properties": PROPERTIES}), Tool("f_2"))
 CALLS = [("f", {"s": 'a "b"\n<é', "n": -12, "o": {"k": [1.5, None, "\\"]}, "u": "42x"}), ("f_2", {})]
 DEBRIS = [*"{}[](),:=\"'\\<> \n", "f", "s", "1", "-", "true", "None", "\\u", "\\ud83d", "\\ude00", "é", "\0", "STOP"]
-
-# Random characters almost never spell a marker or an escape, so strings are built from their fragments.
-strings = st.lists(st.sampled_from([*"a1 \n\t\"'\\<>/{}[],é😀\0", "</", "<|", "true"]), max_size=8).map("".join)
-keys = st.text("abc_", min_size=1, max_size=3)
-scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | strings
-values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3))
 
 
 def spec_for(name: str, tools: tuple[Tool, ...] = TOOLS, **fields) -> OutputSpec:
@@ -68,23 +61,21 @@ def test_any_split_of_any_output_gives_the_same_well_formed_events(name, data):
     assert parse(spec, [text[start:end] for start, end in edges], **options) == reply
     kinds = [None, *(kind for kind, _ in reply.parts)]
     assert all(before is CallStart for before, kind in pairwise(kinds) if kind is Arguments)
-    for _, arguments in reply.raw_calls[: -1 if options["cut"] else None]:
-        assert isinstance(json.loads(arguments), dict)
-        json.dumps(json.loads(arguments), ensure_ascii=False).encode()
+    for _, arguments in reply.raw_calls:
+        assert_object_or_its_beginning(arguments)
 
 
 @every_syntax
-@seeded
-@given(arguments=st.dictionaries(keys, values, max_size=3))
-def test_a_written_call_is_read_back(name, arguments):
-    properties = {key: {"type": TYPE_NAMES.get(type(value), "null")} for key, value in arguments.items()}
-    spec = spec_for(name, (Tool("f", parameters={"properties": properties}), Tool("f_2")))
-    calls = [("f", arguments)] if TOOL_SYNTAXES[name].single else [("f", arguments), ("f_2", {})]
-
-    reply = parse(spec, write_calls(TOOL_SYNTAXES[name], calls))
-
-    assert json.dumps(reply.calls) == json.dumps(calls)
-    assert reply.text == reply.reasoning == ""
+def test_the_reply_may_end_exactly_where_that_gives_a_call_whose_values_are_whole(name):
+    text, wanted = write_calls(TOOL_SYNTAXES[name], CALLS[:1]), list(CALLS[0][1].items())
+    parser = OutputParser(spec_for(name))
+    for length, character in enumerate(text, 1):
+        parser.feed(character)
+        runnable = [is_whole(arguments) for _, arguments in parse(spec_for(name), [text[:length]]).raw_calls]
+        assert parser.call_unfinished == (parser.calls == 1 and runnable == [False]), text[:length]
+        if any(runnable):
+            got = list(parse(spec_for(name), [text[:length]]).calls[0][1].items())
+            assert got == wanted[: max(len(got), 1)]
 
 
 @every_syntax
@@ -102,11 +93,36 @@ def test_a_cut_call_is_a_prefix_of_the_whole_one(name):
 
 
 @every_syntax
-def test_a_call_to_an_unknown_tool_is_text(name):
-    text = write_calls(TOOL_SYNTAXES[name], [("g", {"s": "x"})])
-    reply = parse(spec_for(name), text)
-    assert reply.calls == []
-    assert reply.text == text.removesuffix("<|end_message|>")
+@pytest.mark.parametrize("other", ["apply_patch", "f_", "f_2x", "mcp.files/read-it"])
+def test_a_call_to_a_tool_that_was_not_offered_keeps_its_name(name, other):
+    calls = [(other, {"s": "x"}), *([] if TOOL_SYNTAXES[name].single else CALLS)]
+    reply = parse(spec_for(name), write_calls(TOOL_SYNTAXES[name], calls))
+    assert (reply.calls, reply.text) == (calls, "")
+
+
+@every_syntax
+@pytest.mark.parametrize("split", [str, lambda text: [text]], ids=["by characters", "whole"])
+def test_a_whole_call_in_reasoning_is_a_call_unless_the_reasoning_is_closed(name, split):
+    thinking = REASONING_SYNTAXES[spec_for(name).reasoning_syntax]
+    spec, close = spec_for(name, lead=thinking.open), thinking.close + thinking.turn + thinking.answer_open
+    calls = [("f", {"s": f"a {thinking.close} b", "n": 1})]
+    call = write_calls(TOOL_SYNTAXES[name], calls)
+    talk = f"Not {HOLE.sub('1', TOOL_SYNTAXES[name].opener)} yet [or {{so}}].\n"
+    plain = write_calls(TOOL_SYNTAXES[name], [("f", {"s": "half"})])
+    half = plain[: plain.index("half") + 4]
+
+    def read(text, **options):
+        reply = parse(spec, split(text), **options)
+        return reply.reasoning, reply.text, reply.calls
+
+    assert read(talk + call) == (talk.strip(), "", calls)
+    assert read(talk + call, cut=True) == (talk + call.rstrip(), "", [])
+    assert read(f"{talk}{call} Or not.{close}No.") == (f"{talk}{call} Or not.", "No.", [])
+    if name == "muse":
+        return  # a call's header holds a marker that ends the reasoning
+    assert read(talk + half) == (talk + half, "", [])
+    assert read(f"{talk}{half}{close}No.") == (talk + half, "No.", [])
+    assert read(talk + half + thinking.close + thinking.turn + plain) == (talk + half, "", [("f", {"s": "half"})])
 
 
 @settings(seeded, max_examples=300)

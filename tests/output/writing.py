@@ -1,9 +1,12 @@
 """Writes calls as a row of the syntax table says that a model does, and folds a parser's parts."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import pydantic_core
 
 from runtime.chat import fallback, turns
 from runtime.output.notation import ToolSyntax
@@ -16,6 +19,20 @@ Call = tuple[str, dict[str, Any]]
 
 def write_calls(syntax: ToolSyntax, calls: Sequence[Call]) -> str:
     return fallback.write_calls([turns.Call("call00001", *call) for call in calls], syntax)
+
+
+def is_whole(arguments: str) -> bool:
+    try:
+        return isinstance(json.loads(arguments), dict)
+    except ValueError:
+        return False
+
+
+def assert_object_or_its_beginning(arguments: str) -> None:
+    assert arguments.startswith("{")
+    # The decoder's own limit on digits is not the parser's fault.
+    decoded = pydantic_core.from_json(re.sub(r"\d{100,}", "1111", arguments), allow_partial=True, allow_inf_nan=False)
+    assert isinstance(decoded, dict)
 
 
 @dataclass
