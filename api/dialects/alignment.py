@@ -4,6 +4,7 @@ The parser releases text late, and leaves out markers, the space around them, an
 is a copy of what the model wrote, in order, so it can be found again among the tokens' bytes.
 """
 
+import itertools
 import re
 from collections import deque
 
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from runtime.request.events import TokenProbs
 
+_MARKER_END = re.compile(rb"[>\]]\s*")
 # What the parser turns into U+FFFD, and that character itself.
 _REPLACED = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,3}|[\x80-\xff]")
 
@@ -43,27 +45,30 @@ class Alignment:
         at = 0 if self._continuing and self._unread.startswith(data) else self._find(data)
         self._continuing = True
         if at >= 0:
-            return self._advance(at, text=False) + self._advance(len(data), text=True)
-        # A control token vanished from the middle of it, or bytes were no UTF-8.
+            return self._take(at, len(data))
+        if not self._unread.startswith(data[:1]) and (body := data.lstrip()) and (at := self._find(body)) >= 0:
+            # Space from before a call is released after it, and goes with the token that follows.
+            return self._take(at, len(body), data.removesuffix(body))
+        # A control token vanished from the middle of the text, or bytes were no UTF-8.
         done = []
-        for character in text:
-            pattern = _REPLACED if character == "\ufffd" else re.compile(re.escape(character.encode()))
-            if found := pattern.search(self._unread):
-                start, end = found.span()
-                done += self._advance(start, text=False) + self._advance(end - start, text=True)
+        for character in map(str.encode, text):
+            pattern = _REPLACED if character == "\ufffd".encode() else re.compile(re.escape(character))
+            found = pattern.search(self._unread)
+            done += self._take(found.start(), found.end() - found.start()) if found else self._take(0, 0, character)
         return done
 
     def interrupt(self) -> list[TokenProbs]:
         """A stretch of text has ended. Returns its last token, if only a part of that one was text."""
         self._continuing = False
         kept, self._kept = self._kept, b""
-        return [spelling(self._tokens[0], kept)] if kept else []
+        return [spelling(self._tokens[0], kept)] if kept and self._tokens else []
 
     def pass_over(self, text: str | None) -> None:
         """Forget the tokens of reasoning, or with None those of a call, whose arguments are no copy."""
         if text is not None:
-            self.place(text)
-            self._kept = b""
+            # The first match, since the answer may say the same in the same token.
+            at = self._unread.find(data := text.encode())
+            self._advance(0 if at < 0 else at + len(data), text=False)
         elif self._tokens:
             self._advance(max(len(self._unread) - len(self._tokens[-1].chosen.piece), 0), text=False)
 
@@ -74,11 +79,22 @@ class Alignment:
         return self._advance(len(self._unread), text=False) + [spelling(probs, b"") for probs in self._tokens]
 
     def _find(self, data: bytes) -> int:
-        """What the parser left out comes first, so the last match is the one, unless the parser holds a repetition."""
-        at = self._unread.rfind(data)
-        while at >= len(data) and self._unread.startswith(data, at - len(data)) and not data.endswith(b">"):
-            at -= len(data)
-        return at
+        """Markers that the parser left out come before the text, and what it still holds comes after. Both may match.
+
+        So this is the last match that follows a marker, and the first one in that match's token.
+        """
+        unread = self._unread
+        starts = [0, *(marker.end() for marker in _MARKER_END.finditer(unread))]
+        at = next((at for at in reversed(starts) if unread.startswith(data, at)), None)
+        if at is None and (at := unread.rfind(data)) < 0:
+            return at
+        tokens = itertools.accumulate((len(probs.chosen.piece) for probs in self._tokens), initial=-self._read)
+        return unread.find(data, max(0, *itertools.takewhile(lambda start: start <= at, tokens)))
+
+    def _take(self, at: int, length: int, before: bytes = b"") -> list[TokenProbs]:
+        done = self._advance(at, text=False)
+        self._kept += before
+        return done + self._advance(length, text=True)
 
     def _advance(self, count: int, *, text: bool) -> list[TokenProbs]:
         del self._unread[:count]

@@ -9,7 +9,7 @@ from runtime.chat import turns
 from runtime.chat.traits import Traits
 from runtime.output.parser import OutputParser
 from runtime.request.events import Text
-from runtime.request.prompts import Message, ToolCall
+from runtime.request.prompts import Message, Tool, ToolCall
 from tests.chat.round_trip import chat_templates, round_trip
 from tests.chat.support import WEATHER, assistant, render, result, system, user
 
@@ -100,3 +100,12 @@ def test_every_template_continues_a_prefill(formats):
         assert rendered.text.endswith(rendered.output.lead), name
         parser = OutputParser(rendered.output)
         assert parser.feed("three") + parser.finish(cut=False) == [Text("three")], name
+
+
+def test_a_deferred_tool_changes_no_templates_prompt(formats):
+    deferred = Tool("forecast", "Tells tomorrow's weather", deferred=True)
+    for name, chat in formats.items():
+        with_it, without = (render(chat, user("Hi"), tools=tools) for tools in ((deferred, WEATHER), (WEATHER,)))
+        assert "forecast" not in with_it.text, name
+        assert len(with_it.tokens) == len(without.tokens), name
+        assert deferred in with_it.output.tools, name

@@ -1,5 +1,6 @@
 """Every generating route, with the way to make the echo model speak on it and to read what it said."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -50,6 +51,10 @@ def user(script):
     return [{"role": "user", "content": cue(script)}]
 
 
+def call(name, arguments):
+    return f'<tool_call>\n{{"name": "{name}", "arguments": {json.dumps(arguments, ensure_ascii=False)}}}\n</tool_call>'
+
+
 CHAT = Route(
     "/v1/chat/completions",
     lambda script: {"messages": user(script)},
@@ -83,6 +88,7 @@ INFILL = Route(
 )
 ROUTES = [CHAT, COMPLETIONS, RESPONSES, MESSAGES, NATIVE, INFILL]
 every_route = pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.path)
+chat_routes = pytest.mark.parametrize("route", [CHAT, RESPONSES, MESSAGES], ids=lambda route: route.path)
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 

@@ -8,15 +8,10 @@ from hypothesis import strategies as st
 from openai.types.responses import ResponseCompletedEvent
 from werkzeug.datastructures import Headers
 
-from api.body import typed
-from api.dialects.chat import ChatBody
 from api.dialects.custom import CustomInput
-from api.dialects.messages.body import MessagesBody
-from api.dialects.responses.body import ResponsesBody
 from api.routes.generation import conversation_key
 from runtime.request.prompts import Message, ToolCall, ToolChoice
-from runtime.settings.schema import Limits
-from tests.dialects.routes import CHAT, MESSAGES, RESPONSES, both_ways, every_route, refusal, user
+from tests.dialects.routes import CHAT, MESSAGES, RESPONSES, both_ways, call, every_route, refusal, user
 from tests.support.echo import cue
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -27,15 +22,7 @@ CITIES = [{"city": "Zürich"}, {"city": "Oslo"}]
 RESULTS = ["rain", cue("<think>\nBoth known.\n</think>\n\nWet.")]
 
 
-def call(name, arguments):
-    return f'<tool_call>\n{{"name": "{name}", "arguments": {json.dumps(arguments, ensure_ascii=False)}}}\n</tool_call>'
-
-
 TURN = "<think>\nTwo cities.\n</think>\n\nLooking.\n" + "\n".join(call("weather", city) for city in CITIES)
-
-
-def conversation(kind, **body):
-    return typed(body, kind).conversation(Limits())
 
 
 def respond(gpt, stream, **asked):
@@ -214,22 +201,22 @@ def test_the_three_dialects_read_one_history_alike():
         Message("user", "hi"),
         Message("system", "late"),
     )
-    assert conversation(ChatBody, messages=chat).messages == expected
-    assert conversation(MessagesBody, messages=turns, system=system).messages == expected
-    assert conversation(ResponsesBody, input=items, instructions="one").messages == expected
+    assert CHAT.conversation(messages=chat).messages == expected
+    assert MESSAGES.conversation(messages=turns, system=system).messages == expected
+    assert RESPONSES.conversation(input=items, instructions="one").messages == expected
 
 
 def test_a_billing_header_merged_into_the_prompt_loses_only_its_fields():
     system = "x-anthropic-billing-header: cc_version=2.1; cch=9f;You are helpful; a=b;"
-    assert conversation(MessagesBody, messages=user(""), system=system).messages[0].content == "You are helpful; a=b;"
+    assert MESSAGES.conversation(messages=user(""), system=system).messages[0].content == "You are helpful; a=b;"
 
 
 @pytest.mark.parametrize(
-    ("kind", "fields"),
+    ("route", "fields"),
     [
-        (ChatBody, {"tools": CHAT_TOOLS, "tool_choice": {"function": {"name": "weather"}}, "reasoning_effort": "none"}),
+        (CHAT, {"tools": CHAT_TOOLS, "tool_choice": {"function": {"name": "weather"}}, "reasoning_effort": "none"}),
         (
-            ResponsesBody,
+            RESPONSES,
             {
                 "tools": RESPONSES_TOOLS,
                 "tool_choice": {"type": "function", "name": "weather"},
@@ -237,7 +224,7 @@ def test_a_billing_header_merged_into_the_prompt_loses_only_its_fields():
             },
         ),
         (
-            MessagesBody,
+            MESSAGES,
             {
                 "tools": MESSAGES_TOOLS,
                 "tool_choice": {"type": "tool", "name": "weather", "disable_parallel_tool_use": True},
@@ -246,8 +233,8 @@ def test_a_billing_header_merged_into_the_prompt_loses_only_its_fields():
         ),
     ],
 )
-def test_each_dialect_can_force_one_call_without_thinking(kind, fields):
-    chat = conversation(kind, messages=user(""), input="hi", parallel_tool_calls=False, **fields)
+def test_each_dialect_can_force_one_call_without_thinking(route, fields):
+    chat = route.conversation(messages=user(""), input="hi", parallel_tool_calls=False, **fields)
     assert (chat.tool_choice, chat.thinking) == (ToolChoice("required", "weather", parallel=False), False)
 
 
@@ -287,13 +274,13 @@ def test_a_result_sent_as_bare_json_is_written_as_json(result):
 
 def test_the_model_is_told_that_a_tool_failed():
     results = [{"type": "tool_result", "content": "no such city", "is_error": flag} for flag in (True, False, None)]
-    told = conversation(MessagesBody, messages=[{"role": "user", "content": results}]).messages
+    told = MESSAGES.conversation(messages=[{"role": "user", "content": results}]).messages
     assert [message.content for message in told] == ["Error: no such city", "no such city", "no such city"]
 
 
 def test_a_past_call_in_the_deprecated_form_is_kept():
     said = {"role": "assistant", "function_call": {"name": "weather", "arguments": "{}"}}
-    assert conversation(ChatBody, messages=[said]).messages[0].calls == (ToolCall("", "weather", "{}"),)
+    assert CHAT.conversation(messages=[said]).messages[0].calls == (ToolCall("", "weather", "{}"),)
 
 
 def test_a_completed_response_has_every_field_that_the_sdk_requires(server):

@@ -1,9 +1,15 @@
 import numpy as np
 import openai
 import pytest
+from anthropic.types import ModelInfo
 
+from api.body import typed
+from api.routes.embeddings import EmbeddingsBody
+from runtime.request.params import INT32_MAX
 from tests.dialects.routes import refusal
 from tests.support.server import serving
+
+awaits_the_cutting = pytest.mark.xfail(strict=True, reason="preparation does not cut inputs")
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +44,42 @@ def test_the_model_list_shows_the_tags(embedder):
     assert embedder.get("/v1/models")["data"][0]["tags"] == ["search", "small"]
 
 
+def test_the_model_list_has_what_anthropics_sdk_requires(server, claude):
+    (model,) = claude.models.list()
+    assert ModelInfo.model_validate(server.get(f"/v1/models/{model.id}")).max_input_tokens == 8192
+    assert ModelInfo.model_validate(server.get("/v1/models")["data"][0]).display_name == model.id
+
+
+@pytest.mark.parametrize(
+    ("fields", "most", "side"),
+    [
+        ({}, None, "right"),
+        ({"truncate": "NONE"}, None, "right"),
+        ({"truncate_prompt_tokens": 9, "truncation_side": "left"}, 9, "left"),
+        ({"truncate_prompt_tokens": -1}, INT32_MAX, "right"),
+        ({"truncate": True, "truncation_direction": "Left"}, INT32_MAX, "left"),
+        ({"truncate": "START", "max_tokens": 9}, 9, "left"),
+        ({"truncate": "END"}, INT32_MAX, "right"),
+        ({"truncation": True}, INT32_MAX, "right"),
+    ],
+)
+def test_each_spelling_of_truncation_is_understood(fields, most, side):
+    body = typed(fields, EmbeddingsBody)
+    assert (body.most_tokens(), body.side()) == (most, side)
+
+
+@awaits_the_cutting
+def test_a_long_input_is_cut_on_request_and_an_empty_one_is_embedded(embedder):
+    def embed(text, **fields):
+        return embedder.post("/v1/embeddings", input=[text], **fields)["data"][0]["embedding"]
+
+    text = "abc" + "x" * 600 + "def"
+    assert embed(text, truncate_prompt_tokens=3) == pytest.approx(embed("abc"), abs=1e-3)
+    assert embed(text, truncate="START", max_tokens=3) == pytest.approx(embed("def"), abs=1e-3)
+    assert embedder.post("/v1/embeddings", input=text, truncate=True)["usage"]["prompt_tokens"] == 512
+    assert len(embedder.post("/v1/embeddings", input=["abc", ""])["data"]) == 2
+
+
 def test_vectors_are_cut_and_normalised_as_asked(embedder):
     def vector(**fields):
         (entry,) = embedder.post("/embedding", content="abc", **fields)
@@ -55,6 +97,8 @@ def test_vectors_are_cut_and_normalised_as_asked(embedder):
         ({}, "`input`"),
         ({"input": []}, "empty"),
         ({"input": "x" * 600}, "512"),
+        ({"input": "x", "truncate_prompt_tokens": 0}, "`truncate_prompt_tokens`"),
+        ({"input": "x", "truncate": "MIDDLE"}, "`truncate`"),
         ({"input": "x", "dimensions": 65}, "64"),
     ],
 )
@@ -76,11 +120,33 @@ def test_a_chat_model_names_the_flag_that_it_lacks(server):
     assert "--reranking" in refusal(server.http.post("/v1/rerank", json={"query": "x", "documents": ["y"]}), 501)
 
 
-def test_reranking_in_jinas_and_teis_shapes(serve, pull):
-    server = serve("-m", pull("cross-encoder/ms-marco-MiniLM-L6-v2"), "--reranking")
+@pytest.fixture(scope="module")
+def ranker(tmp_path_factory, pull):
+    model = pull("cross-encoder/ms-marco-MiniLM-L6-v2")
+    with serving(tmp_path_factory.mktemp("ranker"), "-m", model, "--reranking") as server:
+        yield server
+
+
+@awaits_the_cutting
+@pytest.mark.parametrize("fields", [{"truncate_prompt_tokens": 64}, {"max_tokens_per_doc": 4096}])
+def test_a_long_document_is_cut_and_ranked_on_request(ranker, fields):
+    asked = {"query": "What is the capital of France?", "documents": ["", "Paris is France's capital. " * 200]}
+    assert "too large" in refusal(ranker.http.post("/v2/rerank", json=asked))
+    assert [entry["index"] for entry in ranker.post("/v2/rerank", **asked, **fields)["results"]] == [1, 0]
+
+
+@pytest.mark.xfail(strict=True, reason="preparation does not cut a pair's texts to their own counts")
+def test_a_query_and_a_document_are_cut_to_their_own_counts(ranker):
+    def rank(query, document, **fields):
+        return ranker.post("/rerank", query=query, documents=[document], **fields)["usage"]
+
+    assert rank("a b c", "d e f", max_tokens_per_query=1, max_tokens_per_doc=2) == rank("a", "d e")
+
+
+def test_reranking_in_jinas_and_teis_shapes(ranker):
     query, texts = "What is the capital of France?", ["Cats purr.", "Paris is France's capital.", "Lyon is in France."]
-    jina = server.post("/v1/rerank", query=query, documents=texts, top_n=2, return_documents=True)["results"]
+    jina = ranker.post("/v1/rerank", query=query, documents=texts, top_n=2, return_documents=True)["results"]
     assert [(entry["index"], entry["document"]["text"]) for entry in jina] == [(1, texts[1]), (2, texts[2])]
-    tei = server.post("/rerank", query=query, texts=texts)
+    tei = ranker.post("/rerank", query=query, texts=texts)
     assert [entry["index"] for entry in tei] == [1, 2, 0]
     assert tei[0]["score"] == pytest.approx(jina[0]["relevance_score"], abs=0.05)

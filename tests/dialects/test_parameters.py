@@ -129,6 +129,8 @@ def test_a_ban_changes_the_text(server):
         ("logit_bias", [[1]]),
         ("logit_bias", {"1": True}),
         ("logprobs", -1),
+        ("dry_base", "high"),
+        ("dry_sequence_breakers", "[:"),
         ("json_schema", "{}"),
     ],
 )
@@ -152,6 +154,13 @@ def test_a_bad_value_names_its_key_and_what_it_takes(key, value):
         ({"stop": "x"}, {"stop": ("x",)}),
         ({"samplers": "kpt"}, {"samplers": ("top_k", "top_p", "temperature")}),
         ({"samplers": ["Top-K", "nucleus", "temp"]}, {"samplers": ("top_k", "top_p", "temperature")}),
+        ({"samplers": "top_k; tfs_z;temperature"}, {"samplers": ("top_k", "temperature")}),
+        ({"samplers": "kfyt"}, {"samplers": ("top_k", "typ_p", "temperature")}),
+        ({"dry_penalty_last_n": -1, "repeat_last_n": -1}, {"dry_penalty_last_n": -1, "repeat_last_n": -1}),
+        ({"dry_sequence_breakers": '["\\n", "*"]'}, {"dry_sequence_breakers": ("\n", "*")}),
+        ({"dry_sequence_breakers": ""}, {"dry_sequence_breakers": ()}),
+        ({"dry_multiplier": 0, "dry_base": 0, "xtc_threshold": 2, "n_predict": -2}, {}),
+        ({"mirostat_mode": 2}, {"mirostat": 2}),
         ({"logit_bias": {"5": 1, "hi": False}}, {"logit_bias": (Bias(5, 1.0), Bias("hi", -math.inf))}),
         ({"logit_bias": [[5.0, False], ["5", 2]]}, {"logit_bias": (Bias(5, -math.inf), Bias("5", 2.0))}),
         ({"logprobs": True, "top_logprobs": 4}, {"n_probs": 4}),
@@ -164,6 +173,19 @@ def test_a_bad_value_names_its_key_and_what_it_takes(key, value):
 )
 def test_other_spellings_mean_the_same(body, expected):
     assert read(**body) == SamplingParams(**expected)
+
+
+def test_a_samplers_setting_is_checked_once_that_sampler_is_on():
+    for body, defaults in (({"dry_multiplier": 0.8}, DEFAULTS), ({}, SamplingParams(dry_multiplier=0.8))):
+        with pytest.raises(RequestError, match="`dry_base` takes"):
+            read_params(body | {"dry_base": 0}, defaults)
+
+
+@pytest.mark.parametrize("window", ["repeat_last_n", "dry_penalty_last_n"])
+def test_a_window_of_minus_one_reaches_the_start_of_the_prompt(server, window):
+    penalty = {"repeat_penalty": 1e6, "presence_penalty": 2} if "repeat" in window else {"dry_multiplier": 1e6}
+    asked = {"prompt": "abcdabcd" + "_" * 1016 + "abc", "n_predict": 1, "temperature": 0, **penalty}
+    assert [NATIVE.say(server, "", **asked, **{window: size}) == "d" for size in (64, -1)] == [True, False]
 
 
 def test_no_opinion_keeps_the_operators_settings():
