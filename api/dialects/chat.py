@@ -132,7 +132,7 @@ class ChatBody(ConversationBody, kw_only=True):
                 choice = ToolChoice("required", name, self.parallel_tool_calls)
             case NarrowChoice(allowed_tools=AllowedTools(tools=allowed, mode=mode)):
                 tools = allowed_only(tools, {tool.translate().name for tool in allowed})
-                choice = ToolChoice(mode, None, self.parallel_tool_calls)
+                choice = ToolChoice(mode, None, self.parallel_tool_calls, only_offered=True)
             case NarrowChoice():
                 raise RequestError("`tool_choice` needs a `function` with a `name`", param="tool_choice")
             case plain:

@@ -44,11 +44,15 @@ class Message(Struct, frozen=True):
 
 
 class ToolChoice(Struct, frozen=True):
-    """Whether a call is allowed or required. `name` narrows a required call to one tool."""
+    """Whether a call is allowed or required. `name` narrows a required call to one tool.
+
+    With `only_offered` the client has other tools that it would run, and has forbidden them: another name is no call.
+    """
 
     mode: Literal["auto", "none", "required"] = "auto"
     name: str | None = None
     parallel: bool = True
+    only_offered: bool = False
 
 
 class Conversation(Struct, frozen=True, kw_only=True):

@@ -256,10 +256,19 @@ def test_only_allowed_tools_are_called(server, route):
         called = reply["choices"][0]["message"]["tool_calls"][0]["function"] if route is CHAT else reply["output"][0]
         return called["name"]
 
-    assert first_call(call("weather", CITIES[1]), "auto") == "clock"
+    assert first_call(call("clock", {}), "auto") == "clock"
     assert first_call("Sunny.", "required") == "clock"
     assert route.say(server, "Sunny.", **allowing(route, "clock", "auto")) == "Sunny."
     assert "`clok`" in refusal(route.send(server, **allowing(route, "clok", "auto")))
+
+
+@pytest.mark.xfail(strict=True, reason="the parser does not heed `ToolChoice.only_offered`")
+@pytest.mark.parametrize("route", [CHAT, RESPONSES], ids=lambda route: route.path)
+def test_a_call_to_a_tool_that_is_not_allowed_stays_text(server, route):
+    script = call("weather", CITIES[1])
+    reply = server.post(route.path, **route.body(script), **allowing(route, "clock", "auto"))
+    assert "call_" not in json.dumps(reply)
+    assert route.whole_text(reply) == script
 
 
 @pytest.mark.parametrize("result", [{"celsius": 17}, [{"celsius": 17}]])

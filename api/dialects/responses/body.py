@@ -83,7 +83,8 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
         match self.tool_choice:
             case ResponsesToolChoice(type="allowed_tools", mode=mode, tools=allowed):
                 names = toolbox.all_names(allowed or ())
-                return allowed_only(toolbox.toolset.offered(names), names), ToolChoice(mode or "auto", None, parallel)
+                choice = ToolChoice(mode or "auto", None, parallel, only_offered=True)
+                return allowed_only(toolbox.toolset.offered(names), names), choice
             case ResponsesToolChoice(name=str(name), namespace=namespace):
                 name = toolbox.model_name(namespace, name)
                 return toolbox.toolset.offered([name]), ToolChoice("required", name, parallel)
