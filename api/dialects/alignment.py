@@ -85,8 +85,8 @@ class Alignment:
         """
         unread = self._unread
         starts = [0, *(marker.end() for marker in _MARKER_END.finditer(unread))]
-        at = next((at for at in reversed(starts) if unread.startswith(data, at)), None)
-        if at is None and (at := unread.rfind(data)) < 0:
+        at = next((at for at in reversed(starts) if unread.startswith(data, at)), -1)
+        if at < 0 and (at := unread.rfind(data)) < 0:
             return at
         tokens = itertools.accumulate((len(probs.chosen.piece) for probs in self._tokens), initial=-self._read)
         return unread.find(data, max(0, *itertools.takewhile(lambda start: start <= at, tokens)))

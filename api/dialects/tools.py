@@ -92,7 +92,9 @@ class Toolset:
         return f"The tool {name} is no longer available."
 
     def withdraw_all_but(self, kept: Collection[str]) -> str:
-        return "\n".join(map(self.withdraw, sorted(self._available.difference(kept))))
+        # A new set, since walking one takes as long as when it was at its largest.
+        before, self._available = self._available, self._available.intersection(kept)
+        return "\n".join(map(self.withdraw, sorted(before - self._available)))
 
     def offered(self, chosen: Collection[str | None] = ()) -> tuple[Tool, ...]:
         """The model must know the tools that `tool_choice` has `chosen`, so those that nothing described are listed."""
