@@ -167,7 +167,7 @@ def test_counting_works_beyond_the_context(server, route):
 def test_tokens_make_the_round_trip(server):
     tokens = server.post("/tokenize", content="é<|im_end|>")["tokens"]
     assert len(tokens) == 3
-    assert server.post("/detokenize", tokens=tokens) == {"content": "é<|im_end|>"}
+    assert server.post("/detokenize", tokens=tokens)["content"] == "é<|im_end|>"
     assert len(server.post("/tokenize", content="<|im_end|>", parse_special=False)["tokens"]) == 10
     pieces = server.post("/tokenize", content=["a", 0xC3], with_pieces=True)["tokens"]
     assert pieces == [{"id": 97, "piece": "a"}, {"id": 0xC3, "piece": [0xC3]}]
