@@ -36,7 +36,7 @@ COMMA, COLON = f"/,{_SPACE}/", "/: ?/"
 _BRACES, _BRACKETS = (rf"/\{{{_SPACE}/", rf"/{_SPACE}\}}/"), (rf"/\[{_SPACE}/", rf"/{_SPACE}\]/")
 _PYTHON_WORDS: dict[str, dict[bool | None, str]] = {"boolean": {True: "True", False: "False"}, "null": {None: "None"}}
 _JSON_KEY = r'/([^"\\\x00-\x1f]|\\["\\nrt])*/'
-_KEYWORD = r"""/[^\s=,()'"]+( [^\s=,()'"]+)*/"""
+_KEYWORD = r"""/[^\s=,()'"]([^\n=,()'"]{0,126}[^\s=,()'"])?/"""
 _BARE_KEY = r"""/[^\s:,{}<"']+( [^\s:,{}<"']+)*/"""
 _TAG_KEY = r"""/[^\n<>"&]+/"""
 

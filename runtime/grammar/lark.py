@@ -85,7 +85,8 @@ def repeats(least: int, most: int | None) -> str:
 
 def without(ends: str) -> str:
     """Any text that does not contain `ends`. Only for use within a lexeme."""
-    return f"({ANY} & ~({ANY} {ends} {ANY}))"
+    # llguidance sees at once that nothing escapes "not nothing". With ANY there, it searches until its limits end it.
+    return f'({ANY} & ~({ANY} {ends} (~("a" & "b"))))'
 
 
 def spelled(marker: str, **fills: str) -> str:

@@ -32,6 +32,8 @@ class _Call:
         self.name_at: int | None = None
         self.arguments_at = 0
         self.started = self.written = False
+        self.announced = False
+        """A key or a marker says that arguments come next."""
         self.last = ""
         """The arguments' last brace. It makes the call runnable, so it waits until nothing can spoil them."""
         self.value_end: Markers | None = None
@@ -103,7 +105,7 @@ class CallReader:
     def named_at(self) -> int | None:
         """Where the open call's name begins, once it has started or the text so far is an offered name."""
         call, scanner = self._call, self._scanner
-        if not call or call.name_at is None or self.tentative:
+        if not call or call.name_at is None or (self.tentative and not (call.announced and call.name in self._tools)):
             return None
         if call.started or call.name in self._tools:
             return call.name_at
@@ -211,6 +213,7 @@ class CallReader:
         # Without a marker after the name, only the first character of the arguments shows that it is whole.
         if syntax.name_close.strip():
             yield from scanner.expect(markers(*syntax.spellings(syntax.name_close)))
+            call.announced = True
             self._start_if_certain(call)
         call.arguments_at = scanner.offset
         match style:
@@ -288,7 +291,7 @@ class CallReader:
                 self._take_name(call, text_of((yield from self._literals.whole())))
                 self._start_if_certain(call)
             elif key in (style.arguments_key, "arguments", "parameters") and not call.written:
-                early = ""
+                early, call.announced = "", True
                 if call.name and (yield from scanner.peek()) == "{":
                     yield from self._literals.value(call.out)
                 else:

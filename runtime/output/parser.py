@@ -64,7 +64,7 @@ class OutputParser:
     def phase(self) -> Phase:
         """It is "call" from a call's name to the end of its arguments, for each call anew, even within reasoning.
 
-        A call that opens like ordinary text is only in that phase once its arguments begin.
+        A call that opens like ordinary text is only in that phase once it is plain that arguments follow.
         """
         if self._calls and self._calls.named_at is not None:
             return "call"

@@ -67,9 +67,16 @@ def test_a_strict_call_is_held_after_a_free_one(bytewise, syntax):
     assert not bytewise.reply(output).takes(written(syntax, ("free", {"n": 3}), ("count", {"n": 3})))
 
 
-@pytest.mark.parametrize(("syntax", "begun", "token"), [("glm", "<tool_call>count", "</tool_call>")])
-def test_one_token_cannot_end_both_the_name_and_the_call(marked, syntax, begun, token):
-    assert marked.reply(spec(syntax, (COUNT,))).say(begun).logits()[marked.table.token_id(token)] < 0
+@pytest.mark.parametrize("syntax", [name for name in TOOL_SYNTAXES if name not in ("llama4", "functionary-3.2")])
+def test_a_token_that_holds_several_parts_of_a_call_does_not_slip_past_the_grammar(real, syntax):
+    model = real("gpt-2")
+    assert allows(model, syntax, COUNT, {"n": 2})
+    assert not allows(model, syntax, COUNT, {})
+
+
+def test_one_token_cannot_end_both_the_name_and_the_call(marked):
+    reply = marked.reply(spec("glm", (COUNT,))).say("<tool_call>count")
+    assert reply.logits()[marked.table.token_id("</tool_call>")] < 0
 
 
 @every_syntax
@@ -124,6 +131,12 @@ def test_nested_values_are_held_to_their_schemas(bytewise, syntax, schema, good,
     tool = strict({"properties": {"v": schema}})
     assert allows(bytewise, syntax, tool, {"v": good})
     assert not allows(bytewise, syntax, tool, {"v": bad})
+
+
+def test_a_closing_tag_too_early_in_a_bounded_string_is_masked_without_exhausting_the_lexer(bytewise):
+    tool = strict({"properties": {"v": {"type": "string", "minLength": 20, "maxLength": 99}}})
+    reply = bytewise.reply(spec("qwen3-coder", (tool,), mode="required"))
+    assert not reply.say("<tool_call><function=f><parameter=v>\nx</parameter").takes(">")
 
 
 def test_each_of_a_hundred_required_keys_is_required(bytewise):
