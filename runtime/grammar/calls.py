@@ -25,13 +25,14 @@ _ID = '/"[a-zA-Z0-9_]{1,32}"/'
 class Calls(NamedTuple):
     """The calls that a reply may make. Those to `enforced` tools are held to their schemas or grammars.
 
-    `free` names the other tools. None means that there are none, and that no other name may be called either.
+    `free` names the other tools. None means that a call is forced. `any_name` allows names that were not offered.
     """
 
     syntax: ToolSyntax
     enforced: Sequence[Tool]
     free: Sequence[str] | None
     several: bool
+    any_name: bool
     drop_bad_bounds: bool = False
 
     def __bool__(self) -> bool:
@@ -124,7 +125,7 @@ class CallRules:
             return []
         names = [self._spellings(self._calls.free)] if self._calls.free else []
         # Where calls open like ordinary text, a name that was not offered would be read as the answer.
-        if not self._syntax.opens_like_text:
+        if self._calls.any_name and not self._syntax.opens_like_text:
             names.append(f"({self._name} & ~{self._spellings(tool.name for tool in self._calls.enforced)})")
         return [self._call(self._rules.lexeme(either(names)), self._arguments({}))] if names else []
 
@@ -167,7 +168,9 @@ def allowed_calls(output: OutputSpec) -> Calls | None:
         if problem := _input_problem(syntax, tool):
             raise RequestError(f"the grammar of the tool {tool.name!r} does not compile: {problem}", param="tools")
     free = None if required else [tool.name for tool in tools if not is_enforced(tool)]
-    return Calls(syntax, enforced, free, output.tool_choice.parallel and not syntax.single)
+    return Calls(
+        syntax, enforced, free, output.tool_choice.parallel and not syntax.single, not output.tool_choice.only_offered
+    )
 
 
 def _input_problem(syntax: ToolSyntax, tool: Tool) -> str:

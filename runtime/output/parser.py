@@ -45,8 +45,9 @@ class OutputParser:
 
         self._scanner = Scanner()
         self._buffer = PartBuffer(stop, before_calls=bool(self._syntax))
+        any_name = choice.mode == "auto" and not choice.only_offered
         self._calls = self._syntax and CallReader(
-            self._scanner, self._buffer, self._syntax, tools, any_name=choice.mode == "auto", plain_names=not formatted
+            self._scanner, self._buffer, self._syntax, tools, any_name=any_name, plain_names=not formatted
         )
         self._inline = reasoning_format == "none"
         self._lead = len(spec.lead)

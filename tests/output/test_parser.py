@@ -99,6 +99,12 @@ def test_a_call_that_the_tool_choice_forbids_is_text(choice):
     assert (reply.text, reply.calls) == (CALL, [])
 
 
+def test_a_name_outside_the_allowed_tools_is_text():
+    call = CALL.replace('"f"', '"other"')
+    reply = parse(qwen(tool_choice=ToolChoice(only_offered=True)), call)
+    assert (reply.text, reply.calls) == (call, [])
+
+
 def test_without_parallel_calls_the_reply_is_done_after_one():
     spec = qwen(tool_choice=ToolChoice(parallel=False))
     parser = OutputParser(spec)
