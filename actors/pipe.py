@@ -1,87 +1,109 @@
-"""Messages on a byte stream: a length, then msgpack."""
+"""Messages on a byte stream: a length, then the message.
+
+Commands and tasks are pickled, which writes an object once however many jobs refer to it. Reports are msgpack, which
+is several times as fast on a stream of small events.
+"""
 
 import contextlib
 import os
+import pickle
 import queue
+import signal
+import socket
 import struct
 import threading
-from collections.abc import Callable
-from concurrent.futures import Executor, Future
-from typing import BinaryIO, TypeVar
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
-import anyio.to_thread
 import msgspec
-from anyio.streams.buffered import BufferedByteReceiveStream
+import structlog
 
-from actors.protocol import Command, Report
+from actors.protocol import Command, LoadError, LoadModel, Report
+from runtime.errors import ModelChanged, StartupError
+from runtime.logs import configure_logs
+from runtime.models.stamp import check_stamp
 
-T = TypeVar("T")
-
-_LENGTH = struct.Struct("<I")
-_encoder = msgspec.msgpack.Encoder()
-_commands: msgspec.msgpack.Decoder[Command] = msgspec.msgpack.Decoder(Command)
-_reports: msgspec.msgpack.Decoder[Report] = msgspec.msgpack.Decoder(Report)
-
-
-def pack(message: Command | Report) -> bytes:
-    data = _encoder.encode(message)
-    return _LENGTH.pack(len(data)) + data
+LENGTH = struct.Struct("<Q")
+decode_report = msgspec.msgpack.Decoder(Report).decode
+_encode_report = msgspec.msgpack.Encoder().encode
 
 
-async def receive_report(stream: BufferedByteReceiveStream) -> Report:
-    """Raises anyio.IncompleteRead once the engine is gone."""
-    [length] = _LENGTH.unpack(await stream.receive_exactly(_LENGTH.size))
-    return _reports.decode(await stream.receive_exactly(length))
+def pickled(message: object) -> bytes:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return LENGTH.pack(len(data)) + data
 
 
-class EngineEnd:
-    """The engine's end of the pipe, which is also the scheduler's mailbox.
+def unpickle_all(stream: BinaryIO) -> Iterator[Any]:
+    """Each message, until the other end closes."""
+    with contextlib.suppress(ConnectionError, EOFError, pickle.UnpicklingError):
+        while len(prefix := stream.read(LENGTH.size)) == LENGTH.size:
+            yield pickle.loads(stream.read(*LENGTH.unpack(prefix)))
 
-    A thread reads it, because the scheduler is inside libllama most of the time and the process must not outlive the
-    front even then.
-    """
 
-    def __init__(self, incoming: BinaryIO, outgoing: BinaryIO) -> None:
-        self._outgoing = outgoing
-        self._mailbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
-        threading.Thread(target=self._read, args=[incoming], daemon=True).start()
+class ChildEnd:
+    """A child's end of the pipe to the front. `forks` is the socket on which workers are asked for."""
+
+    def __init__(self, pipe: socket.socket) -> None:
+        self.socket = pipe
+        _, descriptors, _, _ = socket.recv_fds(pipe, 1, 1)
+        self.commands: Iterator[Command] = unpickle_all(pipe.makefile("rb"))
+        if not isinstance(load := next(self.commands, None), LoadModel):
+            os._exit(0)
+        self.load, self.forks = load, socket.socket(fileno=descriptors[0])
+
+    @classmethod
+    def from_stdin(cls) -> "ChildEnd":
+        # A service manager signals every process of the service, and only the front knows when the work is done.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        end = cls(socket.socket(fileno=0))
+        configure_logs(end.load.log)
+        return end
 
     def send(self, report: Report) -> None:
+        data = _encode_report(report)
         try:
-            self._outgoing.write(pack(report))
-            self._outgoing.flush()
+            self.socket.sendall(LENGTH.pack(len(data)) + data)
         except ConnectionError:
             os._exit(0)
 
-    def first(self) -> Command | None:
-        return self._mailbox.get()
-
-    def take(self) -> list[Command]:
-        commands = []
-        while not self._mailbox.empty():
-            if command := self._mailbox.get():
-                commands.append(command)
-        return commands
-
-    async def wait(self, seconds: float | None) -> list[Command]:
-        """Until a command comes, background work ends, or the time is up."""
+    @contextlib.contextmanager
+    def loading(self) -> Iterator[None]:
+        """Tell the front why a load failed, and exit. The files are checked on both sides, since it may be long."""
         try:
-            first = await anyio.to_thread.run_sync(self._mailbox.get, True, seconds)
-        except queue.Empty:
-            return []
-        return [first, *self.take()] if first else self.take()
+            check_stamp(self.load.stamp)
+            yield
+            check_stamp(self.load.stamp)
+        except StartupError as error:
+            self.send(LoadError(str(error), isinstance(error, ModelChanged)))
+            os._exit(1)
 
-    def background(self, executor: Executor, work: Callable[[], T]) -> Future[T]:
-        """Start the work now. A task would only start once the event loop runs, which may be a long decode away."""
-        future = executor.submit(work)
-        future.add_done_callback(lambda _: self._mailbox.put(None))
-        return future
 
-    def _read(self, incoming: BinaryIO) -> None:
-        with contextlib.suppress(ConnectionError):
-            while len(prefix := incoming.read(_LENGTH.size)) == _LENGTH.size:
-                [length] = _LENGTH.unpack(prefix)
-                if len(data := incoming.read(length)) < length:
-                    break
-                self._mailbox.put(_commands.decode(data))
+class Mailbox:
+    """The scheduler's. A thread fills it, so that the engine ends with the front even in the middle of a decode."""
+
+    def __init__(self, commands: Iterator[Command]) -> None:
+        self._queue: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
+        threading.Thread(target=self._fill, args=[commands], daemon=True).start()
+
+    def take(self, seconds: float | None = 0) -> list[Command]:
+        """All that has come. If nothing has, wait this long for a command or for `wake`."""
+        found = []
+        if seconds != 0:
+            with contextlib.suppress(queue.Empty):
+                found.append(self._queue.get(timeout=seconds))
+        while not self._queue.empty():
+            found.append(self._queue.get())
+        return [command for command in found if command]
+
+    def wake(self) -> None:
+        self._queue.put(None)
+
+    def _fill(self, commands: Iterator[Command]) -> None:
+        try:
+            for command in commands:
+                self._queue.put(command)
+        except Exception:
+            structlog.get_logger().exception("the engine cannot read its commands")
+            os._exit(1)
         os._exit(0)

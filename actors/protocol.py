@@ -1,55 +1,58 @@
-"""What crosses the pipe between a supervisor and its engine."""
+"""What the front says to a model's child processes, and what they report."""
 
 from typing import Literal
 
 from msgspec import Struct
 
+from runtime.models.stamp import Stamp
 from runtime.request.events import Event, Failure
 from runtime.request.job import Job
-from runtime.settings.schema import EngineSettings, LogSettings
-from runtime.status import EngineInfo, Snapshot
+from runtime.request.pieces import Pieces
+from runtime.settings.schema import Limits, LogSettings, ModelSettings
+from runtime.status import ChatInfo, EngineInfo, Snapshot
 
 Action = Literal["save", "restore", "erase"]
 
 
-class LoadModel(Struct, frozen=True, tag=True):
-    """The first command."""
+class LoadModel(Struct, frozen=True):
+    """The first command, to an engine and to a fork server. The files must still be as `stamp` found them."""
 
     path: str
-    settings: EngineSettings
+    stamp: Stamp
+    settings: ModelSettings
+    limits: Limits
     cache_dir: str
     log: LogSettings
-    loop: str
 
 
-class Submit(Struct, frozen=True, tag=True):
-    """Jobs by id. They arrive together, so that they can share a prefix or a batch."""
+class Submit(Struct, frozen=True):
+    """Jobs with their ids. They arrive together, so that they can share a prefix or a batch."""
 
-    jobs: dict[int, Job]
-
-
-class Cancel(Struct, frozen=True, tag=True):
-    id: int
+    jobs: tuple[tuple[int, Job], ...]
 
 
-class SlotAction(Struct, frozen=True, tag=True):
+class Cancel(Struct, frozen=True):
+    ids: frozenset[int]
+
+
+class SlotAction(Struct, frozen=True):
     id: int
     action: Action
     slot: int
     path: str = ""
 
 
-class SpareCore(Struct, frozen=True, tag=True):
-    """Whether the front needs a core to itself. A decode's threads spin on each other, and crawl if one must wait."""
+class SpareCores(Struct, frozen=True):
+    """How many cores the front's work needs. A decode's threads spin on each other, and crawl if one must wait."""
 
-    wanted: bool
+    count: int
 
 
-class Shutdown(Struct, frozen=True, tag=True):
+class Shutdown(Struct, frozen=True):
     """Write the cache to disk and exit."""
 
 
-Command = LoadModel | Submit | Cancel | SlotAction | SpareCore | Shutdown
+Command = LoadModel | Submit | Cancel | SlotAction | SpareCores | Shutdown
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -57,19 +60,28 @@ class Ready(Struct, frozen=True, tag=True):
     snapshot: Snapshot
 
 
+class WorkersReady(Struct, frozen=True, tag=True):
+    pieces: Pieces
+    chat: ChatInfo
+    suggested_sampling: dict[str, str]
+
+
 class LoadError(Struct, frozen=True, tag=True):
+    """`changed` says that the model's files are no longer the ones that the front knows."""
+
     message: str
+    changed: bool = False
 
 
 class Update(Struct, frozen=True, tag=True):
     """All that happened since the last update. `busy_for` is how long the engine expects to be silent now.
 
-    A job that is `queued` cannot be the cause of a crash until it is `seated`, which maps jobs to slots.
+    A job that is `queued` cannot be the cause of a crash until it is `started`, which maps jobs to slots.
     """
 
     snapshot: Snapshot
     queued: list[int]
-    seated: dict[int, int]
+    started: dict[int, int]
     events: dict[int, list[Event]]
     busy_for: float
 
@@ -81,4 +93,4 @@ class ActionDone(Struct, frozen=True, tag=True):
     failure: Failure | None = None
 
 
-Report = Ready | LoadError | Update | ActionDone
+Report = Ready | WorkersReady | LoadError | Update | ActionDone

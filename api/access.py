@@ -68,14 +68,13 @@ async def admit() -> Response | None:
     return None
 
 
-async def add_cors_headers(response: Response) -> Response:
+def add_cors_headers(response: Response) -> None:
     origin = request.headers.get("Origin")
     if origin and origin_allowed(origin, request.headers.get("Host", ""), context.settings().http):
         response.headers["Access-Control-Allow-Origin"] = origin
         response.headers["Access-Control-Allow-Credentials"] = "true"
         response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Retry-After"
         response.headers.add("Vary", "Origin")
-    return response
 
 
 def _may_be_foreign() -> bool:

@@ -27,13 +27,12 @@ def create_app(settings: Settings, manager: ModelManager, observer: ServerObserv
     for module in _ROUTES:
         app.register_blueprint(module.blueprint)
     app.before_request(access.admit)
-    app.after_request(access.add_cors_headers)
-    app.after_request(_add_request_id)
+    app.after_request(_finish)
     app.register_error_handler(Exception, _report)
 
     async def serve(scope: Any, receive: Any, send: Any) -> None:
-        with contextlib.ExitStack() as holds:
-            scope[context.SCOPE_KEY] = context.RequestContext(settings, manager, observer, holds)
+        with contextlib.ExitStack() as holds, contextlib.ExitStack() as model_hold:
+            scope[context.SCOPE_KEY] = context.RequestContext(settings, manager, observer, holds, model_hold)
             await app(scope, receive, send)
 
     return serve
@@ -47,18 +46,20 @@ def _application_class(loop: str) -> type[Quart]:
     return Quart
 
 
-async def _add_request_id(response: Response) -> Response:
+async def _finish(response: Response) -> Response:
+    context.current().model_hold.close()
+    access.add_cors_headers(response)
     response.headers["X-Request-Id"] = context.request_id()
     return response
 
 
 async def _report(error: Exception) -> Response:
     if isinstance(error, RequestError):
+        context.log_refusal(error)
         return error_response(error, request.path)
     if isinstance(error, HTTPException) and error.code:
         fault = Fault.NOT_FOUND if error.code == 404 else Fault.INVALID
-        message = f"{error.name}: {request.method} {request.path}"
-        response = error_response(RequestError(message, fault=fault), request.path)
+        response = await _report(RequestError(f"{error.name}: {request.method} {request.path}", fault=fault))
         response.status_code = error.code
         return response
     _log.error("a request failed", route=request.path, request_id=context.request_id(), exc_info=error)

@@ -1,6 +1,5 @@
 """The current request's body: received within the limits, decoded, and given a type."""
 
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -11,7 +10,7 @@ from werkzeug.exceptions import RequestEntityTooLarge
 
 from api import context
 from runtime.errors import Fault, RequestError
-from runtime.request.decoding import decode_object
+from runtime.request.decoding import check_containers, decode_object
 from runtime.settings.schema import Limits
 
 _T = TypeVar("_T")
@@ -29,6 +28,7 @@ async def read_json() -> dict[str, Any]:
     charset = request.mimetype_params.get("charset", "")
 
     def decode() -> dict[str, Any]:
+        check_containers(data, limits.max_json_containers)
         body = decode_object(data, limits.max_json_depth, charset)
         return {key: value for key, value in body.items() if value is not None}
 
@@ -37,12 +37,9 @@ async def read_json() -> dict[str, Any]:
 
 async def digest(work: Callable[[], _T]) -> _T:
     """Do work that grows with the body: in a thread if the body is big, so that other streams keep moving."""
-    return work() if g.body_size < _INLINE_BYTES else await in_thread(work)
-
-
-async def in_thread(work: Callable[[], _T]) -> _T:
-    """For work that a template or a tokenizer can make slow even on a small body."""
-    with contextlib.nullcontext() if g.body_size < _INLINE_BYTES else context.manager().sparing_a_core():
+    if g.body_size < _INLINE_BYTES:
+        return work()
+    with context.manager().sparing_a_core():
         return await anyio.to_thread.run_sync(work)
 
 

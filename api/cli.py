@@ -73,6 +73,7 @@ def _load(flags: Layer) -> Loaded:
 
 
 def _serve(flags: Layer, _: str | None) -> int:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     loaded = _load(flags)
     for origin, values in loaded.origins.items():
         _log.info("settings", origin=origin, **values)

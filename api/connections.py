@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 from typing import Any
 
 import anyio
@@ -11,6 +12,7 @@ from hypercorn.protocol.h11 import H11Protocol
 from hypercorn.typing import ASGIFramework
 
 _LINGER_SECONDS = 5.0
+_send_error_response = H11Protocol._send_error_response
 _log = structlog.get_logger()
 
 
@@ -19,6 +21,7 @@ async def serve_http(app: ASGIFramework, config: Config, loop: str, until: Calla
     config.alpn_protocols = ["http/1.1"]
     # It has no setting for the same in plain text, nor for the class that serves a connection.
     H11Protocol._check_protocol = _never_upgrade  # type: ignore[method-assign]
+    H11Protocol._send_error_response = _refuse_malformed  # type: ignore[method-assign]
     worker: Any = importlib.import_module(f"hypercorn.{loop}.run")
     worker.TCPServer = _contained(worker.TCPServer)
     serve = importlib.import_module(f"hypercorn.{loop}").serve
@@ -27,6 +30,11 @@ async def serve_http(app: ASGIFramework, config: Config, loop: str, until: Calla
 
 async def _never_upgrade(self: H11Protocol, event: object) -> None:
     pass
+
+
+async def _refuse_malformed(self: H11Protocol, status_code: int) -> None:
+    _log.info("refused", finish="invalid", cause=f"malformed HTTP: {HTTPStatus(status_code).phrase}")
+    await _send_error_response(self, status_code)
 
 
 def _contained(base: Any) -> type:

@@ -6,31 +6,40 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from anyio.streams.memory import MemoryObjectReceiveStream
+import structlog
 from quart import request
 
+from actors.front.inflight import Channel
 from actors.front.manager import ModelManager
 from actors.front.model import LoadedModel
 from api.observe.observer import ServerObserver
-from runtime.request.events import Event
+from runtime.errors import RequestError
+from runtime.logs import without_quotations
 from runtime.request.job import Job
 from runtime.settings.schema import Settings
 from runtime.status import Caller
 
 SCOPE_KEY = "slotwise"
 _REQUEST_ID = re.compile(r"[!-~]{1,128}")
+_log = structlog.get_logger()
 
 
 @dataclass
 class RequestContext:
-    """One HTTP request. `holds` is closed when it ends, however it ends: no handler or generator can promise that."""
+    """One HTTP request. `holds` is closed when it ends, however it ends: no handler or generator can promise that.
+
+    `model_hold` is closed sooner, when the handler returns, so that a client that stops reading pins no model.
+    `logged` says that the request has a log line of its own.
+    """
 
     settings: Settings
     manager: ModelManager
     observer: ServerObserver
     holds: contextlib.ExitStack
+    model_hold: contextlib.ExitStack
     id: str = field(default_factory=lambda: f"req_{secrets.token_hex(8)}")
     tenant: str = ""
+    logged: bool = False
 
 
 def current() -> RequestContext:
@@ -63,12 +72,24 @@ def caller(dialect: str, user: str = "") -> Caller:
 
 
 async def hold(model: str | None) -> LoadedModel:
-    return await manager().hold(model, current().holds)
+    return await manager().hold(model, current().model_hold)
 
 
-def submit(loaded: LoadedModel, jobs: list[Job], caller: Caller) -> MemoryObjectReceiveStream[list[Event]]:
-    """Batches of events, ending after every choice's Finish or one Failure. The jobs end when the request does."""
-    order, channel = loaded.supervisor.submit(jobs, caller)
-    current().holds.enter_context(channel)
-    current().holds.callback(loaded.supervisor.withdraw, order)
+def submit(loaded: LoadedModel, jobs: list[Job], caller: Caller) -> Channel:
+    """Batches of events, ending after every choice's Finish or one Failure.
+
+    The jobs end when the request does. They take over the hold on the model, which lasts until the engine is done.
+    """
+    context = current()
+    hold = context.holds.enter_context(context.model_hold.pop_all())
+    inflight, channel = loaded.supervisor.submit(jobs, caller, hold.close)
+    context.holds.enter_context(channel)
+    context.holds.callback(loaded.supervisor.withdraw, inflight)
+    context.logged = True
     return channel
+
+
+def log_refusal(error: RequestError) -> None:
+    if not current().logged:
+        cause = without_quotations(error.message)
+        _log.info("refused", id=request_id(), route=request.path, finish=error.fault.value, cause=cause)

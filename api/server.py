@@ -67,8 +67,11 @@ async def _serve(settings: Settings, config: Config) -> StartupError | None:
 
 
 async def _watch_signals(manager: ModelManager) -> None:
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async for number in signals:
+            if number == signal.SIGHUP:
+                _log.info("ignoring SIGHUP")
+                continue
             if manager.closing:
                 os._exit(128 + number)
             _log.info("shutting down; a second signal exits at once")

@@ -1,4 +1,4 @@
-"""A streaming chat client on the standard library alone, so that it takes little CPU from the servers."""
+"""A client on the standard library alone, so that it takes little CPU from the servers."""
 
 import asyncio
 import contextlib
@@ -73,6 +73,26 @@ class Client:
                     if reading and len(reply.text) > 40:
                         reading.set()
         return reply
+
+    async def complete(self, prompts: list[str], tokens: int) -> list[str]:
+        """Raw completions of exactly so many tokens, not streamed, one after another on one connection."""
+        texts, connection = [], None
+        for prompt in prompts:
+            reader, writer = connection or await asyncio.open_connection(HOST, self.port, limit=1 << 22)
+            body = json.dumps({"prompt": prompt, "n_predict": tokens, "ignore_eos": True}).encode()
+            writer.write(
+                f"POST /completion HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+            )
+            head = (await reader.readuntil(b"\r\n\r\n")).lower()
+            reply = json.loads(await reader.readexactly(int(head.split(b"content-length:")[1].split()[0])))
+            if reply.get("tokens_predicted") != tokens:
+                raise WrongAnswer(f"asked for {tokens} tokens, got {reply}")
+            self.evaluated += reply["timings"]["prompt_n"]
+            texts.append(reply["content"])
+            connection = None if b"connection: close" in head or prompt is prompts[-1] else (reader, writer)
+            if not connection:
+                writer.close()
+        return texts
 
 
 async def _events(reader: asyncio.StreamReader) -> AsyncIterator[dict[str, Any]]:

@@ -14,12 +14,10 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-import psutil
-
 from bench.client import Client, Reply, user
 from bench.results import markdown
 from bench.servers import CHAT_MODEL, Running, serving
-from tests.support.server import ROOT, SLOTWISE
+from tests.support.server import ROOT, SLOTWISE, children
 
 ALLOWED_SECONDS = 3.0
 REPLY_TOKENS = 200
@@ -39,7 +37,7 @@ async def measure(server: Running, streams: int, sentences: int) -> tuple[int, f
     readings = [asyncio.Event() for _ in range(streams)]
     replies = asyncio.gather(*(client.fill([user(fresh_prompt(sentences))], REPLY_TOKENS, r) for r in readings))
     await asyncio.wait([replies, asyncio.gather(*(r.wait() for r in readings))], return_when=asyncio.FIRST_COMPLETED)
-    [engine] = psutil.Process(server.pid).children()
+    [engine] = children(server.pid, "actors.engine")
     engine.kill()
     killed = time.perf_counter()
     cut = [reply for reply in await replies if reply.arrivals[-1] > killed]

@@ -19,6 +19,7 @@ from bench.client import Client, WrongAnswer, user
 from bench.results import BASELINE, TWIN, Results, Run, report
 from bench.servers import CHAT_MODEL, OURS, THREADS, contest_parser, in_turns, prepare, serving
 from bench.workloads import WORKLOADS, Figures, Workload
+from tests.support import echo
 
 PEERS = {
     BASELINE: "",
@@ -27,16 +28,20 @@ PEERS = {
     "ngram": "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 16",
     TWIN: "",
 }
+BEFORE = "before"
 CONTEXT = 32768
 SCENE_TIMEOUT = 600
 
 
 def measure(command: list[str], model: Path, workload: Workload) -> tuple[Figures, int]:
     """Return a scene's figures and the prompt tokens evaluated for it."""
-    command = [*command, "-np", str(workload.slots), "-c", str(CONTEXT)]
+    sizes = ["-c", str(2 * CONTEXT), "--spec-type", "none"] if workload.echo else ["-c", str(CONTEXT)]
+    command = [*command, "-np", str(workload.slots), *sizes]
     with tempfile.TemporaryDirectory() as cache:
+        if workload.echo:
+            echo.write(str(model := Path(cache, "echo.gguf")))
         for _ in range(workload.starts):
-            with serving(command, model, cache) as server:
+            with serving(command, model, cache, threads=1 if workload.echo else THREADS) as server:
                 asyncio.run(asyncio.wait_for(Client(server.port).fill([user("Hello.")], 4), SCENE_TIMEOUT))
                 client = Client(server.port)
                 figures = asyncio.run(asyncio.wait_for(workload.scene(client), SCENE_TIMEOUT))
@@ -82,10 +87,15 @@ def main() -> int:
         help=f"all, or some of {', '.join(PEERS)}; {TWIN} repeats {BASELINE} to show the noise (%(default)s)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the raw rounds there as they come")
+    parser.add_argument("--before", type=Path, metavar="FOLDER", help="also race the slotwise in this other checkout")
     args = parser.parse_args()
     contest = prepare(args)
     flags = {peer: PEERS[peer] for peer in args.peers}
+    if args.before:
+        flags[BEFORE] = ""
     commands = {OURS: contest.slotwise} | {peer: [*contest.llama_server, *flags[peer].split()] for peer in flags}
+    if args.before:
+        commands[BEFORE] = ["env", "-C", str(args.before), *contest.slotwise]
     results = Results(contest.name, machine(), version("llama-cpp-python"), {OURS: args.ours} | flags)
     for outcome in race(commands, contest.model, args.only, args.rounds):
         print(outcome, file=sys.stderr)

@@ -1,8 +1,8 @@
 """Ten times the usual size must cost about ten times as much, and past each limit the refusal must come at once.
 
-Each load gets a fresh server on the echo model. Its cost is the CPU time of both processes and the rise in their peak
-memory. Attention is quadratic in any server, so a conversation is sent once before its time is counted, and is then
-found in the cache. The refusals are tried with the default limits, under a memory cap. Linux only.
+Each load gets a fresh server on the echo model. Its cost is the CPU time of all its processes and the rise in their
+peak memory. Attention is quadratic in any server, so a conversation is sent once before its time is counted, and is
+then found in the cache. The refusals are tried with the default limits, under a memory cap. Linux only.
 """
 
 import asyncio
@@ -20,9 +20,9 @@ import psutil
 
 from bench.results import markdown
 from runtime.settings.schema import Limits
-from tests.reliability import wire
-from tests.reliability.dialects import CHAT, NATIVE
-from tests.reliability.saboteur import unfinished
+from tests.reliability import costly, wire
+from tests.reliability.dialects import CHAT, COMPLETIONS, NATIVE
+from tests.reliability.saboteur import background, unfinished
 from tests.support import echo
 from tests.support.server import Server, serving, wait_for
 
@@ -34,6 +34,9 @@ LEAST_SECONDS, LEAST_MEGABYTES = 0.05, 2.0
 REFUSAL_SECONDS = 1.0
 HEADROOM = 512 << 20
 REPEATS = 10
+LARGE = {"type": "boolean", "description": "x" * 1_000_000}
+STOPS = [f"{n:1000}" for n in range(256)]
+LONG = {"prompt": "word " * 6000, "max_tokens": 1}
 
 
 def messages(count: int) -> dict:
@@ -45,6 +48,17 @@ def tools(count: int) -> dict:
     schemas = [{"type": "object", "properties": {f"path{n}": {"type": "string"}}} for n in range(count)]
     functions = [{"name": f"tool{n}", "parameters": schema} for n, schema in enumerate(schemas)]
     return messages(2) | {"tools": [{"type": "function", "function": function} for function in functions]}
+
+
+def once(server: Server, path: str, body: dict, status: int = 200) -> float:
+    before = cpu_seconds(server)
+    response = server.http.post(path, json=body)
+    assert response.status_code == status, response.text[:400]
+    return cpu_seconds(server) - before
+
+
+def prompts(count: int, **shared: object) -> dict:
+    return {"prompt": [f"Prompt {n}" for n in range(count)], "n_predict": 1, **shared}
 
 
 def converse(server: Server, body: dict) -> float:
@@ -85,6 +99,12 @@ LOADS: dict[str, tuple[int, Load]] = {
     "messages": (200, lambda server, count: converse(server, messages(count))),
     "tools": (50, lambda server, count: converse(server, tools(count))),
     "queued requests": (200, lambda server, count: asyncio.run(flood(server, count))),
+    "`$ref`s in a strict tool": (50, lambda server, n: once(server, CHAT.path, messages(2) | costly.references(n))),
+    "prompts with a 1 MB schema": (400, lambda server, n: once(server, NATIVE.path, prompts(n, json_schema=LARGE))),
+    "prompts with 256 kB of stop strings": (100, lambda server, n: once(server, NATIVE.path, prompts(n, stop=STOPS))),
+    "choices of a 30 kB prompt": (12, lambda server, n: once(server, COMPLETIONS.path, {**LONG, "n": n})),
+    "kB past the context": (1000, lambda server, n: once(server, CHAT.path, CHAT.body("some words" * 100 * n), 400)),
+    "control tokens": (2000, lambda server, n: once(server, "/tokenize", {"content": "<|im_start|>a" * n})),
 }
 
 
@@ -96,6 +116,7 @@ def oversized() -> dict[str, bytes]:
         "--max-messages": messages(LIMITS.max_messages + 1),
         "--max-tools": tools(LIMITS.max_tools + 1),
         "--max-stop-strings": chat | {"stop": [f"stop{n}" for n in range(LIMITS.max_stop_strings + 1)]},
+        "--max-json-containers": chat | {"more": [[]] * LIMITS.max_json_containers},
         "--max-choices": chat | {"n": LIMITS.max_choices + 1},
         "--max-grammar-size": chat | {"grammar": f'root ::= "{"x" * LIMITS.max_grammar_size}"'},
     }
@@ -111,22 +132,55 @@ def fresh_server(model: Path, *flags: object) -> Iterator[Server]:
 
 
 def processes(server: Server) -> list[psutil.Process]:
-    return [psutil.Process(server.process.pid), *server.engines()]
+    return [psutil.Process(server.process.pid), *server.engines(), *server.fork_servers(), *server.workers()]
 
 
 def cpu_seconds(server: Server) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes(server))
+    """A worker that has ended counts with its fork server."""
+    return sum(sum(process.cpu_times()[:4]) for process in processes(server))
 
 
 def peak_megabytes(server: Server) -> float:
-    statuses = [Path(f"/proc/{process.pid}/status").read_text() for process in processes(server)]
-    return sum(int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) for status in statuses) / 1000
+    """Workers start with the pages of their fork server, so of these only the largest counts."""
+    peaks = [
+        int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{p.pid}/status").read_text())[0]) for p in processes(server)
+    ]
+    return (sum(peaks[:3]) + max(peaks[3:], default=0)) / 1000
 
 
 def cost(model: Path, load: Load, count: int) -> tuple[float, float]:
-    with fresh_server(model, "-c", 131072, "--hang-timeout", 600) as server:
+    with fresh_server(model, "-c", 131072, "--hang-timeout", 600, "--max-work-memory", "4G") as server:
         before = peak_megabytes(server)
         return load(server, count), peak_megabytes(server) - before
+
+
+def cap_memory(server: Server) -> None:
+    for process in processes(server):
+        cap = process.memory_info().data + HEADROOM
+        process.rlimit(psutil.RLIMIT_DATA, (cap, cap))
+
+
+def costly_requests(model: Path) -> list[list[str]]:
+    """How each costly request ends and when, and the longest that a one-token request takes meanwhile."""
+    bodies = {kind.__name__.replace("_", " "): messages(2) | kind() for kind in costly.KINDS}
+    bodies["4,096 prompts with a 1 MB schema"] = prompts(4096, json_schema=LARGE)
+    bodies["an 8 MB message"] = CHAT.body("some words" * 800_000)
+    rows = []
+    with fresh_server(model, "-c", 131072) as server:
+        cap_memory(server)
+        for name, body in bodies.items():
+            began, waits = time.perf_counter(), []
+            reply = background(server.http.post, CHAT.path if "messages" in body else COMPLETIONS.path, json=body)
+            while not reply.done():
+                asked = time.perf_counter()
+                server.post("/tokenize" if "prompt" in body else NATIVE.path, prompt="Hello", n_predict=1)
+                waits.append(time.perf_counter() - asked)
+                time.sleep(0.05)
+            status, flags = reply.result().status_code, re.findall(r"--[a-z-]+", reply.result().text[:400])
+            assert status in (200, 400), reply.result().text[:400]
+            ending = " ".join([str(status), *(f"`{flag}`" for flag in flags)])
+            rows.append([name, ending, f"{time.perf_counter() - began:.1f}", f"{max(waits):.2f}"])
+    return rows
 
 
 def refusals(model: Path) -> dict[str, float]:
@@ -141,9 +195,7 @@ def refusals(model: Path) -> dict[str, float]:
         assert flag in response.text, response.text
 
     with fresh_server(model, "-c", 4096, "--hang-timeout", 600) as server:
-        for process in processes(server):
-            cap = process.memory_info().data + HEADROOM
-            process.rlimit(psutil.RLIMIT_DATA, (cap, cap))
+        cap_memory(server)
         for flag, body in oversized().items():
             refuse(flag, body)
         one_more = json.dumps(messages(2)).encode()
@@ -165,6 +217,8 @@ def main() -> int:
             if max(growth) > MOST_GROWTH:
                 problems.append(f"the cost of {name} grows faster than their number")
         print(markdown(["load", "CPU, s", "added peak memory, MB"], rows), end="\n\n", flush=True)
+        header = ["costly request", "ends with", "after, s", "a neighbour's longest wait, s"]
+        print(markdown(header, costly_requests(model)), end="\n\n", flush=True)
         times = refusals(model)
     print(markdown(["past the limit", "refused in, s"], [[f"`{flag}`", f"{s:.3f}"] for flag, s in times.items()]))
     problems += [f"the refusal past {flag} is slow" for flag, seconds in times.items() if seconds > REFUSAL_SECONDS]

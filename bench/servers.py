@@ -71,10 +71,12 @@ def in_turns(sides: Sequence[T], rounds: int) -> Iterator[T]:
 
 
 @contextlib.contextmanager
-def serving(command: Sequence[str], model: Path, cache: str | None = None) -> Iterator[Running]:
+def serving(
+    command: Sequence[str], model: Path, cache: str | None = None, *, threads: int = THREADS
+) -> Iterator[Running]:
     """Run a server until the block ends. Without a `cache` folder it starts from an empty one."""
     port = free_port()
-    flags = ["-m", str(model), "--host", HOST, "--port", str(port), "-t", str(THREADS)]
+    flags = ["-m", str(model), "--host", HOST, "--port", str(port), "-t", str(threads)]
     env = {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_", "SLOTWISE_"))}
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+", errors="replace") as log:
         env["SLOTWISE_CACHE_DIR"] = cache or empty

@@ -5,26 +5,25 @@ It prints the best round, and the worst in brackets.
 """
 
 import argparse
-import os
+import queue
 import tempfile
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO
+from types import SimpleNamespace
 
-import anyio
+import msgspec
 import numpy as np
 
 from actors.engine.__main__ import assemble
-from actors.pipe import EngineEnd, pack
+from actors.pipe import Mailbox
 from actors.protocol import LoadModel, Shutdown, Submit
 from runtime.llama.context import Context
 from runtime.logs import configure_logs
-from runtime.request.job import Job
+from runtime.request.job import Biases
 from runtime.request.params import SamplingParams
-from runtime.settings.schema import EngineSettings, LogSettings
+from runtime.settings.schema import EngineSettings, Limits, LogSettings, ModelSettings
 from tests.support import echo
+from tests.support.jobs import make_job
 
 VOCABULARY, STEPS = 150_000, 200
 
@@ -39,9 +38,10 @@ def write_model(path: Path) -> None:
     echo.write(str(path), words=words, tensors=tensors)
 
 
-def measure(model: Path, slots: int, loop: str, commands: BinaryIO, pipe: EngineEnd) -> float:
+def measure(model: Path, slots: int) -> float:
     """The median time, in milliseconds, from the end of one decode to the start of the next."""
     gaps: list[float] = []
+    commands: queue.SimpleQueue = queue.SimpleQueue()
     decode, ended = Context.decode, 0.0
 
     def timed(context: Context, runs: list, *, embed: bool = False) -> bool:
@@ -49,42 +49,41 @@ def measure(model: Path, slots: int, loop: str, commands: BinaryIO, pipe: Engine
         if len(runs) == slots and runs[0].outputs:
             gaps.append(time.perf_counter() - ended)
         if len(gaps) == STEPS:
-            commands.write(pack(Shutdown()))
+            commands.put(Shutdown())
         fitted = decode(context, runs, embed=embed)
         ended = time.perf_counter()
         return fitted
 
     settings = EngineSettings(ctx_size=32768, parallel=slots, cache_disk=0, threads=1)
-    with ThreadPoolExecutor(1) as worker:
-        scheduler, _ = assemble(LoadModel(str(model), settings, "", LogSettings(), loop), pipe, worker, worker)
-        params = SamplingParams(ignore_eos=True)
-        jobs = {i: Job(choice=0, tokens=[300 + i] * 20, params=params, seed=i, stream=True) for i in range(slots)}
-        commands.write(pack(Submit(jobs)))
-        Context.decode = timed
-        try:
-            anyio.run(scheduler.run, backend=loop)
-        finally:
-            Context.decode = decode
+    load = LoadModel(str(model), (), ModelSettings(engine=settings), Limits(), "", LogSettings())
+    front = SimpleNamespace(load=load, forks=None, send=msgspec.msgpack.encode)
+    scheduler, _ = assemble(front, Mailbox(iter(commands.get, None)))
+    params, no_end = (
+        SamplingParams(ignore_eos=True),
+        Biases(np.int32(VOCABULARY - 1).tobytes(), np.float32(-np.inf).tobytes()),
+    )
+    commands.put(
+        Submit(tuple((i, make_job([300 + i] * 20, params, seed=i, stream=True, biases=no_end)) for i in range(slots)))
+    )
+    Context.decode = timed
+    try:
+        scheduler.run()
+    finally:
+        Context.decode = decode
     return float(np.median(gaps)) * 1000
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--loop", default="asyncio", choices=["asyncio", "trio"])
     parser.add_argument("--rounds", type=int, default=5, help="the best counts (5)")
     args = parser.parse_args()
     configure_logs(LogSettings())
-    incoming, outgoing = os.pipe()
-    commands = os.fdopen(outgoing, "wb", buffering=0)
-    pipe = EngineEnd(os.fdopen(incoming, "rb"), os.fdopen(os.open(os.devnull, os.O_WRONLY), "wb"))
     with tempfile.TemporaryDirectory() as folder:
         write_model(model := Path(folder, "wide.gguf"))
         for slots in (1, 8, 64):
-            spent = [measure(model, slots, args.loop, commands, pipe) for _ in range(args.rounds)]
+            spent = [measure(model, slots) for _ in range(args.rounds)]
             aim = 0.3 + 0.15 * slots
             print(f"{slots:2} slots: {min(spent):.2f} [{max(spent):.2f}] ms (the aim is {aim:.2f})", flush=True)
-    commands.close()  # which ends this process, as it ends an engine
-    threading.Event().wait()
 
 
 if __name__ == "__main__":

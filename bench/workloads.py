@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from bench.client import Client, Reply, WrongAnswer, system, user
+from tests.support.echo import DISTANCE
+from tests.support.recital import letters, recital
 
 Figures = dict[str, float]
 
@@ -170,6 +172,32 @@ async def restart(client: Client) -> Figures:
     return {"restart": reply.arrivals[0] - reply.started}
 
 
+async def recitals(client: Client, count: int, tokens: int) -> float:
+    prompts, start = [letters(seed, DISTANCE) for seed in range(count)], time.perf_counter()
+    replies = await asyncio.gather(*(client.complete([prompt], tokens) for prompt in prompts))
+    rate = count * tokens / (time.perf_counter() - start)
+    if replies != [[recital(prompt, tokens)] for prompt in prompts]:
+        raise WrongAnswer("a recital is not its prompt")
+    return rate
+
+
+async def host_solo(client: Client) -> Figures:
+    """One reply from the echo model, whose decode costs next to nothing, as on a fast GPU."""
+    return {"host-solo": await recitals(client, 1, 4000)}
+
+
+async def host_swarm(client: Client) -> Figures:
+    """Thirty-two replies at once from the echo model."""
+    return {"host-swarm": await recitals(client, 32, 500)}
+
+
+async def host_requests(client: Client) -> Figures:
+    """Eight clients send the echo model one-token requests, each as soon as its last is answered."""
+    start = time.perf_counter()
+    await asyncio.gather(*(client.complete([letters(100 * n + i, 16) for i in range(100)], 1) for n in range(8)))
+    return {"host-requests": 800 / (time.perf_counter() - start)}
+
+
 @dataclass(frozen=True)
 class Workload:
     """A figure that a scene yields. The scene is played once for each of `starts` servers, and the last counts."""
@@ -179,6 +207,7 @@ class Workload:
     higher_is_better: bool = False
     slots: int = 8
     starts: int = 1
+    echo: bool = False  # the echo model on one thread, without drafts
 
 
 WORKLOADS = {
@@ -193,4 +222,7 @@ WORKLOADS = {
     "edit": Workload(edit, "tokens/s", higher_is_better=True),
     "forms": Workload(forms, "characters/s", higher_is_better=True),
     "restart": Workload(restart, "s to first token", starts=2),
+    "host-solo": Workload(host_solo, "tokens/s", higher_is_better=True, echo=True),
+    "host-swarm": Workload(host_swarm, "tokens/s", higher_is_better=True, slots=32, echo=True),
+    "host-requests": Workload(host_requests, "requests/s", higher_is_better=True, echo=True),
 }

@@ -7,6 +7,10 @@ class StartupError(Exception):
     """The server or a model cannot start. The message is one line that names the cause."""
 
 
+class ModelChanged(StartupError):
+    """The model's files are no longer the ones that were loaded."""
+
+
 class Fault(StrEnum):
     """Why a request failed. Each dialect has its own status and wording for these."""
 
@@ -42,3 +46,6 @@ class ContextOverflow(RequestError):
         )
         self.n_prompt = n_prompt
         self.n_ctx = n_ctx
+
+    def __reduce__(self) -> tuple[type, tuple[int, int]]:
+        return ContextOverflow, (self.n_prompt, self.n_ctx)

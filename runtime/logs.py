@@ -1,12 +1,18 @@
 """One log on stderr, for both processes and the libraries in them."""
 
 import logging
+import re
 import sys
+from collections import UserString
 
 import structlog
-from structlog.typing import Processor
+from structlog.typing import EventDict, Processor
 
 from runtime.settings.schema import LogSettings
+
+# What a terminal would act on: control characters, line breaks, and the marks that reverse text.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_QUOTATION = re.compile(r"""(?<!\w)(['"])(?:(?!\1)[^\\]|\\.)*+\1?""", re.DOTALL)
 
 
 class _Forwarder(logging.Handler):
@@ -28,21 +34,42 @@ def configure_logs(settings: LogSettings) -> None:
     logging.captureWarnings(True)
 
 
+def without_quotations(message: str) -> str:
+    """An error's message less what it quotes of the request, which only the debug level may log."""
+    return _QUOTATION.sub("…", message)
+
+
 def _rendering(settings: LogSettings) -> list[Processor]:
     if settings.log_format == "json":
         return [
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,
             structlog.processors.JSONRenderer(ensure_ascii=False),
+            lambda _, __, line: _escaped(str(line)),
         ]
     return [
         structlog.processors.TimeStamper(fmt="%Y-%m-%d %H:%M:%S", utc=False),
+        structlog.processors.format_exc_info,
+        _escape_fields,
         structlog.dev.ConsoleRenderer(
             colors=sys.stderr.isatty(),
             sort_keys=False,
             pad_event_to=0,
             pad_level=False,
-            # The default shows local variables, which hold keys and prompts.
             exception_formatter=structlog.dev.plain_traceback,
         ),
     ]
+
+
+def _escape_fields(_: object, __: str, fields: EventDict) -> EventDict:
+    """A traceback keeps its lines. A value that is not a `str` is shown by `repr`, which escapes by itself."""
+    for name, value in fields.items():
+        if name == "exception":
+            fields[name] = "\n".join(map(_escaped, value.split("\n")))
+        elif isinstance(value, str) and not value.isprintable():
+            fields[name] = _escaped(value) if name == "event" else UserString(value)
+    return fields
+
+
+def _escaped(text: str) -> str:
+    return text if text.isprintable() else _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -34,6 +34,16 @@ class EngineInfo(Struct, frozen=True, kw_only=True):
     speculation: Literal["ngram", "model", "none"]
 
 
+class ChatInfo(Struct, frozen=True, kw_only=True):
+    """A model's chat template. `tools_native` is false if slotwise has to write the tools or the past calls itself."""
+
+    source: str
+    capabilities: dict[str, bool]
+    tool_syntax: str
+    tools_native: bool
+    reasoning_syntax: str | None
+
+
 class Span(Struct, frozen=True, array_like=True):
     """Positions `start` to `end` of a sequence. Spans of one `origin` are the same cells, whichever slots hold them."""
 
@@ -55,7 +65,7 @@ class SlotStatus(Struct, frozen=True, kw_only=True):
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
-    """The engine between two steps. The last three fields count from this engine process's start."""
+    """The engine between two steps. The counts from `decodes` on start with this engine process."""
 
     slots: list[SlotStatus] = []
     cells_used: int = 0
@@ -63,9 +73,11 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     ram_entries: int = 0
     disk_bytes: int = 0
     disk_entries: int = 0
+    disk_stalled: bool = False
     decodes: int = 0
     slots_decoded: int = 0
     parkings: int = 0
+    disk_stalls: int = 0
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -92,3 +104,4 @@ class RequestStatus(Struct, frozen=True, kw_only=True):
     queue_ms: float | None = None
     first_token_ms: float | None = None
     outcome: Ending | Fault | None = None
+    cause: str | None = None

@@ -1,7 +1,7 @@
 """Collects what the engine has to say, and sends it in as few updates as a reader would not notice."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from actors.protocol import Report, Update
 from runtime.request.events import Event
@@ -14,13 +14,13 @@ _INTERVAL = 0.05
 class Reporter:
     def __init__(self, send: Callable[[Report], None], snapshot: Callable[[], Snapshot]) -> None:
         self.queued: list[int] = []
-        self.seated: dict[int, int] = {}
+        self.started: dict[int, int] = {}
         self._send, self._snapshot = send, snapshot
         self._events: dict[int, list[Event]] = {}
         self._urgent = False
         self._sent_at = 0.0
 
-    def add(self, job: int, events: list[Event], *, urgent: bool) -> None:
+    def add(self, job: int, events: Sequence[Event], *, urgent: bool) -> None:
         self._urgent |= urgent
         if events:
             self._events.setdefault(job, []).extend(events)
@@ -31,7 +31,7 @@ class Reporter:
             self.flush(seconds)
 
     def flush(self, busy_for: float = 0.0) -> None:
-        self._send(Update(self._snapshot(), self.queued, self.seated, self._events, busy_for))
-        self.queued, self.seated, self._events = [], {}, {}
+        self._send(Update(self._snapshot(), self.queued, self.started, self._events, busy_for))
+        self.queued, self.started, self._events = [], {}, {}
         self._urgent = False
         self._sent_at = time.perf_counter()

@@ -1,157 +1,69 @@
-"""The scheduler's three kinds of call to libllama: continuing prompts, continuing replies, and embedding."""
+"""Turns a batch into a call to libllama, and its output into a message for each slot."""
 
 import time
-from array import array
+from collections.abc import Sequence
 
-from actors.engine.reporter import Reporter
-from actors.engine.slot import Advanced, Embedded, Logits
-from actors.engine.slot_table import RunningJob, SlotTable
-from runtime.cache.admission import Admission
-from runtime.cache.pool import Pool
+from actors.engine.slot import Embedded, Logits, Prefilled, Slot, SlotMessage
 from runtime.llama.context import Context, Run
-from runtime.scheduling import planner
-from runtime.scheduling.costs import CostModel
-
-# Up to this many forced tokens go into the replies' call. A longer run is a prompt like any other.
-_FORCED = 32
-
-
-class ModelRunner:
-    """Each call plans afresh when the pool turns out to be full, since making room may have parked a request."""
-
-    def __init__(
-        self,
-        context: Context,
-        pool: Pool,
-        admission: Admission,
-        seats: SlotTable,
-        reporter: Reporter,
-        *,
-        prefill_costs: CostModel,
-        pause: float,
-    ) -> None:
-        self.decodes = self.slots_decoded = 0
-        self._context, self._pool, self._admission, self._seats, self._reporter = (
-            context,
-            pool,
-            admission,
-            seats,
-            reporter,
-        )
-        self._prefill_costs, self._reply_costs, self._embedding_costs = prefill_costs, CostModel(), CostModel()
-        self._pause = pause
-        self._forced = max(min(_FORCED, context.n_batch // len(pool.sequences)), 1)
-
-    async def prefill(self) -> bool:
-        """Return whether there was anything to do. A prompt's last token is left to `reply`."""
-        while prompts := {s.sequence.id: _prefill(s) for s in self._seats.running() if self._in_prompt(s)}:
-            seats = self._seats.taken
-            plan = planner.plan_prefill(prompts, self._chunk(prompts))
-            runs = [
-                Run(slot, prompts[slot].held, _next_tokens(seats[slot], count)) for slot, count in sorted(plan.items())
-            ]
-            if not self._decode(runs, self._prefill_costs):
-                continue
-            for slot, passed in planner.passed_after(prompts, plan).items():
-                seats[slot].passed = passed
-            for run in runs:
-                seat = seats[run.sequence]
-                seat.sequence.extend(run.tokens)
-                if seat.allocation and len(seat.sequence) in seat.allocation.marks:
-                    self._pool.checkpoint(seat.sequence)
-                self._seats.post(seat, Advanced(seat.cache))
-            await self._seats.gather()
-            return True
-        return False
-
-    async def reply(self) -> None:
-        while seats := [s for s in self._seats.running() if not s.job.embed and not self._in_prompt(s)]:
-            # A split pool and a recurrent state only batch sequences that come in the order of their ids.
-            seats.sort(key=lambda seat: seat.sequence.id)
-            drafts = self._plan_drafts(seats)
-            runs = []
-            for seat in seats:
-                sequence, drafted = seat.sequence, drafts.get(seat.sequence.id, 0)
-                tokens = seat.tokens[len(sequence) :]
-                tokens.extend(seat.draft.tokens[:drafted])
-                runs.append(Run(sequence.id, len(sequence), tokens, 1 + drafted))
-            if not (seconds := self._decode(runs, self._reply_costs)):
-                continue
-            rows, row = self._context.logits(len(runs) + sum(drafts.values())), 0
-            for seat, run in zip(seats, runs, strict=True):
-                message = Logits(rows[row : row + run.outputs], run.outputs - 1, seconds / len(rows), len(seats) > 1)
-                self._seats.post(seat, message)
-                row += run.outputs
-            await self._seats.gather()
-            return
-
-    async def embed(self) -> None:
-        while seats := {s.sequence.id: s for s in self._seats.running() if s.job.embed}:
-            lengths = {slot: len(seat.tokens) for slot, seat in seats.items()}
-            # An encoder attends over the whole batch, whichever sequence a token is of, so a large one costs more.
-            plan = planner.plan_embeddings(lengths, min(self._context.n_ubatch, 4 * planner.TILE))
-            runs = [Run(slot, 0, seats[slot].tokens, lengths[slot]) for slot in plan]
-            if not self._decode(runs, self._embedding_costs, embed=True):
-                continue
-            row = 0
-            for run in runs:
-                self._seats.post(seats[run.sequence], Embedded(self._context.embeddings(run, row)))
-                row += run.outputs
-            await self._seats.gather()
-            return
-
-    def _in_prompt(self, seat: RunningJob) -> bool:
-        return not seat.job.embed and seat.pending > (self._forced if seat.usage.generated else 1)
-
-    def _chunk(self, prompts: dict[int, planner.Prefill]) -> int:
-        reading = any(s.job.stream and s.usage.generated and not self._in_prompt(s) for s in self._seats.running())
-        return planner.chunk_size(
-            self._prefill_costs,
-            prompts[planner.prefill_order(prompts)[0]],
-            pause=self._pause if reading else None,
-            n_batch=self._context.n_batch,
-            n_ubatch=self._context.n_ubatch,
-        )
-
-    def _plan_drafts(self, seats: list[RunningJob]) -> dict[int, int]:
-        if not any(seat.draft.tokens for seat in seats):
-            return {}
-        replies = {s.sequence.id: planner.Decode(len(s.sequence), s.pending, s.draft.probs) for s in seats}
-        # A sliding window can only take back what one physical batch added.
-        room = min(
-            self._context.n_ubatch - sum(reply.pending for reply in replies.values()),
-            self._context.n_outputs - len(seats),
-        )
-        plan = planner.plan_drafts(replies, self._reply_costs, max(room, 0))
-        return planner.level_drafts(plan, replies) if self._context.memory == "window" else plan
-
-    def _decode(self, runs: list[Run], costs: CostModel, *, embed: bool = False) -> float:
-        """Return the seconds that it took, or 0 after making room in a full pool."""
-        sizes = [len(run.tokens) for run in runs]
-        tokens, depth = sum(sizes), planner.attended([run.position for run in runs], sizes)
-        self._reporter.before_work(costs.seconds(tokens, depth) or _UNKNOWN_SECONDS)
-        began = time.perf_counter()
-        if not self._context.decode(runs, embed=embed):
-            self._seats.relieve()
-            return 0.0
-        seconds = time.perf_counter() - began
-        costs.record(tokens, depth, seconds)
-        self.decodes += 1
-        self.slots_decoded += len(runs)
-        self._admission.note_decoded()
-        return seconds
-
+from runtime.scheduling.schedule import Batch, BatchKind, cost_models
+from runtime.scheduling.state import DeviceProfile
 
 # Before the first call of a kind nothing is known of its cost, and the supervisor must not take it for a hang.
 _UNKNOWN_SECONDS = 60.0
 
 
-def _prefill(seat: RunningJob) -> planner.Prefill:
-    held, left = len(seat.sequence), seat.pending - 1
-    marks = seat.allocation.marks if seat.allocation else ()
-    ready = min((mark - held for mark in marks if mark > held), default=left)
-    return planner.Prefill(held, left, min(ready, left), seat.passed)
+class ModelRunner:
+    """Between `start` and `finish` a GPU is computing, and nothing may touch the context."""
 
+    def __init__(self, context: Context, slots: Sequence[Slot], device: DeviceProfile) -> None:
+        self.costs = cost_models(device)
+        self.decodes = self.slots_decoded = 0
+        self._context, self._slots = context, slots
+        self._runs: list[Run] = []
+        self._began = 0.0
 
-def _next_tokens(seat: RunningJob, count: int) -> "array[int]":
-    return seat.tokens[len(seat.sequence) : len(seat.sequence) + count]
+    def warm_up(self) -> None:
+        """Run a full physical batch, and again to time it. A GPU loads its kernels and its pools on first use."""
+        size = min(self._context.n_ubatch, self._context.n_cells_per_sequence - 1)
+        for _ in range(2):
+            began = time.perf_counter()
+            self._context.decode([Run(0, 0, [0] * size, outputs=1)])
+            self._context.wait()
+            seconds = time.perf_counter() - began
+            self._context.remove(0)
+        self.costs[BatchKind.PREFILL].record(size, size / 2, seconds)
+
+    def expected_seconds(self, batch: Batch) -> float:
+        return self.costs[batch.kind].seconds(batch.tokens, batch.depth) or _UNKNOWN_SECONDS
+
+    def start(self, batch: Batch) -> bool:
+        """False means that the pool is full, and nothing has changed."""
+        self._runs = []
+        for item in batch.items:
+            job = item.job
+            tokens = self._slots[job.slot].tokens(job.held, job.held + item.count)
+            if item.drafted:
+                tokens = [*tokens, *job.draft.tokens[: item.drafted]]
+            self._runs.append(Run(job.slot, job.held, tokens, item.outputs))
+        self._began = time.perf_counter()
+        return self._context.decode(self._runs, embed=batch.kind is BatchKind.EMBED)
+
+    def finish(self, batch: Batch) -> list[SlotMessage]:
+        """Wait for the output, and return a message for each of the batch's items."""
+        self._context.wait()
+        seconds = time.perf_counter() - self._began
+        self.costs[batch.kind].record(batch.tokens, batch.depth, seconds)
+        self.decodes += 1
+        self.slots_decoded += len(batch.items)
+        messages: list[SlotMessage] = []
+        rows = self._context.logits(0 if batch.kind is BatchKind.EMBED else sum(run.outputs for run in self._runs))
+        row = 0
+        for item, run in zip(batch.items, self._runs, strict=True):
+            if batch.kind is BatchKind.DECODE:
+                messages.append(Logits(rows[row : row + run.outputs], item.drafted, seconds / len(rows)))
+            elif batch.kind is BatchKind.EMBED:
+                messages.append(Embedded(self._context.embeddings(run, row)))
+            else:
+                messages.append(Prefilled(item.count, rows[row : row + run.outputs]))
+            row += run.outputs
+        return messages

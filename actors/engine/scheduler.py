@@ -1,198 +1,181 @@
-"""The scheduler actor: commands, then seating, then cache moves, then one step; and again."""
+"""The scheduler actor: takes its commands, then schedules, runs and samples one batch; and again."""
 
-import functools
 import itertools
-from concurrent.futures import Executor, Future
-from typing import NamedTuple, assert_never
+from collections.abc import Callable
+from typing import assert_never
 
-import anyio
-import structlog
-
+from actors.engine.job_table import JobTable
 from actors.engine.reporter import Reporter
 from actors.engine.runner import ModelRunner
-from actors.engine.slot import SlotConfig, Start
+from actors.engine.slot import Slot, SlotConfig, SlotMessage
 from actors.engine.slot_actions import SlotActions
-from actors.engine.slot_table import SlotTable
-from actors.pipe import EngineEnd
-from actors.protocol import Cancel, Command, LoadModel, Shutdown, SlotAction, SpareCore, Submit
+from actors.pipe import Mailbox
+from actors.protocol import Cancel, LoadModel, Report, Shutdown, SlotAction, SpareCores, Submit
 from runtime.cache.admission import Admission
-from runtime.cache.entry import PrefixKey
 from runtime.cache.files import Provenance
-from runtime.cache.policy import Idle, choose_slot
 from runtime.cache.pool import Pool
-from runtime.cache.store import Worker
-from runtime.errors import Fault, RequestError
-from runtime.generation.setup import Kit, slow_to_build
-from runtime.llama.context import Context
-from runtime.llama.sizing import usable_cpus
-from runtime.request.events import Failure
-from runtime.request.job import Job
-from runtime.scheduling.costs import CostModel
+from runtime.cache.store import Store
+from runtime.machine import usable_cpus
+from runtime.scheduling.schedule import Batch, BatchKind, EngineState, schedule
+from runtime.scheduling.state import BatchLimits
 from runtime.settings.schema import EngineSettings
 from runtime.status import Snapshot
 
-# While requests wait for another thread, an update this often tells the supervisor that nothing hangs.
+# While jobs wait for the disk, an update this often tells the supervisor that the engine does not hang.
 _PULSE_SECONDS = 0.25
-_log = structlog.get_logger()
-
-
-class _Waiting(NamedTuple):
-    job: Job
-    kit: Future[Kit] | None = None
+# With nothing else to do, this often the scheduler looks in on a slot that waits for its worker.
+_POLL_SECONDS = 0.001
 
 
 class Scheduler:
     def __init__(
         self,
-        pipe: EngineEnd,
-        context: Context,
-        pool: Pool,
-        config: SlotConfig,
-        settings: EngineSettings,
+        mailbox: Mailbox,
+        send: Callable[[Report], None],
         *,
+        n_slots: int,
+        config: SlotConfig,
+        limits: BatchLimits,
+        store: Store,
         provenance: Provenance,
-        disk: Worker,
-        compiler: Executor,
+        settings: EngineSettings,
     ) -> None:
-        self._pipe, self._pool, self._config, self._compiler = pipe, pool, config, compiler
-        self._queue: dict[int, _Waiting] = {}
-        self._compiling: set[int] = set()
-        self._own_ids = itertools.count(-1, -1)
-        self._reporter = Reporter(pipe.send, self.snapshot)
-        costs = CostModel()
-        admission = Admission(pool, costs)
-        self._seats = SlotTable(pool, admission, self._reporter, keep_idle=not context.pays_for_idle_cells)
-        pause = settings.pause_target / 1000
-        self._runner = ModelRunner(
-            context, pool, admission, self._seats, self._reporter, prefill_costs=costs, pause=pause
+        self._mailbox, self._send, self._limits, self._config = mailbox, send, limits, config
+        self._slots = slots = [Slot(id, config) for id in range(n_slots)]
+        sequences = [slot.sequence for slot in slots]
+        self._pool = Pool(
+            config.context, store, sequences, lambda id, move: slots[id].move(move), settings.ctx_checkpoints
         )
-        self._actions = SlotActions(pool, provenance, config.n_ctx, disk, self._enqueue_own)
+        self.runner = ModelRunner(config.context, slots, limits.device)
+        self._admission = Admission(self._pool, self.runner.costs[BatchKind.PREFILL].seconds)
+        self._reporter = Reporter(send, self.snapshot)
+        self._jobs = JobTable(slots, self._pool, self._admission, self._reporter)
+        own_ids = itertools.count(-1, -1)
+        self._actions = SlotActions(
+            self._pool,
+            provenance,
+            settings,
+            n_ctx=config.n_ctx,
+            wake=mailbox.wake,
+            evaluate=lambda job: self._jobs.enqueue(next(own_ids), job, first=True),
+        )
+        self._cancelled: set[int] = set()
+        self._last, self._stopping = BatchKind.EMBED, False
 
-    async def run(self) -> None:
-        async with anyio.create_task_group() as slots:
-            self._seats.start(slots, self._config)
-            commands: list[Command] = []
-            while await self._obey(commands):
-                self._finish_background_work()
-                seated = await self._seat()
-                await self._seats.admit()
-                if self._seats.running():
-                    await self._step()
-                elif not seated:
-                    commands = await self._rest()
-                    continue
-                commands = self._pipe.take()
-            self._seats.close()
+    def run(self) -> None:
+        while not self._stopping:
+            self._read_mailbox()
+            self._tend_slots()
+            blocked = self._jobs.resume()
+            if not (self._step() or self._stopping):
+                self._rest(blocked)
         self._pool.write_out()
 
     def snapshot(self) -> Snapshot:
         store = self._pool.store
         ram_entries, disk_entries = store.counts
         return Snapshot(
-            slots=self._seats.status(),
+            slots=self._jobs.status(),
             cells_used=self._pool.cells_used(),
             ram_bytes=store.ram_bytes,
             ram_entries=ram_entries,
             disk_bytes=store.disk_bytes,
             disk_entries=disk_entries,
-            decodes=self._runner.decodes,
-            slots_decoded=self._runner.slots_decoded,
-            parkings=self._seats.parkings,
+            disk_stalled=store.stalled or self._actions.stalled,
+            decodes=self.runner.decodes,
+            slots_decoded=self.runner.slots_decoded,
+            parkings=self._jobs.parkings,
+            disk_stalls=store.stalls + self._actions.stalls,
         )
 
-    async def _step(self) -> None:
-        if await self._runner.prefill():
-            # A request that waited for this prefix forks now, before its leader moves on.
-            await self._seats.admit()
-        await self._runner.reply()
-        await self._runner.embed()
+    def _step(self) -> bool:
+        """False if there is nothing to do."""
+        plan = schedule(self._state())
+        if self._jobs.carry_out(plan):
+            return True
+        if not plan.batch:
+            return False
+        if messages := self._run(plan.batch):
+            self._sample(plan.batch, messages)
+        else:
+            self._jobs.carry_out(schedule(self._state(pool_full=True)))
+        return True
 
-    async def _rest(self) -> list[Command]:
-        self._reporter.flush()
-        waiting = self._queue or self._seats.taken or self._actions.actions
-        return await self._pipe.wait(_PULSE_SECONDS if waiting else None)
+    def _state(self, *, pool_full: bool = False) -> EngineState:
+        jobs, pool = self._jobs, self._pool
+        victim = pool.next_victim() if pool_full else None
+        return EngineState(
+            queue=jobs.queue.values(),
+            active=list(jobs.active.values()),
+            free=pool.idle(jobs.active.keys() | self._actions.reserved) if jobs.queue else {},
+            n_slots=len(self._slots),
+            limits=self._limits,
+            costs=self.runner.costs,
+            last=self._last,
+            pool_full=pool_full,
+            evictable=None if victim is None else victim.id,
+            crowded=jobs.crowded,
+        )
 
-    async def _obey(self, commands: list[Command]) -> bool:
-        """False at shutdown."""
-        cancelled: set[int] = set()
-        for command in commands:
+    def _run(self, batch: Batch) -> list[SlotMessage] | None:
+        """None if the pool is full."""
+        seconds = self.runner.expected_seconds(batch)
+        # A long call may not return at once even on a GPU, and the supervisor must hear of it first.
+        overlaps = self._limits.device.asynchronous and seconds < _PULSE_SECONDS
+        if not overlaps:
+            self._reporter.before_work(seconds)
+        if not self.runner.start(batch):
+            return None
+        if overlaps:
+            self._reporter.before_work(seconds)
+            self._read_mailbox()
+        self._last = batch.kind
+        return self.runner.finish(batch)
+
+    def _sample(self, batch: Batch, messages: list[SlotMessage]) -> None:
+        self._admission.note_decoded()
+        for slot, passed in batch.passed.items():
+            self._jobs.active[slot].passed = passed
+        slots = [self._slots[item.job.slot] for item in batch.items]
+        side_by_side = batch.kind is BatchKind.DECODE and sum(slot.samples_slowly for slot in slots) > 1
+        outputs = list((self._config.sampling.map if side_by_side else map)(Slot.receive, slots, messages))
+        for item, output in zip(batch.items, outputs, strict=True):
+            self._jobs.take(item.job, output)
+            if batch.kind is not BatchKind.DECODE:
+                self._jobs.checkpoint(item.job)
+
+    def _rest(self, blocked: bool) -> None:
+        if blocked:
+            self._reporter.before_work(0)
+        else:
+            self._reporter.flush()
+        waiting = self._jobs.queue or self._jobs.active or self._actions.busy or self._pool.store.busy
+        self._read_mailbox(_POLL_SECONDS if blocked else _PULSE_SECONDS if waiting else None)
+
+    def _read_mailbox(self, seconds: float | None = 0) -> None:
+        """Leaves the context alone, so that it can run beside a batch."""
+        for command in self._mailbox.take(seconds):
             match command:
                 case Submit(jobs):
-                    for id, job in jobs.items():
-                        self._enqueue(id, job)
-                case Cancel(id):
-                    cancelled.add(id)
-                    self._compiling.discard(id)
-                    if (waiting := self._queue.pop(id, None)) and waiting.kit:
-                        waiting.kit.cancel()
+                    for id, job in jobs:
+                        self._jobs.enqueue(id, job)
+                case Cancel(ids):
+                    self._cancelled |= ids
                 case SlotAction():
-                    self._actions.actions.append(command)
-                case SpareCore(wanted):
-                    self._pool.context.limit_threads(usable_cpus() - 1 if wanted else None)
+                    self._actions.add(command)
+                case SpareCores(count):
+                    self._config.context.limit_threads(usable_cpus() - count if count else None)
                 case Shutdown() | LoadModel():
-                    return False
+                    self._stopping = True
                 case _:
                     assert_never(command)
-        if cancelled:
-            await self._seats.stop(cancelled)
-        return True
-
-    def _enqueue(self, id: int, job: Job) -> None:
-        kit = None
-        if slow_to_build(job):
-            kit = self._pipe.background(self._compiler, functools.partial(self._config.kits.build, job))
-            self._compiling.add(id)
-        else:
-            self._reporter.queued.append(id)
-        self._queue[id] = _Waiting(job, kit)
-
-    def _enqueue_own(self, job: Job) -> None:
-        self._queue = {next(self._own_ids): _Waiting(job), **self._queue}
-
-    def _finish_background_work(self) -> None:
         self._pool.store.poll()
-        for id in list(self._compiling):
-            if (kit := self._queue[id].kit) and kit.done():
-                self._compiling.remove(id)
-                if error := kit.exception():
-                    del self._queue[id]
-                    self._reporter.add(id, [_failure(error)], urgent=True)
-                else:
-                    self._reporter.queued.append(id)
-        if self._actions.actions and (done := self._actions.poll(self._seats.taken)):
+
+    def _tend_slots(self) -> None:
+        if self._cancelled:
+            self._jobs.cancel(self._cancelled)
+            self._cancelled = set()
+        if self._actions.busy and (done := self._actions.poll(self._jobs.active)):
             self._reporter.flush()
             for report in done:
-                self._pipe.send(report)
-
-    async def _seat(self) -> bool:
-        """Give free slots to waiting requests, in order. One that waits for a certain slot holds up nobody."""
-        sequences = self._pool.sequences
-        if not self._queue or len(self._seats.taken) == len(sequences):
-            return False
-        busy = self._seats.taken.keys() | self._actions.reserved()
-        idle = {s.id: Idle(s.key(), s.last_used) for s in sequences if s.id not in busy}
-        chosen: dict[int, int] = {}
-        for id, (job, _) in self._queue.items():
-            if not idle:
-                break
-            if id not in self._compiling:
-                slot = job.id_slot % len(sequences) if job.id_slot >= 0 else choose_slot(idle, PrefixKey.of(job))
-                if idle.pop(slot, None):
-                    chosen[id] = slot
-        if not chosen:
-            return False
-        # The supervisor must know who is seated before anything is done that they could crash.
-        self._reporter.seated |= chosen
-        for id, slot in chosen.items():
-            job, kit = self._queue.pop(id)
-            self._seats.seat(id, slot, Start(job, kit.result() if kit else None))
-        self._reporter.flush()
-        await self._seats.gather()
-        return True
-
-
-def _failure(error: BaseException) -> Failure:
-    if isinstance(error, RequestError):
-        return Failure(error.fault, error.message)
-    _log.error("a request's sampler or grammar could not be built", exc_info=error)
-    return Failure(Fault.INTERNAL, "the request failed; the server's log has the cause")
+                self._send(report)

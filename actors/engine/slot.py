@@ -1,178 +1,249 @@
-"""The slot actor: one KV sequence, and the sampler, grammar, drafter and parser of the request that runs on it.
+"""The slot actor: one KV sequence, and the sampler, grammar, drafter and parser of the job that runs on it.
 
-It answers every message with exactly one `SlotOutput`. With it goes its sequence to the scheduler, which moves
-cells in and out of it and evaluates into it; the next message hands it back.
+Nothing else changes any of these. A slot runs on its sender's thread and answers each message before the next: on a
+fast device, waking a task for every token would cost more than the token.
 """
 
-from array import array
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, assert_never
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
+from typing import assert_never
 
-import anyio.to_thread
 import structlog
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from msgspec import Struct
 
-from runtime.cache.sequence import KvSequence
+from actors.engine.matcher_workers import MatcherWorkers, WorkerChannel
+from runtime.cache.sequence import KvSequence, Move, SequenceView
 from runtime.errors import Fault, RequestError
 from runtime.generation.generation import Generation
-from runtime.generation.setup import Kit, Kits
-from runtime.llama.context import DecodeError, Rows
-from runtime.llama.vocabulary import Vocabulary
+from runtime.generation.sampler import Sampler, slow_to_build
+from runtime.llama.context import Context, DecodeError, Rows
 from runtime.request.events import CacheReport, Ending, Event, Failure, Finish, Usage
 from runtime.request.job import Job
 from runtime.request.params import RANDOM_SEED
+from runtime.scheduling.state import JobState
 from runtime.speculation.drafting import NO_DRAFT, Draft, Drafter
 
 _log = structlog.get_logger()
 
 
-class Start(NamedTuple):
-    """`kit` is given where it was slow to build."""
+class Start(Struct, frozen=True):
+    """Only takes note of the job. The work begins with `Resume`."""
 
     job: Job
-    kit: Kit | None
 
 
-class Advanced(NamedTuple):
-    """The sequence holds more of the prompt."""
+class Resume(Struct, frozen=True):
+    """Go on, if what the slot was waiting for is done."""
+
+
+class Admitted(Struct, frozen=True):
+    """The sequence holds as much of the context as was cached."""
 
     cache: CacheReport
 
 
-class Logits(NamedTuple):
-    """All offered tokens and the first `drafted` of the draft were evaluated. The rows last until the next decode."""
+class Prefilled(Struct, frozen=True):
+    """The next `count` tokens were evaluated. `rows` has their logits where the prompt is scored."""
+
+    count: int
+    rows: Rows
+
+
+class Logits(Struct, frozen=True):
+    """All pending tokens and the first `drafted` of the draft were evaluated, at `step_seconds` a row."""
 
     rows: Rows
     drafted: int
     step_seconds: float
-    crowded: bool
 
 
-class Embedded(NamedTuple):
+class Embedded(Struct, frozen=True):
     rows: Rows
 
 
-class Stop(NamedTuple):
+class Stop(Struct, frozen=True):
     """The client has left."""
 
 
-Message = Start | Advanced | Logits | Embedded | Stop
+# Rows are read-only, and last until the next batch.
+SlotMessage = Start | Resume | Admitted | Prefilled | Logits | Embedded | Stop
 
 
-class SlotOutput(NamedTuple):
-    """`tokens` is what the sequence should come to hold, and None once the request has ended.
+class SlotOutput(Struct, frozen=True):
+    """The job's state after a message. `pending` tokens are known and not yet evaluated."""
 
-    `shifted` says that the sequence is no longer a prefix of them.
+    state: JobState
+    events: tuple[Event, ...] = ()
+    pending: int = 0
+    generated: int = 0
+    draft: Draft = NO_DRAFT
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlotConfig:
+    """Up to `forced_max` pending tokens go into a decode; a longer run is a prefill like any other.
+
+    Slots with slow samplers run side by side in `sampling`, and hold `native` while they use a llama context.
     """
 
-    slot: int
-    tokens: "array[int] | None"
-    events: list[Event]
-    usage: Usage
-    draft: Draft = NO_DRAFT
-    shifted: bool = False
-
-
-@dataclass(frozen=True)
-class SlotConfig:
-    """What all slots are built with."""
-
-    vocabulary: Vocabulary
-    kits: Kits
+    context: Context
     n_ctx: int
     context_shift: bool
+    forced_max: int
     draft_max: int
     drafter: Callable[[int, str], Drafter] | None
+    matchers: MatcherWorkers
+    sampling: Executor
+    setup: Executor
+    native: contextlib.AbstractContextManager[bool] = field(default_factory=threading.Lock)
 
 
 class Slot:
-    def __init__(self, sequence: KvSequence, config: SlotConfig) -> None:
-        self._sequence = sequence
-        self._config = config
+    def __init__(self, id: int, config: SlotConfig) -> None:
+        self._sequence = KvSequence(config.context, id)
+        self._config, self._channel = config, WorkerChannel(config.matchers)
+        self._job: Job | None = None
+        self._sampler: Future[Sampler] | None = None
         self._generation: Generation | None = None
-        self._draft = NO_DRAFT
-        self._usage = Usage()
-        self._choice = 0
+        self._drafter: Drafter | None = None
+        self._draft, self._usage, self._admitted = NO_DRAFT, Usage(), False
 
-    async def run(self, inbox: MemoryObjectReceiveStream[Message], offers: MemoryObjectSendStream[SlotOutput]) -> None:
-        async for message in inbox:
-            try:
-                offer = await self._answer(message)
-            except DecodeError:
-                raise
-            except RequestError as error:
-                offer = self._end(Failure(error.fault, error.message))
-            except Exception:
-                _log.exception("a request failed in its slot", slot=self._sequence.id)
-                offer = self._end(Failure(Fault.INTERNAL, "the request failed; the server's log has the cause"))
-            offers.send_nowait(offer)
+    @property
+    def sequence(self) -> SequenceView:
+        return self._sequence
 
-    async def _answer(self, message: Message) -> SlotOutput:
-        generation = self._generation
+    @property
+    def samples_slowly(self) -> bool:
+        return self._generation is not None and self._generation.sampler.slow
+
+    def usage(self) -> Usage:
+        """Of the job that runs, or else of the last."""
+        return self._generation.usage() if self._generation else self._usage
+
+    def tokens(self, start: int, end: int) -> Sequence[int]:
+        """A copy of part of the job's context."""
+        assert self._job
+        return self._generation.tokens[start:end] if self._generation else self._job.tokens[start:end]
+
+    def move(self, move: Move) -> None:
+        """The cache's messages. Raises LoadFailed."""
+        self._sequence.apply(move)
+
+    def receive(self, message: SlotMessage) -> SlotOutput:
+        try:
+            return self._answer(message)
+        except DecodeError:
+            raise
+        except RequestError as error:
+            return self._end(Failure(error.fault, error.message))
+        except Exception:
+            _log.exception("a request failed in its slot", slot=self._sequence.id)
+            return self._end(Failure(Fault.INTERNAL, "the request failed; the server's log has the cause"))
+
+    def _answer(self, message: SlotMessage) -> SlotOutput:
         match message:
             case Logits():
-                assert generation
-                return await self._sample(generation, message)
-            case Start():
-                return self._start(message)
-            case Advanced(cache):
-                assert generation
-                generation.note_progress(cache, len(self._sequence))
-                return self._offer(generation)
+                return self._sample(message)
+            case Start(job):
+                self._job, self._usage, self._admitted = job, Usage(prompt=len(job.tokens)), False
+                return SlotOutput(JobState.STARTING)
+            case Resume():
+                return self._go_on() if self._generation else self._set_up()
+            case Admitted(cache):
+                self._admitted = True
+                if not self._generation:
+                    return SlotOutput(JobState.PREFILL, pending=self._usage.prompt)
+                self._generation.note_progress(cache, len(self._sequence))
+                return self._go_on()
+            case Prefilled(count, rows):
+                return self._prefilled(count, rows)
             case Embedded(rows):
-                vectors = [row.tobytes() for row in rows]
-                slot = self._sequence.id
+                assert self._job
+                choice, slot, vectors = self._job.choice, self._sequence.id, [row.tobytes() for row in rows]
                 return self._end(
-                    Finish(choice=self._choice, ending=Ending.EOS, usage=self._usage, slot=slot, vectors=vectors)
+                    Finish(choice=choice, ending=Ending.EOS, usage=self._usage, slot=slot, vectors=vectors)
                 )
             case Stop():
                 return self._end()
             case _:
                 assert_never(message)
 
-    def _start(self, start: Start) -> SlotOutput:
-        job, config = start.job, self._config
-        self._choice, self._draft = job.choice, NO_DRAFT
-        self._usage = Usage(prompt=len(job.tokens))
+    def _set_up(self) -> SlotOutput:
+        job, config, vocabulary = self._job, self._config, self._config.context.model.vocabulary
+        assert job
         if job.embed:
-            return SlotOutput(self._sequence.id, array("i", job.tokens), [], self._usage)
-        # Draft lengths follow the clock, and a batch's size moves its logits slightly: enough to change a seeded draw.
-        repeatable = job.params.seed != RANDOM_SEED and job.params.temperature > 0
-        self._generation = generation = Generation(
-            job,
-            config.vocabulary,
-            start.kit or config.kits.build(job),
-            drafter=config.drafter(self._sequence.id, job.tenant) if config.drafter and not repeatable else None,
-            n_ctx=config.n_ctx,
-            context_shift=config.context_shift,
+            return SlotOutput(JobState.ALLOCATING, pending=len(job.tokens))
+        if slow_to_build(job.params):
+            self._sampler = self._sampler or config.setup.submit(Sampler, job, vocabulary, config.n_ctx)
+            if not self._sampler.done():
+                return SlotOutput(JobState.STARTING)
+        sampler = self._sampler.result() if self._sampler else Sampler(job, vocabulary, config.n_ctx)
+        self._generation = Generation(
+            job, vocabulary, sampler, self._channel, n_ctx=config.n_ctx, shifts=config.context_shift
         )
-        generation.replay()
-        return self._offer(generation)
+        # Draft lengths follow the clock, and a batch's size moves its logits slightly: enough to change a seeded draw.
+        if config.drafter and (job.params.seed == RANDOM_SEED or job.params.temperature <= 0):
+            self._drafter = config.drafter(self._sequence.id, job.tenant)
+        return self._go_on()
 
-    async def _sample(self, generation: Generation, logits: Logits) -> SlotOutput:
-        draft = self._draft.tokens[: logits.drafted]
+    def _prefilled(self, count: int, rows: Rows) -> SlotOutput:
+        generation, held = self._generation, len(self._sequence)
+        assert generation
+        self._sequence.extend(generation.tokens[held : held + count])
+        generation.score(rows, held)
+        generation.note_progress(CacheReport(), held + count)
+        return self._go_on()
+
+    def _sample(self, logits: Logits) -> SlotOutput:
+        generation, draft, right = self._generation, self._draft.tokens[: logits.drafted], 0
+        assert generation
         self._sequence.extend(generation.tokens[len(self._sequence) :])
-        right = 0
+        self._channel.renew_patience()
         try:
-            if logits.crowded and generation.sampler.slow:
-                right = await anyio.to_thread.run_sync(generation.advance, logits.rows, draft)
-            else:
-                right = generation.advance(logits.rows, draft)
+            right = generation.advance(logits.rows, draft)
         finally:
-            self._sequence.extend(draft[:right], rejected=right < len(draft))
+            if draft:
+                with self._config.native:
+                    self._sequence.extend(draft[:right], rejected=right < len(draft))
+        return self._output(generation, logits.step_seconds)
+
+    def _go_on(self) -> SlotOutput:
+        assert self._generation
+        self._channel.renew_patience()
+        return self._output(self._generation, None)
+
+    def _output(self, generation: Generation, step_seconds: float | None) -> SlotOutput:
+        """A draft is made only after a decode, which `step_seconds` times."""
+        settled, self._draft = generation.settle(), NO_DRAFT
         if generation.ending:
             return self._end(generation.finish(self._sequence.id, generation.ending))
-        shifted = generation.shift()
-        self._draft = generation.propose(self._config.draft_max, logits.step_seconds)
-        return self._offer(generation, shifted)
-
-    def _offer(self, generation: Generation, shifted: bool = False) -> SlotOutput:
-        events, generation.events = generation.events, []
-        return SlotOutput(self._sequence.id, generation.tokens, events, generation.usage(), self._draft, shifted)
+        if settled and generation.shift():
+            self._admitted = False
+        pending = len(generation.tokens) - len(self._sequence)
+        if not self._admitted:
+            state, pending = JobState.ALLOCATING if settled else JobState.STARTING, len(generation.tokens)
+        elif not settled:
+            state = JobState.BLOCKED
+        elif pending > (self._config.forced_max if generation.generated else 1):
+            state = JobState.PREFILL
+        else:
+            state = JobState.DECODE
+            if self._drafter and step_seconds is not None:
+                with self._config.native:
+                    limit = min(self._config.draft_max, generation.draft_room())
+                    self._draft = self._drafter.propose(generation.tokens, limit, step_seconds)
+        events = tuple(generation.events)
+        generation.events.clear()
+        return SlotOutput(state, events, pending, generation.generated, self._draft)
 
     def _end(self, *last: Finish | Failure) -> SlotOutput:
-        events: list[Event] = []
-        if generation := self._generation:
-            events, self._usage, self._generation = generation.events, generation.usage(), None
-        return SlotOutput(self._sequence.id, None, [*events, *last], self._usage)
+        events = self._generation.events if self._generation else []
+        self._usage = self.usage()
+        if self._sampler:
+            self._sampler.cancel()
+        self._channel.close()
+        self._job = self._sampler = self._generation = self._drafter = None
+        return SlotOutput(JobState.FINISHED, (*events, *last))

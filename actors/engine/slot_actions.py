@@ -1,118 +1,146 @@
-"""Saving, restoring and erasing a slot for the scheduler. Files are read and written in the disk's thread."""
+"""Saving, restoring and erasing a slot. Each action is a generator, which yields while it waits."""
 
 import contextlib
-from array import array
-from collections.abc import Callable, Container
-from concurrent.futures import Future
+from collections import deque
+from collections.abc import Callable, Container, Generator
 from pathlib import Path
+from typing import TypeVar
+
+import structlog
 
 from actors.protocol import ActionDone, SlotAction
-from runtime.cache import files
+from runtime.cache import saved_slots
+from runtime.cache.disk_thread import DiskThread
 from runtime.cache.entry import Entry
-from runtime.cache.files import BadFile, Provenance
+from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
-from runtime.cache.sequence import KvSequence, LoadFailed
-from runtime.cache.store import Worker
+from runtime.cache.sequence import Adopt, LoadFailed, Restore, SequenceView
 from runtime.errors import Fault, RequestError
 from runtime.request.events import Failure
 from runtime.request.job import Job
 from runtime.request.params import SamplingParams
+from runtime.settings.schema import EngineSettings
 
-_Saved = tuple[Entry, Provenance, int]
+T = TypeVar("T")
+Waiting = Generator[None, None, T]
+
+# A thread that is stuck on the disk cannot be ended, so only this many are left behind.
+_MOST_STUCK = 8
+_log = structlog.get_logger()
 
 
 class SlotActions:
-    """An action waits until its slot is idle, and then keeps new requests out of it until it is done."""
+    """One slot's actions happen in order. `reserved` has the slots that one waits to have to itself."""
 
     def __init__(
-        self, pool: Pool, provenance: Provenance, n_ctx: int, worker: Worker, evaluate: Callable[[Job], None]
+        self,
+        pool: Pool,
+        provenance: Provenance,
+        settings: EngineSettings,
+        *,
+        n_ctx: int,
+        wake: Callable[[], None],
+        evaluate: Callable[[Job], None],
     ) -> None:
-        self.actions: list[SlotAction] = []
+        self.reserved: set[int] = set()
+        self.stalls = 0
         self._pool, self._provenance, self._n_ctx = pool, provenance, n_ctx
-        self._worker, self._evaluate = worker, evaluate
-        self._reads: dict[int, Future[_Saved]] = {}
-        self._writes: dict[int, Future[ActionDone]] = {}
+        self._timeout, self._wake, self._evaluate = settings.disk_timeout, wake, evaluate
+        self._actions: dict[int, deque[tuple[int, Waiting[ActionDone]]]] = {}
+        self._in_use: Container[int] = ()
+        self._stuck: list[DiskThread] = []
+        if folder := settings.slot_save_path:
+            DiskThread(self._timeout, wake).submit(lambda: saved_slots.remove_unfinished(Path(folder)))
 
-    def reserved(self) -> set[int]:
-        return {action.slot for action in self.actions if action.id not in self._writes}
+    @property
+    def busy(self) -> bool:
+        return bool(self._actions)
 
-    def poll(self, busy: Container[int]) -> list[ActionDone]:
-        """Take each slot's oldest action as far as it can go now."""
-        done, seen = [], set()
-        for action in list(self.actions):
-            if action.slot in seen or (action.slot in busy and action.id not in self._writes):
-                continue
-            try:
-                result = self._advance(action, self._pool.sequences[action.slot])
-            except RequestError as error:
-                result = ActionDone(action.id, failure=Failure(error.fault, error.message))
-            if result:
+    @property
+    def stalled(self) -> bool:
+        return any(thread.stalled for thread in self._stuck)
+
+    def add(self, action: SlotAction) -> None:
+        steps = {"save": self._save, "restore": self._restore, "erase": self._erase}[action.action]
+        self._actions.setdefault(action.slot, deque()).append(
+            (action.id, steps(action, self._pool.sequences[action.slot]))
+        )
+
+    def poll(self, in_use: Container[int]) -> list[ActionDone]:
+        """Take each slot's actions as far as they can go now."""
+        self._in_use, done = in_use, []
+        for slot, actions in list(self._actions.items()):
+            while actions and (result := _advance(*actions[0])):
                 done.append(result)
-                self.actions.remove(action)
-                self._reads.pop(action.id, None)
-                self._writes.pop(action.id, None)
-            else:
-                seen.add(action.slot)
+                actions.popleft()
+            if not actions:
+                del self._actions[slot]
         return done
 
-    def _advance(self, action: SlotAction, sequence: KvSequence) -> ActionDone | None:
-        if action.action == "erase":
-            erased = len(sequence)
-            self._pool.clear(sequence)
-            return ActionDone(action.id, erased)
-        if action.action == "save":
-            if action.id not in self._writes:
-                entry = sequence.export()
-                self._writes[action.id] = self._worker(lambda: self._write(action, entry))
-            write = self._writes[action.id]
-            return write.result() if write.done() else None
-        if action.id not in self._reads:
-            self._reads[action.id] = self._worker(lambda: self._read(Path(action.path)))
-        if not self._reads[action.id].done():
-            return None
-        entry, provenance, size = self._reads[action.id].result()
-        self._restore(sequence, entry, provenance)
+    def _erase(self, action: SlotAction, sequence: SequenceView) -> Waiting[ActionDone]:
+        yield from self._until_idle(action.slot)
+        erased = len(sequence)
+        self._pool.clear(sequence)
+        return ActionDone(action.id, erased)
+
+    def _save(self, action: SlotAction, sequence: SequenceView) -> Waiting[ActionDone]:
+        yield from self._until_idle(action.slot)
+        key, provenance = self._pool.evicted.get(sequence.id), self._provenance
+        if not (entry := (yield from self._pool.store.find(key)) if key else sequence.export()):
+            assert key
+            entry, provenance = saved_slots.tokens_only(key, provenance)
+        size = yield from self._on_disk(lambda: saved_slots.write(Path(action.path), entry, provenance))
         return ActionDone(action.id, len(entry.key), size)
 
-    def _write(self, action: SlotAction, entry: Entry) -> ActionDone:
-        pieces = files.encode(entry, self._provenance)
-        try:
-            files.write(Path(action.path), pieces, durable=True)
-        except OSError as error:
-            raise RequestError(f"cannot save the slot: {error.strerror}", fault=Fault.INTERNAL) from error
-        return ActionDone(action.id, len(entry.key), sum(piece.nbytes for piece in pieces))
+    def _restore(self, action: SlotAction, sequence: SequenceView) -> Waiting[ActionDone]:
+        path, model = Path(action.path), self._provenance.model
+        entry, provenance, size = yield from self._on_disk(lambda: saved_slots.read(path, model, self._n_ctx))
+        yield from self._until_idle(action.slot)
+        self._pool.keep(sequence, urgent=True)
+        self._pool.clear(sequence)
+        if len(key := entry.key) and not (provenance == self._provenance and self._load(sequence, entry)):
+            # The tokens outlive any change of engine or KV settings: the state can always be made again from them.
+            self._evaluate(
+                Job(choice=0, prompt=key.tokens, params=SamplingParams(n_predict=0), seed=0, id_slot=sequence.id,
+                    boundaries=key.checkpoints or (key.anchor,), hint=key.hint, tenant=key.tenant)
+            )  # fmt: skip
+            self._pool.evicted[sequence.id] = key
+        return ActionDone(action.id, len(key), size)
 
-    def _read(self, path: Path) -> _Saved:
-        try:
-            with path.open("rb") as file:
-                entry, provenance = files.read(file)
-                size = file.tell()
-            if provenance.model != self._provenance.model:
-                raise BadFile("was saved from another model")
-            if len(entry.key) > self._n_ctx:
-                raise BadFile(f"holds {len(entry.key)} tokens, and the context has room for {self._n_ctx}")
-        except BadFile as error:
-            raise RequestError(f"Unable to restore slot: {path.name} {error}") from error
-        except OSError as error:
-            raise RequestError(f"Unable to restore slot: {path.name}: {error.strerror}") from error
-        return entry, provenance, size
-
-    def _restore(self, sequence: KvSequence, entry: Entry, provenance: Provenance) -> None:
-        key = entry.key
-        self._pool.evict(sequence, urgent=True)
-        if not len(key):
-            return
-        if provenance == self._provenance and self._pool.make_room(len(key)):
+    def _load(self, sequence: SequenceView, entry: Entry) -> bool:
+        if self._pool.make_room(len(entry.key)):
             with contextlib.suppress(LoadFailed):
-                sequence.restore(entry, len(key))
-                sequence.adopt(key)
-                self._pool.account()
-                return
-        # The tokens outlive any change of engine or KV settings: the state can always be made again from them.
-        tokens = array("i", key.tokens).tolist()
-        params = SamplingParams(n_predict=0)
-        boundaries = list(key.checkpoints)
-        self._evaluate(
-            Job(choice=0, tokens=tokens, params=params, seed=0, boundaries=boundaries, id_slot=sequence.id,
-                hint=key.hint, tenant=key.tenant)
-        )  # fmt: skip
+                self._pool.move(sequence, Restore(entry, len(entry.key)), Adopt(entry.key))
+        return len(sequence) > 0
+
+    def _until_idle(self, slot: int) -> Waiting[None]:
+        self.reserved.add(slot)
+        while slot in self._in_use:
+            yield
+        self.reserved.remove(slot)
+
+    def _on_disk(self, work: Callable[[], T]) -> Waiting[T]:
+        """In a thread of its own, so that a file that hangs costs no other."""
+        self._stuck = [thread for thread in self._stuck if thread.is_alive()]
+        if len(self._stuck) < _MOST_STUCK:
+            with contextlib.closing(thread := DiskThread(self._timeout, self._wake)):
+                future = thread.submit(work)
+                while not (future.done() or thread.stalled):
+                    yield
+            if future.done():
+                return future.result()
+            self._stuck.append(thread)
+            self.stalls += 1
+        message = f"the disk with the saved slots has not answered for {self._timeout:g} s (--disk-timeout)"
+        _log.error(message)
+        raise RequestError(message, fault=Fault.UNAVAILABLE)
+
+
+def _advance(id: int, action: Waiting[ActionDone]) -> ActionDone | None:
+    try:
+        return next(action)
+    except StopIteration as end:
+        done: ActionDone = end.value
+        return done
+    except RequestError as error:
+        return ActionDone(id, failure=Failure(error.fault, error.message))

@@ -1,4 +1,4 @@
-"""Starting an engine process. This module imports little, so that the first can start before the front has."""
+"""Starting a model's child processes. This module imports little, so that the first can start before the front has."""
 
 import contextlib
 import os
@@ -8,7 +8,14 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+ENGINE, FORK_SERVER = "actors.engine", "actors.workers"
+
 _PACKAGES = str(Path(__file__).parents[2])
+# Huge pages for the repacked weights and the KV pool make a step on the CPU some 4% faster. Only glibc reads this.
+_UNLESS_SET = {ENGINE: {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}, FORK_SERVER: {}}
+# A process that forks must have no threads and no GPU. Backtraces are slow, and would end up in clients' errors.
+_FORKING = {"OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "GGML_NO_BACKTRACE": "1", "RUST_BACKTRACE": "0"}
+_ALWAYS = {ENGINE: {}, FORK_SERVER: _FORKING}
 
 
 class Child(NamedTuple):
@@ -18,27 +25,25 @@ class Child(NamedTuple):
     pipe: socket.socket
 
 
-_ahead: list[Child] = []
+_ahead: dict[str, Child] = {}
 
 
 def launch_ahead() -> None:
-    """Let the next engine do its imports now. A failure is left for `launch` to meet."""
+    """Let the next model's processes do their imports now. A failure is left for `launch` to meet."""
     with contextlib.suppress(OSError):
-        _ahead.append(launch())
+        for module in (ENGINE, FORK_SERVER):
+            _ahead[module] = launch(module)
 
 
-def launch() -> Child:
-    if _ahead:
-        return _ahead.pop()
-    # With -P, an api/ or runtime/ in the user's working directory cannot shadow ours.
-    command = [sys.executable, "-P", "-m", "actors.engine"]
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [_PACKAGES, os.environ.get("PYTHONPATH")]))}
-    # Huge pages for the repacked weights and the KV pool make a step on the CPU some 4% faster. Only glibc reads this.
-    env.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+def launch(module: str) -> Child:
+    if module in _ahead:
+        return _ahead.pop(module)
+    search_path = os.pathsep.join(filter(None, [_PACKAGES, os.environ.get("PYTHONPATH")]))
+    env = {**_UNLESS_SET[module], **os.environ, **_ALWAYS[module], "PYTHONPATH": search_path}
     ours, theirs = socket.socketpair()
     with theirs:
-        # Its own session keeps a terminal's Ctrl-C from it.
-        process = subprocess.Popen(
-            command, stdin=theirs.fileno(), stdout=theirs.fileno(), env=env, start_new_session=True
-        )
+        # With -P, an api/ or runtime/ in the user's working directory cannot shadow ours. A session of its own keeps
+        # a terminal's Ctrl-C from it, and whatever a library prints goes to the log.
+        command = [sys.executable, "-P", "-m", module]
+        process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=2, env=env, start_new_session=True)
     return Child(process, ours)

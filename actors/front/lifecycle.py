@@ -1,27 +1,36 @@
-"""One model's place in the manager, and its life from loading to unloading."""
+"""One model's life, from loading to unloading."""
 
+import contextlib
 import functools
+import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import anyio
 import anyio.to_thread
+import structlog
 
+from actors.front.launch import FORK_SERVER
 from actors.front.model import LoadedModel
 from actors.front.observer import Observer
+from actors.front.process import ChildProcess
 from actors.front.supervisor import Supervisor
-from actors.protocol import LoadModel
-from runtime.chat.format import ChatFormat
-from runtime.errors import StartupError
-from runtime.llama.vocabulary import Vocabulary
+from actors.front.worker_pool import WorkerPool
+from actors.protocol import LoadError, LoadModel, WorkersReady
+from runtime.errors import Fault, ModelChanged, StartupError
 from runtime.models.resolve import resolve_model
+from runtime.models.stamp import stamp_of
 from runtime.preparation.defaults import model_defaults
-from runtime.preparation.jobs import Preparer
+from runtime.request.events import Failure
 from runtime.settings.schema import ModelSettings, Settings
 from runtime.status import EngineInfo
 
+T = TypeVar("T")
 State = Literal["unloaded", "loading", "loaded", "unloading"]
+HeavyWork = Callable[[], contextlib.AbstractContextManager[None]]
+
+_log = structlog.get_logger()
 
 
 class ModelLifecycle:
@@ -30,7 +39,7 @@ class ModelLifecycle:
     A `yielding` model takes no new users, since another needs its place. `error` is why its last life ended.
     """
 
-    def __init__(self, name: str, model: ModelSettings) -> None:
+    def __init__(self, name: str, model: ModelSettings, settings: Settings, observer: Observer) -> None:
         self.name, self.model = name, model
         self.state: State = "unloaded"
         self.loaded: LoadedModel | None = None
@@ -39,6 +48,7 @@ class ModelLifecycle:
         self.waiting: list[float] = []
         self.yielding = False
         self.last_used = 0.0
+        self._settings, self._observer = settings, observer
         self._loading = anyio.CancelScope()
 
     def begin(self) -> None:
@@ -52,50 +62,86 @@ class ModelLifecycle:
         if self.state != "unloaded":
             self.state, self.loaded = "unloading", None
 
-    async def live(self, settings: Settings, observer: Observer, changed: Callable[[], None]) -> None:
-        """Follows `begin`, and returns once the model is unloaded or has failed."""
-        try:
-            with self._loading:
-                await self._live(settings, observer, changed)
-        except* StartupError as errors:
-            self.error = _first(errors)
+    async def live(self, changed: Callable[[], None], heavy_work: HeavyWork) -> None:
+        """Follows `begin`, and returns once the model is unloaded or has failed. One that changes is loaded anew."""
+        with self._loading:
+            while self.state == "loading" and not self.error:
+                try:
+                    await self._live(changed, heavy_work)
+                except* ModelChanged as errors:
+                    _log.warning("loading the model again", model=self.name, cause=str(_first(errors)))
+                    self._reload()
+                except* StartupError as errors:
+                    self.error = _first(errors)
         self.state, self.loaded = "unloaded", None
         changed()
 
-    async def _live(self, settings: Settings, observer: Observer, changed: Callable[[], None]) -> None:
+    def _reload(self) -> None:
+        if self.state == "loaded":
+            self.state, self.loaded = "loading", None
+
+    async def _live(self, changed: Callable[[], None], heavy_work: HeavyWork) -> None:
+        settings = self._settings
         # A download cannot be interrupted, and a shutdown must not wait for one.
         in_thread = functools.partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
         path = await in_thread(resolve_model, self.model.source, Path(settings.cache_dir))
-        load = LoadModel(str(path), self.model.engine, settings.cache_dir, settings.log, settings.http.loop)
-        supervisor = Supervisor(self.name, load, settings.supervision, settings.limits, observer)
-        ready: anyio.Future[EngineInfo] = anyio.Future()
+        stamp = await in_thread(stamp_of, str(path))
+        load = LoadModel(str(path), stamp, self.model, settings.limits, settings.cache_dir, settings.log)
+        # The front and the engine ask for workers at one end, and each fork server in turn listens at the other.
+        forks, listening = socket.socketpair(type=socket.SOCK_DGRAM)
+        supervisor = Supervisor(self.name, load, forks, settings.supervision, self._observer)
+        workers = WorkerPool(forks, settings.limits, heavy_work)
+        engine_ready: anyio.Future[EngineInfo] = anyio.Future()
+        workers_ready: anyio.Future[WorkersReady] = anyio.Future()
 
-        def on_ready(info: EngineInfo) -> None:
-            if ready.status is anyio.Future.Status.PENDING:
-                ready.return_value = info
+        async def supervise() -> None:
+            await supervisor.run(functools.partial(_resolve, engine_ready))
+            tasks.cancel_scope.cancel()
 
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(supervisor.run, on_ready)
-            if settings.models or settings.supervision.models_dir:
-                # With other models at stake, this process opens only a file that the engine has survived.
-                await ready
-            vocabulary = await in_thread(Vocabulary.load, path)
-            chat = await in_thread(ChatFormat, vocabulary, self.model.chat, settings.limits)
-            info = await ready
-            self.loaded = LoadedModel(
-                name=self.name,
-                path=path,
-                settings=self.model,
-                info=info,
-                defaults=model_defaults(self.model, vocabulary),
-                vocabulary=vocabulary,
-                chat=chat,
-                preparer=Preparer(vocabulary, chat, info, self.model, settings.limits),
-                supervisor=supervisor,
-            )
-            self.state, self.last_used = "loaded", anyio.current_time()
-            observer.loaded(self.name, info, chat)
-            changed()
+        with forks, listening, contextlib.closing(workers):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(supervise)
+                tasks.start_soon(_run_fork_server, load, listening, supervisor, workers_ready)
+                info, ready = await engine_ready, await workers_ready
+                self.loaded = LoadedModel(
+                    name=self.name,
+                    path=path,
+                    settings=self.model,
+                    info=info,
+                    defaults=model_defaults(self.model, ready.suggested_sampling),
+                    vocabulary=ready.pieces,
+                    chat=ready.chat,
+                    workers=workers,
+                    supervisor=supervisor,
+                )
+                self.state, self.last_used = "loaded", anyio.current_time()
+                self._observer.loaded(self.name, info, ready.chat)
+                changed()
+
+
+async def _run_fork_server(
+    load: LoadModel, listening: socket.socket, supervisor: Supervisor, ready: "anyio.Future[WorkersReady]"
+) -> None:
+    """One that dies is replaced. One that cannot start ends the model."""
+    while True:
+        try:
+            async with ChildProcess.spawn(FORK_SERVER, load, listening) as server:
+                if isinstance(report := await server.receive(), WorkersReady):
+                    _resolve(ready, report)
+                    await server.receive()
+                    _log.error("restarting the fork server", cause=f"it {server.fate()}")
+                    continue
+                cause = f"cannot read the vocabulary and template of {load.path}: the process {server.fate()}"
+        except OSError as error:
+            report, cause = None, f"cannot start a process: {error.strerror}"
+        problem = report if isinstance(report, LoadError) else LoadError(cause)
+        supervisor.stop(Failure(Fault.UNAVAILABLE, problem.message))
+        raise (ModelChanged if problem.changed else StartupError)(problem.message)
+
+
+def _resolve(future: "anyio.Future[T]", value: T) -> None:
+    if future.status is anyio.Future.Status.PENDING:
+        future.return_value = value
 
 
 def _first(errors: BaseException) -> StartupError:

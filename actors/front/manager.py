@@ -26,9 +26,9 @@ class ModelManager:
         self.several = bool(offered)
         self.closing = False
         self.starting = not self.several
-        self._settings, self._observer = settings, observer
+        self._settings = settings
         models = offered or {model_name(settings.model.source): settings.model}
-        self._lifecycles = {name: ModelLifecycle(name, model) for name, model in models.items()}
+        self._lifecycles = {name: ModelLifecycle(name, model, settings, observer) for name, model in models.items()}
         self._changed = anyio.Event()
         self._drained_by = math.inf
         self._heavy_work = 0
@@ -70,7 +70,7 @@ class ModelManager:
 
     @contextlib.contextmanager
     def sparing_a_core(self) -> Iterator[None]:
-        """While the front does heavy work, an engine that has a thread on every core gives one up."""
+        """While the front does heavy work, an engine that has a thread on every core gives one up for it."""
         self._count_heavy_work(1)
         try:
             yield
@@ -155,7 +155,7 @@ class ModelManager:
 
     async def _live(self, lifecycle: ModelLifecycle) -> None:
         _log.info("loading", model=lifecycle.name)
-        await lifecycle.live(self._settings, self._observer, self._notify)
+        await lifecycle.live(self._notify, self.sparing_a_core)
         if lifecycle.error and self.several:
             _log.error("model failed", model=lifecycle.name, cause=str(lifecycle.error))
 
@@ -172,7 +172,7 @@ class ModelManager:
     def _count_heavy_work(self, change: int) -> None:
         self._heavy_work += change
         for loaded in self.loaded_models():
-            loaded.supervisor.spare_core(self._heavy_work > 0)
+            loaded.supervisor.spare_cores(self._heavy_work)
 
     def _notify(self) -> None:
         changed, self._changed = self._changed, anyio.Event()

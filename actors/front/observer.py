@@ -2,12 +2,11 @@
 
 from typing import Protocol
 
-from runtime.chat.format import ChatFormat
-from runtime.status import EngineInfo, RequestStatus
+from runtime.status import ChatInfo, EngineInfo, RequestStatus
 
 
 class Observer(Protocol):
-    def loaded(self, model: str, info: EngineInfo, chat: ChatFormat) -> None: ...
+    def loaded(self, model: str, info: EngineInfo, chat: ChatInfo) -> None: ...
 
     def tokens(self, model: str, count: int, seconds: float) -> None:
         """One job got `count` more tokens, `seconds` after its last."""

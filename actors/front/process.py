@@ -1,8 +1,10 @@
-"""An engine process, seen from the front."""
+"""An engine or a fork server, seen from the front."""
 
 import contextlib
 import math
+import os
 import signal
+import socket
 import subprocess
 from collections.abc import AsyncIterator
 
@@ -12,11 +14,14 @@ from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from actors.front.launch import launch
-from actors.pipe import pack, receive_report
-from actors.protocol import Command, Report
+from actors.pipe import LENGTH, decode_report, pickled
+from actors.protocol import Command, LoadModel, Report
+
+# A process that is stuck in a read from a dead disk does not even die.
+_DYING_SECONDS = 30.0
 
 
-class EngineProcess:
+class ChildProcess:
     def __init__(self, process: subprocess.Popen[bytes], pipe: UNIXSocketStream) -> None:
         self._process, self._pipe = process, pipe
         self._reports = BufferedByteReceiveStream(pipe)
@@ -24,30 +29,36 @@ class EngineProcess:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def spawn(cls) -> AsyncIterator["EngineProcess"]:
-        """Leaving the block kills the process, and waits until its memory is free for the next."""
-        process, pipe = launch()
+    async def spawn(cls, module: str, load: LoadModel, forks: socket.socket) -> AsyncIterator["ChildProcess"]:
+        """Leaving the block ends the process, and waits until its memory is free for the next."""
+        process, pipe = launch(module)
         try:
-            engine = cls(process, await UNIXSocketStream.from_socket(pipe))
-            async with engine._post, engine._unsent, engine._pipe, anyio.create_task_group() as tasks:
-                tasks.start_soon(engine._write)
-                yield engine
+            with contextlib.suppress(ConnectionError):
+                socket.send_fds(pipe, [b"\0"], [forks.fileno()])
+            child = cls(process, await UNIXSocketStream.from_socket(pipe))
+            async with child._post, child._unsent, child._pipe, anyio.create_task_group() as tasks:
+                tasks.start_soon(child._write)
+                child.send(load)
+                yield child
                 tasks.cancel_scope.cancel()
         finally:
-            process.kill()
-            with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(process.wait)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with anyio.CancelScope(shield=True), contextlib.suppress(subprocess.TimeoutExpired):
+                await anyio.to_thread.run_sync(process.wait, _DYING_SECONDS)
 
     def send(self, command: Command) -> None:
-        self._post.send_nowait(pack(command))
+        self._post.send_nowait(pickled(command))
 
     async def receive(self) -> Report | None:
-        """None once the engine has ended."""
+        """None once the process has ended."""
         try:
-            return await receive_report(self._reports)
+            [length] = LENGTH.unpack(await self._reports.receive_exactly(LENGTH.size))
+            report: Report = decode_report(await self._reports.receive_exactly(length))
         except (anyio.IncompleteRead, anyio.BrokenResourceError):
             await anyio.to_thread.run_sync(self._process.wait, abandon_on_cancel=True)
             return None
+        return report
 
     def fate(self) -> str:
         status = self._process.returncode

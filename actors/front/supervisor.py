@@ -2,16 +2,18 @@
 
 import itertools
 import math
+import socket
 from collections.abc import Callable
-from typing import assert_never
 
 import anyio
 import structlog
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from anyio.streams.memory import MemoryObjectSendStream
+from msgspec.structs import replace
 
-from actors.front.inflight import InflightRequest, InflightTable
+from actors.front.inflight import Channel, InflightRequest, InflightTable
+from actors.front.launch import ENGINE
 from actors.front.observer import Observer
-from actors.front.process import EngineProcess
+from actors.front.process import ChildProcess
 from actors.protocol import (
     Action,
     ActionDone,
@@ -21,25 +23,24 @@ from actors.protocol import (
     Ready,
     Shutdown,
     SlotAction,
-    SpareCore,
+    SpareCores,
     Submit,
     Update,
 )
-from runtime.errors import Fault, RequestError, StartupError
-from runtime.request.events import Event, Failure
+from runtime.errors import Fault, ModelChanged, RequestError, StartupError
+from runtime.request.events import Delta, Failure, Finish
 from runtime.request.job import Job
 from runtime.scheduling import recovery
-from runtime.settings.schema import Limits, SupervisionSettings
+from runtime.settings.schema import SupervisionSettings
 from runtime.status import Caller, EngineInfo, RequestStatus, SlotStatus, Snapshot
 
 # A step may take this many times its estimate, and a restart this many times the first start, on top of --hang-timeout.
 _ALLOWANCE = 10
-# An engine that has run this long did not die of whatever killed the one before.
-_STABLE_SECONDS = 60.0
 _CACHE_WRITE_SECONDS = 120.0
 _CANCELLED = Failure(Fault.CANCELLED, "the request was cancelled")
 _CULPRIT = Failure(Fault.INTERNAL, "this request crashes the engine, even when it runs alone")
 _STOPPING = Failure(Fault.UNAVAILABLE, "the server is shutting down")
+_CHANGED = Failure(Fault.UNAVAILABLE, "the engine restarted, and the model's file has changed; send the request again")
 _log = structlog.get_logger()
 
 
@@ -47,18 +48,18 @@ class Supervisor:
     """No method waits for the engine, except `act`."""
 
     def __init__(
-        self, name: str, load: LoadModel, settings: SupervisionSettings, limits: Limits, observer: Observer
+        self, name: str, load: LoadModel, forks: socket.socket, settings: SupervisionSettings, observer: Observer
     ) -> None:
         self.snapshot = Snapshot()
         self.restarts = 0
-        self._name, self._load, self._settings, self._limits = name, load, settings, limits
+        self._name, self._load, self._forks, self._settings = name, load, forks, settings
         self._inflight = InflightTable(name, observer)
-        self._engine: EngineProcess | None = None
+        self._engine: ChildProcess | None = None
         self._actions: dict[int, tuple[SlotAction, MemoryObjectSendStream[ActionDone]]] = {}
         self._action_ids = itertools.count()
         self._holding = True  # some jobs may not have been sent
-        self._failures = 0
-        self._ready_at = math.inf
+        self._deaths = 0  # since an engine was last ready
+        self._failed_in_a_row, self._failed_at = 0, 0.0
         self._start_seconds = math.inf
         self._step_seconds = 0.0
         self._refusal: Failure | None = None
@@ -66,48 +67,52 @@ class Supervisor:
         self._life = anyio.CancelScope()
 
     @property
-    def healthy(self) -> bool:
+    def running(self) -> bool:
         return self._engine is not None
 
     @property
+    def failing(self) -> bool:
+        return recovery.is_failing(self._failed_in_a_row, anyio.current_time() - self._failed_at)
+
+    @property
     def busy(self) -> bool:
-        return bool(self._inflight.tasks or self._actions)
+        return bool(self._inflight.jobs or self._actions)
 
     def requests(self) -> list[RequestStatus]:
-        return [self._inflight.status(task) for task in self._inflight.tasks.values()]
+        return [self._inflight.status(entry) for entry in self._inflight.jobs.values()]
 
     def last_request(self, slot: int) -> RequestStatus | None:
         return self._inflight.last_in(slot)
 
-    def submit(self, jobs: list[Job], caller: Caller) -> tuple[InflightRequest, MemoryObjectReceiveStream[list[Event]]]:
-        """The caller must `withdraw` the order when it stops listening."""
+    def submit(self, jobs: list[Job], caller: Caller, ended: Callable[[], None]) -> tuple[InflightRequest, Channel]:
+        """The caller must `withdraw` the request when it stops listening."""
         self._check_open()
-        if len(self._inflight.tasks) - len(self.snapshot.slots) >= self._limits.max_queue:
-            message = f"the queue is full ({self._limits.max_queue} requests; --max-queue raises that)"
-            raise RequestError(message, fault=Fault.UNAVAILABLE)
-        order, channel = self._inflight.open(jobs, caller)
+        if len(self._inflight.jobs) - len(self.snapshot.slots) >= (most := self._load.limits.max_queue):
+            raise RequestError(f"the queue is full ({most} requests; --max-queue raises that)", fault=Fault.UNAVAILABLE)
+        request, channel = self._inflight.open(jobs, caller, ended)
         if self._holding:
             self._dispatch()
         else:
-            self._send(sorted(order.unfinished))
-        return order, channel
+            self._send(sorted(request.unfinished))
+        return request, channel
 
-    def withdraw(self, order: InflightRequest, failure: Failure = _CANCELLED) -> None:
-        for id in order.unfinished:
-            if self._engine and self._inflight.tasks[id].sent:
-                self._engine.send(Cancel(id))
-        self._inflight.fail(order, failure)
+    def withdraw(self, request: InflightRequest, failure: Failure = _CANCELLED) -> None:
+        if not request.unfinished:
+            return
+        if self._engine:
+            self._engine.send(Cancel(frozenset(request.unfinished)))
+        self._fail(request, failure)
         self._dispatch()
 
     def cancel(self, request_id: str) -> bool:
-        orders = {task.order for task in self._inflight.tasks.values() if task.order.caller.id == request_id}
-        for order in orders:
-            self.withdraw(order)
-        return bool(orders)
+        found = [request for request in self._inflight.requests() if request.caller.id == request_id]
+        for request in found:
+            self.withdraw(request)
+        return bool(found)
 
-    def spare_core(self, wanted: bool) -> None:
+    def spare_cores(self, count: int) -> None:
         if self._engine:
-            self._engine.send(SpareCore(wanted))
+            self._engine.send(SpareCores(count))
 
     async def act(self, action: Action, slot: int, path: str = "") -> ActionDone:
         self._check_open()
@@ -131,8 +136,8 @@ class Supervisor:
         if self._refusal:
             return
         self._refusal = failure
-        for order in {task.order for task in self._inflight.tasks.values()}:
-            self._inflight.fail(order, failure)
+        for request in self._inflight.requests():
+            self._inflight.fail(request, failure)
         self._fail_actions(failure)
         if self._engine:
             self._engine.send(Shutdown())
@@ -142,25 +147,27 @@ class Supervisor:
             self._life.cancel()
 
     async def run(self, on_ready: Callable[[EngineInfo], None]) -> None:
-        """Until `stop`. Raises StartupError if the first engine does not start, or if engines keep dying."""
+        """Until `stop`. Raises StartupError if the first engine does not start, or if later ones keep failing to."""
         with self._life:
             while True:
                 try:
-                    async with EngineProcess.spawn() as engine:
-                        cause = await self._attend(engine, on_ready) or f"the engine {engine.fate()}"
+                    async with ChildProcess.spawn(ENGINE, self._load, self._forks) as engine:
+                        end = await self._attend(engine, on_ready) or LoadError(f"the engine {engine.fate()}")
                         self._engine, self._holding = None, True
                 except OSError as error:
-                    cause = f"cannot start an engine process: {error.strerror}"
+                    end = LoadError(f"cannot start an engine process: {error.strerror}")
                 if self._refusal:
                     return
+                if end.changed:
+                    self.stop(_CHANGED)
+                    raise ModelChanged(end.message)
                 if not self.snapshot.slots:
-                    raise StartupError(cause)
-                self._recover(cause)
-                await anyio.sleep(recovery.restart_delay(self._failures))
+                    raise StartupError(end.message)
+                self._recover(end.message)
+                await anyio.sleep(recovery.restart_delay(self._deaths))
 
-    async def _attend(self, engine: EngineProcess, on_ready: Callable[[EngineInfo], None]) -> str | None:
+    async def _attend(self, engine: ChildProcess, on_ready: Callable[[EngineInfo], None]) -> LoadError | None:
         """Always drain the pipe. Return when the engine has ended or hangs, with its last words if it had any."""
-        engine.send(self._load)
         born = anyio.current_time()
         with anyio.CancelScope() as self._watch:
             self._arm(self._start_seconds)
@@ -168,32 +175,36 @@ class Supervisor:
                 match report:
                     case Update():
                         self._take(report)
-                    case Ready(info, snapshot):
-                        self._engine, self.snapshot = engine, snapshot
-                        self._ready_at = anyio.current_time()
-                        if self._start_seconds == math.inf:
-                            self._start_seconds = self._ready_at - born
-                        # Until its first update it is still starting.
-                        self._step_seconds = self._start_seconds
-                        on_ready(info)
-                        for command, _ in self._actions.values():
-                            engine.send(command)
-                        self._resume()
+                    case Ready():
+                        self._welcome(engine, report, anyio.current_time() - born)
+                        on_ready(report.info)
                     case ActionDone():
                         self._answer(report)
-                    case LoadError(message):
-                        return message
-                    case _:
-                        assert_never(report)
+                    case LoadError():
+                        return report
         return None
+
+    def _welcome(self, engine: ChildProcess, ready: Ready, seconds: float) -> None:
+        self._engine, self.snapshot, self._deaths = engine, ready.snapshot, 0
+        if self._start_seconds == math.inf:
+            self._start_seconds = seconds
+            # Requests are checked against this context, so the next engine must not fit another to the free memory.
+            settings = self._load.settings
+            engine_settings = replace(settings.engine, ctx_size=ready.info.n_cells)
+            self._load = replace(self._load, settings=replace(settings, engine=engine_settings))
+        # Until its first update it is still starting.
+        self._step_seconds = self._start_seconds
+        for command, _ in self._actions.values():
+            engine.send(command)
+        self._resume()
 
     def _take(self, update: Update) -> None:
         # First, so that /slots is current by the time a client has its last event.
         self.snapshot = update.snapshot
-        for order, failure in self._inflight.apply(update):
-            self.withdraw(order, failure)
-        if update.events:
-            self._failures = 0
+        if any(isinstance(events[-1], Delta | Finish) for events in update.events.values()):
+            self._failed_in_a_row = 0
+        for request, failure in self._inflight.apply(update):
+            self.withdraw(request, failure)
         self._step_seconds = update.busy_for
         self._resume()
 
@@ -208,17 +219,17 @@ class Supervisor:
         """Send the jobs that were held back, unless a suspect has to be tried first."""
         if not self._holding or not self._engine:
             return
-        tasks = self._inflight.tasks
-        if any(task.sent and recovery.is_suspect(task.strikes) for task in tasks.values()):
+        jobs = self._inflight.jobs
+        if any(entry.sent and recovery.is_suspect(entry.strikes) for entry in jobs.values()):
             return
-        held = {id: task.strikes for id, task in tasks.items() if not task.sent}
+        held = {id: entry.strikes for id, entry in jobs.items() if not entry.sent}
         suspect = recovery.next_suspect(held)
         self._holding = suspect is not None
         self._send(list(held) if suspect is None else [suspect])
 
     def _send(self, ids: list[int]) -> None:
         if self._engine and ids:
-            self._engine.send(Submit({id: self._inflight.tasks[id].dispatch() for id in ids}))
+            self._engine.send(Submit(tuple((id, self._inflight.jobs[id].dispatch()) for id in ids)))
             self._arm(self._step_seconds)
 
     def _arm(self, expected_seconds: float) -> None:
@@ -226,19 +237,23 @@ class Supervisor:
             self._watch.deadline = anyio.current_time() + self._settings.hang_timeout + _ALLOWANCE * expected_seconds
 
     def _recover(self, cause: str) -> None:
-        lived, self._ready_at = anyio.current_time() - self._ready_at, math.inf
-        self._failures = 1 if lived > _STABLE_SECONDS else self._failures + 1
+        """Only engines that never get ready use up the restarts, and no request reaches one of those."""
+        self._deaths += 1
         self.snapshot = Snapshot(slots=[SlotStatus(id=slot.id) for slot in self.snapshot.slots])
         self._fail_actions(Failure(Fault.INTERNAL, f"{cause} before it had done that"))
         if (culprit := recovery.convicted(self._inflight.engine_died())) is not None:
-            self._inflight.fail(self._inflight.tasks[culprit].order, _CULPRIT)
-            self._failures = 0
-        if self._failures > self._settings.max_restarts:
+            self._fail(self._inflight.jobs[culprit].request, _CULPRIT)
+        if self._deaths > self._settings.max_restarts:
             message = f"gave up on {self._name} after {self._settings.max_restarts} restarts: {cause}"
             self.stop(Failure(Fault.INTERNAL, message))
             raise StartupError(message)
         self.restarts += 1
-        _log.error("restarting the engine", model=self._name, cause=cause, unfinished=len(self._inflight.tasks))
+        _log.error("restarting the engine", model=self._name, cause=cause, unfinished=len(self._inflight.jobs))
+
+    def _fail(self, request: InflightRequest, failure: Failure) -> None:
+        self._inflight.fail(request, failure)
+        if failure.fault is Fault.INTERNAL:
+            self._failed_in_a_row, self._failed_at = self._failed_in_a_row + 1, anyio.current_time()
 
     def _answer(self, done: ActionDone) -> None:
         if waiting := self._actions.pop(done.id, None):

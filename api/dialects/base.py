@@ -15,10 +15,10 @@ from api.dialects.choice import Choice, Fragment, Probs
 from api.dialects.native import params_json, probs_json, timings_json
 from api.dialects.wire import Json, encode
 from runtime.errors import RequestError
-from runtime.llama.vocabulary import Vocabulary
 from runtime.request.events import Delta, Ending, Event, Failure, Finish, Progress, PromptProbs, TokenProbs
 from runtime.request.job import Job
 from runtime.request.params import INT32_MAX, Bias, SamplingParams
+from runtime.request.pieces import Pieces
 from runtime.request.prompts import Prompt
 from runtime.settings.schema import Limits
 
@@ -57,7 +57,7 @@ class Exchange:
     """What a reply needs to know of its request. `top_probs` is the number of alternatives to show for each token."""
 
     model: str
-    vocabulary: Vocabulary
+    vocabulary: Pieces
     params: SamplingParams
     jobs: Sequence[Job]
     stream: bool

@@ -97,6 +97,8 @@ LIVE = (
         lambda engine, _: {"ram": engine.ram.entries, "disk": engine.disk.entries},
         "tier",
     ),
+    Series("slotwise_disk_stalled", "1 while the disk makes no progress", lambda _, shot: shot.disk_stalled),
+    Series("slotwise_disk_stalls_total", "Times that the disk stopped answering", lambda _, shot: shot.disk_stalls),
     Series("slotwise_parkings_total", "Running requests paused for lack of cells", lambda _, shot: shot.parkings),
     Series("slotwise_engine_restarts_total", "Engine processes replaced", lambda engine, _: engine.restarts),
 )

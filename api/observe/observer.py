@@ -10,12 +10,12 @@ import structlog
 from api.observe.requests import RequestView, request_view
 from api.observe.totals import TIERS, Totals
 from runtime.errors import Fault
+from runtime.logs import without_quotations
 from runtime.settings.schema import Settings
-from runtime.status import EngineInfo, RequestStatus
+from runtime.status import ChatInfo, EngineInfo, RequestStatus
 
 if TYPE_CHECKING:
     from api.observe.metrics import Metrics
-    from runtime.chat.format import ChatFormat
 
 RECENT_REQUESTS = 256
 
@@ -38,7 +38,7 @@ class ServerObserver:
         """Newest first: the remembered requests that ended after `ended` stood at `since`."""
         return list(islice(self._recent, self.ended - since))
 
-    def loaded(self, model: str, info: EngineInfo, chat: "ChatFormat") -> None:
+    def loaded(self, model: str, info: EngineInfo, chat: ChatInfo) -> None:
         log.info(
             "model loaded",
             model=model,
@@ -77,7 +77,9 @@ class ServerObserver:
         if self.metrics:
             self.metrics.finished(request)
         write = log.error if status.outcome is Fault.INTERNAL else log.info
-        write("request", **_log_fields(request))
+        write(
+            "request", **_log_fields(request), **({"cause": without_quotations(status.cause)} if status.cause else {})
+        )
 
 
 def _log_fields(request: RequestView) -> dict[str, object]:

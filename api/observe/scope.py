@@ -42,7 +42,7 @@ class Scope:
         return Frame(time=round(now, 3), models=self.models(now), queued=queued, ended=self.recent(since))
 
     def _model(self, name: str, loaded: LoadedModel | None, now: float) -> ModelView:
-        state: ModelState = "restarting" if loaded and not loaded.supervisor.healthy else self.manager.state(name)
+        state: ModelState = "restarting" if loaded and not loaded.supervisor.running else self.manager.state(name)
         engine = engine_view(loaded, now) if loaded else None
         running = [slot.request for slot in engine.slots if slot.request] if engine else []
         totals = self.observer.totals[name]

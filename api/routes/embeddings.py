@@ -3,6 +3,7 @@
 import base64
 from typing import Annotated, Any, Literal, TypeVar
 
+import anyio.to_thread
 import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from quart import Blueprint, Response, request
 
 from actors.front.model import LoadedModel
 from api import context
-from api.body import digest, in_thread, read_json, typed
+from api.body import digest, read_json, typed
 from api.dialects import pump
 from api.dialects.base import check_limit, check_shared, note_ignored
 from api.dialects.raw import raw_prompts
@@ -97,7 +98,7 @@ async def embeddings() -> Response:
         data = [_openai_entry(index, rows[0], body.encoding_format) for index, rows in enumerate(vectors)]
         return json_response({**_envelope(loaded, results), "data": data})
 
-    return await in_thread(respond)
+    return await anyio.to_thread.run_sync(respond) if len(results) > 1 or not pooled else respond()
 
 
 @blueprint.post("/v1/rerank")
@@ -137,7 +138,7 @@ async def _run(
     user, most, side = body.user, body.most_tokens(), body.side()
     check_limit(context.settings().limits, "max_inputs", len(prompts), "inputs", param)
     asked = Request(prompts=prompts, params=SamplingParams(n_predict=0), embed=True, truncate=most, truncate_side=side)
-    jobs = await in_thread(lambda: loaded.preparer.jobs(asked, context.tenant()))
+    jobs = await loaded.prepare(asked, context.tenant())
     results: list[Finish] = []
     with context.submit(loaded, jobs, context.caller("embeddings", user)) as channel:
         while len(results) < len(jobs):

@@ -11,7 +11,7 @@ from quart import Blueprint, Response, request
 from werkzeug.datastructures import Headers
 
 from api import context
-from api.body import digest, in_thread, read_json, typed
+from api.body import digest, read_json, typed
 from api.dialects import pump
 from api.dialects.base import Body, Exchange, Reply, check_limit, note_ignored
 from api.dialects.chat import ChatBody
@@ -78,10 +78,11 @@ async def generate(dialect: type[Body]) -> Response:
         top_probs=_top_probs(body.implied() | fields, asked.params),
     )
     try:
-        jobs = await in_thread(lambda: loaded.preparer.jobs(asked, context.tenant()))
+        jobs = await loaded.prepare(asked, context.tenant())
     except ContextOverflow as overflow:
         if not (body.stream and body.overflow_in_stream):
             raise
+        context.log_refusal(overflow)
         reply = body.reply(exchange(jobs=[]))
         return _event_stream([reply.start() + reply.error(overflow)])
     reply = await digest(lambda: body.reply(exchange(jobs=jobs)))
@@ -108,7 +109,8 @@ def _translate(body: Body, fields: Json, defaults: SamplingParams, key: str, lim
         )
     prompts = body.prompts(limits)
     check_limit(limits, "max_inputs", len(prompts) * params.n_cmpl, "prompts, counting each choice", "prompt")
-    return Request(prompts=prompts, params=params, placement=read_placement(fields, key), stream=body.stream)
+    placement, scores = read_placement(fields, key), body.scores_prompt()
+    return Request(prompts=prompts, params=params, placement=placement, stream=body.stream, score_prompt=scores)
 
 
 def conversation_key(headers: Headers) -> str:

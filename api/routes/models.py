@@ -20,11 +20,13 @@ _STARTED = int(time.time())
 async def health() -> Response:
     """With several models, one's trouble is not the server's."""
     manager = context.manager()
+    context.current().logged = True  # an answer to a probe is no refusal
     if manager.closing:
         raise RequestError("Shutting down", fault=Fault.UNAVAILABLE)
-    if manager.starting or not (
-        manager.several or all(loaded.supervisor.healthy for loaded in manager.loaded_models())
-    ):
+    supervisors = [] if manager.several else [loaded.supervisor for loaded in manager.loaded_models()]
+    if any(supervisor.failing for supervisor in supervisors):
+        raise RequestError("The engine fails every request; the server's log has the cause", fault=Fault.UNAVAILABLE)
+    if manager.starting or not all(supervisor.running for supervisor in supervisors):
         raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
     return json_response({"status": "ok"})
 

@@ -1,31 +1,39 @@
 """Tokenising, templating and counting. None of it reaches the engine, so none of it waits or can overflow."""
 
+import functools
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from quart import Blueprint, Response
 
 from api import context
-from api.body import digest, in_thread, read_json, typed
+from api.body import digest, read_json, typed
 from api.dialects.chat import ChatBody
 from api.dialects.conversation import ConversationBody
 from api.dialects.messages.body import MessagesBody
 from api.dialects.raw import raw_prompt
 from api.dialects.responses.body import ResponsesBody
-from api.dialects.wire import Json, json_response
-from runtime.chat.format import Rendered
-from runtime.llama.vocabulary import Vocabulary
+from api.dialects.wire import json_response
 from runtime.request.params import INT32_MAX
+from runtime.request.tasks import PromptText, Render, Tokenize
 
 blueprint = Blueprint("tokens", __name__)
 
 
 class TokenizeBody(Struct):
+    """`prompt` and `add_special_tokens` are vLLM's names, and as there a `prompt` gets special tokens by default."""
+
     model: str | None = None
     content: Any = []
     add_special: bool = False
     parse_special: bool = True
     with_pieces: bool = False
+    prompt: str | None = None
+    add_special_tokens: bool = True
+
+    def __post_init__(self) -> None:
+        if self.prompt is not None and not self.content:
+            self.content, self.add_special = self.prompt, self.add_special_tokens
 
 
 class DetokenizeBody(Struct):
@@ -36,8 +44,12 @@ class DetokenizeBody(Struct):
 @blueprint.post("/tokenize")
 async def tokenize() -> Response:
     body = typed(await read_json(), TokenizeBody)
-    vocabulary = (await context.hold(body.model)).vocabulary
-    return await in_thread(lambda: json_response({"tokens": _tokens(body, vocabulary)}))
+    loaded = await context.hold(body.model)
+    prompt = await digest(lambda: raw_prompt(body.content, "content"))
+    loaded.vocabulary.check([piece for piece in prompt.pieces if isinstance(piece, int)], "content")
+    tokens = await loaded.workers.run(Tokenize(prompt, body.add_special, body.parse_special))
+    piece = functools.cache(lambda token: {"id": token, "piece": _spelling(loaded.vocabulary.piece(token))})
+    return await digest(lambda: json_response({"tokens": list(map(piece, tokens)) if body.with_pieces else tokens}))
 
 
 @blueprint.post("/detokenize")
@@ -46,7 +58,8 @@ async def detokenize() -> Response:
     body = await digest(lambda: typed(fields, DetokenizeBody))
     vocabulary = (await context.hold(body.model)).vocabulary
     vocabulary.check(body.tokens, "tokens")
-    return json_response({"content": await digest(lambda: vocabulary.detokenize(body.tokens))})
+    text = await digest(lambda: vocabulary.detokenize(body.tokens))
+    return json_response({"content": text, "prompt": text})
 
 
 @blueprint.post("/apply-template")
@@ -56,7 +69,7 @@ async def apply_template() -> Response:
 
 @blueprint.post("/v1/messages/count_tokens")
 async def count_messages() -> Response:
-    return json_response({"input_tokens": len((await _render(MessagesBody)).tokens)})
+    return json_response({"input_tokens": (await _render(MessagesBody)).n_tokens})
 
 
 @blueprint.post("/v1/chat/completions/input_tokens")
@@ -71,31 +84,19 @@ async def count_responses() -> Response:
     return _openai_count(await _render(ResponsesBody))
 
 
-def _openai_count(rendered: Rendered) -> Response:
-    return json_response({"object": "response.input_tokens", "input_tokens": len(rendered.tokens)})
+def _openai_count(rendered: PromptText) -> Response:
+    return json_response({"object": "response.input_tokens", "input_tokens": rendered.n_tokens})
 
 
-async def _render(dialect: type[ConversationBody]) -> Rendered:
+async def _render(dialect: type[ConversationBody]) -> PromptText:
     limits = context.settings().limits
     fields = await read_json()
     body = await digest(lambda: typed(fields, dialect))
-    chat = (await context.hold(body.model)).chat
-    return await in_thread(lambda: chat.render(body.conversation(limits)))
+    loaded = await context.hold(body.model)
+    return await loaded.workers.run(Render(await digest(lambda: body.conversation(limits)), context.tenant()))
 
 
-def _tokens(body: TokenizeBody, vocabulary: Vocabulary) -> list[int] | list[Json]:
-    tokens: list[int] = []
-    for index, piece in enumerate(raw_prompt(body.content, "content").pieces):
-        if isinstance(piece, int):
-            tokens.append(piece)
-        else:
-            first = body.add_special and index == 0
-            tokens += vocabulary.tokenize(piece, add_special=first, parse_special=body.parse_special)
-    vocabulary.check(tokens, "content")
-    return [{"id": token, "piece": _piece(vocabulary.piece(token))} for token in tokens] if body.with_pieces else tokens
-
-
-def _piece(data: bytes) -> str | list[int]:
+def _spelling(data: bytes) -> str | list[int]:
     try:
         return data.decode()
     except UnicodeDecodeError:

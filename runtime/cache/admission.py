@@ -1,8 +1,7 @@
 """Giving a request its cells, with as much of its prompt in them as any tier holds."""
 
-from array import array
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -12,11 +11,10 @@ from runtime.cache.disk import CacheFile
 from runtime.cache.entry import WORTHWHILE, Entry, PrefixKey
 from runtime.cache.policy import checkpoint_marks, clip, common_prefix, count_cells, reusable
 from runtime.cache.pool import Pool
-from runtime.cache.sequence import KvSequence, LoadFailed
+from runtime.cache.sequence import Adopt, LoadFailed, Merge, Restore, Rewind, SequenceView
 from runtime.cache.store import StoredMatch
 from runtime.request.events import CacheReport
 from runtime.request.job import Job
-from runtime.scheduling.costs import CostModel
 
 # Cells left free for each running reply, so that an admission is not followed at once by a parking.
 _HEADROOM = 16
@@ -39,12 +37,13 @@ class Allocation:
     Prefill stops at each of the `marks`, for a checkpoint or for another allocation to fork.
     """
 
-    sequence: KvSequence
+    sequence: SequenceView
     wanted: PrefixKey
     boundaries: Sequence[int]
     reuse: bool
     marks: set[int]
     met: bool = False
+    refusal: tuple[Wait, int] | None = None  # and the count of changes when it was given
     fetch: tuple[StoredMatch, CacheFile, Future[Entry | None]] | None = None
     follows: tuple["Allocation", int] | None = field(default=None, repr=False)
 
@@ -53,28 +52,27 @@ class _Live(NamedTuple):
     usable: int
     own: bool
     common: int
-    sequence: KvSequence
+    sequence: SequenceView
 
 
 class Admission:
-    def __init__(self, pool: Pool, costs: CostModel) -> None:
-        self._pool, self._store, self._costs = pool, pool.store, costs
+    def __init__(self, pool: Pool, prefill_seconds: Callable[[int, float], float]) -> None:
+        """`prefill_seconds` estimates a prefill from its tokens and its depth."""
+        self._pool, self._store, self._prefill_seconds = pool, pool.store, prefill_seconds
+        self._changes = 0
         self._allocations: list[Allocation] = []
         self._isolated: list[CacheFile] = []
 
-    def open(self, sequence: KvSequence, job: Job, tokens: "array[int]") -> Allocation:
-        """`tokens` is the job's whole context now."""
-        wanted = PrefixKey.of(job, tokens[:-1])
+    def open(self, sequence: SequenceView, job: Job, wanted: PrefixKey) -> Allocation:
         marks = checkpoint_marks(len(job.tokens), job.boundaries) if self._pool.needs_checkpoints else set()
-        resumed = len(wanted) >= len(job.tokens)
-        allocation = Allocation(
-            sequence, wanted, job.boundaries, (job.params.cache_prompt or resumed) and not job.embed, marks
-        )
-        self._allocations.append(allocation)
-        return allocation
+        # Every token of an input, or of a prompt that is scored, needs an output of its own.
+        reuse = len(wanted) >= len(job.tokens) or (job.params.cache_prompt and not job.embed and not job.unscored)
+        self._allocations.append(Allocation(sequence, wanted, job.boundaries, reuse, marks))
+        return self._allocations[-1]
 
     def release(self, allocation: Allocation) -> None:
         self._allocations.remove(allocation)
+        self._changes += 1
         self._pool.running.discard(allocation.sequence)
         if allocation.fetch:
             self._store.end_isolation(allocation.fetch[1])
@@ -85,10 +83,23 @@ class Admission:
             self._store.end_isolation(self._isolated.pop())
 
     def meet(self, allocation: Allocation) -> CacheReport | Wait:
+        """An allocation that must wait is looked at again only once something that it waits for has changed."""
         if allocation.fetch and not allocation.fetch[2].done():
-            return Wait.DISK
+            if not self._store.stalled:
+                return Wait.DISK
+            self._store.end_isolation(allocation.fetch[1])
+            allocation.fetch = None
         if allocation.follows and self._still_behind(*allocation.follows):
             return Wait.LEADER
+        if allocation.refusal and allocation.refusal[1] == self._changes + self._store.version:
+            return allocation.refusal[0]
+        allocation.follows = allocation.refusal = None
+        outcome = self._meet(allocation)
+        if isinstance(outcome, Wait) and outcome is not Wait.DISK and not allocation.follows:
+            allocation.refusal = outcome, self._changes + self._store.version
+        return outcome
+
+    def _meet(self, allocation: Allocation) -> CacheReport | Wait:
         while True:
             try:
                 return self._try(allocation)
@@ -102,8 +113,6 @@ class Admission:
                     return Wait.ROOM
                 else:
                     allocation.reuse = False
-            finally:
-                self._pool.account()
 
     def _try(self, allocation: Allocation) -> CacheReport | Wait:
         sequence = allocation.sequence
@@ -123,7 +132,7 @@ class Admission:
 
         own = next(match for match in live if match.own)
         # A next turn drops at most the last reply, often its reasoning, and that is not worth a copy of everything.
-        continues = 0 < sequence.anchor <= own.common
+        continues = 0 < sequence.key().anchor <= own.common
         if not continues and not self._pool.keep(sequence, kept=own.common):
             return Wait.ROOM
         if not self._clear_room(allocation, donor, entry):
@@ -135,8 +144,10 @@ class Admission:
             restored = stored.usable - donor.usable
             ram, disk = (0, restored) if allocation.fetch else (restored, 0)
             self._restore(allocation, stored, entry)
+        elif donor.own or not donor.usable:
+            self._pool.move(sequence, Rewind(donor.usable))
         else:
-            sequence.fork(donor.sequence, donor.usable)
+            self._pool.move(sequence, donor.sequence.fork(donor.usable))
         self._begin(allocation, common)
         if not allocation.reuse or not 0 < common < min(length, len(allocation.wanted)):
             return CacheReport(own_tokens, shared, ram, disk)
@@ -179,7 +190,7 @@ class Admission:
 
     def _pays(self, start: int, end: int, seconds: float) -> bool:
         """Whether evaluating these positions would take longer. Before any has been timed, it is taken to."""
-        return end - start >= WORTHWHILE and not 0 < self._costs.seconds(end - start, (start + end) / 2) < seconds
+        return end - start >= WORTHWHILE and not 0 < self._prefill_seconds(end - start, (start + end) / 2) < seconds
 
     def _entry(self, allocation: Allocation, match: StoredMatch) -> Entry | None:
         """None while it is being read, and once it has turned out to be unreadable."""
@@ -191,6 +202,7 @@ class Admission:
         if entry := allocation.fetch[2].result():
             return entry
         self._store.forget(stored)
+        self._changes += 1
         allocation.fetch = None
         return None
 
@@ -248,18 +260,20 @@ class Admission:
 
     def _restore(self, allocation: Allocation, match: StoredMatch, entry: Entry) -> None:
         sequence = allocation.sequence
-        sequence.restore(entry, match.usable)
+        self._pool.move(sequence, Restore(entry, match.usable))
         match.stored.touch()
         # Restored cells are new ones. Those that another sequence holds as well are given back.
         others = [other for other in self._live_matches(allocation) if not other.own]
         if self._pool.shares_cells and self._pool.context.can_share and others:
             twin = max(others, key=lambda other: other.common)
             if twin.common >= WORTHWHILE:
-                sequence.merge_prefix(twin.sequence, min(twin.common, len(sequence)))
+                spans = clip(twin.sequence.spans(), min(twin.common, len(sequence)))
+                self._pool.move(sequence, Merge(twin.sequence.id, tuple(spans)))
 
     def _begin(self, allocation: Allocation, forks_at: int) -> None:
         sequence = allocation.sequence
-        sequence.adopt(allocation.wanted)
+        self._pool.move(sequence, Adopt(allocation.wanted))
+        self._changes += 1
         allocation.met = True
         self._pool.running.add(sequence)
         if allocation.fetch:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import structlog
 import xxhash
 
 from runtime.cache import files
+from runtime.cache.disk_thread import note_progress
 from runtime.cache.entry import Entry, PrefixKey
 from runtime.cache.files import BadFile, Provenance
 
@@ -46,6 +47,7 @@ class DiskFolder:
     def scan(self, known: Collection[str] = ()) -> Listing:
         names, new = {name for name in self._isolated if os.path.exists(self._isolated_path(name))}, []
         for path in self._path.glob(f"{self._prefix}*{_ENTRY}"):
+            note_progress()
             if path.name not in known:
                 try:
                     with path.open("rb") as file:
@@ -58,23 +60,28 @@ class DiskFolder:
             names.add(path.name)
         return Listing(frozenset(names), new)
 
-    def write(self, entry: Entry, replaces: Collection[str] = ()) -> CacheFile | None:
-        pieces = files.encode(entry, self._provenance)
-        size = sum(piece.nbytes for piece in pieces)
-        if size > self.budget:
-            return None
-        name = self._prefix + secrets.token_hex(8) + _ENTRY
+    def write(self, entries: Sequence[Entry], replaces: Collection[str] = ()) -> list[CacheFile]:
+        """Write as many of the entries as fit the budget, the last first. The folder is counted once for them all."""
+        room, chosen, written = self.budget, [], []
+        for entry in reversed(entries):
+            pieces = files.encode(entry, self._provenance)
+            if (size := sum(piece.nbytes for piece in pieces)) <= room:
+                room -= size
+                chosen.append((CacheFile(self._prefix + secrets.token_hex(8) + _ENTRY, entry.key, size), pieces))
+        if not chosen:
+            return []
         try:
             self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self._lock():
                 for old in replaces:
                     (self._path / old).unlink(missing_ok=True)
-                self._shrink(self.budget - size)
-                files.write(self._path / name, pieces)
+                self._shrink(room)
+                for file, pieces in reversed(chosen):
+                    files.write(self._path / file.name, pieces)
+                    written.append(file)
         except OSError as error:
             _log.warning("cannot write to the disk cache", folder=str(self._path), reason=str(error))
-            return None
-        return CacheFile(name, entry.key, size)
+        return written
 
     def read(self, name: str) -> Entry | None:
         """The file has another name until `end_isolation`, so an engine that it crashes is the last to read it."""
@@ -121,6 +128,7 @@ class DiskFolder:
         """Delete the least recently used files, of any model. Under the lock, an unfinished one has no writer."""
         found = []
         for path in self._path.iterdir():
+            note_progress()
             with contextlib.suppress(FileNotFoundError):
                 if path.suffix == files.UNFINISHED:
                     path.unlink()
@@ -131,6 +139,7 @@ class DiskFolder:
         for _, size, path in sorted(found):
             if total <= limit:
                 break
+            note_progress()
             path.unlink(missing_ok=True)
             total -= size
 

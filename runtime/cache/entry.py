@@ -1,12 +1,15 @@
 """A sequence outside the pool."""
 
-from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from runtime.llama.context import Blob
+import numpy as np
+from numpy.typing import NDArray
+
 from runtime.request.job import Job
+
+Blob = NDArray[np.uint8]
 
 # Fewer tokens than this are evaluated again rather than saved, restored or waited for.
 WORTHWHILE = 32
@@ -34,11 +37,10 @@ class PrefixKey:
     anchor: int = 0
 
     @classmethod
-    def of(cls, job: Job, tokens: "array[int] | None" = None) -> Self:
+    def of(cls, job: Job, tokens: bytes | None = None) -> Self:
         """For a job's prompt, or for other tokens of that job's."""
         anchor = job.boundaries[-1] if job.boundaries else len(job.tokens) - 1
-        packed = (array("i", job.tokens) if tokens is None else tokens).tobytes()
-        return cls(job.tenant, packed, hint=job.hint, anchor=anchor)
+        return cls(job.tenant, job.prompt if tokens is None else tokens, hint=job.hint, anchor=anchor)
 
     def __len__(self) -> int:
         return len(self.tokens) // 4

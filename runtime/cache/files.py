@@ -4,10 +4,12 @@ Format 1, little-endian: the magic, a u32 version, a u32 header length, the head
 msgpack, then the blobs that it lists: the sequence's state, and one for each checkpoint.
 """
 
+import contextlib
+import fcntl
 import os
 import struct
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -15,11 +17,13 @@ import msgspec
 import numpy as np
 import xxhash
 
-from runtime.cache.entry import Checkpoint, Entry, PrefixKey
-from runtime.llama.context import Blob
+from runtime.cache.disk_thread import note_progress
+from runtime.cache.entry import Blob, Checkpoint, Entry, PrefixKey
 
 VERSION = 1
-UNFINISHED = ".part"
+# A saved slot's name cannot start with a dot, so none is taken for an unfinished file.
+UNFINISHED_PREFIX, UNFINISHED = ".", ".part"
+_BLOCK = 16 << 20
 _MAGIC = b"SLOTWISE"
 _PREAMBLE = struct.Struct("<8sIIQ")
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -67,14 +71,18 @@ def encode(entry: Entry, provenance: Provenance) -> list[memoryview]:
 
 def write(path: Path, pieces: Iterable[memoryview], *, durable: bool = False) -> None:
     """Readers see the whole file or none, and only its owner may read it."""
-    descriptor, temporary = tempfile.mkstemp(UNFINISHED, dir=path.parent)
+    descriptor, temporary = tempfile.mkstemp(UNFINISHED, UNFINISHED_PREFIX, dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
-            file.writelines(pieces)
-            if durable:
+            with contextlib.suppress(OSError):  # not every file system has locks
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            for block in _blocks(pieces):
+                file.write(block)
                 file.flush()
-                os.fsync(descriptor)
-        os.replace(temporary, path)
+                if durable:
+                    os.fsync(descriptor)
+            note_progress()
+            os.replace(temporary, path)
     finally:
         Path(temporary).unlink(missing_ok=True)
 
@@ -106,7 +114,9 @@ def read_header(file: BinaryIO) -> Header:
 def read(file: BinaryIO) -> tuple[Entry, Provenance]:
     """Raises BadFile."""
     header = read_header(file)
-    state, *states = blobs = [np.frombuffer(file.read(size), np.uint8) for size in header.sizes]
+    state, *states = blobs = [np.zeros(size, np.uint8) for size in header.sizes]
+    for block in _blocks(blob.data for blob in blobs):
+        file.readinto(block)  # type: ignore[attr-defined]
     if _sum(blobs) != header.checksum:
         raise BadFile("is damaged: its checksum does not match")
     return Entry(header.key(), state, tuple(map(Checkpoint, header.checkpoints, states))), header.provenance
@@ -114,6 +124,13 @@ def read(file: BinaryIO) -> tuple[Entry, Provenance]:
 
 def _sum(blobs: Iterable[Blob]) -> int:
     digest = xxhash.xxh3_64()
-    for blob in blobs:
-        digest.update(blob.data)
+    for block in _blocks(blob.data for blob in blobs):
+        digest.update(block)
     return digest.intdigest()
+
+
+def _blocks(pieces: Iterable[memoryview]) -> Iterator[memoryview]:
+    for piece in pieces:
+        for start in range(0, len(piece), _BLOCK):
+            note_progress()
+            yield piece[start : start + _BLOCK]

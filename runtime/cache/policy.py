@@ -48,8 +48,12 @@ def checkpoint_marks(n_prompt: int, boundaries: Sequence[int]) -> set[int]:
 
 
 def least_useful(positions: Sequence[int]) -> int:
-    """The checkpoint to give up: the one that saves the fewest tokens over the one before it."""
-    return min(pairwise([0, *positions]), key=lambda pair: pair[1] - pair[0])[1]
+    """The checkpoint to give up: the one that saves the fewest tokens over the one before it.
+
+    Later prompts mostly leave a sequence near its end, so a saving counts for less the further back it lies.
+    """
+    end = positions[-1] + _CHECKPOINT_STRIDE
+    return min(pairwise([0, *positions]), key=lambda pair: (pair[1] - pair[0]) / (end - pair[1]) ** 2)[1]
 
 
 def recency(key: PrefixKey, last_used: float) -> float:

@@ -1,12 +1,15 @@
-"""A slot's KV sequence, with the ledger of what is in it."""
+"""A slot's KV sequence, with the ledger of what is in it, and the moves that the cache asks of it."""
 
 import itertools
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import assert_never
 
-from runtime.cache.entry import Checkpoint, Entry, PrefixKey
+from msgspec import Struct
+
+from runtime.cache.entry import Blob, Checkpoint, Entry, PrefixKey
 from runtime.cache.policy import clip
-from runtime.llama.context import Blob, Context
+from runtime.llama.context import Context
 from runtime.status import Span
 
 _origins = itertools.count()
@@ -16,111 +19,158 @@ class LoadFailed(Exception):
     """libllama refused a saved state, for lack of room or because it does not fit. The sequence is now empty."""
 
 
-class KvSequence:
-    """libllama cannot say which tokens or cells a sequence holds, so every change to one goes through here."""
+class Rewind(Struct, frozen=True):
+    """Keep the first `length` tokens, which must be `reusable`."""
+
+    length: int
+
+
+class Share(Struct, frozen=True):
+    """Become the beginning of the sequence `source`, in the same cells. `state` is its window or recurrent state."""
+
+    source: int
+    tokens: bytes
+    spans: tuple[Span, ...]
+    checkpoints: tuple[Checkpoint, ...]
+    state: Blob | None
+
+
+class Restore(Struct, frozen=True):
+    """Become the first `length` tokens of a saved sequence, in new cells."""
+
+    entry: Entry
+    length: int
+
+
+class Merge(Struct, frozen=True):
+    """Swap the first cells for these of the sequence `source`, which hold the same tokens."""
+
+    source: int
+    spans: tuple[Span, ...]
+
+
+class Adopt(Struct, frozen=True):
+    """Note whose conversation this is."""
+
+    key: PrefixKey
+
+
+class KeepCheckpoints(Struct, frozen=True):
+    checkpoints: tuple[Checkpoint, ...]
+
+
+Move = Rewind | Share | Restore | Merge | Adopt | KeepCheckpoints
+
+
+class SequenceView:
+    """What anyone may know of a sequence."""
 
     def __init__(self, context: Context, id: int) -> None:
         self.id = id
-        self.tokens = array("i")
-        self.checkpoints: tuple[Checkpoint, ...] = ()
-        self.tenant = self.hint = ""
-        self.anchor = 0
-        self.last_used = 0.0
         self._context = context
         self._stateful = context.memory in ("window", "recurrent")
+        self._tokens = array("i")
+        self._checkpoints: tuple[Checkpoint, ...] = ()
+        self._owner = PrefixKey("", b"")
+        self._key: PrefixKey | None = None
         self._sealed: list[Span] = []
         self._origin = next(_origins)  # of the cells after the sealed spans
 
     def __len__(self) -> int:
-        return len(self.tokens)
+        return len(self._tokens)
+
+    @property
+    def checkpoints(self) -> tuple[Checkpoint, ...]:
+        return self._checkpoints
 
     def key(self) -> PrefixKey:
-        positions = tuple(checkpoint.position for checkpoint in self.checkpoints)
-        return PrefixKey(self.tenant, self.tokens.tobytes(), positions, self.hint, self.anchor)
-
-    def adopt(self, key: PrefixKey) -> None:
-        """Note whose conversation this is."""
-        self.tenant, self.hint, self.anchor = key.tenant, key.hint, key.anchor
+        if self._key is None:
+            owner, positions = self._owner, tuple(checkpoint.position for checkpoint in self._checkpoints)
+            self._key = PrefixKey(owner.tenant, self._tokens.tobytes(), positions, owner.hint, owner.anchor)
+        return self._key
 
     def spans(self) -> list[Span]:
         start = self._sealed[-1].end if self._sealed else 0
-        return [*self._sealed, Span(self._origin, start, len(self))] if start < len(self) else self._sealed
+        return [*self._sealed, Span(self._origin, start, len(self))] if start < len(self) else self._sealed[:]
+
+    def export(self) -> Entry:
+        return Entry(self.key(), self._context.save(self.id), self._checkpoints)
+
+    def state_at(self, position: int) -> Blob | None:
+        """The window or recurrent state, where the model has one."""
+        if saved := next((checkpoint for checkpoint in self._checkpoints if checkpoint.position == position), None):
+            return saved.state
+        assert position == len(self) or not self._stateful, "only the tip and the checkpoints are reusable"
+        return self._context.save(self.id, partial=True) if self._stateful else None
+
+    def fork(self, length: int) -> Share | Restore:
+        """The move by which another sequence becomes the first `length` tokens of this one."""
+        if not self._context.can_share:
+            # libllama's own copy between split pools is put off until the next decode, after any rewind.
+            return Restore(self.export(), length)
+        tokens = self._tokens[:length].tobytes()
+        return Share(self.id, tokens, tuple(self.spans()), self._checkpoints, self.state_at(length))
+
+
+class KvSequence(SequenceView):
+    """libllama cannot say which tokens or cells a sequence holds, so every change to one goes through here."""
 
     def extend(self, tokens: Iterable[int], *, rejected: bool = False) -> None:
         """Record tokens that a decode added. `rejected` says that it added more, which are to go."""
-        self.tokens.extend(tokens)
+        self._tokens.extend(tokens)
+        self._key = None
         if rejected:
             self._context.remove(self.id, len(self))
-
-    def clear(self) -> None:
-        self._context.remove(self.id)
-        self._become(array("i"), [], (), 0)
 
     def cut(self, length: int) -> None:
         """Drop the cells after `length`, and leave a window or a recurrent state as it is."""
         self._context.remove(self.id, length)
-        self._become(self.tokens, self.spans(), self.checkpoints, length)
+        self._become(self._tokens[:length], self.spans(), self._checkpoints)
 
-    def checkpoint(self) -> Checkpoint:
-        return Checkpoint(len(self), self._state_at(len(self)))
-
-    def export(self) -> Entry:
-        return Entry(self.key(), self._context.save(self.id), self.checkpoints)
-
-    def fork(self, source: "KvSequence", length: int) -> None:
-        """Become the first `length` tokens of `source`, which may be this sequence. They must be `reusable`."""
-        if not length:
-            self.clear()
-        elif source is self:
-            self._rewind(length)
-        elif self._context.can_share:
-            state = source._state_at(length) if self._stateful else None
-            self._context.remove(self.id)
-            self._context.share(source.id, self.id, length)
-            self._load_state(state)
-            self._become(source.tokens, source.spans(), source.checkpoints, length)
-        else:
-            # libllama's own copy between split pools is put off until the next decode, after any rewind.
-            self.restore(source.export(), length)
-
-    def restore(self, entry: Entry, length: int) -> None:
-        """Become the first `length` tokens of a saved sequence, in cells of this sequence's own."""
-        self.clear()
-        if not self._context.load(self.id, entry.state):
-            self._fail()
-        self._become(array("i", entry.key.tokens), [], entry.checkpoints, len(entry.key))
-        self._rewind(length)
-
-    def merge_prefix(self, source: "KvSequence", length: int) -> None:
-        """Swap the first `length` cells for those of `source`, which hold the same tokens."""
-        state = self._state_at(len(self)) if self._stateful else None
-        self._context.remove(self.id, 0, length)
-        self._context.share(source.id, self.id, length)
-        self._load_state(state)
-        self._become(self.tokens, clip(source.spans(), length), self.checkpoints, len(self))
+    def apply(self, move: Move) -> None:
+        """Raises LoadFailed."""
+        self._key = None
+        match move:
+            case Rewind(length):
+                self._rewind(length)
+            case Share(source, tokens, spans, checkpoints, state):
+                self._context.remove(self.id)
+                self._become(array("i", tokens), spans, checkpoints)
+                self._share(source, len(self), state)
+            case Restore(entry, length):
+                self.cut(0)
+                self._load(entry.state, partial=False)
+                self._become(array("i", entry.key.tokens), [], entry.checkpoints)
+                self._rewind(length)
+            case Merge(source, spans):
+                state = self._context.save(self.id, partial=True) if self._stateful else None
+                self._context.remove(self.id, 0, spans[-1].end)
+                self._share(source, spans[-1].end, state)
+                self._become(self._tokens, spans, self._checkpoints)
+            case Adopt(key):
+                self._owner = PrefixKey(key.tenant, b"", hint=key.hint, anchor=key.anchor)
+            case KeepCheckpoints(checkpoints):
+                self._checkpoints = checkpoints
+            case _:
+                assert_never(move)
 
     def _rewind(self, length: int) -> None:
-        if length < len(self):
-            self._load_state(self._state_at(length) if self._stateful else None)
+        if 0 < length < len(self):
+            self._load(self.state_at(length), partial=True)
+        if length < len(self) or not length:
             self.cut(length)
 
-    def _state_at(self, position: int) -> Blob:
-        saved = next((checkpoint for checkpoint in self.checkpoints if checkpoint.position == position), None)
-        if saved:
-            return saved.state
-        assert position == len(self), "only the tip and the checkpoints are reusable"
-        return self._context.save(self.id, partial=True)
+    def _share(self, source: int, length: int, state: Blob | None) -> None:
+        self._context.share(source, self.id, length)
+        self._load(state, partial=True)
 
-    def _load_state(self, state: Blob | None) -> None:
-        if state is not None and not self._context.load(self.id, state, partial=True):
-            self._fail()
+    def _load(self, state: Blob | None, *, partial: bool) -> None:
+        if state is not None and not self._context.load(self.id, state, partial=partial):
+            self.cut(0)
+            raise LoadFailed
 
-    def _fail(self) -> None:
-        self.clear()
-        raise LoadFailed
-
-    def _become(self, tokens: "array[int]", spans: list[Span], checkpoints: Iterable[Checkpoint], length: int) -> None:
-        self.tokens = tokens[:length]
-        self.checkpoints = tuple(checkpoint for checkpoint in checkpoints if checkpoint.position <= length)
-        self._sealed = clip(spans, length)
+    def _become(self, tokens: "array[int]", spans: Sequence[Span], checkpoints: Iterable[Checkpoint]) -> None:
+        self._tokens, self._key = tokens, None
+        self._checkpoints = tuple(checkpoint for checkpoint in checkpoints if checkpoint.position <= len(tokens))
+        self._sealed = clip(spans, len(tokens))
         self._origin = next(_origins)

@@ -1,30 +1,27 @@
-"""The two tiers below the pool, under one index. The disk is only ever touched in the worker thread."""
+"""The two tiers below the pool, under one index. The disk is only ever touched in its own thread."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Generator, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
+
+import structlog
 
 from runtime.cache.disk import CacheFile, DiskFolder, Listing
+from runtime.cache.disk_thread import DiskThread
 from runtime.cache.entry import WORTHWHILE, Checkpoint, Entry, PrefixKey, checkpoint_bytes
 from runtime.cache.index import PrefixIndex
 from runtime.cache.policy import recency, reusable, supersedes
 from runtime.status import MemoryKind
-
-T = TypeVar("T")
 
 # Above this share of the RAM budget the oldest entries are copied to disk, so that they can later leave at once.
 _WRITE_AHEAD = 0.75
 # Hopeful, because only a read can correct it.
 _FIRST_DISK_RATE = 1e9
 _TIMED_READ = 16 << 20
-
-
-class Worker(Protocol):
-    def __call__(self, work: Callable[[], T], /) -> Future[T]:
-        """Do the work in another thread, in order, and wake the scheduler afterwards."""
+_log = structlog.get_logger()
 
 
 @dataclass(eq=False, slots=True)
@@ -52,24 +49,32 @@ class StoredMatch(NamedTuple):
 class Store:
     """The RAM budget covers entries, those being written included, and the checkpoints of live sequences.
 
-    An entry too large for it passes straight to disk, one at a time.
+    An entry too large for it passes straight to disk, one at a time. While the disk is `stalled`, the store does
+    without it. `version` changes whenever waiting for the disk may have come to an end.
     """
 
-    def __init__(self, memory: MemoryKind, ram_budget: float, disk: DiskFolder | None, worker: Worker) -> None:
+    def __init__(self, memory: MemoryKind, ram_budget: float, disk: DiskFolder | None, thread: DiskThread) -> None:
         self.ram_budget = ram_budget
         self.disk_rate = _FIRST_DISK_RATE
         self._memory: MemoryKind = memory
-        self._disk, self._worker = disk, worker
+        self._folder, self._thread = disk, thread
         self._index: PrefixIndex[Stored] = PrefixIndex()
         self._in_ram: dict[Stored, Entry] = {}
         self._on_disk: dict[str, Stored] = {}
         self._holders: Counter[Checkpoint] = Counter()
         self._live: set[Checkpoint] = set()
-        self._writing: tuple[Stored, Future[tuple[CacheFile | None, Listing]]] | None = None
-        self.ram_bytes = self.disk_bytes = 0
+        self._writing: Stored | None = None
+        self._pending: Future[tuple[list[CacheFile], Listing]] | None = None
+        self.ram_bytes = self.disk_bytes = self.stalls = self.version = 0
+        self.stalled = self._closing = False
         if disk:
-            disk.enforce_budget()
-            self._reconcile(disk.scan())
+            thread.submit(disk.enforce_budget)
+            self._pending = thread.submit(lambda: ([], disk.scan()))
+            self.settle()
+
+    @property
+    def busy(self) -> bool:
+        return self._pending is not None or self.stalled
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -79,17 +84,32 @@ class Store:
     def has_disk(self) -> bool:
         return self._disk is not None
 
+    @property
+    def _disk(self) -> DiskFolder | None:
+        return None if self.stalled else self._folder
+
     def lookup(self, prompt: PrefixKey) -> tuple[StoredMatch | None, tuple[int, int]]:
         """The entry with the most to reuse; and the longest common prefix of any, with that entry's length."""
         best, closest = None, (0, 0)
         for stored, common in self._index.matches(prompt):
             closest = closest if closest[0] else (common, len(stored.key))
             usable = reusable(self._memory, stored.key, common)
-            if usable and (not best or _merit(stored, usable) > _merit(*best)):
+            if usable and (stored.entry or not self.stalled) and (not best or _merit(stored, usable) > _merit(*best)):
                 best = StoredMatch(stored, usable)
             if best and (common < best.usable or (common == best.usable and best.stored.entry)):
                 break
         return best, closest
+
+    def find(self, key: PrefixKey) -> Generator[None, None, Entry | None]:
+        """The entry with exactly these tokens, if a tier has it. Yields while it is being read."""
+        stored = next((s for s, common in self._index.matches(key) if common == len(key) == len(s.key)), None)
+        if not stored or stored.entry or not (file := stored.file) or self.stalled:
+            return stored.entry if stored else None
+        reading = self.fetch(stored)
+        while not (reading.done() or self.stalled):
+            yield
+        self.end_isolation(file)
+        return reading.result() if reading.done() else None
 
     def covers(self, key: PrefixKey) -> bool:
         match, _ = self.lookup(key)
@@ -104,9 +124,9 @@ class Store:
         An urgent caller cannot wait, so entries that have not reached the disk yet are lost for it.
         """
         if not self._fits_ram(size):
-            return not self._writing
+            return not self._pending
         while self.ram_bytes + size > self.ram_budget:
-            victim = self._oldest(s for s in self._in_ram if not (self._writing and self._writing[0] is s))
+            victim = self._oldest(s for s in self._in_ram if s is not self._writing)
             if victim is None:
                 return False
             if not urgent and self._needs_writing(victim):
@@ -119,7 +139,7 @@ class Store:
         """Call after `reserve`."""
         stored = Stored(entry.key, entry.size, time.monotonic(), entry)
         for old in self._superseded_by(stored):
-            if not (self._writing and self._writing[0] is old):
+            if old is not self._writing:
                 self._leave_ram(old)
         self._index.add(stored.key, stored)
         if self._fits_ram(entry.size):
@@ -132,7 +152,7 @@ class Store:
 
     def fetch(self, stored: Stored) -> Future[Entry | None]:
         """Read an entry that is only on disk. Follow it with `end_isolation` or `forget`."""
-        disk, file = self._disk, stored.file
+        disk, file = self._folder, stored.file
         assert disk
         assert file
 
@@ -143,11 +163,11 @@ class Store:
                 self.disk_rate = (self.disk_rate + file.size / (time.perf_counter() - began)) / 2
             return entry
 
-        return self._worker(read)
+        return self._thread.submit(read)
 
     def end_isolation(self, file: CacheFile) -> None:
-        if disk := self._disk:
-            self._worker(lambda: disk.end_isolation(file.name))
+        if disk := self._folder:
+            self._thread.submit(lambda: disk.end_isolation(file.name))
 
     def forget(self, stored: Stored) -> None:
         self._leave_ram(stored)
@@ -160,37 +180,49 @@ class Store:
         self._live = checkpoints
 
     def poll(self) -> None:
-        """Take in a write that has finished, and start the next."""
-        if not self._writing or not self._writing[1].done():
+        """Take in a write that has finished and start the next, and notice a disk that hangs or is back."""
+        if self.stalled != self._thread.stalled:
+            self.stalled = not self.stalled
+            self.stalls += self.stalled
+            self.version += 1
+            if self.stalled:
+                _log.error("the disk cache does not answer (--disk-timeout); going on without it")
+            else:
+                _log.info("the disk cache answers again")
+        if not self._pending or not self._pending.done():
             return
-        (stored, future), self._writing = self._writing, None
-        file, listing = future.result()
-        stored.written = True
-        if file and stored.entry:
-            self._enter_disk(stored, file)
-        if stored not in self._in_ram:
-            self._leave_ram(stored)
+        (written, listing), stored = self._pending.result(), self._writing
+        self._pending = self._writing = None
+        self.version += 1
+        if stored:
+            stored.written = True
+            if written and stored.entry:
+                self._enter_disk(stored, *written)
+            if stored not in self._in_ram:
+                self._leave_ram(stored)
         self._reconcile(listing)
         self._write_ahead()
 
     def settle(self) -> None:
-        """Block until no write is under way."""
-        while self._writing:
-            self._writing[1].result()
+        """Block until no write is under way, or the disk has stalled."""
+        while self._pending and not self.stalled:
+            self._thread.wait(self._pending)
             self.poll()
 
     def flush(self) -> None:
-        """Block until the disk has the most recent entries that fit it."""
+        """For a shutdown: block until the disk has the most recent entries that fit it."""
+        self._closing = True
         self.settle()
-        room, chosen = self._disk.budget if self._disk else 0, []
+        if not (disk := self._disk):
+            return
+        room, chosen = disk.budget, []
         for stored in sorted(self._in_ram, key=lambda s: recency(s.key, s.last_used), reverse=True):
             if stored.size <= room:
                 room -= stored.size
-                chosen.append(stored)
-        for stored in reversed(chosen):
-            if not stored.file:
-                self._write(stored)
-                self.settle()
+                chosen += [] if stored.file else [stored]
+        entries = [self._in_ram[stored] for stored in reversed(chosen)]
+        replaces = [old.file.name for stored in chosen for old in self._superseded_by(stored) if old.file]
+        self._thread.wait(self._thread.submit(lambda: disk.write(entries, replaces)))
 
     def _fits_ram(self, size: int) -> bool:
         return size + checkpoint_bytes(self._live) <= self.ram_budget
@@ -210,7 +242,7 @@ class Store:
         ]
 
     def _write_ahead(self) -> None:
-        if self._disk and not self._writing and self.ram_bytes > self.ram_budget * _WRITE_AHEAD:
+        if self._disk and not (self._pending or self._closing) and self.ram_bytes > self.ram_budget * _WRITE_AHEAD:
             waiting = [stored for stored in self._in_ram if not stored.written]
             unwritten = sum(stored.size for stored in waiting) + checkpoint_bytes(self._live)
             if unwritten > self.ram_budget * _WRITE_AHEAD and (oldest := self._oldest(waiting)):
@@ -218,15 +250,12 @@ class Store:
 
     def _write(self, stored: Stored) -> None:
         disk, entry = self._disk, stored.entry
-        if self._writing or not disk or not entry:
+        if self._pending or not disk or not entry:
             return
         replaces = [old.file.name for old in self._superseded_by(stored) if old.file]
         known = set(self._on_disk)
-
-        def write() -> tuple[CacheFile | None, Listing]:
-            return disk.write(entry, replaces), disk.scan(known)
-
-        self._writing = stored, self._worker(write)
+        self._writing = stored
+        self._pending = self._thread.submit(lambda: (disk.write([entry], replaces), disk.scan(known)))
 
     def _reconcile(self, listing: Listing) -> None:
         """Follow what the budget, or another server, has done to the folder."""

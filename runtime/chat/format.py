@@ -1,7 +1,5 @@
 """A model's chat format: a conversation goes in, and its prompt comes out with the way to read the reply."""
 
-import functools
-
 import structlog
 from msgspec import Struct
 
@@ -16,6 +14,7 @@ from runtime.output.syntaxes import TOOL_SYNTAXES
 from runtime.request.job import OutputSpec
 from runtime.request.prompts import Conversation
 from runtime.settings.schema import ChatSettings, Limits
+from runtime.status import ChatInfo
 
 _log = structlog.get_logger()
 
@@ -37,6 +36,7 @@ class ChatFormat:
             raise StartupError(f"--tool-syntax {settings.tool_syntax} is none of: {', '.join(sorted(TOOL_SYNTAXES))}")
         self._vocabulary = vocabulary
         self._settings = settings
+        self.tokenizer = PromptTokenizer(vocabulary)
         sources = choose_sources(vocabulary, settings)
         try:
             layouts = {source: Layout(source, vocabulary, settings, limits) for source in set(sources)}
@@ -63,14 +63,19 @@ class ChatFormat:
             "supports_object_arguments": traits.writes_calls and traits.arguments == "object",
         }
 
-    def render(self, conversation: Conversation) -> Rendered:
-        """Blocks, and may be called from several threads."""
+    @property
+    def info(self) -> ChatInfo:
+        return ChatInfo(**{name: getattr(self, name) for name in ChatInfo.__struct_fields__})
+
+    def render(self, conversation: Conversation, tenant: str = "", n_ctx: int | None = None) -> Rendered:
+        """With `n_ctx`, a prompt far past it is refused before it is tokenised."""
         layout = self._with_tools if conversation.tools else self._plain
         marked, output = layout.write(conversation, prefill=self._continues(conversation))
         start = []
         if self._vocabulary.add_bos and (bos := self._vocabulary.bos) is not None:
             start, marked = [bos], marked.removeprefix(self._vocabulary.detokenize([bos]))
-        prompt = self._tokenizer.tokenize(marked, start)
+        self.tokenizer.check_length(marked, n_ctx)
+        prompt = self.tokenizer.tokenize(marked, start, tenant)
         return Rendered(unmark(marked), prompt.tokens, find_boundaries(conversation.messages, prompt), output)
 
     def _continues(self, conversation: Conversation) -> bool:
@@ -88,8 +93,3 @@ class ChatFormat:
             return asked
         repeated = len(messages) > 1 and messages[-2].role == "assistant"
         return self._settings.prefill_assistant and open_ended and not repeated
-
-    @functools.cached_property
-    def _tokenizer(self) -> PromptTokenizer:
-        """Built on first use, since it reads the whole vocabulary."""
-        return PromptTokenizer(self._vocabulary)

@@ -6,17 +6,23 @@ tokens of its earlier ones.
 """
 
 import re
-import threading
+import sys
 from array import array
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
-from runtime.chat.marks import END_MARK, SHIELD, any_of, unmark
+from cachetools import LRUCache
+
+from runtime.chat.marks import END_MARK, ESCAPE, LITERAL, SHIELD, any_of, unmark
+from runtime.errors import ContextOverflow
 from runtime.llama.vocabulary import SpecialToken, Vocabulary
 
 _CACHE_BYTES = 32 << 20
 _ENTRY_BYTES = 256
+# libllama's own cutting is quick on a text this short.
+_SHORT_TEXT = 2048
+_COUNTED_AT_ONCE = 1 << 15
 _C_SPACE = " \t\n\v\f\r"
 
 
@@ -36,19 +42,41 @@ class PromptTokenizer:
         self._control = re.compile(f"({any_of(self._control_spellings)})(?!{SHIELD})")
         self._user_defined = re.compile(f"({any_of(s for s, token in special.items() if not token.control)})")
         self._anchor = self._find_anchor()
-        self._cache = _TokenCache(_CACHE_BYTES)
+        self._cache: LRUCache[tuple[str, str], tuple[Sequence[int], int]] = LRUCache(_CACHE_BYTES, itemgetter(1))
 
-    def tokenize(self, marked: str, start: Sequence[int]) -> Tokenized:
+    def check_length(self, text: str, n_ctx: int | None) -> None:
+        """Refuse a text of over twice the context from its beginning alone, with an estimate of its tokens.
+
+        libllama takes some 80 bytes of memory for each character that it tokenises.
+        """
+        if n_ctx is None or len(text) < 8 * n_ctx:
+            return
+        count = 0
+        for end in range(_COUNTED_AT_ONCE, len(text), _COUNTED_AT_ONCE):
+            count += len(self.raw(unmark(text[end - _COUNTED_AT_ONCE : end]), parse_special=True))
+            if count > 2 * n_ctx:
+                raise ContextOverflow(count * len(text) // end, n_ctx)
+
+    def raw(self, text: str, *, add_special: bool = False, parse_special: bool = False) -> list[int]:
+        """The tokens that libllama gives for a text with no marks, in linear time."""
+        if len(text) <= _SHORT_TEXT:
+            return self._vocabulary.tokenize(text, add_special=add_special, parse_special=parse_special)
+        before, after = self._vocabulary.frame if add_special else ([], [])
+        if parse_special:
+            return self.tokenize(text.replace(ESCAPE, LITERAL), before, None).tokens + after
+        return [*before, *self._text_tokens(text, first=True), *after]
+
+    def tokenize(self, marked: str, start: Sequence[int], tenant: str | None) -> Tokenized:
+        """Each tenant has cached texts of its own, so that none can time what another has sent. None has none."""
         tokens = list(start)
         marks: dict[int, int] = {}
         controls = []
         for text, before, after in self._cut(marked, self._control):
             plain = _stripped(unmark(text), before, after)
-            piece = self._cache.get(plain) if before else None
-            if piece is None:
+            if before and tenant is not None:
+                piece = self._cached_tokens(plain, tenant)
+            else:
                 piece = self._text_tokens(plain, first=before is None)
-                if before:
-                    self._cache.put(plain, piece)
             for index, offset in self._mark_offsets(text, piece):
                 marks.setdefault(index, len(tokens) + offset)
             tokens += piece
@@ -64,6 +92,14 @@ class PromptTokenizer:
         parts = pattern.split(text)
         specials = [self._special[spelling] for spelling in parts[1::2]]
         return zip(parts[::2], [None, *specials], [*specials, None], strict=True)
+
+    def _cached_tokens(self, plain: str, tenant: str) -> Sequence[int]:
+        if cached := self._cache.get((tenant, plain)):
+            return cached[0]
+        tokens = self._text_tokens(plain, first=False)
+        if (size := _ENTRY_BYTES + sys.getsizeof(plain) + 4 * len(tokens)) <= _CACHE_BYTES // 4:
+            self._cache[tenant, plain] = tokens, size
+        return tokens
 
     def _text_tokens(self, plain: str, *, first: bool) -> Sequence[int]:
         tokens = array("i")
@@ -101,33 +137,3 @@ def _stripped(text: str, before: SpecialToken | None, after: SpecialToken | None
     if before and before.strips_right:
         text = text.lstrip(_C_SPACE)
     return text.rstrip(_C_SPACE) if after and after.strips_left else text
-
-
-class _TokenCache:
-    """The tokens of the texts used last, within `capacity` bytes."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._size = 0
-        self._entries: OrderedDict[str, Sequence[int]] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, text: str) -> Sequence[int] | None:
-        with self._lock:
-            if (tokens := self._entries.get(text)) is not None:
-                self._entries.move_to_end(text)
-            return tokens
-
-    def put(self, text: str, tokens: Sequence[int]) -> None:
-        size = _entry_size(text, tokens)
-        with self._lock:
-            if text in self._entries or size > self._capacity // 4:
-                return
-            self._entries[text] = tokens
-            self._size += size
-            while self._size > self._capacity:
-                self._size -= _entry_size(*self._entries.popitem(last=False))
-
-
-def _entry_size(text: str, tokens: Sequence[int]) -> int:
-    return _ENTRY_BYTES + len(text) * (1 if text.isascii() else 4) + len(tokens) * 4

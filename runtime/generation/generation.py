@@ -2,64 +2,96 @@
 
 import time
 from array import array
+from collections import deque
 from collections.abc import Sequence
 
+from runtime.generation.constraints import constraint_for
 from runtime.generation.lines import LineLimits
-from runtime.generation.probs import log_softmax, model_probs, sampler_probs
-from runtime.generation.sampler import Row
-from runtime.generation.setup import Kit
+from runtime.generation.probs import model_probs, sampler_probs
+from runtime.generation.remote_matcher import MatcherChannel
+from runtime.generation.sampler import Row, Sampler
 from runtime.llama.context import Rows
 from runtime.llama.vocabulary import Vocabulary
 from runtime.output.reader import ReplyReader
-from runtime.request.events import CacheReport, Delta, Ending, Event, Finish, Part, Progress, TokenProbs, Usage
+from runtime.request.events import (
+    CacheReport,
+    Delta,
+    Ending,
+    Event,
+    Finish,
+    Part,
+    Progress,
+    PromptProbs,
+    TokenProbs,
+    Usage,
+)
 from runtime.request.job import Job
-from runtime.speculation.drafting import NO_DRAFT, Draft, Drafter
+
+_NO_CACHE = CacheReport()
 
 
 class Generation:
     """`tokens` is what the model is to see: the prompt and the reply so far, less what a context shift dropped."""
 
     def __init__(
-        self,
-        job: Job,
-        vocabulary: Vocabulary,
-        kit: Kit,
-        *,
-        drafter: Drafter | None,
-        n_ctx: int,
-        context_shift: bool,
+        self, job: Job, vocabulary: Vocabulary, sampler: Sampler, channel: MatcherChannel, *, n_ctx: int, shifts: bool
     ) -> None:
-        self.job = job
-        self.tokens = array("i", job.tokens)
+        self.job, self.sampler = job, sampler
+        self.tokens = array("i", job.prompt)
         self.generated = 0
         self.ending: Ending | None = None
         self.events: list[Event] = []
         params = self._params = job.params
-        self.sampler, self._guide = kit
-        self._vocabulary, self._drafter = vocabulary, drafter
-        self._n_ctx, self._context_shift = n_ctx, context_shift
+        self._pieces, self._add_bos = vocabulary.pieces, vocabulary.add_bos
+        self._n_ctx, self._shifts, self._n_prompt = n_ctx, shifts, len(self.tokens)
         self._reader = ReplyReader(job.output, params, vocabulary)
+        self._parser = self._reader.parser
+        self._constraint = constraint_for(job, self._parser, self._pieces, channel)
         self._lines = LineLimits(params) if params.n_indent > 0 or params.t_max_predict_ms > 0 else None
+        self._replay = deque(job.replay)
+        self._next_scored = self._n_prompt - job.unscored
+        self._unconcluded: tuple[int, list[Part], TokenProbs | None] | None = None
         self._cache: CacheReport | None = None
         self._shifted = self._has_new_line = False
         self._reasoning = self._drafts = self._drafted = self._drafts_accepted = 0
         self._began = time.perf_counter()
         self._first_token: float | None = None
 
-    def replay(self) -> None:
-        """Take in what an earlier engine generated. The client has those events already."""
-        for token in self.job.replay:
-            self._accept(token)
-            self.shift()
-        self.events.clear()
+    def settle(self) -> bool:
+        """Take every token that needs no logits. False if the constraint has yet to answer, and then call again."""
+        while not self.ending:
+            if self._constraint and not self._constraint.ready():
+                return False
+            if self._unconcluded:
+                last, self._unconcluded = self._unconcluded, None
+                self._conclude(*last, self._ending_after(last[0]))
+            elif self._replay:
+                self.shift()
+                self._accept(self._replay.popleft())
+            # A forced token has no logits of its own to report probabilities from.
+            elif self._constraint and self._first_token and not self._params.n_probs:
+                if (token := self._constraint.forced()) is None:
+                    break
+                self._accept(token)
+            else:
+                break
+        return True
 
     def note_progress(self, cache: CacheReport, held: int) -> None:
         """Only the first report counts: a later one is about resuming after being parked."""
         if self._cache is None:
-            self._cache = cache.within(len(self.job.tokens))
+            self._cache = cache.within(self._n_prompt)
         if self._params.return_progress and not self.generated:
             elapsed_ms = (time.perf_counter() - self._began) * 1000
-            self.events.append(Progress(self.job.choice, len(self.job.tokens), self._cache.tokens, held, elapsed_ms))
+            self.events.append(Progress(self.job.choice, self._n_prompt, self._cache.tokens, held, elapsed_ms))
+
+    def score(self, rows: Rows, position: int) -> None:
+        """Report the prompt's tokens that follow these rows, the first of which is for `position`, each only once."""
+        places = range(self._next_scored, min(position + len(rows) + 1, self._n_prompt))
+        count = self._params.n_probs
+        if probs := [model_probs(self.tokens[at], rows[at - position - 1], count, self._pieces) for at in places]:
+            self.events.append(PromptProbs(self.job.choice, probs))
+            self._next_scored = places.stop
 
     def advance(self, rows: Rows, draft: Sequence[int]) -> int:
         """Sample from the rows for the last token and for a draft after it. Return how much of the draft was right.
@@ -67,39 +99,38 @@ class Generation:
         Each token is sampled as if there were no draft, so drafting cannot change the distribution.
         """
         if self._first_token is None:
-            self.note_progress(CacheReport(), len(self.job.tokens))
+            self.note_progress(_NO_CACHE, self._n_prompt)
             self._first_token = time.perf_counter()
         if self._params.n_predict == 0:
             self.ending = Ending.LIMIT
             return 0
-        start = len(self.tokens)
-        right = 0
+        start, right = len(self.tokens), 0
         while True:
             self._sample(rows[right])
-            self._accept_forced()
-            new = self.tokens[start + right :]
-            for token in new:
+            settled = not self._constraint or self.settle()
+            if not draft:
+                return 0
+            # A reply that has to wait will need logits again, so its last token stays to be evaluated.
+            for token in self.tokens[start + right : None if settled else -1]:
                 if right == len(draft) or token != draft[right]:
                     break
                 right += 1
             if self.ending or start + right < len(self.tokens):
                 break
-        self._drafts += bool(draft)
+        self._drafts += 1
         self._drafted += len(draft)
         self._drafts_accepted += right
         return right
 
-    def propose(self, limit: int, step_seconds: float) -> Draft:
+    def draft_room(self) -> int:
         room = self._n_ctx - len(self.tokens) - 1
-        if self._params.n_predict >= 0:
-            room = min(room, self._params.n_predict - self.generated - 1)
-        return self._drafter.propose(self.tokens, min(limit, room), step_seconds) if self._drafter else NO_DRAFT
+        return room if self._params.n_predict < 0 else min(room, self._params.n_predict - self.generated - 1)
 
     def shift(self) -> bool:
         """With `--context-shift`, make room in a full context by dropping tokens after the first `n_keep`."""
-        if self.ending or len(self.tokens) < self._n_ctx:
+        if len(self.tokens) < self._n_ctx:
             return False
-        n_keep = len(self.job.tokens) if self._params.n_keep < 0 else self._params.n_keep + self._vocabulary.add_bos
+        n_keep = self._n_prompt if self._params.n_keep < 0 else self._params.n_keep + self._add_bos
         keep = max(min(n_keep, self._n_ctx - 4), 0)
         rest = len(self.tokens) - keep
         discard = max(self._params.n_discard or rest // 2, len(self.tokens) - self._n_ctx + 1)
@@ -111,11 +142,11 @@ class Generation:
         now = time.perf_counter()
         first = self._first_token or now
         return Usage(
-            prompt=len(self.job.tokens),
+            prompt=self._n_prompt,
             generated=self.generated,
             reasoning=self._reasoning,
             has_new_line=self._has_new_line,
-            cache=self._cache or CacheReport(),
+            cache=self._cache or _NO_CACHE,
             drafts=self._drafts,
             drafted=self._drafted,
             drafts_accepted=self._drafts_accepted,
@@ -129,66 +160,58 @@ class Generation:
             ending=ending,
             usage=self.usage(),
             slot=slot,
-            stop_word=self._reader.parser.stop_word,
+            stop_word=self._parser.stop_word,
             truncated=self._shifted or ending is Ending.CONTEXT,
         )
 
     def _sample(self, row: Row) -> None:
-        params = self._params
-        logprobs = log_softmax(row) if params.n_probs and not params.post_sampling_probs else None
-        if self._guide:
-            self._guide.restrict(row)
-        token = self.sampler.choose(row)
-        probs = None
-        if logprobs is not None:
-            probs = model_probs(token, logprobs, params.n_probs, self._vocabulary)
-        elif params.n_probs:
-            probs = sampler_probs(token, *self.sampler.chain.survivors(), params.n_probs, self._vocabulary)
-        self._accept(token, probs)
-
-    def _accept_forced(self) -> None:
-        # A forced token has no logits of its own to report probs from.
-        if self._guide and not self.ending and not self._params.n_probs:
-            for token in self._guide.forced():
-                self._accept(token)
-                if self.ending:
-                    break
+        token = self.sampler.choose(self._constraint.restrict(row) if self._constraint else row)
+        if not (count := self._params.n_probs):
+            self._accept(token)
+        elif self._params.post_sampling_probs:
+            self._accept(token, sampler_probs(token, *self.sampler.chain.survivors(), count, self._pieces))
+        else:
+            self._accept(token, model_probs(token, row, count, self._pieces))
 
     def _accept(self, token: int, probs: TokenProbs | None = None) -> None:
         self.tokens.append(token)
         self.generated += 1
-        parts: list[Part] = []
-        if token in self._vocabulary.end_tokens:
-            ending: Ending | None = Ending.EOS
-        elif self._lines and self._lines.outdents(self._vocabulary.piece(token)):
-            ending = Ending.LIMIT
-        else:
-            self._reasoning += self._reader.parser.phase == "reasoning"
-            self._has_new_line |= b"\n" in self._vocabulary.piece(token)
-            parts = self._reader.accept(token)
-            self.sampler.accept(token)
-            if self._guide:
-                self._guide.accept(token, self._reader.parser)
-            ending = self._ending_after(token)
+        piece = self._pieces.texts[token]
+        if token in self._pieces.end_tokens:
+            return self._conclude(token, [], probs, Ending.EOS)
+        if self._lines and self._lines.outdents(piece):
+            return self._conclude(token, [], probs, Ending.LIMIT)
+        self._reasoning += self._parser.phase == "reasoning"
+        self._has_new_line |= b"\n" in piece
+        parts = self._reader.accept(token)
+        self.sampler.accept(token)
+        if not self._constraint:
+            return self._conclude(token, parts, probs, self._ending_after(token))
+        self._constraint.accept(token)
+        self._unconcluded = token, parts, probs
+        return None
+
+    def _conclude(self, token: int, parts: list[Part], probs: TokenProbs | None, ending: Ending | None) -> None:
         if ending:
             parts = parts + self._reader.finish(cut=ending is not Ending.EOS)
             self.ending = self._name(ending)
-        usage = self.usage() if self._params.timings_per_token else None
-        self.events.append(Delta(self.job.choice, token, parts, probs, usage))
+        if self.generated > len(self.job.replay):  # the client has the others already
+            usage = self.usage() if self._params.timings_per_token else None
+            self.events.append(Delta(self.job.choice, token, parts, probs, usage))
 
     def _ending_after(self, token: int) -> Ending | None:
-        if self._reader.parser.done or (self._guide and self._guide.complete):
+        if self._parser.done or (self._constraint and self._constraint.complete()):
             return Ending.EOS
         if self.generated == self._params.n_predict:
             return Ending.LIMIT
-        if len(self.tokens) >= self._n_ctx and not self._context_shift:
+        if len(self.tokens) >= self._n_ctx and not self._shifts:
             return Ending.CONTEXT
-        if self._lines and self._lines.out_of_time(self._vocabulary.piece(token), self.usage().generation_ms):
+        if self._lines and self._lines.out_of_time(self._pieces.texts[token], self.usage().generation_ms):
             return Ending.LIMIT
         return None
 
     def _name(self, ending: Ending) -> Ending:
         """Only once the parser has released what it held back is it known why a reply ended."""
-        if self._reader.parser.stop_word is not None:
+        if self._parser.stop_word is not None:
             return Ending.STOP_WORD
-        return Ending.TOOL_CALLS if ending is Ending.EOS and self._reader.parser.calls else ending
+        return Ending.TOOL_CALLS if ending is Ending.EOS and self._parser.calls else ending

@@ -4,32 +4,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.generation.sampler import Row, shortlist
-from runtime.llama.vocabulary import Vocabulary
 from runtime.request.events import Candidate, TokenProbs
+from runtime.request.pieces import Pieces
 
 
-def log_softmax(logits: Row) -> Row:
-    shifted: Row = logits - logits.max()
-    shifted -= np.log(np.exp(shifted).sum())
-    return shifted
-
-
-def model_probs(token: int, logprobs: Row, count: int, vocabulary: Vocabulary) -> TokenProbs:
+def model_probs(token: int, logits: Row, count: int, pieces: Pieces) -> TokenProbs:
     """What the model itself thought, before any bias, grammar or sampler."""
-    ids = shortlist(logprobs, count)
-    return TokenProbs(_candidate(token, logprobs[token], vocabulary), _top(ids, logprobs[ids], count, vocabulary))
+    logprobs = logits - logits.max()
+    logprobs -= np.log(np.exp(logprobs).sum())
+    ids = shortlist(logprobs, max(count, 1))
+    return TokenProbs(_candidate(token, logprobs[token], pieces), _top(ids, logprobs[ids], count, pieces))
 
 
-def sampler_probs(token: int, ids: NDArray[np.int32], chances: Row, count: int, vocabulary: Vocabulary) -> TokenProbs:
+def sampler_probs(token: int, ids: NDArray[np.int32], chances: Row, count: int, pieces: Pieces) -> TokenProbs:
     """What the token was finally drawn from."""
     possible = chances > 0
-    chosen = _candidate(token, chances[ids == token].sum(), vocabulary)
-    return TokenProbs(chosen, _top(ids[possible], chances[possible], count, vocabulary))
+    chosen = _candidate(token, chances[ids == token].sum(), pieces)
+    return TokenProbs(chosen, _top(ids[possible], chances[possible], count, pieces))
 
 
-def _top(ids: NDArray[np.integer], values: Row, count: int, vocabulary: Vocabulary) -> list[Candidate]:
-    return [_candidate(int(ids[i]), values[i], vocabulary) for i in np.argsort(-values, kind="stable")[:count]]
+def _top(ids: NDArray[np.integer], values: Row, count: int, pieces: Pieces) -> list[Candidate]:
+    return [_candidate(int(ids[i]), values[i], pieces) for i in np.argsort(-values, kind="stable")[:count]]
 
 
-def _candidate(token: int, value: np.float32, vocabulary: Vocabulary) -> Candidate:
-    return Candidate(token, b"" if token in vocabulary.end_tokens else vocabulary.piece(token), float(value))
+def _candidate(token: int, value: np.float32, pieces: Pieces) -> Candidate:
+    return Candidate(token, b"" if token in pieces.end_tokens else pieces.piece(token), float(value))

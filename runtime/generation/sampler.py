@@ -1,21 +1,22 @@
 """Choosing a token from a row of logits, looking at as little of the row as gives the same answer."""
 
 import functools
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, deque
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from runtime.errors import RequestError
+from runtime.errors import Fault, RequestError
 from runtime.llama.chain import Chain, active_stages
 from runtime.llama.vocabulary import Vocabulary
-from runtime.request.params import SamplingParams
+from runtime.request.job import Job
+from runtime.request.params import RANDOM_SEED, SamplingParams
 
 Row = NDArray[np.float32]
 
 _COLUMNS = 4096
+_QUICK_WINDOW = 2048
 _LOWEST = np.finfo(np.float32).min
 
 
@@ -38,6 +39,18 @@ def _grid(size: int, columns: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     return np.arange(0, end, columns)[:, None], np.arange(end, size)
 
 
+def only(token: int, logits: Row) -> Row:
+    """A row like `logits`, in which no other token is possible."""
+    row = np.full_like(logits, -np.inf)
+    row[token] = 0
+    return row
+
+
+def slow_to_build(params: SamplingParams) -> bool:
+    """DRY scans the vocabulary for each of its breakers, and penalties take in the prompt token by token."""
+    return params.dry_multiplier > 0 or params.repeat_last_n > _QUICK_WINDOW
+
+
 def shortlist_size(params: SamplingParams) -> int | None:
     """How many unpenalised tokens can survive the chain, or None if it must see them all."""
     if params.temperature <= 0:
@@ -47,9 +60,10 @@ def shortlist_size(params: SamplingParams) -> int | None:
 
 
 class Sampler:
-    def __init__(
-        self, params: SamplingParams, vocabulary: Vocabulary, *, seed: int, prompt: Sequence[int], n_ctx: int
-    ) -> None:
+    def __init__(self, job: Job, vocabulary: Vocabulary, n_ctx: int) -> None:
+        # A replay must not draw the same random numbers again. libllama reads RANDOM_SEED as "no seed".
+        params, prompt, seed = job.params, job.tokens, (job.seed + len(job.replay)) % RANDOM_SEED
+
         def window(last_n: int) -> int:
             return n_ctx if last_n < 0 else min(last_n, n_ctx)
 
@@ -60,8 +74,10 @@ class Sampler:
         self._size = shortlist_size(params)
         self._argmax = params.temperature <= 0 and not stages and not params.post_sampling_probs
         self._recent: deque[int] = deque(maxlen=max((windows.get(name, 0) for name in stages), default=0))
+        self._counts: Counter[int] = Counter()
         self._stateful = bool(self._recent.maxlen) or "adaptive_p" in params.samplers
-        self._biased, self._biases = _biases(params, vocabulary)
+        self._biased = np.frombuffer(job.biases.tokens, np.int32)
+        self._biases = np.frombuffer(job.biases.shifts, np.float32)
         for token in prompt[max(len(prompt) - (self._recent.maxlen or 0), 0) :]:
             self.accept(token)
 
@@ -72,12 +88,18 @@ class Sampler:
 
     def accept(self, token: int) -> None:
         if self._stateful:
-            self._recent.append(token)
             self.chain.accept(token)
+        if self._recent.maxlen:
+            self._counts[token] += 1
+            if len(self._recent) == self._recent.maxlen:
+                self._counts[oldest := self._recent[0]] -= 1
+                if not self._counts[oldest]:
+                    del self._counts[oldest]
+            self._recent.append(token)
 
     def choose(self, logits: Row) -> int:
-        """The row is overwritten."""
         if len(self._biased):
+            logits = logits.copy()
             logits[self._biased] += self._biases
         if self._argmax:
             token = int(logits.argmax())
@@ -85,6 +107,8 @@ class Sampler:
                 return token
         elif len(ids := self._candidates(logits)):
             return self.chain.choose(ids, logits)
+        if np.isnan(logits).any():
+            raise RequestError("the model's output is not a number", fault=Fault.INTERNAL)
         raise RequestError("no token can come next: logit_bias, ignore_eos and the grammar together forbid them all")
 
     def _candidates(self, logits: Row) -> NDArray[np.intp]:
@@ -93,16 +117,5 @@ class Sampler:
         if not self._recent:
             return shortlist(logits, self._size)
         # Penalties move only recent tokens, up or down.
-        recent = np.unique(np.array(self._recent, np.intp))
+        recent = np.fromiter(self._counts, np.intp)
         return np.union1d(shortlist(logits, self._size + len(recent)), recent[logits[recent] >= _LOWEST])
-
-
-def _biases(params: SamplingParams, vocabulary: Vocabulary) -> tuple[NDArray[np.intp], Row]:
-    total: dict[int, float] = {}
-    for entry in params.logit_bias:
-        for token in vocabulary.tokenize(entry.token) if isinstance(entry.token, str) else [entry.token]:
-            total[token] = total.get(token, 0.0) + entry.bias
-    banned = [*vocabulary.suppressed_tokens, *(vocabulary.end_tokens if params.ignore_eos else ())]
-    total |= dict.fromkeys(banned, -np.inf)
-    # A sum that overflowed to infinity would turn a masked logit into NaN.
-    return np.fromiter(total, np.intp), np.fromiter(total.values(), np.float64).clip(max=1e30).astype(np.float32)

@@ -35,10 +35,6 @@ class Calls(NamedTuple):
     any_name: bool
     drop_bad_bounds: bool = False
 
-    def __bool__(self) -> bool:
-        """Whether calls need a grammar of their own. A format's grammar needs rules for them in any case."""
-        return bool(self.enforced)
-
     def relaxed(self) -> "Calls":
         """The same tools, each with as much of its schema as compiles."""
         return self._replace(drop_bad_bounds=True)
@@ -158,7 +154,7 @@ def callable_tools(output: OutputSpec) -> Sequence[Tool]:
 
 
 def allowed_calls(output: OutputSpec) -> Calls | None:
-    """None if no call is allowed, and false if none is enforced. Raises RequestError for a tool's bad grammar."""
+    """None if no call is allowed. Raises RequestError for a tool's bad grammar."""
     if not (output.tool_syntax and (tools := callable_tools(output))):
         return None
     required = output.tool_choice.mode == "required"

@@ -32,7 +32,7 @@ class Place(Enum):
 
 
 class Lead(NamedTuple):
-    """`text` is the answer, or the call, as far as the prompt has written it."""
+    """`text` is the answer as far as the prompt has written it."""
 
     place: Place
     text: str = ""
@@ -49,7 +49,7 @@ def read_lead(output: OutputSpec) -> Lead:
     if parser.phase == "reasoning":
         return Lead(Place.REASONING)
     if parser.among_calls:
-        return Lead(Place.CALL, parser.call_text)
+        return Lead(Place.CALL)
     text = "".join(part.text for part in parts + parser.finish(cut=True) if isinstance(part, Text))
     if text.strip():
         return Lead(Place.ANSWER, text)

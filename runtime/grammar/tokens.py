@@ -36,7 +36,7 @@ class TokenTable:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self.size = vocabulary.size
-        self.pieces = [b"" if piece == _NOT_TEXT else piece for piece in map(vocabulary.piece, range(self.size))]
+        self.pieces = [b"" if piece == _NOT_TEXT else piece for piece in vocabulary.pieces.texts]
         ends = sorted(vocabulary.end_tokens)
         known = [marker for tool in TOOL_SYNTAXES.values() for marker in (*tool.markers(), *tool.silent)]
         known += [marker for reasoning in REASONING_SYNTAXES.values() for marker in reasoning.markers()]

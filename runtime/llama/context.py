@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from runtime.errors import StartupError
@@ -28,6 +29,7 @@ _KV_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8
 # Their attention kernels read every used cell of a unified pool, whichever sequence holds it.
 _WHOLE_POOL_BACKENDS = ("Vulkan", "SYCL", "ROCm")
 _NO_ROOM = 1
+_NO_ROWS: Rows = np.empty((0, 0), np.float32)
 _BYTES = ctypes.POINTER(ctypes.c_uint8)
 
 
@@ -42,7 +44,7 @@ class Shape(NamedTuple):
     threads: int
 
 
-class Run(NamedTuple):
+class Run(Struct, frozen=True):
     """Tokens that continue one sequence at `position`. The last `outputs` of them get a row of logits."""
 
     sequence: int
@@ -97,7 +99,7 @@ class Context:
         lib.llama_set_n_threads(self._pointer, *counts)
 
     def decode(self, runs: Sequence[Run], *, embed: bool = False) -> bool:
-        """Evaluate the runs as one batch. False means that the pool is full, and nothing has changed."""
+        """Start one batch, which a GPU goes on with until `wait`. False: the pool is full, and nothing changed."""
         if embed != self._embedding:
             lib.llama_set_embeddings(self._pointer, embed)
             self._embedding = embed
@@ -107,12 +109,15 @@ class Context:
             return False
         if status:
             raise DecodeError(f"llama_decode returned {status}: {take_error()}")
-        # A GPU returns before it has finished, and the planner needs the true cost of the call.
-        lib.llama_synchronize(self._pointer)
         return True
+
+    def wait(self) -> None:
+        lib.llama_synchronize(self._pointer)
 
     def logits(self, rows: int) -> Rows:
         """The last decode's rows, in batch order. They are libllama's memory, valid until the next decode."""
+        if not rows:
+            return _NO_ROWS
         return _floats(lib.llama_get_logits(self._pointer), rows, self.model.vocabulary.size)
 
     def embeddings(self, run: Run, first_row: int) -> Rows:
@@ -138,6 +143,7 @@ class Context:
         blob = np.empty(self.state_size(sequence, partial=partial), np.uint8)
         if not lib.llama_state_seq_get_data_ext(self._pointer, _address(blob), blob.size, sequence, partial):
             raise DecodeError(f"cannot save sequence {sequence}: {take_error()}")
+        blob.flags.writeable = False
         return blob
 
     def load(self, sequence: int, blob: Blob, *, partial: bool = False) -> bool:
@@ -165,7 +171,8 @@ class _Batch:
 
     def fill(self, runs: Sequence[Run]) -> object:
         start = 0
-        for sequence, position, tokens, outputs in runs:
+        for run in runs:
+            sequence, position, tokens, outputs = run.sequence, run.position, run.tokens, run.outputs
             if len(tokens) == 1:
                 end = start + 1
                 self._tokens[start], self._positions[start] = tokens[0], position
@@ -223,4 +230,4 @@ def _floats(pointer: "ctypes._Pointer[ctypes.c_float]", rows: int, width: int) -
 def _view(address: int, rows: int, width: int) -> Rows:
     """libllama seldom moves its outputs, and a view takes longer to make than to look up."""
     memory = (ctypes.c_float * (rows * width)).from_address(address)
-    return np.frombuffer(memoryview(memory), np.float32).reshape(rows, width)
+    return np.frombuffer(memoryview(memory).toreadonly(), np.float32).reshape(rows, width)

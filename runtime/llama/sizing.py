@@ -1,15 +1,12 @@
 """Opening a context of the right size for the settings, the model and the memory that is free."""
 
 import contextlib
-import os
-from pathlib import Path
 from typing import NamedTuple
-
-import psutil
 
 from runtime.errors import StartupError
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
+from runtime.machine import available_memory, default_threads
 from runtime.settings.schema import EngineSettings
 from runtime.status import EngineInfo
 
@@ -38,7 +35,7 @@ def fit_cells(free: int, footprint: Footprint, *, slots: int, most: int) -> int:
 def open_context(model: Model, settings: EngineSettings, draft: Model | None) -> tuple[Context, EngineInfo]:
     embeds = settings.embeddings or settings.reranking
     slots = settings.parallel or (_DEFAULT_EMBEDDING_SLOTS if embeds else _DEFAULT_SLOTS)
-    threads = settings.threads or _default_threads()
+    threads = settings.threads or default_threads()
     longest = round(model.n_ctx_train * _rope_stretch(settings))
     shape = Shape(longest, slots, settings.batch_size, settings.ubatch_size, slots + _DRAFT_ROWS, threads)
     if settings.ctx_size:
@@ -111,29 +108,8 @@ def _rope_stretch(settings: EngineSettings) -> float:
     return max(settings.rope_scale or 1 / (settings.rope_freq_scale or 1), 1)
 
 
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _default_threads() -> int:
-    """One for each physical core that this process may use."""
-    allowed = usable_cpus()
-    threads = min(psutil.cpu_count(logical=False) or allowed, allowed)
-    if len(quota := _cgroup_numbers("cpu.max")) == 2:
-        threads = min(threads, quota[0] // quota[1])
-    return max(threads, 1)
-
-
 def _free_bytes(model: Model, settings: EngineSettings) -> int:
     if model.devices and settings.kv_offload:
         return sum(max(device.free_bytes() - _GPU_RESERVE, 0) for device in model.devices)
     # Mapped weights count as available, and the other half is left to the RAM cache and the rest of the machine.
-    return (min([psutil.virtual_memory().available, *_cgroup_numbers("memory.max")]) - model.size) // 2
-
-
-def _cgroup_numbers(name: str) -> list[int]:
-    """A container's limit. Empty where there is none."""
-    try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):
-        return []
+    return (available_memory() - model.size) // 2

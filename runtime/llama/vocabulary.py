@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from runtime.errors import RequestError, StartupError
+from runtime.errors import StartupError
 from runtime.llama.native import initialise, lib, take_error
+from runtime.request.pieces import Pieces
 
 _ShortPiece = ctypes.c_char * 32
 _WINDOW = 2048
@@ -52,7 +53,6 @@ class Vocabulary:
         roles = ("pre", "suf", "mid", "rep", "sep")
         self.infill = InfillTokens(*(_optional(getattr(lib, f"llama_vocab_fim_{role}")(vocab)) for role in roles))
         self._splits_by_regex = lib.llama_vocab_type(vocab) == lib.LLAMA_VOCAB_TYPE_BPE
-        self._pieces: dict[int, bytes] = {}
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -60,6 +60,9 @@ class Vocabulary:
         initialise()
         params = lib.llama_model_default_params()
         params.vocab_only = True
+        # With the default list, libllama opens a context on every GPU.
+        no_devices = (ctypes.c_void_p * 1)()
+        params.devices = ctypes.addressof(no_devices)
         if not (model := lib.llama_model_load_from_file(os.fsencode(path), params)):
             raise StartupError(f"cannot load {path}: {take_error()}")
         vocabulary = cls(model)
@@ -103,19 +106,22 @@ class Vocabulary:
         tokens = lib.llama_vocab_get_suppress_tokens(self.pointer, ctypes.byref(count))
         return tuple(tokens[: count.value]) if count.value else ()
 
-    def check(self, tokens: Sequence[int], param: str | None = None) -> None:
-        """libllama aborts the process on an id outside the vocabulary."""
-        if tokens and not 0 <= min(tokens) <= max(tokens) < self.size:
-            bad = next(token for token in tokens if not 0 <= token < self.size)
-            raise RequestError(f"token id {bad} is outside the vocabulary (0 to {self.size - 1})", param=param)
+    @functools.cached_property
+    def pieces(self) -> Pieces:
+        return Pieces(tuple(map(self._piece, range(self.size))), self.end_tokens, self.bos, self.eos)
+
+    @functools.cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The tokens that `add_special` puts before a text, and after it."""
+        added = self._tokenize("", True, False)
+        start = int(self.add_bos or len(added) > 1)
+        return added[:start], added[start:]
 
     def tokenize(self, text: str, *, add_special: bool = False, parse_special: bool = False) -> list[int]:
         if len(text) <= _WINDOW or not self._splits_by_regex or len(stretches := _bounded_words(text)) == 1:
             return self._tokenize(text, add_special, parse_special)
-        frame = self._tokenize("", add_special, False)
-        start = int(add_special and self.add_bos)
-        tokens = [token for stretch in stretches for token in self._tokenize(stretch, False, parse_special)]
-        return frame[:start] + tokens + frame[start:]
+        before, after = self.frame if add_special else ([], [])
+        return before + [t for stretch in stretches for t in self._tokenize(stretch, False, parse_special)] + after
 
     def _tokenize(self, text: str, add_special: bool, parse_special: bool) -> list[int]:
         data = text.encode(errors="replace")
@@ -128,17 +134,16 @@ class Vocabulary:
             capacity = -count
 
     def piece(self, token: int) -> bytes:
-        """A token's bytes, which need not be whole characters. A control token gives its spelling."""
-        if (piece := self._pieces.get(token)) is None:
-            self.check([token])
-            buffer = _ShortPiece()
-            while (size := lib.llama_token_to_piece(self.pointer, token, buffer, len(buffer), 0, True)) < 0:
-                buffer = ctypes.create_string_buffer(-size)
-            piece = self._pieces[token] = buffer.raw[:size]
-        return piece
+        return self.pieces.texts[token]
 
     def detokenize(self, tokens: Sequence[int]) -> str:
-        return b"".join(map(self.piece, tokens)).decode(errors="replace")
+        return self.pieces.detokenize(tokens)
+
+    def _piece(self, token: int) -> bytes:
+        buffer = _ShortPiece()
+        while (size := lib.llama_token_to_piece(self.pointer, token, buffer, len(buffer), 0, True)) < 0:
+            buffer = ctypes.create_string_buffer(-size)
+        return buffer.raw[:size]
 
     def metadata(self, key: str) -> str | None:
         size = lib.llama_model_meta_val_str(self._model, key.encode(), None, 0)

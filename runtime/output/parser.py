@@ -67,7 +67,7 @@ class OutputParser:
 
         A call that opens like ordinary text is only in that phase once it is plain that arguments follow.
         """
-        if self._calls and self._calls.named_at is not None:
+        if self.call_start is not None:
             return "call"
         return "reasoning" if self._in_reasoning else "answer"
 
@@ -77,11 +77,14 @@ class OutputParser:
         return self.phase == "call" or bool(self._in_section and self._calls and not self._calls.tentative)
 
     @property
+    def call_start(self) -> int | None:
+        """Where in the reply the current call's name begins."""
+        return self._calls.named_at if self._calls else None
+
+    @property
     def call_text(self) -> str:
-        """The syntax's opening marker, and the raw text from the current call's name up to now. Each read copies it."""
-        if not (self._syntax and self._calls) or (start := self._calls.named_at) is None:
-            return ""
-        return self._syntax.opener.lstrip() + self._scanner.since(start, unread=True)
+        """The raw text from the current call's name up to now. Each read copies it."""
+        return "" if self.call_start is None else self._scanner.since(self.call_start, unread=True)
 
     @property
     def call_unfinished(self) -> bool:

@@ -1,102 +1,127 @@
 """From a request to the engine's jobs. Whatever the engine could not take is refused here."""
 
 import hashlib
+import math
 import secrets
+from array import array
 from typing import NamedTuple, assert_never
 
 import msgspec
 
 from runtime.chat.format import ChatFormat
 from runtime.errors import ContextOverflow, Fault, RequestError
-from runtime.grammar.check import check_grammar
+from runtime.grammar.markers import call_bans, reasoning_end
+from runtime.grammar.tokens import TokenTable
 from runtime.llama.vocabulary import Vocabulary
-from runtime.preparation.raw_prompts import infill_tokens, pair_tokens, raw_tokens
-from runtime.request.job import Job, OutputSpec
-from runtime.request.params import RANDOM_SEED
-from runtime.request.portable import portable_output, portable_params
+from runtime.preparation.raw_prompts import RawTokenizer
+from runtime.request.job import Biases, Job, OutputSpec
+from runtime.request.params import RANDOM_SEED, SamplingParams
 from runtime.request.prompts import Conversation, Infill, Pair, Prompt, RawPrompt, Request
-from runtime.settings.schema import Limits, ModelSettings
+from runtime.settings.schema import ModelSettings
 from runtime.status import EngineInfo
+
+# A sum of biases that overflowed to infinity would turn a masked logit into NaN.
+_LARGEST_BIAS = 1e30
 
 
 class _Tokenised(NamedTuple):
     tokens: list[int]
-    boundaries: list[int]
-    output: OutputSpec
+    boundaries: tuple[int, ...] = ()
+    output: OutputSpec = OutputSpec()
 
 
 class Preparer:
-    def __init__(
-        self, vocabulary: Vocabulary, chat: ChatFormat, info: EngineInfo, settings: ModelSettings, limits: Limits
-    ) -> None:
-        self._vocabulary, self._chat, self._info = vocabulary, chat, info
-        self._settings, self._limits = settings, limits
+    def __init__(self, vocabulary: Vocabulary, chat: ChatFormat, table: TokenTable, settings: ModelSettings) -> None:
+        self.raw = RawTokenizer(vocabulary, chat.tokenizer)
+        self._vocabulary, self._chat, self._table, self._settings = vocabulary, chat, table, settings
 
-    def jobs(self, request: Request, tenant: str) -> list[Job]:
-        params, placement = portable_params(request.params), request.placement
-        self._check_support(request)
-        self._vocabulary.check([bias.token for bias in params.logit_bias if isinstance(bias.token, int)], "logit_bias")
+    def jobs(self, request: Request, tenant: str, engine: EngineInfo) -> list[Job]:
+        """The jobs refer to the same parameters, and a prompt's choices to the same tokens."""
+        params, placement = request.params, request.placement
+        self._check_support(request, engine)
+        biases = resolve_biases(params, self._vocabulary)
         # Hashed, because it is written to disk with the cache.
         tenant = hashlib.sha256(msgspec.json.encode([tenant, placement.cache_salt])).hexdigest()[:32]
         jobs: list[Job] = []
         for prompt in request.prompts:
-            tokens, boundaries, output = self._tokenise(prompt, request)
-            self._check_length(len(tokens), embed=request.embed)
-            if not jobs:
-                check_grammar(params, output, self._limits)
+            if request.embed:
+                tokens, boundaries, output = _Tokenised(self._input_tokens(prompt, request, engine))
+            else:
+                tokens, boundaries, output = self._tokenise(prompt, params, tenant, engine)
+                if not tokens:
+                    raise RequestError("the prompt is empty", param="prompt")
+                if len(tokens) >= engine.n_ctx:
+                    raise ContextOverflow(len(tokens), engine.n_ctx)
+            packed = array("i", tokens).tobytes()
+            bans, closing = call_bans(output, self._table), reasoning_end(params, output, self._table)
             for sibling in range(1 if request.embed else params.n_cmpl):
                 job = Job(
                     choice=len(jobs),
-                    tokens=tokens,
+                    prompt=packed,
                     params=params,
                     seed=secrets.randbits(31) if params.seed == RANDOM_SEED else params.seed + sibling,
                     boundaries=boundaries,
                     output=output,
+                    biases=biases,
+                    bans=bans,
+                    reasoning_end=closing,
                     id_slot=placement.id_slot,
                     hint=placement.prompt_cache_key,
                     tenant=tenant,
                     stream=request.stream,
                     embed=request.embed,
+                    unscored=len(tokens) - 1 if request.score_prompt else 0,
                 )
                 jobs.append(job)
         return jobs
 
-    def _tokenise(self, prompt: Prompt, request: Request) -> _Tokenised:
+    def _tokenise(self, prompt: Prompt, params: SamplingParams, tenant: str, engine: EngineInfo) -> _Tokenised:
         match prompt:
             case Conversation():
-                rendered = self._chat.render(prompt)
-                return _Tokenised(rendered.tokens, rendered.boundaries, portable_output(rendered.output))
+                rendered = self._chat.render(prompt, tenant, engine.n_ctx)
+                return _Tokenised(rendered.tokens, tuple(rendered.boundaries), rendered.output)
             case RawPrompt():
-                tokens = raw_tokens(prompt, self._vocabulary, special=True)
+                return _Tokenised(self.raw.tokens(prompt, add_special=True, parse_special=True, n_ctx=engine.n_ctx))
             case Infill():
-                room = self._info.n_ctx - 2 * max(request.params.n_predict, 0)
-                suffix_first = self._settings.chat.spm_infill
-                tokens = infill_tokens(prompt, self._vocabulary, self._info.n_batch, room, suffix_first=suffix_first)
+                room, suffix_first = engine.n_ctx - 2 * max(params.n_predict, 0), self._settings.chat.spm_infill
+                return _Tokenised(self.raw.infill(prompt, engine.n_batch, room, suffix_first=suffix_first))
             case Pair():
-                tokens = pair_tokens(prompt, self._vocabulary)
+                raise RequestError("a query and a document can only be ranked")
             case _:
                 assert_never(prompt)
-        return _Tokenised(tokens, [], OutputSpec())
 
-    def _check_support(self, request: Request) -> None:
-        engine, ranks = self._settings.engine, self._info.pooling == "rank"
+    def _input_tokens(self, prompt: Prompt, request: Request, engine: EngineInfo) -> list[int]:
+        """An input is evaluated in one piece, so it must fit a physical batch too."""
+        assert isinstance(prompt, RawPrompt | Pair)
+        longest = min(engine.n_ctx, engine.n_ubatch)
+        most = None if request.truncate is None else min(request.truncate, longest)
+        tokens = self.raw.input(prompt, most, request.truncate_side)
+        if len(tokens) > longest:
+            message = f"an input is too large: it has {len(tokens)} tokens, and this model takes at most {longest}"
+            raise RequestError(message, param="input")
+        return tokens
+
+    def _check_support(self, request: Request, engine: EngineInfo) -> None:
+        settings, ranks = self._settings.engine, engine.pooling == "rank"
         problem = None
         if any(isinstance(prompt, Pair) for prompt in request.prompts):
-            if not ranks or not (engine.embeddings or engine.reranking):
+            if not ranks or not (settings.embeddings or settings.reranking):
                 problem = "This model is not set up for reranking. Start it with `--reranking`"
         elif request.embed:
-            if ranks or not engine.embeddings:
+            if ranks or not settings.embeddings:
                 problem = "This model is not set up for embeddings. Start it with `--embeddings`"
-        elif self._info.memory == "none":
+        elif engine.memory == "none":
             problem = "This model makes embeddings, and cannot generate text"
         if problem:
             raise RequestError(problem, fault=Fault.NOT_SUPPORTED)
 
-    def _check_length(self, length: int, *, embed: bool) -> None:
-        if not length:
-            raise RequestError("the prompt is empty", param="input" if embed else "prompt")
-        if embed and length > (longest := min(self._info.n_ctx, self._info.n_ubatch)):
-            message = f"an input is too large: it has {length} tokens, and this model takes at most {longest}"
-            raise RequestError(message, param="input")
-        if not embed and length >= self._info.n_ctx:
-            raise ContextOverflow(length, self._info.n_ctx)
+
+def resolve_biases(params: SamplingParams, vocabulary: Vocabulary) -> Biases:
+    total: dict[int, float] = {}
+    for entry in params.logit_bias:
+        for token in vocabulary.tokenize(entry.token) if isinstance(entry.token, str) else [entry.token]:
+            total[token] = min(total.get(token, 0.0) + entry.bias, _LARGEST_BIAS)
+    vocabulary.pieces.check(list(total), "logit_bias")
+    banned = [*vocabulary.suppressed_tokens, *(vocabulary.end_tokens if params.ignore_eos else ())]
+    total |= dict.fromkeys(banned, -math.inf)
+    return Biases(array("i", total).tobytes(), array("f", total.values()).tobytes())

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -19,7 +20,14 @@ _LEGACY_CHARSETS = {"iso-8859-1", "latin1", "windows-1252"}
 # Escaped backslashes and whole pairs are matched too, so that the scan never starts inside one.
 _SURROGATE_ESCAPES = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 _HALF_EMOJI = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]|\xf0[\x80-\xbf]{1,2}(?![\x80-\xbf])")
+_SCANNED_AT_ONCE = 1 << 16
 _REPLACEMENT = "\ufffd".encode()
+
+
+def check_containers(data: bytes, most: int) -> None:
+    """Three bytes of JSON can take 80 as an object, and decoding stops every other thread."""
+    if _openers(data) > most and _openers(b"".join(_outside_strings(data))) > most:
+        raise RequestError(f"The JSON has more than {most} objects and arrays; raise --max-json-containers")
 
 
 def decode_object(data: bytes, max_depth: int, charset: str = "") -> dict[str, Any]:
@@ -37,9 +45,21 @@ def decode_object(data: bytes, max_depth: int, charset: str = "") -> dict[str, A
         raise RequestError(f"The request's body is not valid JSON: {reason}") from None
     if not isinstance(value, dict):
         raise RequestError("The request's body must be a JSON object")
-    if data.count(b"{") + data.count(b"[") > max_depth and _deeper(value, max_depth):
+    if _openers(data) > max_depth and _deeper(value, max_depth):
         raise too_deep
     return value
+
+
+def _openers(data: bytes) -> int:
+    return data.count(b"{") + data.count(b"[")
+
+
+def _outside_strings(data: bytes) -> Iterator[bytes]:
+    plain, inside = data.replace(b"\\\\", b"").replace(b'\\"', b""), 0
+    for start in range(0, len(plain), _SCANNED_AT_ONCE):
+        stretches = plain[start : start + _SCANNED_AT_ONCE].split(b'"')
+        yield b"".join(stretches[inside::2])
+        inside = (inside + len(stretches) - 1) % 2
 
 
 def _as_utf8(data: bytes, charset: str) -> bytes:

@@ -1,5 +1,7 @@
 """A request as the engine takes it: tokens, and how to read and constrain what follows them."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from runtime.request.params import SamplingParams
@@ -21,23 +23,68 @@ class OutputSpec(Struct, frozen=True, kw_only=True):
     tool_choice: ToolChoice = ToolChoice()
 
 
+class Grammar(Struct, frozen=True, kw_only=True):
+    """Lark that is known to compile. A `lazy` grammar holds calls once they have begun, and any other the whole reply.
+
+    `param` is the request's field that it came from, and `prefill` the part of it that the prompt has written.
+    `vanishing` lists the tokens that it takes for text, but that leave none in the reply.
+    """
+
+    key: bytes
+    source: str
+    param: str
+    vanishing: tuple[int, ...] = ()
+    lazy: bool = False
+    prefill: str = ""
+
+
+class Ban(Struct, frozen=True):
+    """Tokens that may not come where the reply ends in `after`."""
+
+    after: bytes
+    tokens: tuple[int, ...]
+
+
+class Biases(Struct, frozen=True):
+    """Tokens as packed int32, and what is added to their logits as packed float32."""
+
+    tokens: bytes = b""
+    shifts: bytes = b""
+
+
 class Job(Struct, frozen=True, kw_only=True):
-    """One choice of one prompt.
+    """One choice of one prompt, which is packed int32.
 
     `boundaries[i]` is the token at which the client's message i ends. `seed` is fixed even where the client asked for
-    a random one, and `replay` holds what an earlier engine generated before it died. Only jobs of one `tenant` share
-    cached tokens.
+    a random one, and `replay` holds what an earlier engine generated before it died. The client waits for the
+    probabilities of the prompt's last `unscored` tokens. Only jobs of one `tenant` share cached tokens.
     """
 
     choice: int
-    tokens: list[int]
+    prompt: bytes
     params: SamplingParams
     seed: int
-    boundaries: list[int] = []
+    boundaries: tuple[int, ...] = ()
     output: OutputSpec = OutputSpec()
+    grammar: Grammar | None = None
+    biases: Biases = Biases()
+    bans: tuple[Ban, ...] = ()
+    reasoning_end: tuple[int, ...] = ()
     id_slot: int = -1
     hint: str = ""
     tenant: str = ""
     stream: bool = False
     embed: bool = False
-    replay: list[int] = []
+    unscored: int = 0
+    replay: tuple[int, ...] = ()
+
+    @property
+    def tokens(self) -> Sequence[int]:
+        return memoryview(self.prompt).cast("i")
+
+    @property
+    def needs_grammar(self) -> bool:
+        """Whether the client asked for anything to be enforced."""
+        output, params = self.output, self.params
+        enforced = output.tool_choice.mode == "required" or any(tool.strict or tool.grammar for tool in output.tools)
+        return enforced or bool(params.grammar) or params.json_schema is not None

@@ -17,8 +17,6 @@ KNOWN_KEYS = frozenset({*FIELDS, *ALIASES, *UNSUPPORTED, *NO_EFFECT})
 
 # Clients send these for "no opinion", so they leave the operator's setting in force.
 _NO_OPINION: dict[str, Any] = {"n_predict": -1, "reasoning_budget_tokens": -1, "stop": (), "grammar": ""}
-# The engine tokenises these texts, and every other stream waits while it does.
-_MOST_BIAS_TEXT = 32768
 _TAKES = {
     "seed": "an integer of 0 or more, or -1",
     "top_k": "an integer of -1 or more",
@@ -37,9 +35,6 @@ def read_params(
         values["json_schema"] = None if "grammar" in values else {"type": "object"}
     if values.get("json_schema") and values.get("grammar"):
         raise RequestError("Give either a `grammar` or a JSON schema, not both", param="grammar")
-    if sum(len(bias.token) for bias in values.get("logit_bias", ()) if isinstance(bias.token, str)) > _MOST_BIAS_TEXT:
-        message = f"`logit_bias` takes at most {_MOST_BIAS_TEXT} characters of text; send token ids instead"
-        raise RequestError(message, param="logit_bias")
     if len(set(samplers := values.get("samplers") or ())) < len(samplers):
         raise RequestError("`samplers` takes each sampler at most once", param="samplers")
     values = {name: value for name, value in values.items() if value not in (None, _NO_OPINION.get(name))}

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 _SUSPECT = 2
 _GUILTY = 3
 _LONGEST_DELAY = 10.0
+_FAILING = 3
+_FAILING_SECONDS = 60.0
 
 
 def convicted(strikes: Mapping[int, int]) -> int | None:
@@ -26,6 +28,11 @@ def next_suspect(strikes: Mapping[int, int]) -> int | None:
     return max((job for job in strikes if is_suspect(strikes[job])), key=strikes.__getitem__, default=None)
 
 
-def restart_delay(failures: int) -> float:
-    """Seconds to wait after this many deaths in a row. The few that finding a culprit takes are not delayed."""
-    return 0.0 if failures <= _GUILTY else min(0.25 * 2.0 ** (failures - _GUILTY - 1), _LONGEST_DELAY)
+def restart_delay(deaths: int) -> float:
+    """Seconds to wait after this many deaths with no engine ready in between."""
+    return 0.0 if deaths <= 3 else min(0.25 * 2.0 ** (deaths - 4), _LONGEST_DELAY)
+
+
+def is_failing(failed_in_a_row: int, seconds_since: float) -> bool:
+    """Whether an engine fails every request. That lapses, since a gateway sends none to a server that says so."""
+    return failed_in_a_row >= _FAILING and seconds_since < _FAILING_SECONDS

@@ -151,6 +151,9 @@ class EngineSettings(Struct, frozen=True, kw_only=True):
     cache_disk: Annotated[
         int, Flag("Disk for prompts that have left RAM. 0 is off.", whole(0, units=MEBIBYTES, placeholder="MIB"))
     ] = 2048
+    disk_timeout: Annotated[
+        float, Flag("How long the disk may make no progress before the server goes on without it.", seconds())
+    ] = 5.0
     ctx_checkpoints: Annotated[
         int,
         Flag(
@@ -235,7 +238,13 @@ class Limits(Struct, frozen=True, kw_only=True):
     max_inputs: Annotated[int, Flag("Most texts to embed or rank in a request.", whole(1))] = 4096
     max_grammar_size: Annotated[int, Flag("The largest grammar or JSON schema.", _SIZE)] = 1 << 20
     max_template_output: Annotated[int, Flag("The most text that a template may write.", _SIZE)] = 32 << 20
-    template_timeout: Annotated[float, Flag("Time for a template to run.", seconds())] = 10.0
+    max_json_containers: Annotated[int, Flag("Most objects and arrays in a body.", whole(1))] = 1_000_000
+    max_work_memory: Annotated[int, Flag("Memory for a request's template, tokenising or grammar.", _SIZE)] = 1 << 30
+    template_timeout: Annotated[float, Flag("CPU time to template and tokenise a request.", seconds())] = 10.0
+    grammar_timeout: Annotated[
+        float,
+        Flag("CPU time to compile a request's grammar, and for each of its masks.", seconds()),
+    ] = 10.0
     header_timeout: Annotated[float, Flag("Time for a request's headers to arrive.", seconds())] = 30.0
     body_timeout: Annotated[float, Flag("Time for a request's body to arrive.", seconds())] = 60.0
     reader_timeout: Annotated[
@@ -257,7 +266,7 @@ class SupervisionSettings(Struct, frozen=True, kw_only=True):
 class HttpSettings(Struct, frozen=True, kw_only=True):
     host: Annotated[str, Flag("The address to listen on.", NAME, env="HOST")] = "127.0.0.1"
     port: Annotated[int, Flag("The port to listen on.", whole(0, 65535, units={}), env="PORT")] = 8080
-    loop: Annotated[Literal["asyncio", "trio"], Flag("The event loop.")] = "asyncio"
+    loop: Annotated[Literal["asyncio", "trio"], Flag("The event loop of the HTTP server.")] = "asyncio"
     api_key: Annotated[
         tuple[str, ...],
         Flag("Keys that clients may use.", listed(NAME), env="$LLAMA_API_KEY API_KEY", repeats=True, secret=True),

@@ -3,8 +3,9 @@
 import time
 from array import array
 
+from runtime.cache.entry import PrefixKey
 from runtime.cache.policy import common_prefix
-from runtime.cache.sequence import KvSequence
+from runtime.cache.sequence import Adopt, KvSequence
 from runtime.errors import StartupError
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
@@ -39,7 +40,7 @@ class DraftModel:
         began = time.perf_counter()
         known = array("i", (token if token < self.n_vocab else 0 for token in tokens))
         if not self.context.decode([Run(sequence.id, len(sequence), known, outputs=1)]):
-            max(self.sequences, key=len).clear()
+            max(self.sequences, key=len).cut(0)
             return None
         sequence.extend(tokens)
         token = int(self.context.logits(1)[0, : self.n_vocab].argmax())
@@ -55,9 +56,9 @@ class ModelDrafter:
     def __init__(self, model: DraftModel, slot: int, tenant: str) -> None:
         self._model = model
         self._sequence = model.sequences[slot]
-        if self._sequence.tenant != tenant:
-            self._sequence.clear()
-            self._sequence.tenant = tenant
+        if self._sequence.key().tenant != tenant:
+            self._sequence.cut(0)
+            self._sequence.apply(Adopt(PrefixKey(tenant, b"")))
         self._rate = HitRate(0.7)
         self._guessed: tuple[int, list[int]] = 0, []
         self._rested = 0
@@ -70,24 +71,24 @@ class ModelDrafter:
         self._rested = 0
         sequence = self._sequence
         # A window that is cut too far back only makes the guesses worse.
-        sequence.cut(common_prefix(sequence.tokens.tobytes(), tokens[:-1].tobytes()))
+        sequence.cut(common_prefix(sequence.key().tokens, tokens[:-1].tobytes()))
         guess = self._model.guess(sequence, tokens[len(sequence) : len(sequence) + _CATCH_UP])
         if len(sequence) < len(tokens):
             return NO_DRAFT
-        draft = Draft([], [])
-        probs = self._rate.value
+        guesses, chances = [], []
+        chance = self._rate.value
         while guess is not None:
-            draft.tokens.append(guess)
-            draft.probs.append(probs)
-            probs *= self._rate.value
-            if len(draft.tokens) == limit or not self._pays(probs, step_seconds):
+            guesses.append(guess)
+            chances.append(chance)
+            chance *= self._rate.value
+            if len(guesses) == limit or not self._pays(chance, step_seconds):
                 break
             guess = self._model.guess(sequence, array("i", [guess]))
-        self._guessed = len(tokens), draft.tokens
-        return draft
+        self._guessed = len(tokens), guesses
+        return Draft(tuple(guesses), tuple(chances))
 
-    def _pays(self, probs: float, step_seconds: float) -> bool:
-        return probs * step_seconds > self._model.token_seconds
+    def _pays(self, chance: float, step_seconds: float) -> bool:
+        return chance * step_seconds > self._model.token_seconds
 
     def _score(self, tokens: "array[int]") -> None:
         (start, guesses), self._guessed = self._guessed, (0, [])

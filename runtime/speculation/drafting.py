@@ -15,11 +15,11 @@ _HOPELESS = 0.25
 class Draft(NamedTuple):
     """`probs[i]` is the chance that tokens 0 to i are all right."""
 
-    tokens: list[int]
-    probs: list[float]
+    tokens: tuple[int, ...]
+    probs: tuple[float, ...]
 
 
-NO_DRAFT = Draft([], [])
+NO_DRAFT = Draft((), ())
 
 
 class Drafter(Protocol):
@@ -59,16 +59,15 @@ class NgramDrafter:
             self._search(tokens)
         if not self._matched:
             return NO_DRAFT
-        draft = Draft([], [])
-        probs = 1.0
+        guesses, chances, chance = [], [], 1.0
         period = len(tokens) - self._source
         for i in range(limit):
-            probs *= self._rates[min(self._matched + i, _LONGEST_MATCH)].value
-            if probs < _HOPELESS:
+            chance *= self._rates[min(self._matched + i, _LONGEST_MATCH)].value
+            if chance < _HOPELESS:
                 break
-            draft.tokens.append(tokens[self._source + i % period])
-            draft.probs.append(probs)
-        return draft
+            guesses.append(tokens[self._source + i % period])
+            chances.append(chance)
+        return Draft(tuple(guesses), tuple(chances))
 
     def _follow(self, tokens: "array[int]") -> None:
         seen = len(self._text) // _WIDTH

@@ -2,8 +2,8 @@
 
 import random
 from array import array
-from concurrent.futures import Future
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,31 +11,29 @@ from filelock import FileLock, Timeout
 
 from runtime.cache.admission import Admission, Wait
 from runtime.cache.disk import DiskFolder
+from runtime.cache.disk_thread import DiskThread
 from runtime.cache.entry import Entry, PrefixKey
 from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
+from runtime.cache.sequence import KvSequence
 from runtime.cache.store import Store
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
-from runtime.request.job import Job
-from runtime.request.params import SamplingParams
-from runtime.scheduling.costs import CostModel
 from runtime.settings.schema import EngineSettings
 from tests.support.echo import ARCHITECTURES
+from tests.support.jobs import make_job
+from tests.support.server import PATIENCE
 
 SLOTS, CELLS, RAM = 4, 1024, 600_000
 
 
-def at_once(work):
-    future = Future()
-    future.set_result(work())
-    return future
+def disk_thread():
+    return DiskThread(PATIENCE, lambda: None)
 
 
 def evaluate(context, pool, admission, sequence, tokens):
-    allocation = admission.open(
-        sequence, Job(choice=0, tokens=tokens, params=SamplingParams(), seed=0), array("i", tokens)
-    )
+    job = make_job(tokens)
+    allocation = admission.open(sequence, job, PrefixKey.of(job, job.prompt[:-4]))
     while isinstance(admission.meet(allocation), Wait):
         pool.store.poll()
     for end in sorted(mark for mark in {*allocation.marks, len(tokens)} if mark > len(sequence)):
@@ -46,6 +44,7 @@ def evaluate(context, pool, admission, sequence, tokens):
         pool.checkpoint(sequence)
     admission.note_decoded()
     admission.release(allocation)
+    pool.store.settle()
 
 
 def takes(context, cells):
@@ -59,9 +58,10 @@ def takes(context, cells):
 def test_cells_and_bytes_are_counted_exactly(echo_models, tmp_path, arch):
     settings = EngineSettings()
     context = Context(Model(echo_models[arch], settings), settings, Shape(CELLS, SLOTS + 1, CELLS, CELLS, 0, 1))
-    store = Store(context.memory, RAM, DiskFolder(tmp_path, 2 * RAM, Provenance("echo", arch)), at_once)
-    pool = Pool(context, store, n_slots=SLOTS, max_checkpoints=3)
-    admission = Admission(pool, CostModel())
+    store = Store(context.memory, RAM, DiskFolder(tmp_path, 2 * RAM, Provenance("echo", arch)), disk_thread())
+    sequences = [KvSequence(context, id) for id in range(SLOTS)]
+    pool = Pool(context, store, sequences, lambda id, move: sequences[id].apply(move), 3)
+    admission = Admission(pool, lambda tokens, depth: 0.0)
     rng, said, most_shared = random.Random(5), [[]], 0
     for _ in range(120):
         base = rng.choice(said[-8:])
@@ -78,25 +78,30 @@ def test_cells_and_bytes_are_counted_exactly(echo_models, tmp_path, arch):
         checkpoints = {checkpoint for holder in [*entries, *pool.sequences] for checkpoint in holder.checkpoints}
         held = sum(entry.state.size + len(entry.key.tokens) for entry in entries)
         assert store.ram_bytes == held + sum(checkpoint.state.size for checkpoint in checkpoints) <= RAM
+        store._thread.submit(int).result()
         assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= 2 * RAM
     assert most_shared > 300
     context.close()
 
 
 def test_entries_that_do_not_fit_the_disk_together_are_written_once(tmp_path):
-    writes = []
-
-    def counting(work):
-        writes.append(work)
-        assert len(writes) <= 10
-        return at_once(work)
-
-    store = Store("attention", 8192_000, DiskFolder(tmp_path, 2048_000, Provenance("echo", "")), counting)
+    folder = mock.Mock(wraps=DiskFolder(tmp_path, 2048_000, Provenance("echo", "")), budget=2048_000)
+    store = Store("attention", 8192_000, folder, disk_thread())
     for i in range(10):
         assert store.reserve(800_400, urgent=False)
         store.put(Entry(PrefixKey("", bytes([i]) * 400), np.zeros(800_000, np.uint8)))
         store.settle()
-    assert len(writes) == 3
+    assert folder.write.call_count == 3
+
+
+def test_a_shutdown_counts_the_folder_once_however_many_entries_it_writes(tmp_path):
+    store = Store("attention", 10**9, DiskFolder(tmp_path, 10**9, Provenance("echo", "")), disk_thread())
+    for token in range(300):
+        store.put(filler(token))
+    with mock.patch.object(Path, "stat", autospec=True, side_effect=Path.stat) as stat:
+        store.flush()
+    assert len(list(tmp_path.glob("*.kv"))) == 300
+    assert stat.call_count < 300
 
 
 def filler(token):
@@ -104,7 +109,7 @@ def filler(token):
 
 
 def test_a_file_that_is_evicted_while_it_is_being_restored_stops_counting(tmp_path):
-    store = Store("attention", 0, DiskFolder(tmp_path, 10_000, Provenance("echo", "llama")), at_once)
+    store = Store("attention", 0, DiskFolder(tmp_path, 10_000, Provenance("echo", "llama")), disk_thread())
     store.put(filler(1))
     store.settle()
     match, _ = store.lookup(filler(1).key)
@@ -118,7 +123,7 @@ def test_a_file_that_is_evicted_while_it_is_being_restored_stops_counting(tmp_pa
 
 def test_no_file_changes_its_name_while_another_server_counts_the_folder(tmp_path, monkeypatch):
     folder, locked = DiskFolder(tmp_path, 10_000, Provenance("echo", "llama")), []
-    name, rename = folder.write(filler(1)).name, Path.rename
+    name, rename = folder.write([filler(1)])[0].name, Path.rename
 
     def watched(path, target):
         try:

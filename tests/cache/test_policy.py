@@ -44,3 +44,8 @@ def test_a_context_is_fitted_to_the_memory_that_is_free():
     footprint = Footprint(cell=100_000, slot=50_000_000)
     assert fit_cells(2_000_000_000, footprint, slots=8, most=131_072) == 15_872
     assert fit_cells(200_000_000_000, footprint, slots=8, most=131_072) == 131_072
+
+
+def test_a_long_history_keeps_the_checkpoint_at_its_last_question():
+    strides = range(8192, 50_000, 8192)
+    assert least_useful([*strides, 50_962, 53_000]) in strides

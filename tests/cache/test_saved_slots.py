@@ -1,3 +1,4 @@
+import fcntl
 import io
 import struct
 
@@ -8,8 +9,8 @@ import xxhash
 from runtime.cache import files
 from runtime.cache.provenance import fingerprint
 from tests.support.echo import ARCHITECTURES
-from tests.support.recital import evaluated, letters, recite
-from tests.support.server import serving
+from tests.support.recital import engine, evaluated, letters, recital, recite
+from tests.support.server import serving, wait_for
 
 PROMPT = letters("saved", 1500)
 NO_CACHE = ("--cache-disk", 0, "-np", 2, "-c", 8192)
@@ -65,6 +66,52 @@ def test_a_wrong_file_is_refused_and_the_slot_stays(serve, folder, echo_model):
     assert evaluated(recite(server, held, id_slot=0)) == 1
     assert server.http.post("/slots/2?action=erase").status_code == 400
     assert server.http.post("/slots/0?action=burn").status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("tiers", "restored_from"),
+    [((), "state"), (("--cache-ram", 0), "state"), (("--cache-ram", 0, "--cache-disk", 0), "tokens")],
+    ids=["in RAM", "on disk", "nowhere"],
+)
+@pytest.mark.parametrize("arch", ["llama", "lfm2"])
+def test_an_evicted_slot_saves_its_conversation(serve, tmp_path, echo_models, arch, tiers, restored_from):
+    server = serve("-m", echo_models[arch], "--slot-save-path", tmp_path, "-np", 2, "-c", 2048, *tiers)
+    recite(server, PROMPT, 8, id_slot=0)
+    first = server.post("/slots/0?action=save", filename="chat")
+    recite(server, letters("evicts", 1500), id_slot=1)
+    wait_for(lambda: restored_from == "tokens" or engine(server)["ram"]["entries"] + engine(server)["disk"]["entries"])
+    assert server.get("/slots")[0]["n_prompt_tokens"] == 0
+    second = server.post("/slots/0?action=save", filename="chat")
+    assert second["n_saved"] == first["n_saved"]
+    assert (second["n_written"] == first["n_written"]) == (restored_from == "state")
+    assert server.post("/slots/1?action=restore", filename="chat")["n_restored"] == 1507
+    assert evaluated(recite(server, PROMPT + recital(PROMPT, 8), 400, id_slot=1)) == 1
+
+
+def test_an_empty_slot_never_replaces_a_good_file(serve, tmp_path, echo_model):
+    server = serve("-m", echo_model, "--slot-save-path", tmp_path, *NO_CACHE)
+    recite(server, PROMPT, id_slot=0)
+    server.post("/slots/0?action=save", filename="chat")
+    good = (tmp_path / "chat").read_bytes()
+    server.engines()[0].kill()
+    wait_for(lambda: "restarting the engine" in server.log())
+    for slot in (0, 1):
+        refused = server.http.post(f"/slots/{slot}?action=save", json={"filename": "chat"})
+        assert (refused.status_code, (tmp_path / "chat").read_bytes()) == (400, good)
+        assert "The slot is empty" in refused.text
+        assert server.post(f"/slots/{slot}?action=save", filename="nothing")["n_saved"] == 0
+
+
+def test_what_a_killed_save_left_is_removed_and_nothing_else(serve, tmp_path, echo_model):
+    (folder := tmp_path / "slots").mkdir()
+    for name in (".killed.part", ".living.part", "mine.part"):
+        (folder / name).write_text("bytes")
+    with (folder / ".living.part").open() as living:
+        fcntl.flock(living, fcntl.LOCK_EX)
+        server = serve("-m", echo_model, "--slot-save-path", folder, *NO_CACHE)
+        wait_for(lambda: not (folder / ".killed.part").exists())
+        server.post("/slots/0?action=save", filename="new")
+    assert {path.name for path in folder.iterdir()} == {".living.part", "mine.part", "new"}
 
 
 def test_actions_need_a_folder(echo_server):

@@ -1,11 +1,12 @@
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runtime.chat.marks import ESCAPE, Shield, mark_end, unmark
-from runtime.chat.tokenizer import PromptTokenizer, _TokenCache
+from runtime.chat.tokenizer import PromptTokenizer
 from runtime.request.prompts import Message, Tool, ToolCall
 from tests.chat.support import WEATHER, assistant, chat_format, render, result, system, user
 
@@ -111,15 +112,14 @@ def test_cutting_at_special_tokens_gives_libllamas_tokens(real_vocabulary, name)
     @settings(max_examples=60)
     @given(st.lists(st.sampled_from(pieces)).map("".join))
     def check(text):
-        assert tokenizer.tokenize(text, []).tokens == vocabulary.tokenize(text, parse_special=True)
+        assert tokenizer.tokenize(text, [], "").tokens == vocabulary.tokenize(text, parse_special=True)
 
     check()
 
 
-def test_the_token_cache_forgets_the_least_recently_used_text():
-    cache = _TokenCache(10_000)
-    for number in range(100):
-        cache.put(f"text {number}", [number] * 100)
-        assert cache.get("text 0") == [0] * 100
-    assert cache.get("text 1") is None
-    assert cache.get("text 99") == [99] * 100
+def test_a_text_is_tokenised_once_for_each_tenant(bytes_vocabulary):
+    tokenizer = PromptTokenizer(bytes_vocabulary)
+    with mock.patch.object(bytes_vocabulary, "tokenize", wraps=bytes_vocabulary.tokenize) as tokenize:
+        for tenant in ("ann", "ann", "bob", "ann"):
+            tokenizer.tokenize("<|im_start|>private", [], tenant)
+    assert tokenize.call_count == 2

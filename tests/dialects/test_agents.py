@@ -262,7 +262,6 @@ def test_only_allowed_tools_are_called(server, route):
     assert "`clok`" in refusal(route.send(server, **allowing(route, "clok", "auto")))
 
 
-@pytest.mark.xfail(strict=True, reason="the parser does not heed `ToolChoice.only_offered`")
 @pytest.mark.parametrize("route", [CHAT, RESPONSES], ids=lambda route: route.path)
 def test_a_call_to_a_tool_that_is_not_allowed_stays_text(server, route):
     script = call("weather", CITIES[1])

@@ -9,8 +9,6 @@ from runtime.request.params import INT32_MAX
 from tests.dialects.routes import refusal
 from tests.support.server import serving
 
-awaits_the_cutting = pytest.mark.xfail(strict=True, reason="preparation does not cut inputs")
-
 
 @pytest.fixture(scope="module")
 def embedder(tmp_path_factory, echo_model):
@@ -68,7 +66,6 @@ def test_each_spelling_of_truncation_is_understood(fields, most, side):
     assert (body.most_tokens(), body.side()) == (most, side)
 
 
-@awaits_the_cutting
 def test_a_long_input_is_cut_on_request_and_an_empty_one_is_embedded(embedder):
     def embed(text, **fields):
         return embedder.post("/v1/embeddings", input=[text], **fields)["data"][0]["embedding"]
@@ -127,7 +124,6 @@ def ranker(tmp_path_factory, pull):
         yield server
 
 
-@awaits_the_cutting
 @pytest.mark.parametrize("fields", [{"truncate_prompt_tokens": 64}, {"max_tokens_per_doc": 4096}])
 def test_a_long_document_is_cut_and_ranked_on_request(ranker, fields):
     asked = {"query": "What is the capital of France?", "documents": ["", "Paris is France's capital. " * 200]}
@@ -135,7 +131,6 @@ def test_a_long_document_is_cut_and_ranked_on_request(ranker, fields):
     assert [entry["index"] for entry in ranker.post("/v2/rerank", **asked, **fields)["results"]] == [1, 0]
 
 
-@pytest.mark.xfail(strict=True, reason="preparation does not cut a pair's texts to their own counts")
 def test_a_query_and_a_document_are_cut_to_their_own_counts(ranker):
     def rank(query, document, **fields):
         return ranker.post("/rerank", query=query, documents=[document], **fields)["usage"]

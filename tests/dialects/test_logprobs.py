@@ -20,7 +20,6 @@ from tests.support.server import sse_events
 
 TOOLS = {CHAT: {"function": {"name": "f"}}, RESPONSES: {"type": "function", "name": "f"}, MESSAGES: {"name": "f"}}
 SPEC = OutputSpec(tool_syntax="hermes", reasoning_syntax="think", tools=(Tool("f"),))
-awaits_the_engine = pytest.mark.xfail(strict=True, reason="the engine does not score prompts")
 
 
 def spelled(entries):
@@ -138,7 +137,6 @@ def test_the_size_of_a_scored_reply_is_bounded():
         COMPLETIONS.reply(SamplingParams(n_probs=1024), [b"a" * 1024], echo=True, logprobs=1024)
 
 
-@awaits_the_engine
 @both_ways
 @pytest.mark.parametrize("limit", [0, 1])
 def test_the_engine_scores_every_prompt_of_a_batch(server, stream, limit):
@@ -161,7 +159,6 @@ def test_tokenizer_info_names_the_tokens_that_lm_eval_looks_for(server):
     assert info["chat_template"] == server.get("/props")["chat_template"]
 
 
-@pytest.mark.xfail(strict=True, reason="/tokenize and /detokenize do not have vLLM's field `prompt`")
 def test_lm_evals_remote_tokenizer_makes_the_round_trip(server):
     tokens = server.post("/tokenize", prompt="ab", add_special_tokens=False)["tokens"]
     assert tokens == [97, 98]

@@ -8,7 +8,9 @@ from runtime.errors import RequestError
 from runtime.generation.sampler import Sampler, shortlist
 from runtime.llama.chain import Chain
 from runtime.llama.vocabulary import Vocabulary
+from runtime.preparation.jobs import resolve_biases
 from runtime.request.params import Bias, SamplingParams
+from tests.support.jobs import make_job
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +27,13 @@ def rows(vocabulary, seed=0):
         yield row
 
 
+def sampler_for(vocabulary, seed, **params):
+    params = SamplingParams(**params)
+    return Sampler(make_job([], params, seed=seed, biases=resolve_biases(params, vocabulary)), vocabulary, 4096)
+
+
 def draw(vocabulary, count=60, seed=1, **params):
-    sampler = Sampler(SamplingParams(**params), vocabulary, seed=seed, prompt=[], n_ctx=4096)
+    sampler = sampler_for(vocabulary, seed, **params)
     tokens = []
     for row in itertools.islice(rows(vocabulary), count):
         tokens.append(sampler.choose(row))
@@ -91,7 +98,7 @@ def test_temperature_0_is_greedy_whatever_else_is_set(vocabulary):
 
 @pytest.mark.parametrize("temperature", [0, 0.8])
 def test_a_row_with_nothing_left_is_the_requests_error(vocabulary, temperature):
-    sampler = Sampler(SamplingParams(temperature=temperature, ignore_eos=True), vocabulary, seed=0, prompt=[], n_ctx=8)
+    sampler = sampler_for(vocabulary, 0, temperature=temperature, ignore_eos=True)
     row = np.full(vocabulary.size, -np.inf, np.float32)
     row[random.Random(0).choice(sorted(vocabulary.end_tokens))] = 0
     with pytest.raises(RequestError, match="no token can come next"):

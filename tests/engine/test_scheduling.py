@@ -1,10 +1,12 @@
 """Which slot a request gets, and when."""
 
 import contextlib
+from pathlib import Path
 
 import openai
 import pytest
 
+from runtime.machine import usable_cpus
 from tests.support.echo import cue
 from tests.support.recital import evaluated, letters, metric, recital, recite, together
 from tests.support.server import serving, wait_for
@@ -101,8 +103,14 @@ def test_replies_share_their_decodes(server):
     assert metric(server, "llamacpp:n_decode_total") - before < 230
 
 
-def test_a_slow_sampler_runs_beside_the_others(server):
-    assert len(together(lambda i: recite(server, letters(f"wide {i}", 1100), 100, top_k=0), range(3))) == 3
+@pytest.mark.skipif(usable_cpus() < 2, reason="one core runs one sampler at a time")
+def test_slow_samplers_run_side_by_side(serve, echo_model):
+    """Neither of the two returns until the other has begun."""
+    env = {"PYTHONPATH": str(Path(__file__).with_name("side_by_side"))}
+    server = serve("-m", echo_model, "-c", 8192, "--spec-type", "none", env=env)
+    prompts = [letters(f"wide {i}", 30) for i in range(2)]
+    replies = server.post("/completion", prompt=prompts, n_predict=5, top_k=0, ignore_eos=True)
+    assert [reply["tokens_predicted"] for reply in replies] == [5, 5]
 
 
 def test_n_indent_ends_a_completion_where_its_block_does(server):

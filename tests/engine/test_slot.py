@@ -1,50 +1,55 @@
-"""The slot actor's promise to the scheduler: one offer for each message, whatever goes wrong."""
+"""The slot actor's promise to the scheduler: one output for each message, whatever goes wrong."""
 
-import anyio
+from unittest import mock
+
 import numpy as np
+import pytest
 
-from actors.engine.slot import Logits, Slot, SlotConfig, Start, Stop
-from runtime.cache.sequence import KvSequence
+from actors.engine.runner import ModelRunner
+from actors.engine.slot import Admitted, Logits, Resume, Slot, SlotConfig, Start, Stop
 from runtime.errors import Fault
-from runtime.generation.setup import Kits
-from runtime.grammar.guide import Guides
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
-from runtime.request.job import Job
-from runtime.request.params import SamplingParams
+from runtime.request.events import CacheReport
+from runtime.scheduling.schedule import BatchKind
+from runtime.scheduling.state import GPU, JobState
 from runtime.settings.schema import EngineSettings
+from tests.support.jobs import make_job
 
 
-async def test_a_failed_request_is_answered_and_the_slot_takes_the_next(echo_model):
-    model = Model(echo_model, EngineSettings())
-    context = Context(model, EngineSettings(), Shape(256, 1, 64, 64, 0, 1))
-    sequence = KvSequence(context, 0)
-    post, inbox = anyio.create_memory_object_stream(1)
-    answer, offers = anyio.create_memory_object_stream(1)
-    start = Start(Job(choice=0, tokens=[65, 66], params=SamplingParams(), seed=0), None)
+@pytest.fixture
+def context(echo_model):
+    return Context(Model(echo_model, EngineSettings()), EngineSettings(), Shape(256, 1, 64, 64, 0, 1))
 
-    async def ask(message):
-        post.send_nowait(message)
-        return await offers.receive()
 
-    with inbox, answer, offers:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(
-                Slot(
-                    sequence,
-                    SlotConfig(
-                        model.vocabulary, Kits(model.vocabulary, Guides(model.vocabulary), 256), 256, False, 0, None
-                    ),
-                ).run,
-                inbox,
-                answer,
-            )
-            context.decode([Run(0, 0, (await ask(start)).tokens, outputs=1)])
-            broken = await ask(Logits(np.full_like(context.logits(1), np.nan), 0, 0.0, False))
-            assert (broken.tokens, [event.fault for event in broken.events]) == (None, [Fault.INVALID])
-            assert sequence.tokens.tolist() == [65, 66]
+def test_a_failed_job_is_answered_and_the_slot_takes_the_next(context):
+    slot = Slot(0, SlotConfig(
+        context=context, n_ctx=256, context_shift=False, forced_max=32, draft_max=0, drafter=None, matchers=None,
+        sampling=None, setup=None,
+    ))  # fmt: skip
+    beginning = [Start(make_job([65])), Resume(), Admitted(CacheReport())]
+    states = [JobState.STARTING, JobState.ALLOCATING, JobState.DECODE]
+    assert [slot.receive(message).state for message in beginning] == states
+    context.decode([Run(0, 0, slot.tokens(0, 1), outputs=1)])
+    broken = slot.receive(Logits(np.full_like(context.logits(1), np.nan), 0, 0.0))
+    assert (broken.state, [event.fault for event in broken.events]) == (JobState.FINISHED, [Fault.INTERNAL])
+    assert len(slot.sequence) == 1
 
-            assert (await ask(start)).tokens.tolist() == [65, 66]
-            stopped = await ask(Stop())
-            assert (stopped.tokens, stopped.events) == (None, [])
-            post.close()
+    assert [slot.receive(message).state for message in beginning[:2]] == states[:2]
+    stopped = slot.receive(Stop())
+    assert (stopped.state, stopped.events) == (JobState.FINISHED, ())
+
+
+def test_neither_logits_nor_a_saved_state_can_be_changed_by_whoever_gets_them(context):
+    context.decode([Run(0, 0, [65], outputs=1)])
+    assert not context.logits(1).flags.writeable
+    assert not context.save(0).flags.writeable
+
+
+def test_a_warm_up_times_a_full_batch_and_leaves_no_cell(context):
+    runner = ModelRunner(context, [], GPU)
+    with mock.patch.object(context, "decode", wraps=context.decode) as decode:
+        runner.warm_up()
+    assert [len(call.args[0][0].tokens) for call in decode.call_args_list] == [64, 64]
+    assert runner.costs[BatchKind.PREFILL].seconds(64, 0) > 0
+    assert context.decode([Run(0, 0, [65])])

@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 from runtime.generation.generation import Generation
-from runtime.generation.setup import Kits
-from runtime.grammar.guide import Guides
+from runtime.generation.sampler import Sampler
+from runtime.grammar.compiler import Compiler
+from runtime.grammar.tokens import TokenTable
 from runtime.llama.vocabulary import Vocabulary
-from runtime.request.job import Job
+from runtime.request.job import OutputSpec
 from runtime.request.params import SamplingParams
 from runtime.speculation.drafting import NgramDrafter
 from tests.support.echo import ARCHITECTURES, DISTANCE
+from tests.support.jobs import LocalChannel, make_job
 from tests.support.recital import letters, recite, together
 
 STEADY = {"PYTHONPATH": str(Path(__file__).with_name("steady_clock"))}
@@ -58,9 +60,8 @@ def test_drafts_do_not_change_what_is_sampled(echo_model):
     chain[:, 97:100] = np.random.default_rng(0).standard_normal((vocabulary.size, 3))
 
     def generate(seed, draft_length):
-        job = Job(choice=0, tokens=[97], params=SamplingParams(n_predict=200), seed=seed)
-        kit = Kits(vocabulary, Guides(vocabulary), 999).build(job)
-        generation = Generation(job, vocabulary, kit, drafter=None, n_ctx=999, context_shift=False)
+        job = make_job([97], SamplingParams(n_predict=200), seed=seed)
+        generation = Generation(job, vocabulary, Sampler(job, vocabulary, 999), None, n_ctx=999, shifts=False)
         guesses = random.Random(seed)
         while not generation.ending:
             draft = guesses.choices(range(97, 100), k=draft_length)
@@ -71,6 +72,29 @@ def test_drafts_do_not_change_what_is_sampled(echo_model):
         tokens, accepted = generate(seed, 4)
         assert accepted > 20
         assert tokens == generate(seed, 0)[0]
+
+
+@pytest.mark.parametrize("delay", [1, 3])
+def test_a_grammar_whose_answers_come_late_gives_the_same_reply(echo_model, delay):
+    vocabulary = Vocabulary.load(echo_model)
+    compiler = Compiler(TokenTable(vocabulary), 10_000)
+    params = SamplingParams(grammar='root ::= ([abc]{3} "-then-"){9} "."')
+    job = make_job([97], params, grammar=compiler.compile(params, OutputSpec(), ""))
+    chain = np.random.default_rng(0).standard_normal((vocabulary.size, vocabulary.size), np.float32)
+
+    def generate(delay, draft_length):
+        sampler, guesses, held = Sampler(job, vocabulary, 999), random.Random(0), 0
+        generation = Generation(job, vocabulary, sampler, LocalChannel(compiler, delay), n_ctx=999, shifts=False)
+        while not generation.ending:
+            if generation.settle() and not generation.ending:
+                assert held < len(generation.tokens), "a token must be left to give the next logits"
+                draft = guesses.choices(b"abc-", k=draft_length)
+                held = len(generation.tokens)
+                held += generation.advance(chain[[generation.tokens[-1], *draft]], draft)
+        return generation.events
+
+    assert generate(delay, 4) == generate(0, 0)
+    assert len(generate(0, 0)) == 9 * 9 + 1
 
 
 def test_the_drafter_learns_when_to_give_up():

@@ -1,26 +1,30 @@
-"""Driving a guide as a slot does, with a script or with chance in place of a model."""
+"""Driving a constraint as a slot does, with a script or with chance in place of a model."""
 
 import json
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import replace
 
-from runtime.grammar.check import check_grammar
-from runtime.grammar.guide import Guides
+from runtime.generation.constraints import Constraint, constraint_for
+from runtime.grammar.compiler import Compiler
+from runtime.grammar.markers import call_bans, reasoning_end
+from runtime.grammar.tokens import TokenTable
 from runtime.output.reader import ReplyReader
 from runtime.request.events import Arguments, CallStart, Reasoning, Text
-from runtime.request.job import Job, OutputSpec
+from runtime.request.job import OutputSpec
 from runtime.request.params import SamplingParams
 from runtime.settings.schema import Limits
+from tests.support.jobs import LocalChannel, make_job
 
 
 class Model:
-    """A vocabulary with its guides."""
+    """A vocabulary with its grammar compiler."""
 
     def __init__(self, vocabulary):
         self.vocabulary = vocabulary
-        self.guides = Guides(vocabulary)
-        self.table = self.guides.prepare()
+        self.table = TokenTable(vocabulary)
+        self.compiler = Compiler(self.table, Limits().max_grammar_size)
         # Chance alone would take thousands of tokens to close a string.
         closers = [token for sign in b"\"'<>/]})," for token in self.table.encode(chr(sign))]
         self.urge = np.zeros(vocabulary.size, np.float32)
@@ -28,32 +32,38 @@ class Model:
         self.urge[list(vocabulary.end_tokens)] = np.log(vocabulary.size)
 
     def reply(self, output=None, **params):
-        job = Job(choice=0, tokens=[], params=SamplingParams(**params), seed=0, output=output or OutputSpec())
-        check_grammar(job.params, job.output, Limits())
-        return Reply(self, self.guides.build(job), ReplyReader(job.output, job.params, self.vocabulary))
+        output, params = output or OutputSpec(), SamplingParams(**params)
+        bans, closing = call_bans(output, self.table), reasoning_end(params, output, self.table)
+        job = make_job([], params, output=output, bans=bans, reasoning_end=closing)
+        if job.needs_grammar:
+            job = replace(job, grammar=self.compiler.compile(params, output, ""))
+        reader = ReplyReader(output, params, self.vocabulary)
+        constraint = constraint_for(job, reader.parser, self.vocabulary.pieces, LocalChannel(self.compiler))
+        constraint = constraint or Constraint()
+        assert constraint.ready()
+        return Reply(self, constraint, reader)
 
 
 @dataclass
 class Reply:
     model: Model
-    guide: object
+    constraint: object
     reader: ReplyReader
     tokens: list = field(default_factory=list)
     parts: list = field(default_factory=list)
     sampled: int = 0
 
     def logits(self):
-        logits = np.zeros(self.model.vocabulary.size, np.float32)
-        self.guide.restrict(logits)
-        return logits
+        return self.constraint.restrict(np.zeros(self.model.vocabulary.size, np.float32))
 
     def accept(self, token):
         self.tokens.append(token)
         self.parts += self.reader.accept(token)
-        self.guide.accept(token, self.reader.parser)
+        self.constraint.accept(token)
+        assert self.constraint.ready()
 
     def takes(self, text):
-        """Write `text` for as long as the guide allows it, and say whether it allowed all."""
+        """Write `text` for as long as the constraint allows it, and say whether it allowed all."""
         for token in self.model.table.encode(text):
             if self.logits()[token] < 0:
                 return False
@@ -72,11 +82,10 @@ class Reply:
         """Sample at random until the reply ends. Now and then, write one of `closers` if it is allowed."""
         random = np.random.default_rng(seed)
         wish = []
-        while not (self.guide.complete or self.reader.parser.done):
+        while not (self.constraint.complete() or self.reader.parser.done):
             assert len(self.tokens) < limit, self.raw
-            if forced := self.guide.forced():
-                for token in forced:
-                    self.accept(token)
+            if (token := self.constraint.forced()) is not None:
+                self.accept(token)
                 continue
             logits = self.logits()
             assert logits.max() == 0

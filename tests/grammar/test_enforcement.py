@@ -55,8 +55,8 @@ def allows(model, syntax, tool, arguments, **choice):
 
 
 def test_calls_have_no_grammar_unless_enforcement_was_asked_for():
-    assert not allowed_calls(spec("hermes", (Tool("f"),)))
-    assert allowed_calls(spec("hermes", (Tool("f"),), mode="required"))
+    assert not allowed_calls(spec("hermes", (Tool("f"),))).enforced
+    assert allowed_calls(spec("hermes", (Tool("f"),), mode="required")).enforced
     assert allowed_calls(spec("hermes", (Tool("f"), COUNT))).enforced == [COUNT]
 
 

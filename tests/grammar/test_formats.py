@@ -9,11 +9,10 @@ import pytest
 from pydantic import BaseModel, Field
 
 from runtime.errors import RequestError
-from runtime.grammar.check import check_grammar
+from runtime.grammar.compiler import Compiler
 from runtime.output.syntaxes import REASONING_SYNTAXES
 from runtime.request.job import OutputSpec
 from runtime.request.params import SamplingParams
-from runtime.settings.schema import Limits
 
 FLAG = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
 
@@ -90,7 +89,7 @@ def test_a_union_keeps_the_branches_that_can_be_enforced(bytewise):
 
 
 def test_an_empty_schema_means_any_object(bytewise):
-    assert bytewise.reply(json_schema={}).say('{"a": [1, {"b": null}]}').guide.complete
+    assert bytewise.reply(json_schema={}).say('{"a": [1, {"b": null}]}').constraint.complete()
     assert not bytewise.reply(json_schema={}).takes("[")
 
 
@@ -106,11 +105,10 @@ def test_keys_cost_no_sampling_and_come_in_the_models_own_tokens(real, name):
     reply = real(name).reply(json_schema=schema)
     wanted = real(name).table.encode(json.dumps(dict.fromkeys(keys, True)))
     sampled = 0
-    while not reply.guide.complete:
-        forced = reply.guide.forced()
-        sampled += not forced
-        for token in forced or [wanted[len(reply.tokens)]]:
-            reply.accept(token)
+    while not reply.constraint.complete():
+        forced = reply.constraint.forced()
+        sampled += forced is None
+        reply.accept(wanted[len(reply.tokens)] if forced is None else forced)
     assert reply.tokens == wanted
     assert sampled == len(keys)
 
@@ -137,7 +135,7 @@ def test_the_model_may_answer_without_reasoning(bytewise, name):
 @pytest.mark.parametrize("lead", ["<think>\n\n</think>\n\n", "</think>"])
 def test_reasoning_that_the_prompt_closed_stays_closed(bytewise, lead):
     reply = bytewise.reply(OutputSpec(reasoning_syntax="think", lead=lead), json_schema=FLAG)
-    assert bytes(reply.guide.forced()) == b'{"ok": '
+    assert reply.constraint.forced() == ord("{")
 
 
 @pytest.mark.parametrize(
@@ -150,7 +148,9 @@ def test_reasoning_that_the_prompt_closed_stays_closed(bytewise, lead):
     ],
 )
 def test_the_format_goes_on_from_a_prefill(bytewise, syntax, lead, rest):
-    assert bytewise.reply(OutputSpec(reasoning_syntax=syntax, lead=lead), json_schema=FLAG).say(rest).guide.complete
+    assert (
+        bytewise.reply(OutputSpec(reasoning_syntax=syntax, lead=lead), json_schema=FLAG).say(rest).constraint.complete()
+    )
 
 
 def test_a_prefill_that_breaks_the_schema_is_refused(bytewise):
@@ -200,9 +200,9 @@ def test_gbnf_can_name_tokens(bytewise):
         ({"json_schema": {}, "grammar": 'root ::= "a"'}, "not both"),
     ],
 )
-def test_a_format_that_does_not_compile_is_refused_with_its_cause(params, cause):
+def test_a_format_that_does_not_compile_is_refused_with_its_cause(bytewise, params, cause):
     with pytest.raises(RequestError, match=cause):
-        check_grammar(SamplingParams(**params), OutputSpec(), Limits(max_grammar_size=1000))
+        Compiler(bytewise.table, 1000).compile(SamplingParams(**params), OutputSpec(), "")
 
 
 def chain(links, last):
@@ -223,9 +223,8 @@ def test_long_chains_and_recursion_with_a_way_out_are_allowed(bytewise):
 
 def test_a_matcher_that_fails_fails_the_request_and_spares_the_logits(bytewise):
     reply = bytewise.reply(json_schema=FLAG)
-    with pytest.raises(RequestError, match="json_schema"):
-        reply.accept(ord("x"))
-    assert not reply.guide.complete
-    assert not reply.guide.forced()
+    reply.accept(ord("x"))
+    assert not reply.constraint.complete()
+    assert reply.constraint.forced() is None
     with pytest.raises(RequestError, match="json_schema"):
         reply.logits()

@@ -22,8 +22,8 @@ from runtime.status import Caller, RequestStatus, SlotStatus, Span
 
 
 def status(job=1, user="", **fields):
-    ticket = Caller(id=f"request-{job}", route="/completion", dialect="native", user=user)
-    return RequestStatus(job=job, model="m", ticket=ticket, params=SamplingParams(), stream=False, arrived=0, **fields)
+    caller = Caller(id=f"request-{job}", route="/completion", dialect="native", user=user)
+    return RequestStatus(job=job, model="m", caller=caller, params=SamplingParams(), stream=False, arrived=0, **fields)
 
 
 def test_a_shared_prefix_is_one_segment_whatever_wrote_it():

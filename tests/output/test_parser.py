@@ -120,8 +120,8 @@ def test_the_phase_and_the_call_text_follow_the_reply():
         ("</think>\n\n", "answer", False, ""),
         ("Hi\n<tool_", "answer", True, ""),
         ('call>\n{"name": "', "answer", True, ""),
-        ("f", "call", True, "<tool_call>\nf"),
-        ('", "argu', "call", True, '<tool_call>\nf", "argu'),
+        ("f", "call", True, "f"),
+        ('", "argu', "call", True, 'f", "argu'),
         ('ments": {}}</tool_call>\n<to', "answer", True, ""),
         ("p>", "answer", True, ""),
     ]

@@ -23,17 +23,19 @@ from typing import NamedTuple
 
 import psutil
 
-from tests.reliability import wire
+from tests.reliability import costly, wire
 from tests.reliability.dialects import DIALECTS, Dialect, error_of
 from tests.support import echo
 from tests.support.server import Server, serving, wait_for
 
 READER_TIMEOUT = 15
 FLAGS = f"-np 4 -c 4096 --cache-ram 4 --cache-disk 8 --reader-timeout {READER_TIMEOUT}".split()
+FLAGS += ["--grammar-timeout", "1", "--max-work-memory", "300M"]
 SIGNALS = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT)
 WORDS = ("slot", "naïve", "缓存", "🦙", "<", "STO", "ST", '"', "\\", "a\nb", "0123456789", "Ωμέγα")
 STOP = "STOP"
-HABITS = {"streams": 55, "waits for the whole": 15, "disconnects": 15, "stalls": 10, "never reads": 5}
+HABITS = {"streams": 55, "waits for the whole": 15, "disconnects": 15, "stalls": 10, "never reads": 5, "costly": 2}
+COSTLY = [fields for kind in costly.KINDS if "tools" not in (fields := kind())]
 KILLING_SHARE = 2 / 3
 MOST_GROWTH = 0.05
 WAVE_PATIENCE = 600
@@ -99,6 +101,10 @@ class Soak:
         [habit] = choose.choices(list(habits), list(habits.values()))
         fields = {"stream": habit != "waits for the whole", "temperature": 0, "extra_params": {"stop": [STOP]}}
         body = dialect.body(opening + cue[:-4] + str(choose.randrange(3)) * 4) | fields
+        if habit == "costly":
+            body |= choose.choice(COSTLY) | {"stream": False, "n_predict": 8}
+        elif choose.random() < 0.1:
+            body |= {"grammar": "root ::= .*"}
         return Visit(choose.choice(self.servers), dialect, habit, body, script, choose.random())
 
     async def _wave(self, visits: list[Visit]) -> None:
@@ -123,6 +129,11 @@ class Soak:
             status, reply = await wire.read_whole(reader)
             assert status == 200, reply
             self._check(visit.dialect.whole_text(reply), visit.expected)
+        elif visit.habit == "costly":
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None if visit.luck < 0.5 else visit.luck):
+                    status, reply = await wire.read_whole(reader)
+                    assert status in (200, 400), reply
         elif visit.habit == "never reads":
             transport.pause_reading()
             await asyncio.sleep(READER_TIMEOUT * (1 + visit.luck))
@@ -170,6 +181,7 @@ class Soak:
             wait_for(lambda server=server: _at_rest(server), "every slot to be idle")
         fronts = [psutil.Process(server.process.pid) for server in self.servers]
         engines = [engine for server in self.servers for engine in server.engines()]
+        fronts += [process for server in self.servers for process in server.fork_servers()]
         return Sample(*_resources(fronts), *_resources(engines), settled=len(self.killed) >= self.kills)
 
     def _read_log(self, log: str) -> None:

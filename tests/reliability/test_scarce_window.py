@@ -4,7 +4,7 @@ from array import array
 
 from runtime.llama.context import Context, Run, Shape
 from runtime.llama.model import Model
-from runtime.scheduling.planner import Decode, level_drafts
+from runtime.scheduling.batching import Decode, level_drafts
 from runtime.settings.schema import EngineSettings
 from tests.support.echo import DISTANCE
 

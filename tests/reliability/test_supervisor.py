@@ -14,24 +14,24 @@ from actors.front.supervisor import Supervisor
 from actors.protocol import LoadError, LoadModel, Ready, Submit, Update
 from runtime.errors import Fault, StartupError
 from runtime.request.events import Delta, Ending, Failure, Finish, Usage
-from runtime.request.job import Job
-from runtime.request.params import SamplingParams
-from runtime.settings.schema import EngineSettings, Limits, LogSettings, SupervisionSettings
+from runtime.settings.schema import Limits, LogSettings, ModelSettings, SupervisionSettings
 from runtime.status import Caller, SlotStatus, Snapshot
+from tests.support.jobs import ENGINE, make_job
 
 SNAPSHOT = Snapshot(slots=[SlotStatus(id=0), SlotStatus(id=1)])
 HANG, START = 60, 2
 
 
 class PlayedEngine:
-    def __init__(self):
+    def __init__(self, load):
+        self.load = load
         self.born = trio.current_time()
         self.jobs = {}
         self._reports, self._unread = trio.open_memory_channel(math.inf)
 
     def send(self, command):
         if isinstance(command, Submit):
-            self.jobs |= command.jobs
+            self.jobs |= dict(command.jobs)
 
     async def receive(self):
         return await self._unread.receive()
@@ -45,7 +45,7 @@ class PlayedEngine:
         await trio.testing.wait_all_tasks_blocked()
 
     async def ready(self):
-        await self.report(Ready(mock.sentinel.info, SNAPSHOT))
+        await self.report(Ready(ENGINE, SNAPSHOT))
         return self
 
     async def update(self, *, queued=(), events=None, busy_for=0.0):
@@ -68,10 +68,10 @@ class Stage:
     _seen: int = 0
 
     @contextlib.asynccontextmanager
-    async def spawn(self):
+    async def spawn(self, module, load, forks):
         if self.spawn_errors:
             raise self.spawn_errors.pop()
-        self.engines.append(PlayedEngine())
+        self.engines.append(PlayedEngine(load))
         self._spawned.release()
         yield self.engines[-1]
 
@@ -91,17 +91,16 @@ class Stage:
         return await (await self.next_engine()).ready()
 
     def submit(self, prompt):
-        job = Job(choice=0, tokens=[prompt], params=SamplingParams(), seed=1)
-        return self.supervisor.submit([job], Caller(id=str(prompt), route="/", dialect="test"))[1]
+        return self.supervisor.submit([make_job([prompt])], Caller(id=str(prompt), route="/", dialect="test"), int)[1]
 
 
 def staged(test):
     """Run `test(stage, engine)` with a first engine that took START seconds to be ready."""
 
     async def main():
-        load = LoadModel("model.gguf", EngineSettings(), "cache", LogSettings(), "trio")
-        stage = Stage(Supervisor("model", load, SupervisionSettings(hang_timeout=HANG), Limits(), mock.Mock()))
-        with mock.patch("actors.front.supervisor.EngineProcess", stage), trio.fail_after(10_000):
+        load = LoadModel("model.gguf", (), ModelSettings(), Limits(), "cache", LogSettings())
+        stage = Stage(Supervisor("model", load, None, SupervisionSettings(hang_timeout=HANG), mock.Mock()))
+        with mock.patch("actors.front.supervisor.ChildProcess", stage), trio.fail_after(10_000):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(stage.run)
                 engine = await stage.next_engine()
@@ -155,7 +154,7 @@ async def test_a_step_for_a_client_that_left_still_gets_its_time(stage, engine):
 async def test_a_restart_that_hangs_is_restarted(stage, engine):
     await engine.report(None)
     await stage.next_engine()
-    assert not stage.supervisor.healthy
+    assert not stage.supervisor.running
     assert await silence_tolerated(stage) == HANG + 10 * START
 
 
@@ -174,15 +173,38 @@ async def test_failed_restarts_back_off_and_end_however_long_each_takes(stage, e
 
 
 @staged
-async def test_deaths_far_apart_or_with_progress_between_are_not_in_a_row(stage, engine):
+async def test_no_pattern_of_requests_and_disconnects_uses_up_the_restarts(stage, engine):
     for _ in range(12):
-        await trio.sleep(61)
+        stage.submit(7)
+        stage.supervisor.cancel("7")
         engine = await stage.replace(engine)
     stage.submit(1)
     for token in range(12):
         await engine.update(events={id: [Delta(0, token, [])] for id in engine.jobs})
         engine = await stage.replace(engine)
-    assert [job.replay for job in engine.jobs.values()] == [list(range(12))]
+    assert [job.replay for job in engine.jobs.values()] == [tuple(range(12))]
+
+
+@staged
+async def test_a_new_engine_gets_the_context_of_the_first(stage, engine):
+    assert engine.load.settings.engine.ctx_size is None
+    assert (await stage.replace(engine)).load.settings.engine.ctx_size == ENGINE.n_cells
+
+
+@staged
+async def test_an_engine_that_fails_every_request_is_failing_until_a_token_or_a_minute(stage, engine):
+    async def fail(count):
+        for _ in range(count):
+            stage.submit(1)
+            await engine.update(events={max(engine.jobs): [Failure(Fault.INTERNAL, "broken")]})
+        return stage.supervisor.failing
+
+    assert [await fail(2), await fail(1)] == [False, True]
+    await trio.sleep(61)
+    assert [await fail(0), await fail(1)] == [False, True]
+    stage.submit(2)
+    await engine.finish(max(engine.jobs))
+    assert not await fail(2)
 
 
 @staged

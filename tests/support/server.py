@@ -39,6 +39,15 @@ def sse_events(lines):
     return (json.loads(line[6:]) for line in lines if line.startswith("data: {"))
 
 
+def children(pid, module):
+    """The living processes of `module` that a server has started."""
+    found = []
+    for child in psutil.Process(pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [child] * (module in child.cmdline())
+    return found
+
+
 @dataclass
 class Server:
     process: subprocess.Popen
@@ -64,7 +73,13 @@ class Server:
             yield sse_events(response.iter_lines())
 
     def engines(self):
-        return psutil.Process(self.process.pid).children()
+        return children(self.process.pid, "actors.engine")
+
+    def fork_servers(self):
+        return children(self.process.pid, "actors.workers")
+
+    def workers(self):
+        return [worker for server in self.fork_servers() for worker in server.children()]
 
     def healthy(self):
         assert self.process.poll() is None, self.log()

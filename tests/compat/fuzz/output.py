@@ -1,9 +1,8 @@
-"""The output parser. It raises nothing, any split gives the same reply, and a finished call holds a JSON object.
+"""The output parser. It raises nothing, any split gives the same reply, and a call holds a JSON object or its start.
 
 An input is one byte each for the tool syntax, the reasoning syntax, the options and the size of a piece, and the text.
 """
 
-import json
 from random import Random
 
 from runtime.output.notation import HOLE
@@ -11,7 +10,7 @@ from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
 from runtime.request.job import OutputSpec
 from runtime.request.prompts import Tool, ToolChoice
 from tests.compat.fuzz.mutation import splice
-from tests.output.writing import parse, write_calls
+from tests.output.writing import assert_object_or_its_beginning, parse, write_calls
 
 SYNTAXES = list(TOOL_SYNTAXES)
 THINKING = [None, *REASONING_SYNTAXES]
@@ -57,12 +56,8 @@ def run(data: bytes) -> bool:
     }
     reply = parse(spec, [text], cut=cut, **options)
     assert parse(spec, [text[at : at + size] for at in range(0, len(text), size)], cut=cut, **options) == reply
-    for _, arguments in reply.raw_calls[: -1 if cut else None]:
-        # This decoder's own limits on depth and digits are not the parser's faults.
-        if arguments.count("[") + arguments.count("{") < 500:
-            decoded = json.loads(arguments, parse_int=str, parse_constant=_refuse)
-            assert isinstance(decoded, dict)
-            json.dumps(decoded, ensure_ascii=False).encode()
+    for _, arguments in reply.raw_calls:
+        assert_object_or_its_beginning(arguments)
     return bool(reply.raw_calls)
 
 
@@ -75,7 +70,3 @@ def _spec(head: bytes | bytearray) -> OutputSpec:
         tools=TOOLS,
         tool_choice=ToolChoice("required" if head[2] & 16 else "auto", parallel=not head[2] & 32),
     )
-
-
-def _refuse(constant: str) -> None:
-    raise AssertionError(f"{constant} is not JSON")

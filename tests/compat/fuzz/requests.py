@@ -5,44 +5,36 @@ An input is one byte for the route, one for the chat template, and the body.
 
 import functools
 import json
+import pickle
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 from random import Random
 from typing import Any
 
-import msgspec
-
-from actors.pipe import pack
-from actors.protocol import Command, Submit
 from api.body import typed
 from api.dialects.base import Exchange
 from api.dialects.wire import encode
 from api.errors import native_error
 from api.routes.generation import ROUTES, _top_probs, _translate
-from runtime.chat.format import ChatFormat
 from runtime.errors import RequestError
 from runtime.llama.vocabulary import InfillTokens, Vocabulary
 from runtime.output.reader import ReplyReader
-from runtime.preparation.jobs import Preparer
+from runtime.preparation.toolkit import Toolkit
 from runtime.request.decoding import decode_object
 from runtime.request.params import SamplingParams
 from runtime.request.reading import KNOWN_KEYS
-from runtime.settings.schema import ChatSettings, Limits, ModelSettings
-from runtime.status import EngineInfo
+from runtime.request.tasks import Compile, Prepare
+from runtime.settings.schema import ChatSettings, Limits
 from tests.compat.fuzz.mutation import containers, graft, splice
 from tests.compat.fuzz.request_bodies import BODIES
 from tests.support import echo
+from tests.support.jobs import ENGINE, toolkit
 from tests.support.upstream import llama_cpp_source
 
 PATHS = list(ROUTES)
 TEMPLATES = ["Qwen-Qwen3-0.6B", "Qwen3-Coder", "openai-gpt-oss-120b", "meta-llama-Llama-3.1-8B-Instruct"]
 LIMITS = Limits()
-ENGINE = EngineInfo(
-    description="echo", devices=[], memory="attention", pooling="none", n_slots=4, n_ctx=8192, n_cells=8192,
-    n_ctx_train=8192, n_batch=64, n_ubatch=64, n_threads=1, n_embd=64, n_params=0, model_bytes=0, cell_bytes=0,
-    context_fitted=False, speculation="none",
-)  # fmt: skip
 ODDITIES = [
     None, True, False, 0, 1, -1, 2, 258, 259, 2**31, 2**32, 2**63, 2**64, -(2**63) - 1, 10**30, 0.5, 2.0, -0.0, 1e39,
     1e308, "", " ", "0", "nan", "null", "\0", "\ud83d", "😀", "\uffff", "\U0010fffd", "٣", "#", "{{", "[", "<|im_end|>",
@@ -71,7 +63,7 @@ def seeds() -> list[bytes]:
     return [
         bytes([PATHS.index(path), template]) + json.dumps(body).encode()
         for path, body in BODIES
-        for template in range(len(_preparers()))
+        for template in range(len(_workers()))
     ]
 
 
@@ -93,30 +85,28 @@ def run(data: bytes) -> bool:
     if len(data) < 2:
         return False
     try:
-        _serve(PATHS[data[0] % len(PATHS)], _preparers()[data[1] % len(_preparers())], data[2:])
+        _serve(PATHS[data[0] % len(PATHS)], _workers()[data[1] % len(_workers())], data[2:])
     except RequestError as error:
         encode(native_error(error))
         return False
     return True
 
 
-def _serve(path: str, preparer: Preparer, data: bytes) -> None:
+def _serve(path: str, worker: Toolkit, data: bytes) -> None:
     fields = {key: value for key, value in decode_object(data, LIMITS.max_json_depth).items() if value is not None}
     body = typed(fields, ROUTES[path])
     body.end_user()
     request = _translate(body, fields, SamplingParams(), "", LIMITS)
     top_probs = _top_probs(body.implied() | fields, request.params)
-    jobs = preparer.jobs(request, "")
+    jobs = pickle.loads(pickle.dumps(worker.run(pickle.loads(pickle.dumps(Prepare(request, "", ENGINE))))))
+    if (job := jobs[0]).needs_grammar:
+        worker.run(Compile(job.params, job.output, job.tenant))
     exchange = Exchange(
-        model="echo", vocabulary=_vocabulary(), params=request.params, jobs=jobs, stream=True, verbose=False,
+        model="echo", vocabulary=_vocabulary().pieces, params=request.params, jobs=jobs, stream=True, verbose=False,
         top_probs=top_probs,
     )  # fmt: skip
     body.reply(exchange).start()
 
-    sent = Submit(dict(enumerate(jobs)))
-    received = msgspec.msgpack.decode(pack(sent)[4:], type=Command)
-    assert [job.tokens for job in received.jobs.values()] == [job.tokens for job in jobs]
-    job = received.jobs[0]
     assert 0 < len(job.tokens) < ENGINE.n_ctx
     assert 0 <= min(job.tokens) <= max(job.tokens) < _vocabulary().size
     ReplyReader(job.output, job.params, _vocabulary()).finish(cut=False)
@@ -133,7 +123,6 @@ def _vocabulary() -> Vocabulary:
 
 
 @functools.cache
-def _preparers() -> list[Preparer]:
+def _workers() -> list[Toolkit]:
     files = [None, *(str(llama_cpp_source() / f"models/templates/{name}.jinja") for name in TEMPLATES)]
-    chats = [ChatFormat(_vocabulary(), ChatSettings(chat_template_file=file), LIMITS) for file in files]
-    return [Preparer(_vocabulary(), chat, ENGINE, ModelSettings(), LIMITS) for chat in chats]
+    return [toolkit(_vocabulary(), ChatSettings(chat_template_file=file)) for file in files]

@@ -22,7 +22,7 @@ def sabotage_engine():
         os._exit(3)
     from runtime.llama.context import Context
 
-    decode, load = Context.decode, Context.load
+    decode, load, logits = Context.decode, Context.load, Context.logits
     said = defaultdict(bytes)
 
     def faulty_decode(self, runs, **options):
@@ -48,7 +48,10 @@ def sabotage_engine():
             os.abort()
         return load(self, *arguments, **options)
 
-    Context.decode, Context.load = faulty_decode, faulty_load
+    def faulty_logits(self, rows):
+        return logits(self, rows) * (float("nan") if (ORDERS / "no-numbers").exists() else 1)
+
+    Context.decode, Context.load, Context.logits = faulty_decode, faulty_load, faulty_logits
 
 
 def shorten_quarts_minute():

@@ -1,9 +1,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from runtime.scheduling.costs import CostModel
-from runtime.scheduling.planner import (
+from runtime.scheduling import batching
+from runtime.scheduling.batching import (
     Decode,
     Prefill,
     attended,
@@ -11,15 +12,20 @@ from runtime.scheduling.planner import (
     passed_after,
     plan_drafts,
     plan_embeddings,
-    plan_prefill,
 )
+from runtime.scheduling.costs import CostModel
+from runtime.scheduling.state import CPU, BatchLimits
 
-SIZES = {"n_batch": 2048, "n_ubatch": 512}
+LIMITS = BatchLimits(device=CPU, n_batch=2048, n_ubatch=512, n_outputs=136, pause=0.25)
 LONG = Prefill(0, 9000, 9000)
 
 
-def machine(seconds, sizes=(64, 128, 256, 512), depths=(0, 1000, 2000)):
-    costs = CostModel()
+def plan_prefill(prompts, budget):
+    return batching.plan_prefill(prompts, budget, CPU.tile)
+
+
+def machine(seconds, sizes=(64, 128, 256, 512), depths=(0, 1000, 2000), *, hopeful=False):
+    costs = CostModel(CPU, hopeful=hopeful)
     for _ in range(5):
         for size in sizes:
             for depth in depths:
@@ -38,10 +44,18 @@ def test_one_slow_call_does_not_spoil_an_estimate():
     assert costs.seconds(1, 100) < 0.006
 
 
+def test_a_timing_far_above_its_neighbours_is_believed_only_once_it_is_sure():
+    costs, believed = machine(lambda tokens, _: tokens * 1e-3, sizes=[64]), []
+    for _ in range(3):
+        costs.record(128, 0, 9.0)
+        believed.append((costs.is_sure(128), round(costs.seconds(128, 0), 3)))
+    assert believed == [(False, 0.128), (False, 0.128), (True, 9.0)]
+
+
 @pytest.mark.parametrize(("token_seconds", "chunk"), [(1e-5, 2048), (1e-3, 192), (2e-3, 64), (1e-2, 64), (0.1, 8)])
 def test_a_chunk_fits_the_pause_on_any_machine(token_seconds, chunk):
     costs = machine(lambda tokens, _: tokens * token_seconds, sizes=(8, 16, 64, 128, 512))
-    assert chunk_size(costs, LONG, pause=0.25, **SIZES) == chunk
+    assert chunk_size(costs, LONG, LIMITS, reading=True) == chunk
 
 
 @pytest.mark.parametrize("timed", [1, 3, 8, 15, 31, 40])
@@ -49,13 +63,13 @@ def test_a_chunk_fits_the_pause_when_only_short_prompts_were_timed(timed):
     def seconds(tokens, _):
         return 0.005 + tokens * 1.2e-3
 
-    chunk = chunk_size(machine(seconds, sizes=[timed], depths=[20]), LONG, pause=0.3, **SIZES)
+    chunk = chunk_size(machine(seconds, sizes=[timed], depths=[20]), LONG, replace(LIMITS, pause=0.3), reading=True)
     assert 0.15 < seconds(chunk, 0) < 0.6
 
 
 def test_chunks_are_large_while_nobody_reads():
-    assert chunk_size(machine(lambda tokens, _: tokens * 1e-2), LONG, pause=None, **SIZES) == 512
-    assert chunk_size(machine(lambda tokens, _: tokens * 1e-5), LONG, pause=None, **SIZES) == 2048
+    assert chunk_size(machine(lambda tokens, _: tokens * 1e-2), LONG, LIMITS, reading=False) == 512
+    assert chunk_size(machine(lambda tokens, _: tokens * 1e-5), LONG, LIMITS, reading=False) == 2048
 
 
 def test_a_short_prompt_does_not_wait_behind_a_long_one():
@@ -70,7 +84,7 @@ def test_no_prompt_is_cut_to_less_than_a_tile():
 @pytest.mark.parametrize(("token_seconds", "chunk"), [(3e-3, 77), (1e-2, 64)])
 def test_a_chunk_takes_in_the_end_of_a_prompt_unless_that_pauses_too_long(token_seconds, chunk):
     costs = machine(lambda tokens, _: tokens * token_seconds)
-    assert chunk_size(costs, Prefill(0, 77, 77), pause=0.25, **SIZES) == chunk
+    assert chunk_size(costs, Prefill(0, 77, 77), LIMITS, reading=True) == chunk
 
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=6), st.integers(1, 400))
@@ -120,13 +134,13 @@ def test_drafts_are_as_long_as_pays():
 
 
 def test_an_untried_draft_fills_the_kernels_groups_of_four():
-    costs = machine(lambda *_: 0.005, sizes=[1], depths=[0])
+    costs = machine(lambda *_: 0.005, sizes=[1], depths=[0], hopeful=True)
     assert plan_drafts({0: Decode(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32) == {0: 7}
 
 
 def drafts_over_steps(seconds, first_slowdown, steps=100):
-    """Plan, time and record each step, as the stepper does. The first call with a draft is slowed."""
-    costs, drafts = machine(lambda tokens, _: seconds(tokens), sizes=[1], depths=[0]), []
+    """Plan, time and record each step, as the runner does. The first call with a draft is slowed."""
+    costs, drafts = machine(lambda tokens, _: seconds(tokens), sizes=[1], depths=[0], hopeful=True), []
     for step in range(steps):
         drafts.append(plan_drafts({0: Decode(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32).get(0, 0))
         costs.record(1 + drafts[-1], 0, seconds(1 + drafts[-1]) * (1 if step else first_slowdown))

@@ -1,16 +1,15 @@
-"""What goes into a step: one call that continues prompts, then one that gives each running reply its next token."""
+"""How much goes into a batch: the size of a prefill's chunk, each prompt's share of it, and the drafts."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from runtime.scheduling.costs import CostModel
+from runtime.scheduling.state import BatchLimits
 
-# Attention kernels work on tiles of this many tokens, and are much slower on less than one.
-TILE = 64
 # With nobody reading, a step still ends this often, so that arrivals and cancellations are seen.
 UNWATCHED_SECONDS = 1.0
 # However long it is, a prompt gets a turn once later arrivals have been given this many tokens.
-_PATIENCE = 32 * TILE
+_PATIENCE = 2048
 # A draft must promise this much more than none: the probs and the costs are both estimates.
 _DRAFT_MARGIN = 1.05
 
@@ -35,21 +34,21 @@ class Decode(NamedTuple):
     probs: Sequence[float] = ()
 
 
-def chunk_size(costs: CostModel, first: Prefill, *, pause: float | None, n_batch: int, n_ubatch: int) -> int:
-    """The largest chunk that ends within `pause` seconds. None means that nobody is reading."""
-    depth = first.held
-    if pause is None:
-        whole = range(n_ubatch, n_batch + 1, n_ubatch)
-        return max((size for size in whole if 0 < costs.seconds(size, depth) <= UNWATCHED_SECONDS), default=n_ubatch)
-    size = TILE
-    while size + TILE <= n_batch and 0 < costs.seconds(size + TILE, depth + size / 2) <= pause:
-        size += TILE
+def chunk_size(costs: CostModel, first: Prefill, limits: BatchLimits, *, reading: bool) -> int:
+    """While somebody is reading a stream, the largest chunk that ends within the pause target."""
+    depth, tile, pause = first.held, limits.device.tile, limits.pause
+    if not reading:
+        whole = range(limits.n_ubatch, limits.n_batch + 1, limits.n_ubatch)
+        return max((size for size in whole if 0 < costs.seconds(size, depth) <= UNWATCHED_SECONDS), default=whole[0])
+    size = tile
+    while size + tile <= limits.n_batch and 0 < costs.seconds(size + tile, depth + size / 2) <= pause:
+        size += tile
     # Less than a tile costs nearly as much as one. It is left over, or planned, only to avoid a far longer pause.
-    if size < first.ready < 2 * TILE and costs.seconds(first.ready, depth) <= 2 * pause:
+    if size < first.ready < 2 * tile and costs.seconds(first.ready, depth) <= 2 * pause:
         size = first.ready
     while size > 4 and costs.seconds(size, depth) > 4 * pause:
         size //= 2
-    return min(size, n_batch)
+    return min(size, limits.n_batch)
 
 
 def prefill_order(prompts: Mapping[int, Prefill]) -> list[int]:
@@ -57,16 +56,16 @@ def prefill_order(prompts: Mapping[int, Prefill]) -> list[int]:
     return sorted(prompts, key=lambda slot: (prompts[slot].passed < _PATIENCE, prompts[slot].left))
 
 
-def plan_prefill(prompts: Mapping[int, Prefill], budget: int) -> dict[int, int]:
+def plan_prefill(prompts: Mapping[int, Prefill], budget: int, tile: int) -> dict[int, int]:
     """How many tokens each prompt puts into the call. What one leaves for later is a whole tile if it can be."""
     plan: dict[int, int] = {}
     for slot in prefill_order(prompts):
         ready = prompts[slot].ready
         share = min(ready, budget)
-        if 0 < ready - share < TILE <= ready - TILE:
-            share = ready - TILE
+        if 0 < ready - share < tile <= ready - tile:
+            share = ready - tile
         # A sliver of one more prompt would make the whole call attend to that prompt's cells as well.
-        if share and (not plan or share >= min(ready, TILE)):
+        if share and (not plan or share >= min(ready, tile)):
             plan[slot] = share
             budget -= share
     return plan
@@ -90,14 +89,13 @@ def attended(held: Sequence[int], sizes: Sequence[int]) -> float:
 def plan_drafts(replies: Mapping[int, Decode], costs: CostModel, room: int) -> dict[int, int]:
     """How many draft tokens each reply adds, at most `room` in all, for the most expected tokens a second."""
     guesses = sorted(((probs, slot) for slot, reply in replies.items() for probs in reply.probs), reverse=True)[:room]
-    if not guesses:
-        return {}
     held = [reply.held for reply in replies.values()]
     sizes = {slot: reply.pending for slot, reply in replies.items()}
     tokens, expected = sum(sizes.values()), float(len(replies))
-    plain = costs.seconds(tokens, attended(held, list(sizes.values())))
-    if not plain:
+    # Every draft is judged against the batch without one, which is therefore timed first.
+    if not guesses or not costs.is_sure(tokens):
         return {}
+    plain = costs.seconds(tokens, attended(held, list(sizes.values())))
     best_rate, best = _DRAFT_MARGIN * expected / plain, 0
     for count, (probs, slot) in enumerate(guesses, 1):
         sizes[slot] += 1

@@ -2,33 +2,35 @@ import json
 
 import pytest
 
-from runtime.grammar import guide
-from runtime.grammar.cache import Compiled, GrammarCache
+from runtime.grammar import compiler
 from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
-from runtime.request.job import Job, OutputSpec
+from runtime.request.job import OutputSpec
 from runtime.request.params import SamplingParams
+from runtime.request.prompts import Tool
 from tests.grammar.test_calls import HERMES_CALL, assert_valid_calls, closers, spec
 from tests.grammar.test_formats import FLAG
+from tests.support.jobs import make_job
 
 THINKING = OutputSpec(reasoning_syntax="think", lead="<think>\n")
 
 
 def follow(reply):
-    """Take what the guide forces, and return it as text."""
-    forced = reply.guide.forced()
-    for token in forced:
+    """Take what the constraint forces, and return it as text."""
+    forced = []
+    while (token := reply.constraint.forced()) is not None:
         assert reply.logits().argmax() == token
         reply.accept(token)
+        forced.append(token)
     return reply.model.vocabulary.detokenize(forced)
 
 
-def test_a_plain_request_needs_no_guide():
+def test_only_what_is_enforced_needs_a_grammar():
     def needs(output, **params):
-        return guide.needs_guide(Job(choice=0, tokens=[], params=SamplingParams(**params), seed=0, output=output))
+        return make_job([], SamplingParams(**params), output=output).needs_grammar
 
-    assert not needs(THINKING)
-    assert not needs(OutputSpec(tool_syntax="hermes"), reasoning_budget_tokens=0)
-    assert needs(THINKING, reasoning_budget_tokens=0)
+    assert not needs(THINKING, reasoning_budget_tokens=0)
+    assert not needs(OutputSpec(tool_syntax="hermes", tools=(Tool("free"),)))
+    assert needs(OutputSpec(tool_syntax="hermes", tools=(Tool("free"), Tool("held", strict=True))))
     assert needs(OutputSpec(), json_schema={})
 
 
@@ -62,7 +64,7 @@ def test_reasoning_that_ends_in_time_is_left_alone(bytewise):
     assert reply.takes("a</think>An answer that is much longer than the budget.")
 
 
-def test_replaying_the_tokens_restores_the_guide_at_every_point(bytewise):
+def test_replaying_the_tokens_restores_the_constraint_at_every_point(bytewise):
     def start():
         output = spec("hermes", reasoning="think", lead="<think>")
         return bytewise.reply(output, reasoning_budget_tokens=2, reasoning_budget_message="!")
@@ -72,7 +74,7 @@ def test_replaying_the_tokens_restores_the_guide_at_every_point(bytewise):
         replayed = start()
         for earlier in original.tokens:
             replayed.accept(earlier)
-        assert replayed.guide.forced() == original.guide.forced()
+        assert replayed.constraint.forced() == original.constraint.forced()
         assert (replayed.logits() == original.logits()).all()
         original.accept(token)
 
@@ -107,22 +109,12 @@ def test_every_end_token_may_end_a_reply(marked):
 def test_a_grammar_compiles_once_and_its_replies_share_no_state(bytewise, monkeypatch):
     schema = {"enum": ["left", "right"]}
     first = bytewise.reply(json_schema=schema).say('"le')
-    monkeypatch.delattr(guide, "LLMatcher")
+    monkeypatch.delattr(compiler, "LLMatcher")
     assert bytewise.reply(json_schema=schema).takes('"right"')
     assert first.takes('ft"')
 
 
-def test_the_cache_drops_the_least_recently_used_beyond_its_count_or_size():
-    cache = GrammarCache(max_grammars=2, max_size=10)
-
-    def held():
-        return [key for key in (b"a", b"b", b"c", b"d", b"e") if cache.get(key)]
-
-    cache.put(b"a", Compiled(None, 1))
-    cache.put(b"b", Compiled(None, 1))
-    cache.get(b"a")
-    cache.put(b"c", Compiled(None, 1))
-    assert held() == [b"a", b"c"]
-    cache.put(b"d", Compiled(None, 10))
-    cache.put(b"e", Compiled(None, 11))
-    assert held() == [b"d"]
+def test_tenants_share_no_compiled_grammar(bytewise):
+    asked = SamplingParams(json_schema=FLAG), OutputSpec()
+    keys = [bytewise.compiler.compile(*asked, tenant).key for tenant in ("ann", "bob", "ann")]
+    assert keys[0] == keys[2] != keys[1]

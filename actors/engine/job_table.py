@@ -1,0 +1,141 @@
+"""The scheduler's record of its jobs, kept in step with what their slots answer."""
+
+from array import array
+from collections.abc import Collection, Sequence
+
+from actors.engine.reporter import Reporter
+from actors.engine.slot import Admitted, Resume, Slot, SlotMessage, SlotOutput, Start, Stop
+from runtime.cache.admission import Admission, Allocation, Wait
+from runtime.cache.entry import PrefixKey
+from runtime.cache.pool import Pool
+from runtime.request.events import CacheReport
+from runtime.request.job import Job
+from runtime.scheduling.schedule import Plan
+from runtime.scheduling.state import JobState, ScheduledJob
+from runtime.status import SlotState, SlotStatus
+
+
+class JobTable:
+    """`queue` is by id and `active` by slot, both oldest first. `crowded` lasts from a parking until a job ends."""
+
+    def __init__(self, slots: Sequence[Slot], pool: Pool, admission: Admission, reporter: Reporter) -> None:
+        self.queue: dict[int, ScheduledJob] = {}
+        self.active: dict[int, ScheduledJob] = {}
+        self.crowded = False
+        self.parkings = 0
+        self._slots, self._pool, self._admission, self._reporter = slots, pool, admission, reporter
+        self._allocations: dict[int, Allocation] = {}
+        self._last_jobs: dict[int, int] = {}
+
+    def enqueue(self, id: int, job: Job, *, first: bool = False) -> None:
+        self.queue[id] = scheduled = ScheduledJob(id, job, PrefixKey.of(job))
+        if first:
+            self.queue = {id: scheduled} | self.queue
+        self._reporter.queued.append(id)
+
+    def cancel(self, ids: Collection[int]) -> None:
+        for id in ids:
+            self.queue.pop(id, None)
+        for job in [job for job in self.active.values() if job.id in ids]:
+            self.send(job, Stop())
+
+    def resume(self) -> bool:
+        """Look in on the slots that wait for another thread or process. Return whether any still does."""
+        waiting = (JobState.STARTING, JobState.BLOCKED)
+        jobs = [job for job in self.active.values() if job.state in waiting]
+        for job in jobs:
+            self.send(job, Resume())
+        return any(job.state in waiting for job in jobs)
+
+    def carry_out(self, plan: Plan) -> bool:
+        """Do all of a plan but its batch. Return whether that changed anything."""
+        if plan.evict is not None:
+            self._pool.evict(self._pool.sequences[plan.evict], urgent=True)
+        elif plan.park:
+            self._park(plan.park)
+        elif plan.start:
+            self._start(plan.start)
+        else:
+            return bool(plan.admit) and self._admit(plan.admit)
+        return True
+
+    def send(self, job: ScheduledJob, message: SlotMessage) -> None:
+        self.take(job, self._slots[job.slot].receive(message))
+
+    def take(self, job: ScheduledJob, output: SlotOutput) -> None:
+        state, sequence = output.state, self._pool.sequences[job.slot]
+        if output.events or state is JobState.FINISHED:
+            self._reporter.add(job.id, output.events, urgent=state is JobState.FINISHED or not job.generated)
+        job.become(state)
+        job.held, job.pending, job.generated, job.draft = len(sequence), output.pending, output.generated, output.draft
+        if state is JobState.ALLOCATING:
+            self._allocate(job, output.pending)
+        elif state is JobState.FINISHED:
+            del self.active[job.slot]
+            self._release(job)
+            self._pool.retire(sequence, keep=not job.job.embed)
+
+    def checkpoint(self, job: ScheduledJob) -> None:
+        if job.state is not JobState.FINISHED and job.held in job.marks:
+            self._pool.checkpoint(self._pool.sequences[job.slot])
+
+    def status(self) -> list[SlotStatus]:
+        return [
+            SlotStatus(
+                id=sequence.id,
+                state=_shown_state(self.active.get(sequence.id)),
+                job=self._last_jobs.get(sequence.id),
+                usage=slot.usage(),
+                held=len(sequence),
+                spans=sequence.spans(),
+                begun=sequence in self._pool.running,
+            )
+            for slot, sequence in zip(self._slots, self._pool.sequences, strict=True)
+        ]
+
+    def _start(self, assignments: Sequence[tuple[ScheduledJob, int]]) -> None:
+        for job, slot in assignments:
+            job.slot, self.active[slot] = slot, self.queue.pop(job.id)
+            self._reporter.started[job.id], self._last_jobs[slot] = slot, job.id
+            self.send(job, Start(job.job))
+        # The supervisor must know who has a slot before anything is done that they could crash.
+        self._reporter.flush()
+
+    def _admit(self, jobs: Sequence[ScheduledJob]) -> bool:
+        changed = False
+        for job in jobs:
+            outcome = self._admission.meet(self._allocations[job.slot])
+            if outcome is Wait.ROOM:
+                break
+            if isinstance(outcome, CacheReport):
+                self.send(job, Admitted(outcome))
+                changed = True
+        # An allocation that waits for another's prefix may have asked it to stop there.
+        for slot, allocation in self._allocations.items():
+            if len(allocation.marks) != len(self.active[slot].marks):
+                self.active[slot].marks, changed = frozenset(allocation.marks), True
+        return changed
+
+    def _park(self, job: ScheduledJob) -> None:
+        job.become(JobState.PARKED)
+        self._allocate(job, job.held + job.pending)
+        self._pool.evict(self._pool.sequences[job.slot], urgent=True)
+        self.parkings += 1
+        self.crowded = True
+
+    def _allocate(self, job: ScheduledJob, length: int) -> None:
+        self._release(job)
+        wanted = PrefixKey.of(job.job, array("i", self._slots[job.slot].tokens(0, length - 1)).tobytes())
+        allocation = self._admission.open(self._pool.sequences[job.slot], job.job, wanted)
+        self._allocations[job.slot], job.marks = allocation, frozenset(allocation.marks)
+
+    def _release(self, job: ScheduledJob) -> None:
+        if allocation := self._allocations.pop(job.slot, None):
+            self._admission.release(allocation)
+            self.crowded = False
+
+
+def _shown_state(job: ScheduledJob | None) -> SlotState:
+    if job is None:
+        return "idle"
+    return "parked" if job.state is JobState.PARKED else "generating" if job.generated else "prefill"

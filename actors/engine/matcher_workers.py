@@ -1,0 +1,77 @@
+"""The engine's workers, each of which follows one reply's grammar. A slow one holds up only its own reply."""
+
+import socket
+import threading
+import time
+
+from actors.pipe import pickled
+from actors.workers.worker import Worker, result_of
+from runtime.request.tasks import AdvanceMatch, MatcherState, StartMatch
+from runtime.settings.schema import Limits
+
+# A slot waits this long for its masks in each step. Past that, its reply sits the next batch out.
+_PATIENCE = 0.005
+
+
+class MatcherWorkers:
+    """There are never more than slots. An idle one is kept with the key of the grammar that it last compiled."""
+
+    def __init__(self, forks: socket.socket, limits: Limits) -> None:
+        self.limits = limits
+        self._forks = forks
+        self._idle: list[tuple[bytes, Worker]] = []
+        self._lock = threading.Lock()  # slots with slow samplers run side by side
+
+    def take(self, key: bytes) -> Worker:
+        with self._lock:
+            self._idle.sort(key=lambda entry: entry[0] == key)
+            while self._idle:
+                if (worker := self._idle.pop()[1]).idle():
+                    return worker
+                worker.close()
+        return Worker(self._forks, low_priority=True)
+
+    def give_back(self, key: bytes, worker: Worker) -> None:
+        if worker.idle():
+            self._idle.append((key, worker))
+        else:
+            worker.close()
+
+
+class WorkerChannel:
+    """One slot's way to its worker, which it takes when a grammar first needs one."""
+
+    def __init__(self, workers: MatcherWorkers) -> None:
+        self._workers = workers
+        self._worker: Worker | None = None
+        self._key = b""
+        self._deadline = 0.0
+        self._slow = False
+
+    def renew_patience(self) -> None:
+        self._deadline = time.perf_counter() + _PATIENCE
+
+    def ask(self, task: StartMatch | AdvanceMatch) -> None:
+        if isinstance(task, StartMatch):
+            self._key = task.grammar.key
+        self._worker = self._worker or self._workers.take(self._key)
+        self._worker.post(pickled(task))
+
+    def answer(self) -> MatcherState | None:
+        assert self._worker
+        answer = None
+        while not answer:
+            left = self._deadline - time.perf_counter()
+            if left <= 0 or not self._worker.wait(0 if self._slow else left):
+                self._slow = True
+                return None
+            answer = self._worker.poll()
+        self._slow = answer.seconds > _PATIENCE
+        state: MatcherState = result_of(answer, AdvanceMatch, self._workers.limits)
+        return state
+
+    def close(self) -> None:
+        """A worker that is still busy is killed."""
+        if self._worker:
+            self._workers.give_back(self._key, self._worker)
+        self._worker, self._slow = None, False

@@ -1,0 +1,134 @@
+"""The front's workers for one model, shared out so that a costly task holds up no cheap one.
+
+Nobody knows a task's cost beforehand. So it starts in a lane for quick tasks, and moves to the next lane when its time
+in one is up. If that lane is full, the task is stopped and waits there to start again.
+"""
+
+import contextlib
+import math
+import socket
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import anyio
+
+from actors.pipe import pickled
+from actors.workers.worker import Answer, Worker, result_of
+from runtime.errors import Fault, RequestError
+from runtime.machine import usable_cpus
+from runtime.request.tasks import Task
+from runtime.settings.schema import Limits
+
+T = TypeVar("T")
+
+# Each lane's seconds, the cores for each of its workers, and the fewest workers that it has.
+_LANES = ((0.25, 4, 2), (2.0, 8, 1), (math.inf, 16, 1))
+# A task that takes longer than this needs a core of its own.
+_BRIEF_SECONDS = 0.02
+
+
+class _Lane:
+    """Waiting tasks enter from each end in turn: a newcomer is not stuck behind a flood, and nobody starves."""
+
+    def __init__(self, seconds: float, cores_each: int, fewest: int) -> None:
+        self.seconds, self.room = seconds, max(usable_cpus() // cores_each, fewest)
+        self._waiting: deque[anyio.Event] = deque()
+        self._newest_next = False
+
+    async def enter(self) -> None:
+        if self.room:
+            self.room -= 1
+            return
+        self._waiting.append(turn := anyio.Event())
+        try:
+            await turn.wait()
+        except BaseException:
+            if turn.is_set():
+                self.leave()
+            else:
+                self._waiting.remove(turn)
+            raise
+
+    def leave(self) -> None:
+        if self._waiting:
+            self._newest_next = not self._newest_next
+            (self._waiting.pop() if self._newest_next else self._waiting.popleft()).set()
+        else:
+            self.room += 1
+
+
+class WorkerPool:
+    """Templates and grammars have lanes of their own, so a flood of schemas never delays a plain chat."""
+
+    def __init__(
+        self, forks: socket.socket, limits: Limits, heavy_work: Callable[[], contextlib.AbstractContextManager[None]]
+    ) -> None:
+        self._forks, self._limits, self._heavy_work = forks, limits, heavy_work
+        self._lanes: defaultdict[str, list[_Lane]] = defaultdict(lambda: [_Lane(*lane) for lane in _LANES])
+        self._idle: list[Worker] = []
+        self._closed = False
+
+    async def run(self, task: Task[T]) -> T:
+        """Cancelling this kills the worker. Raises RequestError."""
+        try:
+            data = pickled(task)
+        except RecursionError as error:
+            answer = Answer(error)
+        else:
+            answer = await self._run(data, self._lanes[task.timeout])
+        if self._closed:
+            raise RequestError("the model was unloaded while the request was prepared", fault=Fault.UNAVAILABLE)
+        return cast(T, result_of(answer, type(task), self._limits))
+
+    def close(self) -> None:
+        self._closed = True
+        while self._idle:
+            self._idle.pop().close()
+
+    async def _run(self, data: bytes, lanes: list[_Lane]) -> Answer:
+        worker, answer = None, None
+        try:
+            for lane in lanes:
+                if worker and not lane.room:
+                    worker.close()
+                    worker = None
+                await lane.enter()
+                try:
+                    if self._closed:
+                        break
+                    worker = worker or self._start(data)
+                    if answer := await self._wait(worker, lane.seconds):
+                        break
+                finally:
+                    lane.leave()
+        finally:
+            # On asyncio, Quart cancels straight through a shield, so nothing here may wait.
+            if worker and answer and not self._closed:
+                self._idle.append(worker)
+            elif worker:
+                worker.close()
+        return answer or Answer(None)
+
+    def _start(self, data: bytes) -> Worker:
+        """The worker that was used last has the warmest caches."""
+        while self._idle and not self._idle[-1].idle():
+            self._idle.pop().close()
+        worker = self._idle.pop() if self._idle else Worker(self._forks)
+        worker.post(data)
+        return worker
+
+    async def _wait(self, worker: Worker, seconds: float) -> Answer | None:
+        if answer := await _answer_within(worker, _BRIEF_SECONDS):
+            return answer
+        with self._heavy_work():
+            return await _answer_within(worker, seconds)
+
+
+async def _answer_within(worker: Worker, seconds: float) -> Answer | None:
+    with anyio.move_on_after(seconds):
+        while not (answer := worker.poll()):
+            await (anyio.wait_writable if worker.sending else anyio.wait_readable)(worker)
+        return answer
+    # It may be the event loop that was late.
+    return worker.poll()

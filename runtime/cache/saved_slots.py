@@ -1,0 +1,62 @@
+"""The files of saved slots, which are users' data. Everything here blocks, and raises RequestError."""
+
+import contextlib
+import dataclasses
+import fcntl
+from pathlib import Path
+
+import numpy as np
+
+from runtime.cache import files
+from runtime.cache.entry import Entry, PrefixKey
+from runtime.cache.files import BadFile, Provenance
+from runtime.errors import Fault, RequestError
+
+
+def tokens_only(key: PrefixKey, provenance: Provenance) -> tuple[Entry, Provenance]:
+    """For a conversation whose state is lost. No engine has this layout, so a restore evaluates the tokens."""
+    return Entry(dataclasses.replace(key, checkpoints=()), np.empty(0, np.uint8)), Provenance(provenance.model, "")
+
+
+def write(path: Path, entry: Entry, provenance: Provenance) -> int:
+    """Return the file's size."""
+    pieces = files.encode(entry, provenance)
+    try:
+        if not len(entry.key) and path.exists() and not _is_empty(path):
+            raise RequestError(f"The slot is empty, so {path.name} was left as it is", param="filename")
+        remove_unfinished(path.parent)
+        files.write(path, pieces, durable=True)
+    except OSError as error:
+        raise RequestError(f"cannot save the slot: {error.strerror}", fault=Fault.INTERNAL) from error
+    return sum(piece.nbytes for piece in pieces)
+
+
+def read(path: Path, model: str, n_ctx: int) -> tuple[Entry, Provenance, int]:
+    """Return the file's size too."""
+    try:
+        with path.open("rb") as file:
+            entry, provenance = files.read(file)
+            size = file.tell()
+        if provenance.model != model:
+            raise BadFile("was saved from another model")
+        if len(entry.key) > n_ctx:
+            raise BadFile(f"holds {len(entry.key)} tokens, and the context has room for {n_ctx}")
+    except BadFile as error:
+        raise RequestError(f"Unable to restore slot: {path.name} {error}") from error
+    except OSError as error:
+        raise RequestError(f"Unable to restore slot: {path.name}: {error.strerror}") from error
+    return entry, provenance, size
+
+
+def remove_unfinished(folder: Path) -> None:
+    """Delete what killed writers left behind. A living one holds a lock on its file."""
+    for path in folder.glob(f"{files.UNFINISHED_PREFIX}*{files.UNFINISHED}"):
+        with contextlib.suppress(OSError), path.open("rb+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()
+
+
+def _is_empty(path: Path) -> bool:
+    with contextlib.suppress(BadFile), path.open("rb") as file:
+        return not files.read_header(file).tokens
+    return not path.stat().st_size

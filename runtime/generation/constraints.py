@@ -1,0 +1,174 @@
+"""The ways in which a reply is held to something, token by token. Replaying its tokens restores each of them."""
+
+import codecs
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from runtime.errors import RequestError
+from runtime.generation.remote_matcher import MatcherChannel, RemoteMatcher
+from runtime.generation.sampler import Row, only
+from runtime.output.parser import OutputParser
+from runtime.request.job import Ban, Grammar, Job
+from runtime.request.pieces import Pieces
+
+
+class Constraint:
+    """This one allows everything. After `accept`, nothing else may be asked until `ready`."""
+
+    def accept(self, token: int) -> None:
+        """Take any token but an end token, after the parser has."""
+
+    def ready(self) -> bool:
+        return True
+
+    def restrict(self, logits: Row) -> Row:
+        """The logits, with minus infinity for each forbidden token. The row that is given stays as it is."""
+        return logits
+
+    def forced(self) -> int | None:
+        """The token that must come next."""
+        return None
+
+    def complete(self) -> bool:
+        """Whether nothing but the end may follow."""
+        return False
+
+
+def constraint_for(job: Job, parser: OutputParser, pieces: Pieces, channel: MatcherChannel) -> Constraint | None:
+    constraint: Constraint | None = None
+    if job.grammar and not job.grammar.lazy:
+        constraint = WholeReply(job.grammar, channel)
+    elif job.grammar:
+        constraint = OpenedCalls(RemoteMatcher(job.grammar, channel), parser, pieces)
+    elif job.bans:
+        constraint = BannedTokens(job.bans, pieces)
+    elif job.output.tool_syntax and job.output.tools:
+        constraint = FinishedCalls(parser, pieces)
+    if job.reasoning_end:
+        return ReasoningBudget(job, constraint or Constraint(), parser, pieces)
+    return constraint
+
+
+class WholeReply(Constraint):
+    """A grammar from the first token to the last. The client relies on it, so its failure fails the request."""
+
+    def __init__(self, grammar: Grammar, channel: MatcherChannel) -> None:
+        self._matcher, self._param = RemoteMatcher(grammar, channel), grammar.param
+        self._matcher.start(grammar.prefill)
+
+    def accept(self, token: int) -> None:
+        self._matcher.accept(token)
+
+    def ready(self) -> bool:
+        return self._matcher.ready()
+
+    def restrict(self, logits: Row) -> Row:
+        if error := self._matcher.state.error:
+            raise RequestError(f"the reply cannot go on under {self._param}: {error}", param=self._param)
+        return self._matcher.restrict(logits)
+
+    def forced(self) -> int | None:
+        return next(iter(self._matcher.state.forced), None)
+
+    def complete(self) -> bool:
+        return self._matcher.state.complete
+
+
+class FinishedCalls(Constraint):
+    """The model may write any call that it likes, but may not end its reply in the middle of one."""
+
+    def __init__(self, parser: OutputParser, pieces: Pieces) -> None:
+        self._parser, self._pieces = parser, pieces
+
+    def restrict(self, logits: Row) -> Row:
+        return _without(list(self._pieces.end_tokens), logits) if self._parser.call_unfinished else logits
+
+
+class OpenedCalls(FinishedCalls):
+    """Holds each call to the grammar from its name on, until it is whole or turns out to be another tool's."""
+
+    def __init__(self, matcher: RemoteMatcher, parser: OutputParser, pieces: Pieces) -> None:
+        super().__init__(parser, pieces)
+        self._matcher, self._holding = matcher, False
+        self._call_start: int | None = None
+        self._notice_call()
+
+    def accept(self, token: int) -> None:
+        if not self._notice_call() and self._holding:
+            self._matcher.accept(token)
+
+    def ready(self) -> bool:
+        if ready := self._matcher.ready():
+            self._holding &= not (self._matcher.state.satisfied or self._matcher.state.error)
+        return ready
+
+    def restrict(self, logits: Row) -> Row:
+        return self._matcher.restrict(logits) if self._holding else super().restrict(logits)
+
+    def forced(self) -> int | None:
+        return next(iter(self._matcher.state.forced), None) if self._holding else None
+
+    def _notice_call(self) -> bool:
+        """Whether a call has just begun or ended."""
+        if changed := self._call_start != self._parser.call_start:
+            self._call_start = self._parser.call_start
+            self._holding = self._call_start is not None
+            if self._holding:
+                self._matcher.start(self._parser.call_text.lstrip())
+        return changed
+
+
+class BannedTokens(Constraint):
+    def __init__(self, bans: Sequence[Ban], pieces: Pieces) -> None:
+        self._bans, self._pieces = bans, pieces
+        self._tail = b""
+        self._tail_size = max(len(ban.after) for ban in bans) + 1
+
+    def accept(self, token: int) -> None:
+        self._tail = (self._tail + self._pieces.texts[token])[-self._tail_size :]
+
+    def restrict(self, logits: Row) -> Row:
+        return _without([token for ban in self._bans if self._tail.endswith(ban.after) for token in ban.tokens], logits)
+
+
+class ReasoningBudget(Constraint):
+    """Ends the reasoning when it has used its tokens, and leaves all else to `inner`."""
+
+    def __init__(self, job: Job, inner: Constraint, parser: OutputParser, pieces: Pieces) -> None:
+        self._inner, self._parser, self._pieces = inner, parser, pieces
+        self._left, self._closing = job.params.reasoning_budget_tokens, job.reasoning_end
+        self._reasoning = parser.phase == "reasoning"
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._due = deque(self._closing if self._reasoning and not self._left else ())
+
+    def accept(self, token: int) -> None:
+        self._inner.accept(token)
+        if self._due:
+            self._due.popleft()
+        elif self._reasoning:
+            self._left -= 1
+            self._decoder.decode(self._pieces.texts[token])
+        self._reasoning = self._parser.phase == "reasoning"
+        half_a_character, _ = self._decoder.getstate()
+        if self._reasoning and self._left <= 0 and not self._due and not half_a_character:
+            self._due.extend(self._closing)
+
+    def ready(self) -> bool:
+        return self._inner.ready()
+
+    def restrict(self, logits: Row) -> Row:
+        return only(self._due[0], logits) if self._due else self._inner.restrict(logits)
+
+    def forced(self) -> int | None:
+        return self._due[0] if self._due else self._inner.forced()
+
+    def complete(self) -> bool:
+        return self._inner.complete()
+
+
+def _without(tokens: list[int], logits: Row) -> Row:
+    logits = logits.copy()
+    logits[tokens] = -np.inf
+    return logits

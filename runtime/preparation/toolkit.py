@@ -1,0 +1,40 @@
+"""All that a worker process needs of a model, and the one place where its tasks are carried out."""
+
+from typing import Any
+
+from runtime.chat.format import ChatFormat
+from runtime.grammar.compiler import Compiler
+from runtime.grammar.matcher import Matcher
+from runtime.grammar.tokens import TokenTable
+from runtime.llama.vocabulary import Vocabulary
+from runtime.preparation.jobs import Preparer
+from runtime.request.tasks import AdvanceMatch, Compile, Prepare, PromptText, Render, StartMatch, Task, Tokenize
+from runtime.settings.schema import Limits, ModelSettings
+
+
+class Toolkit:
+    def __init__(self, vocabulary: Vocabulary, settings: ModelSettings, limits: Limits) -> None:
+        self.vocabulary = vocabulary
+        self.chat = ChatFormat(vocabulary, settings.chat, limits)
+        self.table = TokenTable(vocabulary)
+        self._preparer = Preparer(vocabulary, self.chat, self.table, settings)
+        self._compiler = Compiler(self.table, limits.max_grammar_size)
+        self._matcher: Matcher | None = None
+
+    def run(self, task: Task[Any]) -> Any:
+        match task:
+            case AdvanceMatch(tokens) if self._matcher:
+                return self._matcher.advance(tokens)
+            case StartMatch(grammar, text):
+                self._matcher, state = self._compiler.start(grammar, text)
+                return state
+            case Prepare(request, tenant, engine):
+                return self._preparer.jobs(request, tenant, engine)
+            case Compile(params, output, tenant):
+                return self._compiler.compile(params, output, tenant)
+            case Render(conversation, tenant):
+                rendered = self.chat.render(conversation, tenant)
+                return PromptText(rendered.text, len(rendered.tokens))
+            case Tokenize(prompt, add_special, parse_special):
+                return self._preparer.raw.tokens(prompt, add_special=add_special, parse_special=parse_special)
+        raise TypeError(f"a worker cannot do {type(task).__name__} now")

@@ -1,0 +1,76 @@
+"""The work whose cost a client chooses. Each task runs in a worker process, which is killed past its budget."""
+
+from typing import ClassVar, Generic, TypeVar
+
+from msgspec import Struct
+
+from runtime.request.job import Grammar, Job, OutputSpec
+from runtime.request.params import SamplingParams
+from runtime.request.prompts import Conversation, RawPrompt, Request
+from runtime.status import EngineInfo
+
+T = TypeVar("T")
+
+
+class Task(Struct, Generic[T], frozen=True):
+    """`T` is the result. `timeout` names the field of `Limits` with its CPU time, and `subject` words its errors."""
+
+    timeout: ClassVar[str] = "template_timeout"
+    subject: ClassVar[str] = "templating and tokenising the prompt"
+
+
+class GrammarTask(Task[T], frozen=True):
+    timeout = "grammar_timeout"
+    subject = "working out the grammar or schema"
+
+
+class Prepare(Task[list[Job]], frozen=True):
+    request: Request
+    tenant: str
+    engine: EngineInfo
+
+
+class PromptText(Struct, frozen=True):
+    text: str
+    n_tokens: int
+
+
+class Render(Task[PromptText], frozen=True):
+    conversation: Conversation
+    tenant: str
+
+
+class Tokenize(Task[list[int]], frozen=True):
+    prompt: RawPrompt
+    add_special: bool
+    parse_special: bool
+
+
+class Compile(GrammarTask[Grammar | None], frozen=True):
+    params: SamplingParams
+    output: OutputSpec
+    tenant: str
+
+
+class MatcherState(Struct, frozen=True):
+    """Where a reply stands in its grammar. Unless there is an `error`, it goes on with `forced` or within `mask`.
+
+    `mask` has a bit for each token. A `satisfied` reply may end here, and a `complete` one must.
+    """
+
+    error: str = ""
+    satisfied: bool = False
+    complete: bool = False
+    forced: tuple[int, ...] = ()
+    mask: bytes = b""
+
+
+class StartMatch(GrammarTask[MatcherState], frozen=True):
+    """Follow a grammar from its start through `text`. The worker keeps the place for `AdvanceMatch`."""
+
+    grammar: Grammar
+    text: str
+
+
+class AdvanceMatch(GrammarTask[MatcherState], frozen=True):
+    tokens: tuple[int, ...]

@@ -1,0 +1,92 @@
+"""What the schedule is made from: each job's one state, and the engine's limits."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from runtime.cache.entry import PrefixKey
+from runtime.request.job import Job
+from runtime.speculation.drafting import NO_DRAFT, Draft
+
+
+class JobState(Enum):
+    QUEUED = auto()  # waits for a slot
+    STARTING = auto()  # its slot is setting up its sampler and grammar
+    ALLOCATING = auto()  # waits for cells, for the disk, or for a prefix that another job is evaluating
+    PARKED = auto()  # gave its cells up to older jobs, and waits for them again
+    PREFILL = auto()  # has prompt tokens to evaluate
+    DECODE = auto()  # needs the logits for its next token
+    BLOCKED = auto()  # waits for its grammar's worker
+    FINISHED = auto()
+
+
+RUNNING = (JobState.PREFILL, JobState.DECODE, JobState.BLOCKED)
+WAITING_FOR_CELLS = (JobState.ALLOCATING, JobState.PARKED)
+# A job can also finish from any state. A running one allocates again after a context shift.
+_TRANSITIONS = {
+    JobState.QUEUED: (JobState.STARTING,),
+    JobState.STARTING: (JobState.ALLOCATING,),
+    **dict.fromkeys(WAITING_FOR_CELLS, (*RUNNING, JobState.ALLOCATING)),
+    **dict.fromkeys(RUNNING, (*RUNNING, *WAITING_FOR_CELLS)),
+    JobState.FINISHED: (),
+}
+
+
+@dataclass(eq=False, slots=True)
+class ScheduledJob:
+    """Its slot's sequence holds `held` tokens, and `pending` more are known.
+
+    `passed` counts the prompt tokens that later arrivals were given since its last turn.
+    """
+
+    id: int
+    job: Job
+    prompt: PrefixKey
+    state: JobState = JobState.QUEUED
+    slot: int = -1
+    held: int = 0
+    pending: int = 0
+    generated: int = 0
+    draft: Draft = NO_DRAFT
+    marks: frozenset[int] = frozenset()  # where its prefill must stop, for a checkpoint
+    passed: int = 0
+
+    def become(self, state: JobState) -> None:
+        if state is not self.state:
+            assert state is JobState.FINISHED or state in _TRANSITIONS[self.state], (self.state, state)
+            self.state = state
+
+
+class DeviceProfile(Struct, frozen=True):
+    """What suits a kind of device's kernels.
+
+    Attention works on `tile` tokens at a time, and is much slower on fewer. Products take `row_group` rows at a time.
+    A small batch shares one pass over the weights, so its cost grows as its size to the power `growth`. An encoder
+    attends over its whole batch, so beyond `embedding_tokens` a batch costs more than it saves. An `asynchronous`
+    device goes on computing after a call has returned.
+    """
+
+    tile: int
+    row_group: int
+    growth: float
+    embedding_tokens: int
+    asynchronous: bool
+
+
+CPU = DeviceProfile(tile=64, row_group=4, growth=0.5, embedding_tokens=256, asynchronous=False)
+GPU = DeviceProfile(tile=32, row_group=1, growth=0.2, embedding_tokens=8192, asynchronous=True)
+
+
+class BatchLimits(Struct, frozen=True, kw_only=True):
+    """`n_outputs` bounds a batch's rows of logits, and `pause` is --pause-target in seconds.
+
+    With `level_drafts`, a batch's drafts must be equally long.
+    """
+
+    device: DeviceProfile
+    n_batch: int
+    n_ubatch: int
+    n_outputs: int
+    pause: float
+    level_drafts: bool = False
