@@ -13,6 +13,8 @@ Schema = dict[str, Any]
 # The layout of `json.dumps`, which is what chat templates show a model. With no whitespace to choose, every key
 # and separator is forced, and costs no decoding step of its own.
 _LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False, "coerce_one_of": True}
+# Otherwise only control characters may be escaped, and a model that begins `\u00e9` has to end it as one of those.
+_OPTIONS = _LAYOUT | {"json_allow_general_unicode_escapes": True}
 
 _ONE = frozenset({"items", "additionalProperties", "additionalItems"})
 _LISTS = frozenset({"anyOf", "oneOf", "allOf", "prefixItems", "items"})
@@ -36,7 +38,7 @@ _FORMATS = (*_FORMAT_PATTERNS, "duration", "email", "hostname", "ipv4", "ipv6", 
 
 def json_rule(schema: Schema) -> str:
     """The Lark expression for a prepared schema."""
-    return "%json " + json.dumps(schema | {"x-guidance": _LAYOUT})
+    return "%json " + json.dumps(schema | {"x-guidance": _OPTIONS})
 
 
 def prepare(schema: Schema) -> Schema:

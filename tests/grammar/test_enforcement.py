@@ -211,3 +211,10 @@ def test_a_grammar_grows_in_proportion_to_its_schema(syntax, shape):
     small, large = (calls_grammar(allowed_calls(spec(syntax, (strict(LARGE[shape](n)),))).relaxed()) for n in (10, 100))
     assert len(large) < 13 * len(small)
     assert not lark.problem(large)
+
+
+def test_an_enforced_call_may_spell_a_character_as_an_escape(bytewise):
+    tool = strict({"properties": {"city": {"type": "string"}}})
+    reply = bytewise.reply(spec("hermes", (tool,), mode="required"))
+    reply.say(written("hermes", ("f", {"city": "X"})).replace("X", r"Z\u00fcrich"))
+    assert reply.finish().calls == [("f", {"city": "Zürich"})]

@@ -228,3 +228,10 @@ def test_a_matcher_that_fails_fails_the_request_and_spares_the_logits(bytewise):
     assert reply.constraint.forced() is None
     with pytest.raises(RequestError, match="json_schema"):
         reply.logits()
+
+
+def test_a_string_may_spell_any_character_as_an_escape(bytewise):
+    schema = {"type": "string", "maxLength": 2}
+    assert bytewise.reply(json_schema=schema).say(json.dumps("é😀")).may_end
+    assert not bytewise.reply(json_schema=schema).takes(json.dumps("ééé"))
+    assert not bytewise.reply(json_schema=schema).takes(json.dumps("\ud83d"))
