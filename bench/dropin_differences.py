@@ -26,7 +26,7 @@ DIFFERENCES = {
     "The test reads llama-server's own log": {"test_rerank_skips_prompt_cache": 65},
     "Refused by name": {"test_server_models_sse_single_model": 153},
     "A model's id is its first alias, not the first in the alphabet": {"test_server_model_aliases_and_tags": 145},
-    "A tool with defer_loading is always listed": {"test_deferred_tool_reference": 690},
+    "A deferred tool is described in other words than LFM3's": {"test_deferred_tool_reference": 695},
 }
 
 

@@ -24,6 +24,7 @@ class Definition(Struct):
     parameters: Json | None = None
     strict: bool | None = None
     format: Json | None = None
+    defer_loading: bool | None = None
 
 
 class ChatTool(Struct):
@@ -32,11 +33,13 @@ class ChatTool(Struct):
     custom: Definition | None = None
 
     def translate(self) -> Tool:
-        if function := self.function:
-            return make_tool(function.name, function.description, function.parameters, function.strict)
-        if self.custom:
-            return custom_tool(self.custom.name, self.custom.description, self.custom.format)
-        raise RequestError(f"Each of `tools` needs the field `{self.type or 'function'}`", param="tools")
+        if given := self.function:
+            tool = make_tool(given.name, given.description, given.parameters, given.strict)
+        elif given := self.custom:
+            tool = custom_tool(given.name, given.description, given.format)
+        else:
+            raise RequestError(f"Each of `tools` needs the field `{self.type or 'function'}`", param="tools")
+        return replace(tool, deferred=bool(given.defer_loading))
 
 
 class AllowedTools(Struct):
@@ -74,6 +77,9 @@ class ChatMessage(Struct):
     content: Content | UnsetType = UNSET
     reasoning_content: str | None = None
     reasoning: str | None = None
+    # OpenRouter's and LiteLLM's.
+    reasoning_details: Any = None
+    thinking_blocks: Any = None
     refusal: str | None = None
     audio: Any = None
     tool_calls: list[PastCall] | None = None
@@ -105,9 +111,12 @@ class ChatMessage(Struct):
         return Message(
             "assistant",
             "\n".join(filter(None, (said.content, self.refusal))),
-            self.reasoning_content or self.reasoning or said.reasoning,
+            self.reasoning_content or self.reasoning or said.reasoning or self._listed_reasoning(),
             tuple(call.translate() for call in calls) or said.calls,
         )
+
+    def _listed_reasoning(self) -> str:
+        return PartReader(assistant=True).text(self.thinking_blocks or self.reasoning_details)
 
 
 class ChatBody(ConversationBody, kw_only=True):
@@ -126,18 +135,26 @@ class ChatBody(ConversationBody, kw_only=True):
         messages: list[Message] = []
         for index, message in enumerate(self.messages):
             messages += message.translate(index, toolset, fresh=index == newest)
-        tools = toolset.offered()
+        tools = toolset.offered(self._chosen())
         match self.tool_choice:
             case NarrowChoice(function=Definition(name=name)) | NarrowChoice(custom=Definition(name=name)):
                 choice = ToolChoice("required", name, self.parallel_tool_calls)
-            case NarrowChoice(allowed_tools=AllowedTools(tools=allowed, mode=mode)):
-                tools = allowed_only(tools, {tool.translate().name for tool in allowed})
+            case NarrowChoice(allowed_tools=AllowedTools(mode=mode)):
+                tools = allowed_only(tools, self._chosen())
                 choice = ToolChoice(mode, None, self.parallel_tool_calls, only_offered=True)
             case NarrowChoice():
                 raise RequestError("`tool_choice` needs a `function` with a `name`", param="tool_choice")
             case plain:
                 choice = ToolChoice(plain, None, self.parallel_tool_calls)
         return Conversation(messages=tuple(messages), tools=tools, tool_choice=choice)
+
+    def _chosen(self) -> set[str]:
+        match self.tool_choice:
+            case NarrowChoice(function=Definition(name=name)) | NarrowChoice(custom=Definition(name=name)):
+                return {name}
+            case NarrowChoice(allowed_tools=AllowedTools(tools=allowed)):
+                return {tool.translate().name for tool in allowed}
+        return set()
 
     def reply(self, exchange: Exchange) -> Reply:
         last = self.messages[-1].translate(-1, Toolset(), fresh=False)[-1] if self.echo else None

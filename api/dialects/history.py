@@ -117,4 +117,7 @@ def _is_result(part: str | Json) -> bool:
 
 
 def _is_text(part: str | Json) -> bool:
+    match part:
+        case {"type": "search_result"} | {"type": "document", "source": {"type": "text" | "content"}}:
+            return True
     return bool(part if isinstance(part, str) else _type(part) in (None, *TEXT_PARTS) and part.get("text"))

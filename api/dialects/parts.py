@@ -17,6 +17,8 @@ Content = str | Json | list[str | Json] | None
 
 TEXT_PARTS = ("text", "input_text", "output_text")
 _MEDIA = {"image": "image", "screenshot": "image", "audio": "audio", "video": "video", "file": "file"}
+# A whole word of a type's name, so that `user_profile` is no file.
+_MEDIUM = re.compile(rf"(?<![a-z])({'|'.join(_MEDIA)})s?(?![a-z])")
 _TEXT_FILE = re.compile(r"data:(?:text/|application/(?:json|xml|yaml))[^,]{0,256};base64,")
 
 
@@ -60,7 +62,9 @@ def _headings(part: Json, *keys: str) -> str:
     return _lines(*(f"{key.capitalize()}: {text}" for key in keys if (text := string(part, key))))
 
 
-def _text(_: PartReader, part: Json) -> str:
+def _text(reader: PartReader, part: Json) -> str:
+    if "text" not in part and (rest := readable(part, "citations", "annotations", "logprobs")):
+        return as_json(rest) if not reader.assistant else _left_out(reader, part)
     for key in ("citations", "annotations"):
         if part.get(key):
             note_ignored("the sources that a text cites", key)
@@ -69,11 +73,11 @@ def _text(_: PartReader, part: Json) -> str:
 
 def _thought(reader: PartReader, part: Json) -> str:
     """Mistral's `thinking` is itself a list of parts."""
-    return reader.text(part.get("thinking") or part.get("text") or part.get("reasoning"))
+    return reader.text(part.get("thinking") or part.get("text") or part.get("reasoning") or part.get("summary"))
 
 
 def _medium(reader: PartReader, part: Json) -> str:
-    return reader.unreadable(next(medium for word, medium in _MEDIA.items() if word in part["type"]))
+    return reader.unreadable(_MEDIA[_MEDIUM.findall(part["type"])[0]])
 
 
 def _file(reader: PartReader, part: Json) -> str:
@@ -135,7 +139,7 @@ def _left_out(_: PartReader, part: Json) -> str:
 
 def _unknown(reader: PartReader, part: Json) -> str:
     kind = part["type"][:64]
-    if any(word in kind for word in _MEDIA):
+    if _MEDIUM.search(part["type"]) and not any(part.get(key) for key in ("text", "transcript", "content", "results")):
         return _medium(reader, part)
     if reader.strict:
         raise RequestError(f"A content part of type `{kind}` is not supported", param="content")
@@ -143,7 +147,7 @@ def _unknown(reader: PartReader, part: Json) -> str:
     return "" if reader.assistant else record(part)
 
 
-THOUGHT_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
+THOUGHT_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text", "reasoning.text", "reasoning.summary")
 PARTS: dict[str, Callable[[PartReader, Json], str]] = {
     **dict.fromkeys(TEXT_PARTS, _text),
     **dict.fromkeys(THOUGHT_PARTS, _thought),
@@ -159,5 +163,5 @@ PARTS: dict[str, Callable[[PartReader, Json], str]] = {
     **dict.fromkeys(("tool_addition", "tool_removal"), _tool_change),
     **dict.fromkeys(("browser_state", "mcp_tool_listing", "tool_search_tool_result_error"), _record),
     **dict.fromkeys(("tool_use", "server_tool_use", "mcp_tool_use"), _record),
-    **dict.fromkeys(("redacted_thinking", "encrypted_content", "fallback"), _left_out),
+    **dict.fromkeys(("redacted_thinking", "reasoning.encrypted", "encrypted_content", "fallback"), _left_out),
 }

@@ -15,7 +15,7 @@ from api.body import digest, read_json, typed
 from api.dialects import pump
 from api.dialects.base import check_limit, check_shared, note_ignored
 from api.dialects.raw import raw_prompts
-from api.dialects.truncation import TokenCount, Truncation
+from api.dialects.truncation import Truncation
 from api.dialects.wire import Json, json_response
 from runtime.errors import RequestError
 from runtime.request.events import Failure, Finish
@@ -37,12 +37,12 @@ class EmbeddingsBody(Truncation, kw_only=True):
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Annotated[int, Meta(ge=1)] | None = None
     embd_normalize: Annotated[int, Meta(ge=-1, le=64)] = 2
-    max_tokens: TokenCount | None = None
+    max_tokens: int = 0
 
     def most_tokens(self) -> int | None:
         """Cohere's `max_tokens` is where its `truncate` cuts."""
         most = super().most_tokens()
-        return most if self.max_tokens is None else min(self.max_tokens, most or INT32_MAX)
+        return min(self.max_tokens, most or INT32_MAX) if self.max_tokens > 0 else most
 
 
 class Document(Struct):

@@ -126,6 +126,12 @@ def _breakers(value: Any) -> Any:
         return value
 
 
+def _stop(value: Any) -> Any:
+    """An empty string is a text field that nobody filled in."""
+    value = [value] if isinstance(value, str) else value
+    return [text for text in value if text != ""] if isinstance(value, list) else value
+
+
 def _bias(entry: Any) -> Any:
     match entry:
         case [token, bias] | {"token": token, "bias": bias}:
@@ -147,7 +153,7 @@ FORMS: dict[str, Callable[[Any], Any]] = {
     # llama-server's -2 was "until the context is full", which is where every reply ends here.
     "n_predict": lambda value: -1 if value == -2 else value,
     "dry_sequence_breakers": _breakers,
-    "stop": lambda value: [value] if isinstance(value, str) else value,
+    "stop": _stop,
     "samplers": _samplers,
     "logit_bias": _logit_bias,
     "reasoning_format": lambda value: "deepseek" if value == "auto" else value,

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.dialects.conftest import TEMPLATE
-from tests.dialects.routes import MESSAGES, RESPONSES, both_ways, call, user
+from tests.dialects.routes import CHAT, MESSAGES, RESPONSES, both_ways, call, user
 from tests.support.echo import cue
 from tests.support.server import serving
 
@@ -114,3 +114,12 @@ def test_tools_that_are_added_and_withdrawn_leave_the_list_as_it_was():
     assert [len(each.tools) for each in (added, removed, replaced)] == [2, 1, 2]
     assert (described(replaced), replaced.messages[:3]) == (1, removed.messages)
     assert replaced.messages[-1].content == "The tool count is available.\nThe tool f is no longer available."
+
+
+def test_chat_defers_a_tool_in_llama_servers_spelling():
+    count = {"function": {"name": "count", "description": PURPOSE, "defer_loading": True}}
+    tools = [{"function": {"name": "search"}}, count]
+    found = {"role": "tool", "content": [{"type": "tool_reference", "name": "count"}]}
+    loaded = CHAT.conversation(messages=[HI, found], tools=tools)
+    assert (listed(loaded), described(loaded)) == (["search"], 1)
+    assert listed(CHAT.conversation(messages=[HI], tools=tools, tool_choice=count)) == ["search", "count"]

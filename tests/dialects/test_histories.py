@@ -131,3 +131,35 @@ def test_a_custom_tools_grammar_is_passed_on():
         assert route.conversation(messages=[HI], input="hi", tools=[tool]).tools[0].grammar == InputGrammar(**grammar)
     with pytest.raises(RequestError, match="lark or regex"):
         RESPONSES.conversation(input="hi", tools=[{"type": "custom", "name": "f", "format": {"syntax": "ebnf"}}])
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"thinking_blocks": [{"type": "thinking", "thinking": "Six sevens.", "signature": "x"}]},
+        {"reasoning_details": [{"type": "reasoning.text", "text": "Six sevens."}, {"type": "reasoning.encrypted"}]},
+        {"reasoning_details": [{"type": "reasoning.summary", "summary": "Six sevens."}]},
+        {"reasoning": "Six sevens.", "reasoning_details": [{"type": "reasoning.text", "text": "Six sevens."}]},
+    ],
+)
+def test_reasoning_in_a_proxys_own_field_is_that_turns_reasoning(field):
+    said = {"role": "assistant", "content": "42", **field}
+    assert read(CHAT, HI, said, HI)[1] == Message("assistant", "42", "Six sevens.")
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "user_profile", "name": "otter"},
+        {"type": "audio_transcript", "text": "otter"},
+        {"type": "file_search_result", "results": ["otter"]},
+        {"type": "text", "value": "otter"},
+    ],
+)
+def test_a_tools_result_keeps_its_words_whatever_its_type_is_called(part):
+    assert "otter" in read(CHAT, HI, USE, {"role": "tool", "content": [part]})[-1].content
+
+
+def test_a_picture_before_a_document_becomes_a_note():
+    document = {"type": "document", "source": {"type": "text", "data": "Otters float."}}
+    assert read(MESSAGES, user(PICTURE, document))[0].content == f"{NOTE}\nOtters float."

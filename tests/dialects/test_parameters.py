@@ -113,8 +113,6 @@ def test_a_ban_changes_the_text(server):
     ("key", "value"),
     [
         ("presence_penalty", 2.5),
-        ("stop", [""]),
-        ("stop", ""),
         ("stop", 4),
         ("temperature", "hot"),
         ("temperature", 1e39),
@@ -152,6 +150,8 @@ def test_a_bad_value_names_its_key_and_what_it_takes(key, value):
         ({"max_tokens": 1, "n_predict": 3}, {"n_predict": 3}),
         ({"n_predict": 3, "extra_params": {"max_tokens": 4}}, {"n_predict": 4}),
         ({"stop": "x"}, {"stop": ("x",)}),
+        ({"stop": ["", "x"]}, {"stop": ("x",)}),
+        ({"stop": ""}, {}),
         ({"samplers": "kpt"}, {"samplers": ("top_k", "top_p", "temperature")}),
         ({"samplers": ["Top-K", "nucleus", "temp"]}, {"samplers": ("top_k", "top_p", "temperature")}),
         ({"samplers": "top_k; tfs_z;temperature"}, {"samplers": ("top_k", "temperature")}),

@@ -1,6 +1,7 @@
 """Messages' tools."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ class MessagesTool(Struct):
     type: str | None = None
     description: str | None = None
     input_schema: Json | None = None
-    input_examples: list[Json] | None = None
+    input_examples: Any = None
     strict: bool | None = None
     defer_loading: bool | None = None
 
