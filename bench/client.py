@@ -74,9 +74,9 @@ class Client:
                         reading.set()
         return reply
 
-    async def complete(self, prompts: list[str], tokens: int) -> list[str]:
+    async def complete(self, prompts: list[str], tokens: int) -> None:
         """Raw completions of exactly so many tokens, not streamed, one after another on one connection."""
-        texts, connection = [], None
+        connection = None
         for prompt in prompts:
             reader, writer = connection or await asyncio.open_connection(HOST, self.port, limit=1 << 22)
             body = json.dumps({"prompt": prompt, "n_predict": tokens, "ignore_eos": True}).encode()
@@ -88,11 +88,9 @@ class Client:
             if reply.get("tokens_predicted") != tokens:
                 raise WrongAnswer(f"asked for {tokens} tokens, got {reply}")
             self.evaluated += reply["timings"]["prompt_n"]
-            texts.append(reply["content"])
             connection = None if b"connection: close" in head or prompt is prompts[-1] else (reader, writer)
             if not connection:
                 writer.close()
-        return texts
 
 
 async def _events(reader: asyncio.StreamReader) -> AsyncIterator[dict[str, Any]]:

@@ -35,8 +35,7 @@ SCENE_TIMEOUT = 600
 
 def measure(command: list[str], model: Path, workload: Workload) -> tuple[Figures, int]:
     """Return a scene's figures and the prompt tokens evaluated for it."""
-    sizes = ["-c", str(2 * CONTEXT), "--spec-type", "none"] if workload.echo else ["-c", str(CONTEXT)]
-    command = [*command, "-np", str(workload.slots), *sizes]
+    command = [*command, "-np", str(workload.slots), "-c", str(CONTEXT), *["--spec-type", "none"] * workload.echo]
     with tempfile.TemporaryDirectory() as cache:
         if workload.echo:
             echo.write(str(model := Path(cache, "echo.gguf")))

@@ -80,6 +80,8 @@ class ModelManager:
     def close(self) -> None:
         """Admit nothing more, and give running requests until the drain timeout."""
         self.closing = True
+        for loaded in self.loaded_models():
+            loaded.workers.close()
         self._drained_by = anyio.current_time() + self._settings.supervision.drain_timeout
         self._notify()
 

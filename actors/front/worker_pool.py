@@ -67,6 +67,7 @@ class WorkerPool:
         self._forks, self._limits, self._heavy_work = forks, limits, heavy_work
         self._lanes: defaultdict[str, list[_Lane]] = defaultdict(lambda: [_Lane(*lane) for lane in _LANES])
         self._idle: list[Worker] = []
+        self._busy: set[Worker] = set()
         self._closed = False
 
     async def run(self, task: Task[T]) -> T:
@@ -78,11 +79,14 @@ class WorkerPool:
         else:
             answer = await self._run(data, self._lanes[task.timeout])
         if self._closed:
-            raise RequestError("the model was unloaded while the request was prepared", fault=Fault.UNAVAILABLE)
+            raise RequestError("the model is shutting down", fault=Fault.UNAVAILABLE)
         return cast(T, result_of(answer, type(task), self._limits))
 
     def close(self) -> None:
+        """Every task, running or waiting, fails."""
         self._closed = True
+        for worker in self._busy:
+            worker.kill()
         while self._idle:
             self._idle.pop().close()
 
@@ -119,10 +123,14 @@ class WorkerPool:
         return worker
 
     async def _wait(self, worker: Worker, seconds: float) -> Answer | None:
-        if answer := await _answer_within(worker, _BRIEF_SECONDS):
-            return answer
-        with self._heavy_work():
-            return await _answer_within(worker, seconds)
+        self._busy.add(worker)
+        try:
+            if answer := await _answer_within(worker, _BRIEF_SECONDS):
+                return answer
+            with self._heavy_work():
+                return await _answer_within(worker, seconds)
+        finally:
+            self._busy.remove(worker)
 
 
 async def _answer_within(worker: Worker, seconds: float) -> Answer | None:

@@ -55,6 +55,11 @@ class Worker:
         """Whether it is alive, and can take a task."""
         return self._reusable and not self._busy and not self.wait(0)
 
+    def kill(self) -> None:
+        """`poll` then gives the answer that it was killed."""
+        with contextlib.suppress(OSError):
+            self._lease.shutdown(socket.SHUT_WR)
+
     def close(self) -> None:
         self._socket.close()
         self._lease.close()
@@ -88,7 +93,7 @@ class Worker:
         # The process has ended. Once the lease is given up, the fork server says how.
         self._socket.close()
         self._socket, self._unsent, self._received = self._lease, memoryview(b""), bytearray()
-        self._lease.shutdown(socket.SHUT_WR)
+        self.kill()
         return None
 
     def _send(self) -> None:

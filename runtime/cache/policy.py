@@ -18,7 +18,7 @@ _CHECKPOINT_STRIDE = 8192
 def common_prefix(first: bytes, second: bytes) -> int:
     """How many tokens two packed sequences begin with."""
     count = min(len(first), len(second)) // 4
-    if not count:
+    if not count or first[:4] != second[:4]:
         return 0
     differs = np.frombuffer(first, np.int32, count) != np.frombuffer(second, np.int32, count)
     at = int(differs.argmax())

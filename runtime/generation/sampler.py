@@ -17,19 +17,25 @@ Row = NDArray[np.float32]
 
 _COLUMNS = 4096
 _QUICK_WINDOW = 2048
-_LOWEST = np.finfo(np.float32).min
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 def shortlist(logits: Row, count: int) -> NDArray[np.intp]:
     """The ids of the `count` highest logits, and of a few more. Banned tokens are left out."""
-    columns = _COLUMNS if count <= _COLUMNS <= len(logits) else len(logits)
-    row_starts, rest = _grid(len(logits), columns)
-    peaks = np.maximum.reduce(logits[: len(logits) - len(rest)].reshape(-1, columns))
+    if not count <= _COLUMNS <= len(logits):
+        return (logits >= _ranked(logits.copy(), count)).nonzero()[0]
+    row_starts, rest = _grid(len(logits), _COLUMNS)
+    peaks = np.maximum.reduce(logits[: len(logits) - len(rest)].reshape(-1, _COLUMNS))
     # Each column's maximum is a different token, so the count-th of them cannot be above the count-th of all.
-    rank = max(columns - count, 0)
-    floor = max(np.partition(peaks, rank)[rank], _LOWEST)
+    floor = _ranked(peaks.copy(), count)
     ids = np.concatenate(((row_starts + (peaks >= floor).nonzero()[0]).ravel(), rest))
     return ids.compress(logits.take(ids) >= floor)
+
+
+def _ranked(values: Row, count: int) -> float:
+    """The `count`-th highest value, or the lowest that is not a ban. The values change places."""
+    values.partition(rank := max(len(values) - count, 0))
+    return max(values.item(rank), _LOWEST)
 
 
 @functools.cache

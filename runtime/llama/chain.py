@@ -99,7 +99,7 @@ class Chain:
         count = len(ids)
         if count > len(self._candidates):
             self._allocate(min(2 * count, len(logits)))
-        self._ids[:count], self._logits[:count] = ids, logits[ids]
+        self._ids[:count], self._logits[:count] = ids, logits.take(ids)
         array = self._array
         array.data, array.size, array.selected, array.sorted = self._start, count, -1, False
         lib.llama_sampler_apply(self._pointer, self._reference)

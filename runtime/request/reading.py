@@ -84,6 +84,8 @@ def _extra_params(body: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _named(layer: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
     """Each field that `layer` sets, with the key that the client used for it and the value."""
+    if not layer:
+        return {}
     for key, advice in UNSUPPORTED.items():
         if layer.get(key) and layer[key] != NEUTRAL.get(key):
             raise RequestError(f"`{key}` is not supported: {advice}", param=key)

@@ -175,7 +175,8 @@ def test_a_mask_past_its_budget_ends_the_stream_with_its_flag(strict):
 
 
 def test_sigterm_does_not_wait_for_a_worker(serve, echo_model):
-    server = serve("-m", echo_model, *FLAGS, "--template-timeout", 1000, "--chat-template", STUCK, "--drain-timeout", 0)
+    patience = "--template-timeout", 1000, "--drain-timeout", 1000
+    server = serve("-m", echo_model, *FLAGS, *patience, "--chat-template", STUCK)
     with wire.connect(server.port) as client:
         client.sendall(wire.post(CHAT.path, CHAT.body("spin")))
         workers = wait_for(lambda: busy_workers(server), "the work to begin")
