@@ -137,7 +137,9 @@ class Scheduler:
         for slot, passed in batch.passed.items():
             self._jobs.active[slot].passed = passed
         slots = [self._slots[item.job.slot] for item in batch.items]
-        side_by_side = batch.kind is BatchKind.DECODE and sum(slot.samples_slowly for slot in slots) > 1
+        side_by_side = (
+            batch.kind is BatchKind.DECODE and len(slots) > 1 and sum(slot.samples_slowly for slot in slots) > 1
+        )
         outputs = list((self._config.sampling.map if side_by_side else map)(Slot.receive, slots, messages))
         for item, output in zip(batch.items, outputs, strict=True):
             self._jobs.take(item.job, output)

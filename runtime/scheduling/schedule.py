@@ -1,7 +1,7 @@
 """The order of work. `schedule` alone decides it, and changes nothing."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ from runtime.scheduling.costs import CostModel
 from runtime.scheduling.state import RUNNING, WAITING_FOR_CELLS, BatchLimits, DeviceProfile, JobState, ScheduledJob
 
 
-class BatchKind(Enum):
+class BatchKind(IntEnum):
     """The kinds take turns in this order. libllama is much slower on a batch that mixes them."""
 
     PREFILL = auto()
@@ -78,7 +78,7 @@ def cost_models(device: DeviceProfile) -> dict[BatchKind, CostModel]:
 def schedule(state: EngineState) -> Plan:
     if state.pool_full:
         return _make_room(state)
-    if start := _assign_slots(state):
+    if state.free and (start := _assign_slots(state)):
         return Plan(start=start)
     # Cells only come free when a job ends. Letting one in before that would only park it again.
     admit = [] if state.crowded else [job for job in state.active if job.state in WAITING_FOR_CELLS]
@@ -116,7 +116,7 @@ def _next_batch(state: EngineState) -> Batch | None:
             ready.setdefault(kind, []).append(job)
     if not ready:
         return None
-    kind = min(ready, key=lambda kind: (kind.value - state.last.value - 1) % len(BatchKind))
+    kind = min([kind for kind in ready if kind > state.last] or ready)
     return _BUILDERS[kind](kind, ready[kind], state)
 
 
