@@ -16,7 +16,7 @@ from runtime.status import SlotState, SlotStatus
 
 
 class JobTable:
-    """`queue` is by id and `active` by slot, both oldest first. `crowded` lasts from a parking until a job ends."""
+    """`queue` is by id and `active` by slot, both oldest first. `crowded` is as in `EngineState`."""
 
     def __init__(self, slots: Sequence[Slot], pool: Pool, admission: Admission, reporter: Reporter) -> None:
         self.queue: dict[int, ScheduledJob] = {}
@@ -72,8 +72,9 @@ class JobTable:
             self._allocate(job, output.pending)
         elif state is JobState.FINISHED:
             del self.active[job.slot]
+            holds_input = job.job.embed and sequence in self._pool.running
             self._release(job)
-            self._pool.retire(sequence, keep=not job.job.embed)
+            self._pool.retire(sequence, keep=not holds_input)
 
     def checkpoint(self, job: ScheduledJob) -> None:
         if job.state is not JobState.FINISHED and job.held in job.marks:

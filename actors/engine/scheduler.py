@@ -60,12 +60,13 @@ class Scheduler:
             evaluate=lambda job: self._jobs.enqueue(next(own_ids), job, first=True),
         )
         self._cancelled: set[int] = set()
+        self._spared_cores: list[int] = []
         self._last, self._stopping = BatchKind.EMBED, False
 
     def run(self) -> None:
         while not self._stopping:
             self._read_mailbox()
-            self._tend_slots()
+            self._obey()
             blocked = self._jobs.resume()
             if not (self._step() or self._stopping):
                 self._rest(blocked)
@@ -166,14 +167,18 @@ class Scheduler:
                 case SlotAction():
                     self._actions.add(command)
                 case SpareCores(count):
-                    self._config.context.limit_threads(usable_cpus() - count if count else None)
+                    self._spared_cores.append(count)
                 case Shutdown() | LoadModel():
                     self._stopping = True
                 case _:
                     assert_never(command)
         self._pool.store.poll()
 
-    def _tend_slots(self) -> None:
+    def _obey(self) -> None:
+        """Do what the mailbox has asked of the context and the slots."""
+        for count in self._spared_cores:
+            self._config.context.limit_threads(usable_cpus() - count if count else None)
+        self._spared_cores.clear()
         if self._cancelled:
             self._jobs.cancel(self._cancelled)
             self._cancelled = set()

@@ -121,12 +121,12 @@ class InflightTable:
 
     def engine_died(self) -> dict[int, int]:
         """Return the strikes of every job that the engine held."""
-        held = [entry for entry in self.jobs.values() if entry.sent]
-        for entry in held:
+        sent = [entry for entry in self.jobs.values() if entry.sent]
+        for entry in sent:
             entry.strikes += entry.exposed
             entry.sent, entry.exposed, entry.slot = False, False, None
         self._in_slot.clear()
-        return {entry.id: entry.strikes for entry in held}
+        return {entry.id: entry.strikes for entry in sent}
 
     def status(self, entry: InflightJob, outcome: Ending | Failure | None = None) -> RequestStatus:
         began = entry.request.began

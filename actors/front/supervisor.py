@@ -222,10 +222,10 @@ class Supervisor:
         jobs = self._inflight.jobs
         if any(entry.sent and recovery.is_suspect(entry.strikes) for entry in jobs.values()):
             return
-        held = {id: entry.strikes for id, entry in jobs.items() if not entry.sent}
-        suspect = recovery.next_suspect(held)
+        unsent = {id: entry.strikes for id, entry in jobs.items() if not entry.sent}
+        suspect = recovery.next_suspect(unsent)
         self._holding = suspect is not None
-        self._send(list(held) if suspect is None else [suspect])
+        self._send(list(unsent) if suspect is None else [suspect])
 
     def _send(self, ids: list[int]) -> None:
         if self._engine and ids:

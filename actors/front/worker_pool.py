@@ -108,7 +108,7 @@ class WorkerPool:
                     lane.leave()
         finally:
             # On asyncio, Quart cancels straight through a shield, so nothing here may wait.
-            if worker and answer and not self._closed:
+            if worker and answer and answer.reusable and not self._closed:
                 self._idle.append(worker)
             elif worker:
                 worker.close()

@@ -89,7 +89,7 @@ class Worker:
             pass
         self._reusable = False
         if self._socket is self._lease:
-            return Answer(Killed(0))
+            return Answer(Killed(0), reusable=False)
         # The process has ended. Once the lease is given up, the fork server says how.
         self._socket.close()
         self._socket, self._unsent, self._received = self._lease, memoryview(b""), bytearray()

@@ -46,7 +46,12 @@ class DiskFolder:
 
     def scan(self, known: Collection[str] = ()) -> Listing:
         names, new = {name for name in self._isolated if os.path.exists(self._isolated_path(name))}, []
-        for path in self._path.glob(f"{self._prefix}*{_ENTRY}"):
+        try:
+            paths = list(self._path.glob(f"{self._prefix}*{_ENTRY}"))
+        except OSError as error:
+            _log.warning("cannot read the disk cache", folder=str(self._path), reason=str(error))
+            paths = []
+        for path in paths:
             note_progress()
             if path.name not in known:
                 try:
@@ -107,9 +112,10 @@ class DiskFolder:
 
     def enforce_budget(self) -> None:
         """For a start with a smaller budget than the last."""
-        if self._path.is_dir():
-            with contextlib.suppress(OSError), self._lock():
-                self._shrink(self.budget)
+        with contextlib.suppress(OSError):
+            if self._path.is_dir():
+                with self._lock():
+                    self._shrink(self.budget)
 
     def _lock(self) -> filelock.BaseFileLock:
         return filelock.FileLock(self._path / "lock", timeout=30, mode=0o600)

@@ -61,12 +61,12 @@ def recency(key: PrefixKey, last_used: float) -> float:
     return last_used + (_HINT_SECONDS if key.hint else 0)
 
 
-class Idle(NamedTuple):
+class IdleSlot(NamedTuple):
     key: PrefixKey
     last_used: float
 
 
-def choose_slot(idle: Mapping[int, Idle], prompt: PrefixKey) -> int:
+def choose_slot(idle: Mapping[int, IdleSlot], prompt: PrefixKey) -> int:
     """Any slot's prefix can be shared, so the choice is about what the slot would lose."""
 
     def merit(slot: int) -> tuple[int, float]:

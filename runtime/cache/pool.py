@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
 from runtime.cache.entry import WORTHWHILE, Checkpoint, PrefixKey, checkpoint_bytes
-from runtime.cache.policy import Idle, count_cells, least_useful, recency
+from runtime.cache.policy import IdleSlot, count_cells, least_useful, recency
 from runtime.cache.sequence import KeepCheckpoints, Move, Rewind, SequenceView
 from runtime.cache.store import Store
 from runtime.llama.context import Context
@@ -34,8 +34,8 @@ class Pool:
         self.context = context
         self._max_checkpoints = max_checkpoints
 
-    def idle(self, busy: Container[int]) -> dict[int, Idle]:
-        return {s.id: Idle(s.key(), self._last_used[s.id]) for s in self.sequences if s.id not in busy}
+    def idle(self, busy: Container[int]) -> dict[int, IdleSlot]:
+        return {s.id: IdleSlot(s.key(), self._last_used[s.id]) for s in self.sequences if s.id not in busy}
 
     def move(self, sequence: SequenceView, *moves: Move) -> None:
         """Raises LoadFailed. The sequences' checkpoints stay counted, and within the RAM budget."""
@@ -97,7 +97,7 @@ class Pool:
             self.running.clear()
             while (victim := self.next_victim()) is not None:
                 if not self.evict(victim):
-                    self.store.settle()
+                    self.store.wait_for_disk()
             self.store.flush()
 
     def next_victim(self, spared: Collection[SequenceView] = ()) -> SequenceView | None:

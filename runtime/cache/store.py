@@ -70,7 +70,7 @@ class Store:
         if disk:
             thread.submit(disk.enforce_budget)
             self._pending = thread.submit(lambda: ([], disk.scan()))
-            self.settle()
+            self.wait_for_disk()
 
     @property
     def busy(self) -> bool:
@@ -203,7 +203,7 @@ class Store:
         self._reconcile(listing)
         self._write_ahead()
 
-    def settle(self) -> None:
+    def wait_for_disk(self) -> None:
         """Block until no write is under way, or the disk has stalled."""
         while self._pending and not self.stalled:
             self._thread.wait(self._pending)
@@ -212,7 +212,7 @@ class Store:
     def flush(self) -> None:
         """For a shutdown: block until the disk has the most recent entries that fit it."""
         self._closing = True
-        self.settle()
+        self.wait_for_disk()
         if not (disk := self._disk):
             return
         room, chosen = disk.budget, []

@@ -128,7 +128,7 @@ class Generation:
 
     def shift(self) -> bool:
         """With `--context-shift`, make room in a full context by dropping tokens after the first `n_keep`."""
-        if len(self.tokens) < self._n_ctx:
+        if not self._shifts or len(self.tokens) < self._n_ctx:
             return False
         n_keep = self._n_prompt if self._params.n_keep < 0 else self._params.n_keep + self._add_bos
         keep = max(min(n_keep, self._n_ctx - 4), 0)

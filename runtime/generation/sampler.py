@@ -54,7 +54,7 @@ def only(token: int, logits: Row) -> Row:
 
 def slow_to_build(params: SamplingParams) -> bool:
     """DRY scans the vocabulary for each of its breakers, and penalties take in the prompt token by token."""
-    return params.dry_multiplier > 0 or params.repeat_last_n > _QUICK_WINDOW
+    return params.dry_multiplier > 0 or not 0 <= params.repeat_last_n <= _QUICK_WINDOW
 
 
 def shortlist_size(params: SamplingParams) -> int | None:

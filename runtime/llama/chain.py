@@ -14,6 +14,8 @@ from runtime.request.params import SamplerName, SamplingParams
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 _MIROSTAT_SAMPLE = 100
+# The infill sampler compares every two candidates, which on a whole vocabulary takes minutes for each token.
+_INFILL_CANDIDATES = 256
 
 
 class _Stage(NamedTuple):
@@ -79,7 +81,11 @@ class Chain:
     def __init__(self, params: SamplingParams, vocabulary: Vocabulary) -> None:
         self._pointer = lib.llama_sampler_chain_init(lib.llama_sampler_chain_params(no_perf=True))
         weakref.finalize(self, lib.llama_sampler_free, self._pointer).atexit = False
-        stages = [_STAGES[name].build(params, vocabulary) for name in active_stages(params)]
+        stages = []
+        for name in active_stages(params):
+            if name == "infill":
+                stages.append(lib.llama_sampler_init_top_k(_INFILL_CANDIDATES))
+            stages.append(_STAGES[name].build(params, vocabulary))
         for stage in stages + _selector(params, vocabulary):
             lib.llama_sampler_chain_add(self._pointer, stage)
         self._array = lib.llama_token_data_array()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from runtime.output.references import conjuncts, unions
@@ -12,6 +12,8 @@ Types = frozenset[str]
 
 ANY_TYPE = frozenset({"string", "number", "integer", "boolean", "null", "array", "object"})
 
+# The engine's other replies wait for this walk, so the parts beyond these are taken to allow anything.
+_MOST_PARTS = 5000
 _TYPE_OF = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 
 
@@ -46,7 +48,7 @@ class ArgumentTypes:
         self._known: dict[int, Types] = {}
         self._declared: dict[str, list[Any]] = defaultdict(list)
         others: list[Any] = []
-        for owner in self._owners():
+        for owner in islice(self._owners(), _MOST_PARTS):
             for key, schema in _mapping(owner.get("properties")).items():
                 self._declared[key].append(schema)
             # A client's patterns are not run here, where a slow one would hold up every stream.
@@ -88,7 +90,7 @@ class ArgumentTypes:
                 choices = (frozenset().union(*map(self._found, branches)) for branches in unions(node))
                 types = own_types(node).intersection(*map(self._found, conjuncts(node, self._root)), *choices)
                 self._known[id(node)] = types | {"null"} if node.get("nullable") is True else types
-            elif isinstance(node, dict) and id(node) not in self._known:
+            elif isinstance(node, dict) and id(node) not in self._known and len(self._known) < _MOST_PARTS:
                 self._known[id(node)] = ANY_TYPE  # what a reference back to it finds
                 pending += [(node, True), *((part, False) for part in self._parts(node))]
         return self._found(schema)

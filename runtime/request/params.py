@@ -67,7 +67,9 @@ class SamplingParams(Struct, frozen=True, kw_only=True):
     adaptive_target: Annotated[float, _float("Probability that adaptive-p aims at; negative is off", -1, 1)] = -1.0
     adaptive_decay: Annotated[float, _float("Weight of the past in adaptive-p's average", 0, 0.99)] = 0.9
     min_keep: Annotated[int, _int("Fewest tokens that a sampler may leave")] = 0
-    samplers: Annotated[tuple[SamplerName, ...], _any("The samplers to apply, in order", 32)] = (
+    samplers: Annotated[
+        tuple[SamplerName, ...], _any("The samplers to apply, in order; infill sees the 256 likeliest tokens", 32)
+    ] = (
         "penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature",
     )  # fmt: skip
     logit_bias: Annotated[tuple[Bias, ...], _any("Shifts of tokens' logits; false bans a token", 2**18)] = ()

@@ -9,7 +9,7 @@ from runtime.scheduling.state import BatchLimits
 # With nobody reading, a step still ends this often, so that arrivals and cancellations are seen.
 UNWATCHED_SECONDS = 1.0
 # However long it is, a prompt gets a turn once later arrivals have been given this many tokens.
-_PATIENCE = 2048
+_MOST_PASSED = 2048
 # A draft must promise this much more than none: the probs and the costs are both estimates.
 _DRAFT_MARGIN = 1.05
 
@@ -53,7 +53,7 @@ def chunk_size(costs: CostModel, first: Prefill, limits: BatchLimits, *, reading
 
 def prefill_order(prompts: Mapping[int, Prefill]) -> list[int]:
     """Shortest first, which gives the earliest first tokens, but before them whoever has been overtaken too often."""
-    return sorted(prompts, key=lambda slot: (prompts[slot].passed < _PATIENCE, prompts[slot].left))
+    return sorted(prompts, key=lambda slot: (prompts[slot].passed < _MOST_PASSED, prompts[slot].left))
 
 
 def plan_prefill(prompts: Mapping[int, Prefill], budget: int, tile: int) -> dict[int, int]:

@@ -1,14 +1,17 @@
-"""The order of work. `schedule` alone decides it, and changes nothing."""
+"""The order of work, as a pure function. Where a job's cells come from is up to `runtime.cache.admission`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum, auto
 
 from msgspec import Struct
 
-from runtime.cache.policy import Idle, choose_slot
+from runtime.cache.policy import IdleSlot, choose_slot
 from runtime.scheduling import batching
 from runtime.scheduling.costs import CostModel
 from runtime.scheduling.state import RUNNING, WAITING_FOR_CELLS, BatchLimits, DeviceProfile, JobState, ScheduledJob
+
+# Probabilities that one batch may report. Every stream waits while they are gathered.
+_SCORED_AT_ONCE = 8192
 
 
 class BatchKind(IntEnum):
@@ -43,12 +46,12 @@ class EngineState(Struct, frozen=True, kw_only=True):
     """`queue` and `active`, the jobs that have a slot, are oldest first. `free` has the slots that may be given out.
 
     `pool_full` says that the last batch found no room, and `evictable` is then the idle slot that would lose least.
-    `crowded` says that a job was parked, and none has ended since.
+    `crowded` says that a job was parked, and no cells have come free since.
     """
 
     queue: Iterable[ScheduledJob]
     active: Sequence[ScheduledJob]
-    free: Mapping[int, Idle]
+    free: Mapping[int, IdleSlot]
     n_slots: int
     limits: BatchLimits
     costs: Mapping[BatchKind, CostModel]
@@ -131,7 +134,9 @@ def _prefill(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> B
     budget = batching.chunk_size(
         state.costs[kind], prompts[batching.prefill_order(prompts)[0]], limits, reading=reading
     )
-    counts = batching.plan_prefill(prompts, min(budget, limits.n_outputs) if scoring else budget, limits.device.tile)
+    if scoring:
+        budget = min(budget, limits.n_outputs, _SCORED_AT_ONCE // max(job.job.params.n_probs or 1 for job in jobs))
+    counts = batching.plan_prefill(prompts, budget, limits.device.tile)
     items = [BatchItem(job, count, 0, count * scoring) for job in jobs if (count := counts.get(job.slot))]
     return _batch(kind, items, batching.passed_after(prompts, counts))
 

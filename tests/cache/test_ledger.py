@@ -44,7 +44,7 @@ def evaluate(context, pool, admission, sequence, tokens):
         pool.checkpoint(sequence)
     admission.note_decoded()
     admission.release(allocation)
-    pool.store.settle()
+    pool.store.wait_for_disk()
 
 
 def takes(context, cells):
@@ -90,7 +90,7 @@ def test_entries_that_do_not_fit_the_disk_together_are_written_once(tmp_path):
     for i in range(10):
         assert store.reserve(800_400, urgent=False)
         store.put(Entry(PrefixKey("", bytes([i]) * 400), np.zeros(800_000, np.uint8)))
-        store.settle()
+        store.wait_for_disk()
     assert folder.write.call_count == 3
 
 
@@ -111,12 +111,12 @@ def filler(token):
 def test_a_file_that_is_evicted_while_it_is_being_restored_stops_counting(tmp_path):
     store = Store("attention", 0, DiskFolder(tmp_path, 10_000, Provenance("echo", "llama")), disk_thread())
     store.put(filler(1))
-    store.settle()
+    store.wait_for_disk()
     match, _ = store.lookup(filler(1).key)
     assert store.fetch(match.stored).result().key == filler(1).key
 
     store.put(filler(2))
-    store.settle()
+    store.wait_for_disk()
     assert store.disk_bytes == sum(file.stat().st_size for file in tmp_path.iterdir()) <= 10_000
     assert store.lookup(filler(1).key)[0] is None
 

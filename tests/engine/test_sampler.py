@@ -103,3 +103,9 @@ def test_a_row_with_nothing_left_is_the_requests_error(vocabulary, temperature):
     row[random.Random(0).choice(sorted(vocabulary.end_tokens))] = 0
     with pytest.raises(RequestError, match="no token can come next"):
         sampler.choose(row)
+
+
+def test_the_infill_sampler_is_never_given_the_whole_vocabulary(vocabulary):
+    sampler = sampler_for(vocabulary, 0, samplers=("temperature", "infill"), temperature=100)
+    sampler.choose(next(rows(vocabulary)))
+    assert len(sampler.chain.survivors()[0]) <= 256

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from runtime.cache.entry import PrefixKey
-from runtime.cache.policy import Idle
+from runtime.cache.policy import IdleSlot
 from runtime.scheduling.costs import CostModel
 from runtime.scheduling.schedule import BatchKind, EngineState, schedule
 from runtime.scheduling.state import CPU, GPU, RUNNING, BatchLimits, JobState, ScheduledJob
@@ -18,7 +18,7 @@ from tests.engine.simulator import MACHINES, PAUSE, prefill_share, shares
 from tests.support.jobs import make_job
 
 LIMITS = BatchLimits(device=CPU, n_batch=256, n_ubatch=128, n_outputs=24, pause=0.3)
-EMPTY = Idle(PrefixKey("", b""), 0.0)
+EMPTY = IdleSlot(PrefixKey("", b""), 0.0)
 
 
 def job(slot, state, pending=1, *, held=0, generated=0, draft=0, **fields):

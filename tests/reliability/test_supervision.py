@@ -150,3 +150,13 @@ def test_each_refusal_is_one_log_line_and_no_clients_text_acts_on_a_terminal(ser
     causes = ["Invalid API Key", "Not Found", "context size", "context size", "not in `tools`", "no token can", "HTTP"]
     assert [cause in line for cause, line in zip(causes, lines, strict=True)] == [True] * len(causes)
     assert log_format == "text" or json.loads(log.split("\n")[-2])["user"] == escapes
+
+
+def test_a_cache_folder_that_cannot_even_be_listed_costs_only_the_disk_tier(serve, echo_model, tmp_path):
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache/prompts").symlink_to("x" * 300)
+    server = serve("-m", echo_model, "-np", 1, "--cache-ram", 0)
+    for seed in range(3):
+        recite(server, letters(seed, 1100))
+    assert "cannot read the disk cache" in server.log()
+    assert restarts(server) == 0
