@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 import structlog
 from hypercorn.config import Config
+from hypercorn.events import Event, RawData
 from hypercorn.protocol.h11 import H11Protocol
 from hypercorn.typing import ASGIFramework
 
@@ -40,6 +41,7 @@ async def _refuse_malformed(self: H11Protocol, status_code: int) -> None:
 def _contained(base: Any) -> type:
     class Connection(base):  # type: ignore[misc]
         _client_left = False
+        _head = b""
 
         async def run(self) -> None:
             """On trio an exception from one connection would end them all."""
@@ -50,6 +52,16 @@ def _contained(base: Any) -> type:
             except* Exception as errors:
                 # The message may quote the request, key and all.
                 _log.warning("dropped a connection", error=type(errors.exceptions[0]).__name__)
+
+        async def protocol_send(self, event: Event) -> None:
+            """A reply's head leaves with its first bytes, which always follow at once. Each write wakes the client."""
+            if isinstance(event, RawData):
+                if not self._head and event.data.startswith(b"HTTP/1.1 200 ") and event.data.endswith(b"\r\n\r\n"):
+                    self._head = event.data
+                    return
+                if self._head:
+                    event, self._head = RawData(self._head + event.data), b""
+            await super().protocol_send(event)
 
         async def _read_data(self) -> None:
             """A socket whose client has left would stay open until its keep-alive time is up."""

@@ -40,6 +40,8 @@ async def _serve(settings: Settings, config: Config) -> StartupError | None:
     manager = ModelManager(settings, observer)
     app = create_app(settings, manager, observer)
     gc.freeze()
+    # At the default, the objects of every few requests set off a collection.
+    gc.set_threshold(10_000)
     ended, closed = anyio.Event(), anyio.Event()
     error = None
 

@@ -41,6 +41,7 @@ def main() -> None:
         scheduler, info = assemble(front, mailbox)
     front.send(Ready(info, scheduler.snapshot()))
     gc.freeze()
+    gc.set_threshold(10_000)
     scheduler.run()
 
 

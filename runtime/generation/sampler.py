@@ -82,7 +82,7 @@ class Sampler:
         self._recent: deque[int] = deque(maxlen=max((windows.get(name, 0) for name in stages), default=0))
         self._counts: Counter[int] = Counter()
         self._stateful = bool(self._recent.maxlen) or "adaptive_p" in params.samplers
-        self._biased = np.frombuffer(job.biases.tokens, np.int32)
+        self._biased = np.frombuffer(job.biases.tokens, np.int32).astype(np.intp)
         self._biases = np.frombuffer(job.biases.shifts, np.float32)
         for token in prompt[max(len(prompt) - (self._recent.maxlen or 0), 0) :]:
             self.accept(token)
@@ -106,7 +106,7 @@ class Sampler:
     def choose(self, logits: Row) -> int:
         if len(self._biased):
             logits = logits.copy()
-            logits[self._biased] += self._biases
+            logits.put(self._biased, logits.take(self._biased) + self._biases)
         if self._argmax:
             token = int(logits.argmax())
             if logits[token] >= _LOWEST:

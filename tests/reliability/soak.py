@@ -54,9 +54,8 @@ class Sample(NamedTuple):
     """Sums over the servers. `settled` says that no engine is killed from here on."""
 
     front_bytes: int
-    front_files: int
     engine_bytes: int
-    engine_files: int
+    files: int
     settled: bool
 
 
@@ -182,7 +181,10 @@ class Soak:
         fronts = [psutil.Process(server.process.pid) for server in self.servers]
         engines = [engine for server in self.servers for engine in server.engines()]
         fronts += [process for server in self.servers for process in server.fork_servers()]
-        return Sample(*_resources(fronts), *_resources(engines), settled=len(self.killed) >= self.kills)
+        # Idle workers come and go. Each has two sockets in its user, and one in the fork server.
+        workers = sum(len(server.workers()) for server in self.servers)
+        files = sum(process.num_fds() for process in fronts + engines) - 3 * workers
+        return Sample(_memory(fronts), _memory(engines), files, settled=len(self.killed) >= self.kills)
 
     def _read_log(self, log: str) -> None:
         self.counts["restarts"] += log.count("restarting the engine")
@@ -195,7 +197,7 @@ class Soak:
         """Each measure early and late: a front's after the first quarter, an engine's after its first whole wave."""
         fronts = self.samples[len(self.samples) // 4 :]
         engines = [sample for sample in self.samples if sample.settled][1:]
-        series = {"front_bytes": fronts, "front_files": fronts, "engine_bytes": engines, "engine_files": engines}
+        series = {"front_bytes": fronts, "engine_bytes": engines, "files": fronts}
         values = {name: [getattr(sample, name) for sample in samples] for name, samples in series.items()}
         return {name: (statistics.mean(v[:2]), statistics.mean(v[-2:])) for name, v in values.items() if len(v) > 2}
 
@@ -207,8 +209,8 @@ def _at_rest(server: Server) -> bool:
     return not (requests["running"] or requests["queued"] or any(s["is_processing"] for s in server.get("/slots")))
 
 
-def _resources(processes: list[psutil.Process]) -> tuple[int, int]:
-    return sum(process.memory_info().rss for process in processes), sum(process.num_fds() for process in processes)
+def _memory(processes: list[psutil.Process]) -> int:
+    return sum(process.memory_info().rss for process in processes)
 
 
 @contextlib.contextmanager
@@ -245,7 +247,7 @@ def main() -> int:
     if soak.counts["restarts"] != len(soak.killed):
         soak.problems.append("an engine died that nobody killed")
     growth = soak.growth()
-    if len(growth) < 4:
+    if len(growth) < 3:
         print("too few waves to judge all growth")
     for name, (early, late) in growth.items():
         print(f"{name}: {early:,.0f} to {late:,.0f} ({late / early - 1:+.1%})")
