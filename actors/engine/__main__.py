@@ -51,6 +51,9 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
     model = Model(path, settings)
     drafts = settings.model_draft and settings.spec_type != "none"
     draft = Model(Path(settings.model_draft or ""), settings) if drafts else None
+    # Each of these reads the whole vocabulary, which is done beside libllama's own set-up.
+    setup = ThreadPoolExecutor(2, "setup")
+    reading = setup.submit(lambda: (model.vocabulary.pieces, model.vocabulary.control_tokens))
     context, info = open_context(model, settings, draft)
     provenance = provenance_of(path, settings, context)
     folder = None
@@ -69,7 +72,7 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
         drafter=_drafter(settings, info, model, draft),
         matchers=MatcherWorkers(front.forks, load.limits),
         sampling=ThreadPoolExecutor(usable_cpus(), "sampling"),
-        setup=ThreadPoolExecutor(2, "setup"),
+        setup=setup,
     )
     limits = BatchLimits(
         device=GPU if model.devices else CPU,
@@ -86,8 +89,7 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
     # On a CPU the first call is no slower than the next, and a full batch would add seconds to every start.
     if limits.device.asynchronous and not (settings.embeddings or settings.reranking):
         scheduler.runner.warm_up()
-    # Each reads the whole vocabulary, which the first request should not wait for.
-    _ = model.vocabulary.pieces, model.vocabulary.control_tokens
+    reading.result()
     return scheduler, info
 
 

@@ -9,8 +9,9 @@ from actors.workers.worker import Worker, result_of
 from runtime.request.tasks import AdvanceMatch, MatcherState, StartMatch
 from runtime.settings.schema import Limits
 
-# A slot waits this long for its masks in each step. Past that, its reply sits the next batch out.
-_PATIENCE = 0.005
+# In each step a slot waits for its masks for as long as a batch takes, within these bounds. Past that, its reply sits
+# the next batch out.
+_LEAST_WAIT, _MOST_WAIT = 0.005, 0.05
 
 
 class MatcherWorkers:
@@ -45,11 +46,13 @@ class WorkerChannel:
         self._workers = workers
         self._worker: Worker | None = None
         self._key = b""
-        self._deadline = 0.0
+        self._patience, self._deadline = _MOST_WAIT, 0.0
         self._slow = False
 
-    def renew_patience(self) -> None:
-        self._deadline = time.perf_counter() + _PATIENCE
+    def renew_patience(self, batch_seconds: float = 0.0) -> None:
+        if batch_seconds:
+            self._patience = min(max(batch_seconds, _LEAST_WAIT), _MOST_WAIT)
+        self._deadline = time.perf_counter() + self._patience
 
     def ask(self, task: StartMatch | AdvanceMatch) -> None:
         if isinstance(task, StartMatch):
@@ -66,7 +69,7 @@ class WorkerChannel:
                 self._slow = True
                 return None
             answer = self._worker.poll()
-        self._slow = answer.seconds > _PATIENCE
+        self._slow = answer.seconds > self._patience
         state: MatcherState = result_of(answer, AdvanceMatch, self._workers.limits)
         return state
 
@@ -74,4 +77,4 @@ class WorkerChannel:
         """A worker that is still busy is killed."""
         if self._worker:
             self._workers.give_back(self._key, self._worker)
-        self._worker, self._slow = None, False
+        self._worker, self._slow, self._patience = None, False, _MOST_WAIT

@@ -60,7 +60,7 @@ class ModelRunner:
         row = 0
         for item, run in zip(batch.items, self._runs, strict=True):
             if batch.kind is BatchKind.DECODE:
-                messages.append(Logits(rows[row : row + run.outputs], item.drafted, seconds / len(rows)))
+                messages.append(Logits(rows[row : row + run.outputs], item.drafted, seconds, len(rows)))
             elif batch.kind is BatchKind.EMBED:
                 messages.append(Embedded(self._context.embeddings(run, row)))
             else:

@@ -53,11 +53,12 @@ class Prefilled(Struct, frozen=True):
 
 
 class Logits(Struct, frozen=True):
-    """All pending tokens and the first `drafted` of the draft were evaluated, at `step_seconds` a row."""
+    """All pending tokens and the first `drafted` of the draft were evaluated, in a batch of `batch_rows` rows."""
 
     rows: Rows
     drafted: int
-    step_seconds: float
+    batch_seconds: float
+    batch_rows: int
 
 
 class Embedded(Struct, frozen=True):
@@ -201,14 +202,14 @@ class Slot:
         generation, draft, right = self._generation, self._draft.tokens[: logits.drafted], 0
         assert generation
         self._sequence.extend(generation.tokens[len(self._sequence) :])
-        self._channel.renew_patience()
+        self._channel.renew_patience(logits.batch_seconds)
         try:
             right = generation.advance(logits.rows, draft)
         finally:
             if draft:
                 with self._config.native:
                     self._sequence.extend(draft[:right], rejected=right < len(draft))
-        return self._output(generation, logits.step_seconds)
+        return self._output(generation, logits.batch_seconds / logits.batch_rows)
 
     def _go_on(self) -> SlotOutput:
         assert self._generation
@@ -216,7 +217,7 @@ class Slot:
         return self._output(self._generation, None)
 
     def _output(self, generation: Generation, step_seconds: float | None) -> SlotOutput:
-        """A draft is made only after a decode, which `step_seconds` times."""
+        """A draft is made only after a decode, which took `step_seconds` for each row."""
         settled, self._draft = generation.settle(), NO_DRAFT
         if generation.ending:
             return self._end(generation.finish(self._sequence.id, generation.ending))

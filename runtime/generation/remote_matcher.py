@@ -28,17 +28,16 @@ class RemoteMatcher:
         self.state = MatcherState()
         self._grammar, self._channel = grammar, channel
         self._asked = False
-        self._unsent: tuple[int, ...] = ()
 
     def start(self, text: str) -> None:
         self._ask(StartMatch(self._grammar, text))
 
     def accept(self, token: int) -> None:
-        self._unsent += (token,)
-        if len(forced := self.state.forced) > 1 and forced[0] == token:
-            self.state = MatcherState(forced=forced[1:])
+        forced, then = self.state.forced, self.state.then
+        if then and forced[0] == token:
+            self.state = MatcherState(forced=forced[1:], then=then) if forced[1:] else then
         else:
-            self._ask(AdvanceMatch(self._unsent))
+            self._ask(AdvanceMatch((token,), len(forced)))
 
     def ready(self) -> bool:
         if self._asked and (state := self._channel.answer()):
@@ -54,4 +53,4 @@ class RemoteMatcher:
 
     def _ask(self, task: StartMatch | AdvanceMatch) -> None:
         self._channel.ask(task)
-        self._asked, self._unsent = True, ()
+        self._asked = True

@@ -83,7 +83,8 @@ class Compiler:
                     source = source_of(attempt)
                     key = xxhash.xxh3_128_digest(f"{tenant} {source}".encode(errors="replace"))
                     grammar = Grammar(key=key, source=source, param=param, vanishing=vanishing)
-                    if not (problem := self.start(grammar, "")[1].error):
+                    state = self.start(grammar, "")[1]
+                    if not (problem := (state.then or state).error):
                         return grammar
                 except ValueError as error:
                     problem = str(error)

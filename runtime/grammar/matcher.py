@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from llguidance import LLMatcher
+from msgspec.structs import replace
 
 from runtime.grammar.lark import cause
 from runtime.request.tasks import MatcherState
@@ -22,11 +23,17 @@ class Matcher:
         usable[list(vanishing)] = False
         self._usable = np.packbits(usable, bitorder="little")
 
-    def advance(self, tokens: Sequence[int]) -> MatcherState:
+    def advance(self, tokens: Sequence[int], rewind: int = 0) -> MatcherState:
+        if rewind:
+            self._matcher.rollback(rewind)
+        state = self._take(tokens)
+        return replace(state, then=self._take(state.forced, look_ahead=False)) if state.forced else state
+
+    def _take(self, tokens: Sequence[int], *, look_ahead: bool = True) -> MatcherState:
         matcher, mask = self._matcher, self._mask
         if matcher.consume_tokens(list(tokens)):
             satisfied, complete = matcher.is_accepting(), matcher.is_stopped()
-            if forced := matcher.compute_ff_tokens():
+            if look_ahead and (forced := matcher.compute_ff_tokens()):
                 return MatcherState("", satisfied, complete, tuple(forced[:_MOST_FORCED]))
             matcher.unsafe_compute_mask_ptr(mask.ctypes.data, mask.size)
             if not matcher.is_error() and mask.any():

@@ -1,13 +1,17 @@
 """All that a worker process needs of a model, and the one place where its tasks are carried out."""
 
+import contextlib
 from typing import Any
 
 from runtime.chat.format import ChatFormat
+from runtime.errors import RequestError
 from runtime.grammar.compiler import Compiler
 from runtime.grammar.matcher import Matcher
 from runtime.grammar.tokens import TokenTable
 from runtime.llama.vocabulary import Vocabulary
 from runtime.preparation.jobs import Preparer
+from runtime.request.job import OutputSpec
+from runtime.request.params import SamplingParams
 from runtime.request.tasks import AdvanceMatch, Compile, Prepare, PromptText, Render, StartMatch, Task, Tokenize
 from runtime.settings.schema import Limits, ModelSettings
 
@@ -20,11 +24,14 @@ class Toolkit:
         self._preparer = Preparer(vocabulary, self.chat, self.table, settings)
         self._compiler = Compiler(self.table, limits.max_grammar_size)
         self._matcher: Matcher | None = None
+        # What a first grammar sets up is then shared by every worker, instead of being done in each.
+        with contextlib.suppress(RequestError):
+            self._compiler.compile(SamplingParams(json_schema={"type": "string"}), OutputSpec(), "")
 
     def run(self, task: Task[Any]) -> Any:
         match task:
-            case AdvanceMatch(tokens) if self._matcher:
-                return self._matcher.advance(tokens)
+            case AdvanceMatch(tokens, rewind) if self._matcher:
+                return self._matcher.advance(tokens, rewind)
             case StartMatch(grammar, text):
                 self._matcher, state = self._compiler.start(grammar, text)
                 return state

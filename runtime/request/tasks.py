@@ -55,7 +55,8 @@ class Compile(GrammarTask[Grammar | None], frozen=True):
 class MatcherState(Struct, frozen=True):
     """Where a reply stands in its grammar. Unless there is an `error`, it goes on with `forced` or within `mask`.
 
-    `mask` has a bit for each token. A `satisfied` reply may end here, and a `complete` one must.
+    `mask` has a bit for each token. A `satisfied` reply may end here, and a `complete` one must. The worker has
+    already gone through the forced tokens, to `then`, which spares asking it again.
     """
 
     error: str = ""
@@ -63,6 +64,7 @@ class MatcherState(Struct, frozen=True):
     complete: bool = False
     forced: tuple[int, ...] = ()
     mask: bytes = b""
+    then: "MatcherState | None" = None
 
 
 class StartMatch(GrammarTask[MatcherState], frozen=True):
@@ -73,4 +75,7 @@ class StartMatch(GrammarTask[MatcherState], frozen=True):
 
 
 class AdvanceMatch(GrammarTask[MatcherState], frozen=True):
+    """Take back `rewind` forced tokens that the reply did not follow, and go on with `tokens`."""
+
     tokens: tuple[int, ...]
+    rewind: int = 0

@@ -110,8 +110,8 @@ class CostModel:
         if not smaller:
             return scaled(larger[0]) if larger else 0.0
         if larger:
-            between = on_line(smaller[-1], larger[0])
-            return between if self.is_sure(larger[0]) else min(between, scaled(smaller[-1]))
+            between, from_below = on_line(smaller[-1], larger[0]), scaled(smaller[-1])
+            return from_below if 2 * from_below < between and not self.is_sure(larger[0]) else between
         if self._hopeful and len(smaller) > 1:
             return on_line(smaller[0], smaller[-1])
         return scaled(smaller[-1])

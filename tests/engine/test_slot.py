@@ -31,7 +31,7 @@ def test_a_failed_job_is_answered_and_the_slot_takes_the_next(context):
     states = [JobState.STARTING, JobState.ALLOCATING, JobState.DECODE]
     assert [slot.receive(message).state for message in beginning] == states
     context.decode([Run(0, 0, slot.tokens(0, 1), outputs=1)])
-    broken = slot.receive(Logits(np.full_like(context.logits(1), np.nan), 0, 0.0))
+    broken = slot.receive(Logits(np.full_like(context.logits(1), np.nan), 0, 0.0, 1))
     assert (broken.state, [event.fault for event in broken.events]) == (JobState.FINISHED, [Fault.INTERNAL])
     assert len(slot.sequence) == 1
 

@@ -118,3 +118,12 @@ def test_tenants_share_no_compiled_grammar(bytewise):
     asked = SamplingParams(json_schema=FLAG), OutputSpec()
     keys = [bytewise.compiler.compile(*asked, tenant).key for tenant in ("ann", "bob", "ann")]
     assert keys[0] == keys[2] != keys[1]
+
+
+def test_a_reply_that_leaves_the_forced_tokens_is_followed_from_where_it_left(real):
+    model = real("gpt-2")
+    reply = model.reply(grammar='root ::= "hello there " [0-9]')
+    assert model.vocabulary.piece(reply.constraint.forced()) == b"hello"
+    for character in "hello":
+        reply.accept(*model.table.encode(character))
+    assert reply.say(" there 7").may_end

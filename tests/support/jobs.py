@@ -37,6 +37,6 @@ class LocalChannel:
             self._left -= 1
             return None
         if hasattr(self._task, "tokens"):
-            return self._matcher.advance(self._task.tokens)
+            return self._matcher.advance(self._task.tokens, self._task.rewind)
         self._matcher, state = self._compiler.start(self._task.grammar, self._task.text)
         return state
