@@ -16,7 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bench.client import Client, WrongAnswer, user
-from bench.results import BASELINE, TWIN, Results, Run, report
+from bench.results import BASELINE, BEFORE, TWIN, Results, Run, report
 from bench.servers import CHAT_MODEL, OURS, THREADS, contest_parser, in_turns, prepare, serving
 from bench.workloads import WORKLOADS, Figures, Workload
 from tests.support import echo
@@ -28,7 +28,6 @@ PEERS = {
     "ngram": "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 16",
     TWIN: "",
 }
-BEFORE = "before"
 CONTEXT = 32768
 SCENE_TIMEOUT = 600
 

@@ -14,6 +14,8 @@ from bench.workloads import WORKLOADS
 BASELINE = "default"
 # The baseline once more: how far it lands from itself is the noise.
 TWIN = "again"
+# Another checkout of slotwise.
+BEFORE = "before"
 
 
 class Run(Struct, frozen=True):
@@ -44,7 +46,7 @@ class Results(Struct):
         return list(dict.fromkeys(run.workload for run in self.runs))
 
     def rivals(self) -> list[str]:
-        return [side for side in self.flags if side not in (OURS, TWIN)]
+        return [side for side in self.flags if side not in (OURS, TWIN, BEFORE)]
 
     def ranked(self, workload: str, sides: Sequence[str]) -> list[Run]:
         """Best first."""
@@ -86,6 +88,8 @@ def _ratios(results: Results) -> str:
         columns["noise"] = ([BASELINE], TWIN)
     if BASELINE in results.flags:
         columns[f"{BASELINE}, by medians"] = ([BASELINE], OURS, True)
+    if BEFORE in results.flags:
+        columns |= {BEFORE: ([BEFORE], OURS), f"{BEFORE}, by medians": ([BEFORE], OURS, True)}
 
     def cell(workload: str, column: str) -> str:
         ratio = results.ratio(workload, *columns[column])

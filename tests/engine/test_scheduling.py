@@ -113,6 +113,15 @@ def test_slow_samplers_run_side_by_side(serve, echo_model):
     assert [reply["tokens_predicted"] for reply in replies] == [5, 5]
 
 
+@pytest.mark.parametrize("arch", ["llama", "lfm2"])
+def test_replies_are_exact_when_the_step_is_run_as_on_a_gpu(serve, echo_models, arch):
+    """The engine warms up, and takes arrivals in while a batch runs. The pool is too small for all of them."""
+    env = {"PYTHONPATH": str(Path(__file__).with_name("gpu_profile"))}
+    server = serve("-m", echo_models[arch], "-np", 3, "-c", 4096, "--metrics", env=env)
+    together(lambda i: recite(server, letters(f"gpu {i}", 1100), 600), range(4))
+    assert metric(server, "slotwise_engine_restarts_total") == 0
+
+
 def test_n_indent_ends_a_completion_where_its_block_does(server):
     reply = server.post("/completion", prompt=cue("a:\n    b\n\n    c\n  d\n", tail=0), n_indent=4)
     assert (reply["content"], reply["stop_type"]) == ("a:\n    b\n\n    c\n  ", "limit")
