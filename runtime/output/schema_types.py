@@ -13,7 +13,7 @@ Types = frozenset[str]
 ANY_TYPE = frozenset({"string", "number", "integer", "boolean", "null", "array", "object"})
 
 # The engine's other replies wait for this walk, so the parts beyond these are taken to allow anything.
-_MOST_PARTS = 5000
+_MOST_PARTS = 20_000
 _TYPE_OF = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 
 
