@@ -149,7 +149,7 @@ def peak_megabytes(server: Server) -> float:
 
 
 def cost(model: Path, load: Load, count: int) -> tuple[float, float]:
-    with fresh_server(model, "-c", 131072, "--hang-timeout", 600, "--max-work-memory", "4G") as server:
+    with fresh_server(model, "-c", 131072, "--hang-timeout", 600, "--max-work-memory", 4096) as server:
         before = peak_megabytes(server)
         return load(server, count), peak_megabytes(server) - before
 
