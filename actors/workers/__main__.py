@@ -89,7 +89,7 @@ def _work(tasks: socket.socket, toolkit: Toolkit, limits: Limits) -> NoReturn:
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         _limit_memory(limits.max_work_memory)
-        bloated = _peak_memory() + limits.max_work_memory * _BLOATED
+        bloated = _peak_memory() + (limits.max_work_memory << 20) * _BLOATED
         for task in unpickle_all(tasks.makefile("rb")):
             began = time.process_time()
             with _cpu_time(getattr(limits, task.timeout)):
@@ -118,11 +118,11 @@ def _cpu_time(seconds: float) -> Iterator[None]:
     signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-def _limit_memory(more: int) -> None:
+def _limit_memory(more_mib: int) -> None:
     """Only Linux enforces this."""
     if used := getattr(psutil.Process().memory_info(), "data", 0):
         _, most = resource.getrlimit(resource.RLIMIT_DATA)
-        wanted = used + more
+        wanted = used + (more_mib << 20)
         resource.setrlimit(resource.RLIMIT_DATA, (wanted if most < 0 else min(wanted, most), most))
 
 

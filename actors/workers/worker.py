@@ -111,7 +111,7 @@ class Worker:
 
 def result_of(answer: Answer, task: type[Task[Any]], limits: Limits) -> Any:
     """Raises RequestError for a task that failed, with the flag to raise if it was past its budget."""
-    memory = f"{task.subject} needs over {limits.max_work_memory >> 20} MiB of memory (--max-work-memory)"
+    memory = f"{task.subject} needs over {limits.max_work_memory} MiB of memory (--max-work-memory)"
     match answer.value:
         case RequestError() as error:
             raise error

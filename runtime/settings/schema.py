@@ -239,7 +239,10 @@ class Limits(Struct, frozen=True, kw_only=True):
     max_grammar_size: Annotated[int, Flag("The largest grammar or JSON schema.", _SIZE)] = 1 << 20
     max_template_output: Annotated[int, Flag("The most text that a template may write.", _SIZE)] = 32 << 20
     max_json_containers: Annotated[int, Flag("Most objects and arrays in a body.", whole(1))] = 1_000_000
-    max_work_memory: Annotated[int, Flag("Memory for a request's template, tokenising or grammar.", _SIZE)] = 1 << 30
+    max_work_memory: Annotated[
+        int,
+        Flag("Memory for a request's template, tokenising or grammar.", whole(1, units=MEBIBYTES, placeholder="MIB")),
+    ] = 1024
     template_timeout: Annotated[float, Flag("CPU time to template and tokenise a request.", seconds())] = 10.0
     grammar_timeout: Annotated[
         float,

@@ -45,6 +45,7 @@ def test_with_nothing_set_the_default_model_is_served_on_loopback():
         ("--no-kv-unified -kvu", "model.engine.kv_unified", True),
         ("--load-mode mlock", "model.engine.mmap", False),
         ("--cache-ram 2GiB", "model.engine.cache_ram", 2048),
+        ("--max-work-memory 4G", "limits.max_work_memory", 4096),
         ("--cache-ram -1", "model.engine.cache_ram", -1),
         ("--pause-target 0.5s", "model.engine.pause_target", 500),
         ("--spec-type none", "model.engine.spec_type", "none"),
