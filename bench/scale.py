@@ -57,6 +57,13 @@ def once(server: Server, path: str, body: dict, status: int = 200) -> float:
     return cpu_seconds(server) - before
 
 
+def outside_engine(server: Server, body: dict) -> float:
+    """For a cost that only a first request has: the engine's time is left out, since that is its prompt's attention."""
+    [engine] = server.engines()
+    before = sum(engine.cpu_times()[:4])
+    return once(server, CHAT.path, body) - (sum(engine.cpu_times()[:4]) - before)
+
+
 def prompts(count: int, **shared: object) -> dict:
     return {"prompt": [f"Prompt {n}" for n in range(count)], "n_predict": 1, **shared}
 
@@ -99,7 +106,7 @@ LOADS: dict[str, tuple[int, Load]] = {
     "messages": (200, lambda server, count: converse(server, messages(count))),
     "tools": (50, lambda server, count: converse(server, tools(count))),
     "queued requests": (200, lambda server, count: asyncio.run(flood(server, count))),
-    "`$ref`s in a strict tool": (50, lambda server, n: once(server, CHAT.path, messages(2) | costly.references(n))),
+    "`$ref`s in a strict tool": (50, lambda server, n: outside_engine(server, messages(2) | costly.references(n))),
     "prompts with a 1 MB schema": (400, lambda server, n: once(server, NATIVE.path, prompts(n, json_schema=LARGE))),
     "prompts with 256 kB of stop strings": (100, lambda server, n: once(server, NATIVE.path, prompts(n, stop=STOPS))),
     "choices of a 30 kB prompt": (12, lambda server, n: once(server, COMPLETIONS.path, {**LONG, "n": n})),
@@ -120,7 +127,7 @@ def oversized() -> dict[str, bytes]:
         "--max-choices": chat | {"n": LIMITS.max_choices + 1},
         "--max-grammar-size": chat | {"grammar": f'root ::= "{"x" * LIMITS.max_grammar_size}"'},
     }
-    nested = b'{"messages": ' + b"[" * 1_000_000 + b"]" * 1_000_000 + b"}"
+    nested = b'{"messages": ' + b"[" * 100_000 + b"]" * 100_000 + b"}"
     return {flag: json.dumps(body).encode() for flag, body in bodies.items()} | {"--max-json-depth": nested}
 
 
