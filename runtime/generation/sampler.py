@@ -17,6 +17,7 @@ Row = NDArray[np.float32]
 
 _COLUMNS = 4096
 _QUICK_WINDOW = 2048
+_FEW_BIASES = 64
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -84,6 +85,8 @@ class Sampler:
         self._stateful = bool(self._recent.maxlen) or "adaptive_p" in params.samplers
         self._biased = np.frombuffer(job.biases.tokens, np.int32).astype(np.intp)
         self._biases = np.frombuffer(job.biases.shifts, np.float32)
+        only_lowers = not self.slow and len(self._biased) <= _FEW_BIASES and (self._biases <= 0).all()
+        self._lowered = frozenset(self._biased.tolist() if only_lowers else ())
         for token in prompt[max(len(prompt) - (self._recent.maxlen or 0), 0) :]:
             self.accept(token)
 
@@ -104,6 +107,11 @@ class Sampler:
             self._recent.append(token)
 
     def choose(self, logits: Row) -> int:
+        if self._lowered and not self._argmax:
+            # Lowering a token that is no candidate changes nothing, which spares `ignore_eos` a copy of the row.
+            ids = self._candidates(logits)
+            if len(ids) and self._lowered.isdisjoint(ids.tolist()):
+                return self.chain.choose(ids, logits)
         if len(self._biased):
             logits = logits.copy()
             logits.put(self._biased, logits.take(self._biased) + self._biases)

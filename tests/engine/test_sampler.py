@@ -91,6 +91,21 @@ def test_every_parameter_changes_the_draw(vocabulary, base, change):
     assert draw(vocabulary, **base) != draw(vocabulary, **base | change)
 
 
+@pytest.mark.parametrize("params", [{}, {"top_k": 2}, {"repeat_penalty": 1.5}], ids=str)
+@pytest.mark.parametrize("shift", [-np.inf, -1.0, 20.0])
+@pytest.mark.parametrize("rank", [0, 1, 5000])
+def test_a_bias_draws_what_a_shifted_row_would(vocabulary, params, shift, rank):
+    token = int(np.argsort(-next(rows(vocabulary)))[rank])
+    biased = sampler_for(vocabulary, 1, logit_bias=(Bias(token, shift),), **params)
+    plain = sampler_for(vocabulary, 1, **params)
+    for row in itertools.islice(rows(vocabulary), 30):
+        shifted = row.copy()
+        shifted[token] += shift
+        assert (drawn := biased.choose(row)) == plain.choose(shifted)
+        biased.accept(drawn)
+        plain.accept(drawn)
+
+
 def test_temperature_0_is_greedy_whatever_else_is_set(vocabulary):
     best = [int(row.argmax()) for row in itertools.islice(rows(vocabulary), 60)]
     assert draw(vocabulary, temperature=0, xtc_probability=1, mirostat=2, dynatemp_range=1) == best
