@@ -101,7 +101,8 @@ def test_a_bias_draws_what_a_shifted_row_would(vocabulary, params, shift, rank):
     for row in itertools.islice(rows(vocabulary), 30):
         shifted = row.copy()
         shifted[token] += shift
-        assert (drawn := biased.choose(row)) == plain.choose(shifted)
+        drawn = biased.choose(row)
+        assert drawn == plain.choose(shifted)
         biased.accept(drawn)
         plain.accept(drawn)
 
