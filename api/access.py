@@ -11,6 +11,7 @@ from quart import Response, request
 
 from api import context
 from runtime.errors import Fault, RequestError
+from runtime.settings.keys import Key
 from runtime.settings.schema import HttpSettings
 
 _OPEN_PATHS = {"/health", "/v1/health", "/models", "/v1/models", "/"}
@@ -64,7 +65,8 @@ async def admit() -> Response | None:
     if foreign or (_OWN_PAGE_ONLY in settings.cors_origins and _may_be_foreign()):
         raise RequestError("this web page may not use the server; see --cors-origins", fault=Fault.FORBIDDEN)
     if settings.api_key and request.path not in _OPEN_PATHS and not request.path.startswith(_OPEN_FOLDER):
-        context.current().tenant = _tenant(settings.api_key)
+        digest = _tenant(settings.api_key)
+        context.current().key = Key(owner=digest, tenant=digest)
     return None
 
 

@@ -13,9 +13,10 @@ from actors.front.inflight import Channel
 from actors.front.manager import ModelManager
 from actors.front.model import LoadedModel
 from api.observe.observer import ServerObserver
-from runtime.errors import RequestError
+from runtime.errors import Fault, RequestError
 from runtime.logs import without_quotations
 from runtime.request.job import Job
+from runtime.settings.keys import Key
 from runtime.settings.schema import Settings
 from runtime.status import Caller
 
@@ -38,7 +39,7 @@ class RequestContext:
     holds: contextlib.ExitStack
     model_hold: contextlib.ExitStack
     id: str = field(default_factory=lambda: f"req_{secrets.token_hex(8)}")
-    tenant: str = ""
+    key: Key = field(default_factory=Key)
     logged: bool = False
 
 
@@ -58,8 +59,28 @@ def observer() -> ServerObserver:
     return current().observer
 
 
+def key() -> Key:
+    return current().key
+
+
 def tenant() -> str:
-    return current().tenant
+    return key().tenant
+
+
+def require_admin(action: str) -> None:
+    """`action` completes "only an admin's key may ..."."""
+    if not key().admin:
+        raise RequestError(f"only an admin's key may {action}", fault=Fault.FORBIDDEN)
+
+
+def model_names() -> list[str]:
+    """The models that this request's key may use."""
+    return [name for name in manager().names() if key().may_use(name)]
+
+
+def resolve(model: str | None) -> str:
+    """The model's own name, if this request's key may use it."""
+    return manager().resolve(model, key().may_use)
 
 
 def request_id() -> str:
@@ -72,7 +93,7 @@ def caller(dialect: str, user: str = "") -> Caller:
 
 
 async def hold(model: str | None) -> LoadedModel:
-    return await manager().hold(model, current().model_hold)
+    return await manager().hold(resolve(model), current().model_hold)
 
 
 def submit(loaded: LoadedModel, jobs: list[Job], caller: Caller) -> Channel:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import anyio
@@ -46,14 +46,15 @@ class ModelManager:
     def loaded_models(self) -> list[LoadedModel]:
         return [lifecycle.loaded for lifecycle in self._lifecycles.values() if lifecycle.loaded]
 
-    def resolve(self, model: str | None) -> str:
-        """A single-model server takes any name."""
-        for name in self._lifecycles:
+    def resolve(self, model: str | None, allowed: Callable[[str], bool] = lambda _: True) -> str:
+        """A single-model server takes any name. A model that is not `allowed` is as one that does not exist."""
+        names = list(filter(allowed, self._lifecycles))
+        for name in names:
             if not self.several or model == name or model in self.source(name).alias:
                 return name
         problem = f"model '{model}' not found" if model else "the request names no model"
         fault = Fault.NOT_FOUND if model else Fault.INVALID
-        raise RequestError(f"{problem}; this server has: {', '.join(self._lifecycles)}", param="model", fault=fault)
+        raise RequestError(f"{problem}; this server has: {', '.join(names)}", param="model", fault=fault)
 
     async def hold(self, model: str | None, holds: contextlib.ExitStack) -> LoadedModel:
         """The model, loaded if need be. It stays loaded until `holds` is closed."""
