@@ -36,10 +36,14 @@ class Cancel(Struct, frozen=True):
 
 
 class SlotAction(Struct, frozen=True):
+    """What is restored becomes `owner`'s. Without `any_owner`, a slot that holds another's conversation is refused."""
+
     id: int
     action: Action
     slot: int
     path: str = ""
+    owner: str = ""
+    any_owner: bool = True
 
 
 class SpareCores(Struct, frozen=True):

@@ -5,10 +5,13 @@ import os
 import time
 from pathlib import Path
 
-from runtime.llama.context import Context, Run, Shape
+from runtime.llama.batch import Run
+from runtime.llama.context import Context
+from runtime.llama.context_params import Shape
 from runtime.llama.model import Model
 from runtime.logs import configure_logs
-from runtime.settings.schema import EngineSettings, LogSettings
+from runtime.settings.engine import EngineSettings
+from runtime.settings.schema import LogSettings
 
 READERS, READER_DEPTH, PROMPT_DEPTH, CHUNK = 7, 500, 1000, 64
 

@@ -21,7 +21,8 @@ from runtime.llama.context import Context
 from runtime.logs import configure_logs
 from runtime.request.job import Biases
 from runtime.request.params import SamplingParams
-from runtime.settings.schema import EngineSettings, Limits, LogSettings, ModelSettings
+from runtime.settings.engine import EngineSettings
+from runtime.settings.schema import Limits, LogSettings, ModelSettings
 from tests.support import echo
 from tests.support.jobs import make_job
 

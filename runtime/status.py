@@ -60,6 +60,7 @@ class SlotStatus(Struct, frozen=True, kw_only=True):
     job: int | None = None
     usage: Usage = Usage()
     held: int = 0
+    owner: str | None = None  # whose conversation it holds
     begun: bool = False  # until its request has, what a slot holds is an earlier one's
     spans: list[Span] = []
 
@@ -78,6 +79,9 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     slots_decoded: int = 0
     parkings: int = 0
     disk_stalls: int = 0
+    preemptions: int = 0
+    adapter_switches: int = 0
+    switching_seconds: float = 0.0
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -87,6 +91,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     route: str
     dialect: str
     user: str = ""
+    key: str = ""  # the API key's name
 
 
 class RequestStatus(Struct, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import structlog
 
+from actors.engine.loading import load_engine
 from actors.engine.matcher_workers import MatcherWorkers
 from actors.engine.scheduler import Scheduler
 from actors.engine.slot import SlotConfig
@@ -22,10 +23,9 @@ from runtime.cache.files import Provenance
 from runtime.cache.provenance import provenance_of
 from runtime.cache.store import Store
 from runtime.llama.model import Model
-from runtime.llama.sizing import open_context
 from runtime.machine import usable_cpus
 from runtime.scheduling.state import CPU, GPU, BatchLimits
-from runtime.settings.schema import EngineSettings
+from runtime.settings.engine import EngineSettings
 from runtime.speculation.draft_model import DraftModel, ModelDrafter
 from runtime.speculation.drafting import Drafter, NgramDrafter
 from runtime.status import EngineInfo
@@ -48,13 +48,13 @@ def main() -> None:
 def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
     load = front.load
     path, settings = Path(load.path), load.settings.engine
-    model = Model(path, settings)
-    drafts = settings.model_draft and settings.spec_type != "none"
-    draft = Model(Path(settings.model_draft or ""), settings) if drafts else None
+    setup, reading = ThreadPoolExecutor(2, "setup"), []
     # Each of these reads the whole vocabulary, which is done beside libllama's own set-up.
-    setup = ThreadPoolExecutor(2, "setup")
-    reading = setup.submit(lambda: (model.vocabulary.pieces, model.vocabulary.control_tokens))
-    context, info = open_context(model, settings, draft)
+    context, info, draft = load_engine(
+        load,
+        lambda model: reading.append(setup.submit(lambda: (model.vocabulary.pieces, model.vocabulary.control_tokens))),
+    )
+    model = context.model
     provenance = provenance_of(path, settings, context)
     folder = None
     if settings.cache_disk > 0 and context.memory != "none":
@@ -89,7 +89,7 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
     # On a CPU the first call is no slower than the next, and a full batch would add seconds to every start.
     if limits.device.asynchronous and not (settings.embeddings or settings.reranking):
         scheduler.runner.warm_up()
-    reading.result()
+    reading[-1].result()
     return scheduler, info
 
 

@@ -4,7 +4,8 @@ import time
 from collections.abc import Sequence
 
 from actors.engine.slot import Embedded, Logits, Prefilled, Slot, SlotMessage
-from runtime.llama.context import Context, Run
+from runtime.llama.batch import Run
+from runtime.llama.context import Context
 from runtime.scheduling.schedule import Batch, BatchKind, cost_models
 from runtime.scheduling.state import DeviceProfile
 

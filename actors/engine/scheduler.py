@@ -18,7 +18,7 @@ from runtime.cache.store import Store
 from runtime.machine import usable_cpus
 from runtime.scheduling.schedule import Batch, BatchKind, EngineState, schedule
 from runtime.scheduling.state import BatchLimits
-from runtime.settings.schema import EngineSettings
+from runtime.settings.engine import EngineSettings
 from runtime.status import Snapshot
 
 # While jobs wait for the disk, an update this often tells the supervisor that the engine does not hang.

@@ -19,7 +19,7 @@ from runtime.errors import Fault, RequestError
 from runtime.request.events import Failure
 from runtime.request.job import Job
 from runtime.request.params import SamplingParams
-from runtime.settings.schema import EngineSettings
+from runtime.settings.engine import EngineSettings
 
 T = TypeVar("T")
 Waiting = Generator[None, None, T]

@@ -114,10 +114,12 @@ class Supervisor:
         if self._engine:
             self._engine.send(SpareCores(count))
 
-    async def act(self, action: Action, slot: int, path: str = "") -> ActionDone:
+    async def act(
+        self, action: Action, slot: int, path: str = "", *, owner: str = "", any_owner: bool = True
+    ) -> ActionDone:
         self._check_open()
         send, receive = anyio.create_memory_object_stream[ActionDone](1)
-        command = SlotAction(next(self._action_ids), action, slot, path)
+        command = SlotAction(next(self._action_ids), action, slot, path, owner, any_owner)
         self._actions[command.id] = command, send
         try:
             with send, receive:

@@ -9,7 +9,7 @@ import xxhash
 from runtime.cache.files import Provenance
 from runtime.llama import native
 from runtime.llama.context import Context
-from runtime.settings.schema import EngineSettings
+from runtime.settings.engine import EngineSettings
 
 _SAMPLES = 512
 _SAMPLE_BYTES = 4096

@@ -8,7 +8,7 @@ from runtime.errors import StartupError
 from runtime.llama.devices import select_devices
 from runtime.llama.native import initialise, lib, take_error
 from runtime.llama.vocabulary import Vocabulary
-from runtime.settings.schema import EngineSettings
+from runtime.settings.engine import EngineSettings
 
 _SPLIT_MODES = ("none", "layer", "row", "tensor")
 # By (mmap, mlock). With both at their defaults libllama chooses by device.

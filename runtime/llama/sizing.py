@@ -4,10 +4,12 @@ import contextlib
 from typing import NamedTuple
 
 from runtime.errors import StartupError
-from runtime.llama.context import Context, Run, Shape
+from runtime.llama.batch import Run
+from runtime.llama.context import Context
+from runtime.llama.context_params import Shape
 from runtime.llama.model import Model
 from runtime.machine import available_memory, default_threads
-from runtime.settings.schema import EngineSettings
+from runtime.settings.engine import EngineSettings
 from runtime.status import EngineInfo
 
 _DEFAULT_SLOTS = 8

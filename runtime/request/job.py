@@ -4,8 +4,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from runtime.request.media import MediaChunk
 from runtime.request.params import SamplingParams
 from runtime.request.prompts import Tool, ToolChoice
+
+# Adapters by their ids, in order, each with a scale that is not zero.
+AdapterSet = tuple[tuple[int, float], ...]
 
 
 class OutputSpec(Struct, frozen=True, kw_only=True):
@@ -52,6 +56,19 @@ class Biases(Struct, frozen=True):
     shifts: bytes = b""
 
 
+class Share(Struct, frozen=True, kw_only=True):
+    """Whose turn a job takes. Owners are served by `weight`, and an owner's users alike.
+
+    An owner has at most `max_running` jobs in slots, unless that is 0. Of its jobs, a lower `priority` goes first.
+    """
+
+    owner: str = ""
+    user: str = ""
+    weight: float = 1.0
+    max_running: int = 0
+    priority: int = 0
+
+
 class Job(Struct, frozen=True, kw_only=True):
     """One choice of one prompt, which is packed int32.
 
@@ -77,6 +94,9 @@ class Job(Struct, frozen=True, kw_only=True):
     embed: bool = False
     unscored: int = 0
     replay: tuple[int, ...] = ()
+    media: tuple[MediaChunk, ...] = ()
+    adapters: AdapterSet = ()
+    share: Share = Share()
 
     @property
     def tokens(self) -> Sequence[int]:

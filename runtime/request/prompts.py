@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from runtime.request.media import Attachment
 from runtime.request.params import Placement, SamplingParams
 
 
@@ -41,6 +42,7 @@ class Message(Struct, frozen=True):
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
     name: str = ""
+    attachments: tuple[Attachment, ...] = ()
 
 
 class ToolChoice(Struct, frozen=True):

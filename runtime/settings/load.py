@@ -8,13 +8,16 @@ import platformdirs
 from msgspec import Struct, structs
 
 from runtime.errors import RequestError, StartupError
+from runtime.settings.adapters import AdapterSettings
+from runtime.settings.engine import EngineSettings
 from runtime.settings.file import read_config
 from runtime.settings.layers import Layer, joined, read_environment, read_sampling
+from runtime.settings.media import MediaSettings
+from runtime.settings.responses import ResponseSettings
 from runtime.settings.sampling import SAMPLING_FLAGS
 from runtime.settings.schema import (
     DEFAULT_REPO,
     ChatSettings,
-    EngineSettings,
     HttpSettings,
     Limits,
     LogSettings,
@@ -66,6 +69,7 @@ def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
         model=_model(values),
         models={name: _model(_fields(own)) for name, own in chosen_by_model.items()},
         http=_build(HttpSettings, values),
+        responses=_build(ResponseSettings, values),
         limits=_build(Limits, values),
         supervision=_build(SupervisionSettings, values),
         log=_build(LogSettings, values),
@@ -114,6 +118,8 @@ def _model(values: Mapping[str, Any]) -> ModelSettings:
         source=_build(SourceSettings, values),
         engine=_build(EngineSettings, values),
         chat=_build(ChatSettings, values),
+        media=_build(MediaSettings, values),
+        adapters=_build(AdapterSettings, values),
         sampling=sampling,
         sampling_given=frozenset(given),
     )

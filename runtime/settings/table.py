@@ -7,13 +7,16 @@ from typing import Any, Literal, get_args, get_origin
 from msgspec import NODEFAULT, Meta, Struct, structs
 
 from runtime.request.params import SamplingParams
+from runtime.settings.adapters import AdapterSettings
+from runtime.settings.engine import EngineSettings
 from runtime.settings.flag import Flag
 from runtime.settings.foreign import FOREIGN, Foreign
 from runtime.settings.indirect import INDIRECT
+from runtime.settings.media import MediaSettings
+from runtime.settings.responses import ResponseSettings
 from runtime.settings.sampling import SAMPLING_FLAGS
 from runtime.settings.schema import (
     ChatSettings,
-    EngineSettings,
     HttpSettings,
     Limits,
     LogSettings,
@@ -27,12 +30,15 @@ MODEL_SECTIONS: dict[type[Struct], str] = {
     SourceSettings: "Model",
     EngineSettings: "Engine",
     ChatSettings: "Chat",
+    MediaSettings: "Pictures and audio",
+    AdapterSettings: "Adapters",
     SamplingParams: "Defaults for requests",
 }
 SECTIONS: dict[type[Struct], str] = {
     Settings: "General",
     **MODEL_SECTIONS,
     HttpSettings: "HTTP",
+    ResponseSettings: "Stored responses",
     Limits: "Limits",
     SupervisionSettings: "Supervision and several models",
     LogSettings: "Log",

@@ -7,10 +7,12 @@ from runtime.cache.entry import PrefixKey
 from runtime.cache.policy import common_prefix
 from runtime.cache.sequence import Adopt, KvSequence
 from runtime.errors import StartupError
-from runtime.llama.context import Context, Run, Shape
+from runtime.llama.batch import Run
+from runtime.llama.context import Context
+from runtime.llama.context_params import Shape
 from runtime.llama.model import Model
 from runtime.llama.vocabulary import Vocabulary
-from runtime.settings.schema import EngineSettings
+from runtime.settings.engine import EngineSettings
 from runtime.speculation.drafting import NO_DRAFT, Draft, HitRate
 from runtime.status import EngineInfo
 

@@ -17,9 +17,11 @@ from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
 from runtime.cache.sequence import KvSequence
 from runtime.cache.store import Store
-from runtime.llama.context import Context, Run, Shape
+from runtime.llama.batch import Run
+from runtime.llama.context import Context
+from runtime.llama.context_params import Shape
 from runtime.llama.model import Model
-from runtime.settings.schema import EngineSettings
+from runtime.settings.engine import EngineSettings
 from tests.support.echo import ARCHITECTURES
 from tests.support.jobs import make_job
 from tests.support.server import PATIENCE

@@ -2,10 +2,12 @@
 
 from array import array
 
-from runtime.llama.context import Context, Run, Shape
+from runtime.llama.batch import Run
+from runtime.llama.context import Context
+from runtime.llama.context_params import Shape
 from runtime.llama.model import Model
 from runtime.scheduling.batching import Decode, level_drafts
-from runtime.settings.schema import EngineSettings
+from runtime.settings.engine import EngineSettings
 from tests.support.echo import DISTANCE
 
 TEXT = array("i", [ord("A") + at % 26 for at in range(DISTANCE)])

@@ -8,10 +8,11 @@ import pytest
 
 from runtime.errors import StartupError
 from runtime.request.params import RANDOM_SEED, Bias, SamplingParams
+from runtime.settings.engine import EngineSettings
 from runtime.settings.foreign import FOREIGN
 from runtime.settings.layers import read_flags
 from runtime.settings.load import load
-from runtime.settings.schema import EngineSettings, Settings, SourceSettings
+from runtime.settings.schema import Settings, SourceSettings
 from runtime.settings.table import BY_NAME, BY_SPELLING, BY_VARIABLE, OPTIONS, SECTIONS
 from tests.settings.support import loaded, refusal, settings
 from tests.support.upstream import llama_cpp_source

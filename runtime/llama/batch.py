@@ -1,0 +1,56 @@
+"""The input of one call to libllama."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from runtime.llama.native import lib
+
+
+class Run(Struct, frozen=True):
+    """Tokens that continue one sequence at `position`. The last `outputs` of them get a row of logits."""
+
+    sequence: int
+    position: int
+    tokens: Sequence[int]
+    outputs: int = 0
+
+
+class TokenBatch:
+    """A llama_batch over arrays that are allocated once. Its successor in the C API costs three calls a token."""
+
+    def __init__(self, capacity: int) -> None:
+        self._tokens, self._positions, self._sequences = (np.zeros(capacity, np.int32) for _ in range(3))
+        self._outputs = np.zeros(capacity, np.int8)
+        self._counting = np.arange(capacity, dtype=np.int32)
+        self._ones = np.ones(capacity, np.int32)
+        self._pointers = (self._sequences.ctypes.data + 4 * np.arange(capacity)).astype(np.uintp)
+        self._native = lib.llama_batch()
+        arrays: dict[str, NDArray[np.integer]] = {
+            "token": self._tokens, "pos": self._positions, "n_seq_id": self._ones, "seq_id": self._pointers,
+            "logits": self._outputs,
+        }  # fmt: skip
+        for name, kind in lib.llama_batch._fields_:
+            if name in arrays:
+                setattr(self._native, name, arrays[name].ctypes.data_as(kind))
+
+    def fill(self, runs: Sequence[Run]) -> object:
+        start = 0
+        for run in runs:
+            sequence, position, tokens, outputs = run.sequence, run.position, run.tokens, run.outputs
+            if len(tokens) == 1:
+                end = start + 1
+                self._tokens[start], self._positions[start] = tokens[0], position
+                self._sequences[start], self._outputs[start] = sequence, outputs
+            else:
+                end = start + len(tokens)
+                self._tokens[start:end] = tokens
+                np.add(self._counting[: end - start], position, out=self._positions[start:end])
+                self._sequences[start:end] = sequence
+                self._outputs[start : end - outputs] = 0
+                self._outputs[end - outputs : end] = 1
+            start = end
+        self._native.n_tokens = start
+        return self._native

@@ -1,0 +1,60 @@
+"""From settings to the parameters of a llama context."""
+
+from typing import Literal, NamedTuple
+
+from runtime.llama.model import Model
+from runtime.llama.native import lib
+from runtime.settings.engine import EngineSettings
+
+POOLINGS: tuple[Literal["none", "mean", "cls", "last", "rank"], ...] = ("none", "mean", "cls", "last", "rank")
+_ROPE_SCALINGS = ("none", "linear", "yarn")
+_FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+_PASSED_AS_GIVEN = (
+    "rope_freq_base", "rope_freq_scale", "yarn_orig_ctx", "yarn_ext_factor", "yarn_attn_factor", "yarn_beta_fast",
+    "yarn_beta_slow",
+)  # fmt: skip
+_KV_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "iq4_nl": 20, "bf16": 30}
+# Their attention kernels read every used cell of a unified pool, whichever sequence holds it.
+_WHOLE_POOL_BACKENDS = ("Vulkan", "SYCL", "ROCm")
+
+
+class Shape(NamedTuple):
+    """How large a context is. `outputs` bounds the rows of logits in one call, and 0 allows one for every token."""
+
+    cells: int
+    sequences: int
+    batch: int
+    ubatch: int
+    outputs: int
+    threads: int
+
+
+def context_params(settings: EngineSettings, shape: Shape) -> object:
+    params = lib.llama_context_default_params()
+    # libllama lowers the batch to the context, then aborts if that is below the number of sequences.
+    params.n_ctx = max(shape.cells, shape.sequences)
+    params.n_batch = max(shape.batch, shape.sequences)
+    params.n_ubatch = shape.ubatch
+    params.n_seq_max = shape.sequences
+    params.n_outputs_max = min(shape.outputs, params.n_batch, params.n_ctx)
+    params.n_threads = shape.threads
+    params.n_threads_batch = settings.threads_batch or shape.threads
+    params.flash_attn_type = _FLASH_ATTENTION[settings.flash_attn]
+    params.type_k, params.type_v = _KV_TYPES[settings.cache_type_k], _KV_TYPES[settings.cache_type_v]
+    params.kv_unified, params.swa_full, params.offload_kqv = settings.kv_unified, settings.swa_full, settings.kv_offload
+    params.embeddings = settings.embeddings or settings.reranking
+    params.no_perf = True
+    if pooling := "rank" if settings.reranking else settings.pooling:
+        params.pooling_type = POOLINGS.index(pooling)
+    if settings.rope_scaling:
+        params.rope_scaling_type = _ROPE_SCALINGS.index(settings.rope_scaling)
+    if settings.rope_scale:
+        params.rope_freq_scale = 1 / settings.rope_scale
+    for name in _PASSED_AS_GIVEN:
+        if (value := getattr(settings, name)) is not None:
+            setattr(params, name, value)
+    return params
+
+
+def pays_for_idle_cells(model: Model, settings: EngineSettings) -> bool:
+    return settings.kv_unified and any(device.name.startswith(_WHOLE_POOL_BACKENDS) for device in model.devices)

@@ -1,0 +1,7 @@
+"""The settings of stored responses."""
+
+from msgspec import Struct
+
+
+class ResponseSettings(Struct, frozen=True, kw_only=True):
+    pass
