@@ -6,10 +6,29 @@ import hypothesis
 import pytest
 
 from tests.support import echo
-from tests.support.server import ROOT, SLOTWISE, serving
+from tests.support.server import ROOT, SLOTWISE, new_restarts, serving
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "restarts(count): the test makes engines restart, so many times if it says")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Replay hides a crash from clients, and so it would hide one from the tests."""
+    try:
+        result = yield
+    finally:
+        restarts = new_restarts()
+    marker = item.get_closest_marker("restarts")
+    [expected] = (marker.args or [max(len(restarts), 1)]) if marker else [0]
+    if len(restarts) != expected:
+        problem = f"engines restarted {len(restarts)} times, and the test asks for {expected} (pytest.mark.restarts)"
+        pytest.fail("\n\n".join([problem, *restarts]), pytrace=False)
+    return result
 
 
 @pytest.fixture(scope="session")

@@ -88,6 +88,7 @@ def test_an_evicted_slot_saves_its_conversation(serve, tmp_path, echo_models, ar
     assert evaluated(recite(server, PROMPT + recital(PROMPT, 8), 400, id_slot=1)) == 1
 
 
+@pytest.mark.restarts(1)
 def test_an_empty_slot_never_replaces_a_good_file(serve, tmp_path, echo_model):
     server = serve("-m", echo_model, "--slot-save-path", tmp_path, *NO_CACHE)
     recite(server, PROMPT, id_slot=0)

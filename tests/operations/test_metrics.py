@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import echo
@@ -42,6 +43,7 @@ def test_the_gauges_count_running_and_waiting_requests(server, occupy):
     assert metrics["slotwise_slots idle"] == 0
 
 
+@pytest.mark.restarts(1)
 def test_an_engine_restart_is_counted_and_loses_no_totals(server):
     server.post("/completion", prompt=echo.cue("before", 0))
     before = scrape(server)

@@ -68,6 +68,7 @@ def test_one_key_cannot_learn_of_anothers_prompts_from_the_cache(keyed):
     assert cached(FILED_KEY) < 20 < cached(KEY)
 
 
+@pytest.mark.restarts(1)
 def test_no_key_and_no_text_reaches_the_log_even_in_a_crash(keyed):
     keyed.engines()[0].kill()
     for key in (KEY, FILED_KEY, "a-mistyped-key"):

@@ -9,6 +9,7 @@ from tests.reliability.saboteur import FLAGS, has_ended, restarts
 from tests.support.server import PATIENCE, wait_for
 
 
+@pytest.mark.restarts(1)
 def test_a_cache_entry_that_crashes_the_engine_is_set_aside(serve, saboteur, echo_model):
     first = serve("-m", echo_model, *FLAGS)
     NATIVE.say(first, "remember me")
@@ -23,6 +24,7 @@ def test_a_cache_entry_that_crashes_the_engine_is_set_aside(serve, saboteur, ech
     assert not entry.exists()
 
 
+@pytest.mark.restarts(5)
 def test_an_engine_that_keeps_dying_ends_in_503_and_a_failed_exit(serve, saboteur, echo_model):
     server = serve("-m", echo_model, *FLAGS, "--max-restarts", 5, env=saboteur.env)
     reply, engine = saboteur.freeze(server, b"so far", lambda: CHAT.stream(server, "so far, so good"))

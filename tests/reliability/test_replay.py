@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.reliability.dialects import CHAT, DIALECTS, MESSAGES, NATIVE, RESPONSES, error_of
-from tests.reliability.saboteur import FLAGS, POISON, Saboteur, background, has_ended, restarts, strike, unfinished
+from tests.reliability.saboteur import FLAGS, POISON, Saboteur, background, has_ended, strike, unfinished
 from tests.support.server import serving, wait_for
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -29,31 +29,32 @@ def crashing(server, saboteur):
     """Stream a script, and kill the engine once the front has exactly the tokens up to the end of `place`."""
 
     def crashing(dialect, script, place, number, **fields):
-        before = restarts(server)
         reply, engine = saboteur.freeze(server, place, lambda: dialect.stream(server, script, **fields))
         said = script.encode().index(place) + len(place)
         wait_for(lambda: unfinished(server)[0]["generated_tokens"] == said, f"{said} tokens")
         strike(engine, number)
         events = reply.result()
-        assert restarts(server) == before + 1
         assert not error_of(dialect.ending(events))
         return events
 
     return crashing
 
 
+@pytest.mark.restarts(1)
 def test_a_character_cut_by_a_crash_arrives_whole(crashing):
     events = crashing(CHAT, "a 🦙 spits", "a 🦙".encode()[:-2], signal.SIGKILL)
     assert CHAT.text(events) == "a 🦙 spits"
 
 
 @pytest.mark.parametrize(("script", "expected"), [("one STOP two", "one "), ("one STOW two", "one STOW two")])
+@pytest.mark.restarts(1)
 def test_text_held_back_for_a_stop_string_is_neither_lost_nor_leaked(crashing, script, expected):
     events = crashing(NATIVE, script, b"one STO", signal.SIGSEGV, stop=["STOP"])
     assert NATIVE.text(events) == expected
     assert events[-1]["tokens_predicted"] == min(len(expected) + len("STOP"), len(script) + 1)
 
 
+@pytest.mark.restarts(1)
 def test_a_grammar_goes_on_from_where_it_was(crashing):
     # Started afresh the grammar would demand another "<"; forgotten, it would let the rest of the script through.
     events = crashing(NATIVE, "<abcdef> and more", b"<abc", signal.SIGABRT, grammar='root ::= "<" [a-z]+ ">"')
@@ -84,11 +85,13 @@ def _responses_call(events):
     ],
     ids=["chat", "messages", "responses"],
 )
+@pytest.mark.restarts(1)
 def test_a_tool_call_cut_by_a_crash_is_one_call(crashing, dialect, tool, read):
     names, arguments = read(crashing(dialect, CALL, b"Reyk", signal.SIGSEGV, tools=[tool]))
     assert (names, json.loads(arguments)) == (["weather"], {"city": "Reykjavik"})
 
 
+@pytest.mark.restarts(1)
 def test_queued_requests_survive_and_new_ones_wait(server, saboteur):
     first, engine = saboteur.freeze(server, b"firs", lambda: NATIVE.say(server, "first"))
     streams = [background(dialect.stream, server, f"in {dialect.path}") for dialect in DIALECTS]
@@ -103,6 +106,7 @@ def test_queued_requests_survive_and_new_ones_wait(server, saboteur):
         assert whole.result() == f"all of {dialect.path}"
 
 
+@pytest.mark.restarts
 def test_a_request_that_crashes_the_engine_fails_alone(server, saboteur):
     running, engine = saboteur.freeze(server, b"inno", lambda: CHAT.stream(server, "innocent " * 50))
     guilty = {dialect: background(dialect.stream, server, POISON) for dialect in (CHAT, MESSAGES, RESPONSES)}
@@ -117,6 +121,7 @@ def test_a_request_that_crashes_the_engine_fails_alone(server, saboteur):
     assert [reply.result() for reply in bystanders] == [f"bystander {number}" for number in range(3)]
 
 
+@pytest.mark.restarts
 def test_a_hung_engine_is_replaced(serve, saboteur, echo_model):
     server = serve("-m", echo_model, *FLAGS, "--hang-timeout", 0.5, "--loop", "trio", env=saboteur.env)
     reply, engine = saboteur.freeze(server, b"before", lambda: CHAT.stream(server, "before and after"))

@@ -1,8 +1,11 @@
 import random
 
+import pytest
+
 from tests.reliability.soak import HABITS, Soak, echo_servers
 
 
+@pytest.mark.restarts(3)
 def test_a_short_soak_loses_no_byte(tmp_path, loop):
     # A client that never reads takes the whole reader timeout, and has a test of its own.
     habits = HABITS | {"never reads": 0}

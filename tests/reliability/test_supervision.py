@@ -57,6 +57,7 @@ def test_a_disk_cache_that_hangs_is_done_without_until_it_answers(serve, echo_mo
     assert late.process.wait(PATIENCE) == 0
 
 
+@pytest.mark.restarts
 def test_a_client_that_crashes_the_engine_and_leaves_cannot_end_the_server(serve, saboteur, echo_model):
     server = serve("-m", echo_model, *FLAGS, "--max-restarts", 1, env=saboteur.env)
     for crashes in range(1, 4):
@@ -89,6 +90,7 @@ def test_a_reader_that_has_stopped_pins_no_model(serve, echo_models, tmp_path, l
         assert recite(server, letters(1, 1100), model="lfm2")["model"] == "lfm2"
 
 
+@pytest.mark.restarts(1)
 def test_a_stream_never_goes_on_with_other_weights(serve, saboteur, echo_models, tmp_path):
     shutil.copy(echo_models["llama"], path := tmp_path / "model.gguf")
     server = serve("-m", path, *FLAGS, env=saboteur.env)

@@ -16,6 +16,8 @@ import psutil
 ROOT = Path(__file__).parents[2]
 SLOTWISE = [sys.executable, "-m", "api"]
 PATIENCE = 120
+# The log of each server that this process has started, and how many bytes of it `new_restarts` has read.
+_logs: dict[Path, int] = {}
 
 
 def free_port():
@@ -45,6 +47,19 @@ def children(pid, module):
     for child in psutil.Process(pid).children():
         with contextlib.suppress(psutil.NoSuchProcess):
             found += [child] * (module in child.cmdline())
+    return found
+
+
+def new_restarts():
+    """The line that a server has logged for each engine restart since the last call, with the lines before it."""
+    found = []
+    for path, start in _logs.items():
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as log:
+            log.seek(start)
+            lines = [line for line in log if line.endswith(b"\n")]
+            _logs[path] += sum(map(len, lines))
+            ends = [number for number, line in enumerate(lines, 1) if b"restarting the engine" in line]
+            found += [b"".join(lines[:end][-40:]).decode(errors="replace") for end in ends]
     return found
 
 
@@ -105,6 +120,7 @@ def serving(folder, *flags, env=None, wait=True):
     url = f"http://127.0.0.1:{port}"
     with log_path.open("w") as log, httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as http:
         process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, env=inherited | defaults | (env or {}))
+        _logs[log_path] = 0
         server = Server(process, url, port, http, log_path)
         try:
             if wait:
