@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+# Starts the name of the folder for a key's saved slots. No saved slot's own name can start with a dot.
+KEY_FOLDER = ".key-"
+
 
 class Key(Struct, frozen=True, kw_only=True):
     """The default is the caller of a server that has no keys.
