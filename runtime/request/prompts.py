@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from runtime.request.media import Attachment
+from runtime.request.media import Attachment, Media
 from runtime.request.params import Placement, SamplingParams
 
 
@@ -71,9 +71,9 @@ class Conversation(Struct, frozen=True, kw_only=True):
 
 
 class RawPrompt(Struct, frozen=True):
-    """Text, in which special tokens are parsed, mixed with token ids."""
+    """Text, in which special tokens are parsed, mixed with token ids and files."""
 
-    pieces: tuple[str | int, ...]
+    pieces: tuple[str | int | Media, ...]
 
 
 class SourceFile(Struct, frozen=True):
@@ -89,12 +89,17 @@ class Infill(Struct, frozen=True):
 
 
 class Pair(Struct, frozen=True):
-    """A query and a document for a reranker to score. Each is cut to its own count of tokens, if it has one."""
+    """A query and a document for a reranker to score. Each is cut to its own count of tokens, if it has one.
+
+    The files of each follow its text.
+    """
 
     query: str
     document: str
     query_tokens: int | None = None
     document_tokens: int | None = None
+    query_media: tuple[Media, ...] = ()
+    document_media: tuple[Media, ...] = ()
 
 
 Prompt = Conversation | RawPrompt | Infill | Pair
