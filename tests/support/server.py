@@ -116,6 +116,7 @@ def serving(folder, *flags, env=None, wait=True):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_", "SLOTWISE_"))}
     # One thread: the test models are tiny, and spinning workers would fight the test for the cores.
     defaults = {"SLOTWISE_CACHE_DIR": str(Path(folder) / "cache"), "LLAMA_ARG_THREADS": "1"}
+    defaults["SLOTWISE_DATA_DIR"] = str(Path(folder) / "data")
     command = [*SLOTWISE, "serve", "--port", str(port), *map(str, flags)]
     url = f"http://127.0.0.1:{port}"
     with log_path.open("w") as log, httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as http:
