@@ -9,7 +9,7 @@ from pathlib import Path
 
 import structlog
 
-from actors.front.launch import launch_ahead
+from actors.front.launch import launch_ahead, run_planner
 from runtime import __version__
 from runtime.errors import StartupError
 from runtime.logs import configure_logs
@@ -54,6 +54,8 @@ def _run(arguments: Sequence[str]) -> int:
     if {"-h", "--help", "--usage"} & set(arguments) or name == "help":
         print(USAGE + ("\n" + flags_help(shutil.get_terminal_size().columns) if name == "serve" else ""), flush=True)
         return 0
+    if name.startswith("-") and "--list-devices" in arguments:
+        return _run(["serve", *arguments])
     if name not in _COMMANDS:
         hint = suggestion(name, _COMMANDS) or ", as in `slotwise serve -m model.gguf`"
         raise StartupError(f"the first argument must be serve, pull or top{hint}")
@@ -75,6 +77,8 @@ def _load(flags: Layer) -> Loaded:
 def _serve(flags: Layer, _: str | None) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     loaded = _load(flags)
+    if loaded.settings.model.engine.list_devices:
+        return run_planner((loaded.settings, []))
     for origin, values in loaded.origins.items():
         _log.info("settings", origin=origin, **values)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from actors.protocol import LoadModel
 from runtime.llama.context import Context
 from runtime.llama.model import Model
+from runtime.llama.native import log_warnings, spread_over_nodes
 from runtime.llama.sizing import open_context
 from runtime.status import EngineInfo
 
@@ -20,8 +21,10 @@ class Loaded(NamedTuple):
 def load_engine(load: LoadModel, on_model: Callable[[Model], None]) -> Loaded:
     """`on_model` hears of the model before its context is made."""
     settings = load.settings.engine
+    log_warnings()
+    spread_over_nodes(settings.numa)
     model = Model(Path(load.path), settings)
-    drafts = settings.model_draft and settings.spec_type != "none"
-    draft = Model(Path(settings.model_draft or ""), settings) if drafts else None
+    own = settings.for_draft()
+    draft = Model(Path(settings.model_draft or ""), own) if own else None
     on_model(model)
     return Loaded(*open_context(model, settings, draft), draft)

@@ -2,20 +2,25 @@
 
 import contextlib
 import os
+import pickle
+import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
-ENGINE, FORK_SERVER = "actors.engine", "actors.workers"
+from runtime.errors import StartupError
+
+ENGINE, FORK_SERVER, PLANNER = "actors.engine", "actors.workers", "actors.planner"
 
 _PACKAGES = str(Path(__file__).parents[2])
 # Huge pages for the repacked weights and the KV pool make a step on the CPU some 4% faster. Only glibc reads this.
-_UNLESS_SET = {ENGINE: {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}, FORK_SERVER: {}}
+_UNLESS_SET = {ENGINE: {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}}
 # A process that forks must have no threads and no GPU. Backtraces are slow, and would end up in clients' errors.
-_FORKING = {"OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "GGML_NO_BACKTRACE": "1", "RUST_BACKTRACE": "0"}
-_ALWAYS = {ENGINE: {}, FORK_SERVER: _FORKING}
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1", "GGML_DISABLE_VULKAN": "1"}
+_FORKING = {**_NO_GPU, "OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1", "RUST_BACKTRACE": "0"}
+_ALWAYS = {FORK_SERVER: _FORKING}
 
 
 class Child(NamedTuple):
@@ -38,12 +43,25 @@ def launch_ahead() -> None:
 def launch(module: str) -> Child:
     if module in _ahead:
         return _ahead.pop(module)
-    search_path = os.pathsep.join(filter(None, [_PACKAGES, os.environ.get("PYTHONPATH")]))
-    env = {**_UNLESS_SET[module], **os.environ, **_ALWAYS[module], "PYTHONPATH": search_path}
+    command, env = _command(module)
     ours, theirs = socket.socketpair()
     with theirs:
-        # With -P, an api/ or runtime/ in the user's working directory cannot shadow ours. A session of its own keeps
-        # a terminal's Ctrl-C from it, and whatever a library prints goes to the log.
-        command = [sys.executable, "-P", "-m", module]
+        # A session of its own keeps a terminal's Ctrl-C from it, and whatever a library prints goes to the log.
         process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=2, env=env, start_new_session=True)
     return Child(process, ours)
+
+
+def run_planner(request: object) -> int:
+    """Its answer goes to stdout, and its exit status is returned."""
+    command, env = _command(PLANNER)
+    status = subprocess.run(command, input=pickle.dumps(request), env=env).returncode
+    if status < 0:
+        raise StartupError(f"libllama died: {signal.strsignal(-status)}")
+    return status
+
+
+def _command(module: str) -> tuple[list[str], dict[str, str]]:
+    search_path = os.pathsep.join(filter(None, [_PACKAGES, os.environ.get("PYTHONPATH")]))
+    env = {**_UNLESS_SET.get(module, {}), **os.environ, **_ALWAYS.get(module, {}), "PYTHONPATH": search_path}
+    # With -P, an api/ or runtime/ in the user's working directory cannot shadow ours.
+    return [sys.executable, "-P", "-m", module], env

@@ -1,54 +1,119 @@
-"""The accelerators that libllama was built for and found."""
+"""The accelerators that libllama was built for and found, and those of RPC workers."""
 
 import ctypes
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
+from typing import NamedTuple
 
 from runtime.errors import StartupError
-from runtime.llama.native import initialise
+from runtime.llama.native import ggml, initialise, take_error
+from runtime.settings.placement import PlacementSettings
 
-_GPU_TYPES = (1, 2)  # discrete and integrated, in ggml_backend_dev_type
-_SIZE = ctypes.POINTER(ctypes.c_size_t)
+_DISCRETE, _INTEGRATED = 1, 2  # in ggml_backend_dev_type
+_SIZE = ctypes.POINTER(c_size_t)
+
+
+class _Properties(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p), ("description", c_char_p), ("free", c_size_t), ("total", c_size_t), ("type", c_int),
+        ("bus_id", c_char_p), ("capabilities", c_bool * 16),
+    )  # fmt: skip
 
 
 class Device(NamedTuple):
     pointer: int
     name: str
     description: str
+    backend: str
+    integrated: bool
 
-    def free_bytes(self) -> int:
-        free, total = ctypes.c_size_t(), ctypes.c_size_t()
-        _function("memory", None, ctypes.c_void_p, _SIZE, _SIZE)(self.pointer, free, total)
-        return free.value
+    @property
+    def shares_ram(self) -> bool:
+        return self.integrated or self.description.startswith("Apple")
+
+    def memory(self) -> tuple[int, int]:
+        """Bytes free, and in all. On CUDA this opens a context, which takes some."""
+        free, total = c_size_t(), c_size_t()
+        ggml("ggml_backend_dev_memory", None, c_void_p, _SIZE, _SIZE)(self.pointer, free, total)
+        return free.value, total.value
 
 
-def select_devices(names: tuple[str, ...] | None) -> list[Device]:
-    """The GPUs with these names, or all of them."""
-    found = {device.name: device for device in _gpus()}
-    if names is None:
-        return list(found.values())
-    names = tuple(name for name in names if name != "none")
-    for name in names:
-        if name not in found:
-            raise StartupError(f"--device: there is no device {name}; this build has {', '.join(found) or 'no GPU'}")
-    return [found[name] for name in names]
+def all_devices(workers: Sequence[str] = ()) -> list[Device]:
+    """Every GPU, after connecting to these RPC workers."""
+    initialise()
+    for address in workers:
+        _connect(address)
+    pointers = map(ggml("ggml_backend_dev_get", c_void_p, c_size_t), range(ggml("ggml_backend_dev_count", c_size_t)()))
+    return [device for pointer in pointers if (device := _gpu(pointer))]
+
+
+def select_devices(settings: PlacementSettings) -> list[Device]:
+    """The GPUs that a model may use, in the order of its layers."""
+    found = {device.name: device for device in all_devices(settings.rpc)}
+    if settings.device is None:
+        devices = _preferred(list(found.values()))
+    else:
+        names = dict.fromkeys(name for name in settings.device if name != "none")
+        if unknown := [name for name in names if name not in found]:
+            raise StartupError(
+                f"--device: there is no device {unknown[0]}; this build has {', '.join(found) or 'no GPU'}"
+            )
+        devices = [found[name] for name in names]
+    if settings.split_mode != "none" or not devices:
+        return devices
+    if settings.main_gpu >= len(devices):
+        raise StartupError(f"--main-gpu counts from 0, and the devices are {', '.join(d.name for d in devices)}")
+    return [devices[settings.main_gpu]]
+
+
+def buffer_type(name: str, devices: Sequence[Device]) -> int:
+    """The target of a tensor override: CPU, a device, or as in llama-server the name of a device's buffer type."""
+    types = {"CPU": ggml("ggml_backend_cpu_buffer_type", c_void_p)()}
+    for device in devices:
+        pointer = ggml("ggml_backend_dev_buffer_type", c_void_p, c_void_p)(device.pointer)
+        types[device.name] = types[_text("ggml_backend_buft_name", pointer)] = pointer
+    if name not in types:
+        raise StartupError(f"--override-tensor: {name} is not a device of this model; it has {', '.join(types)}")
+    return int(types[name])
+
+
+def _preferred(devices: list[Device]) -> list[Device]:
+    """Workers first, so that the logits are local. Then each card once, or without any the integrated GPUs."""
+    workers = [device for device in devices if device.backend == "RPC"]
+    local = [device for device in devices if device.backend != "RPC"]
+    cards = [device for device in local if not device.integrated]
+    if len({device.backend for device in cards}) > 1:
+        first_on_bus = {_bus_id(device): device for device in reversed(cards)}
+        cards = [device for device in cards if device in first_on_bus.values()]
+    return workers + (cards or [device for device in local if device.backend == local[0].backend])
+
+
+def _bus_id(device: Device) -> bytes | int:
+    properties = _Properties()
+    ggml("ggml_backend_dev_get_props", None, c_void_p, c_void_p)(device.pointer, ctypes.addressof(properties))
+    return properties.bus_id or device.pointer
 
 
 @functools.cache
-def _gpus() -> list[Device]:
-    initialise()
-    get = _function("get", ctypes.c_void_p, ctypes.c_size_t)
-    kind = _function("type", ctypes.c_int, ctypes.c_void_p)
-    name, description = (_function(text, ctypes.c_char_p, ctypes.c_void_p) for text in ("name", "description"))
-    pointers = map(get, range(_function("count", ctypes.c_size_t)()))
-    return [Device(p, name(p).decode(), description(p).decode()) for p in pointers if kind(p) in _GPU_TYPES]
+def _connect(address: str) -> None:
+    rpc = ggml("ggml_backend_reg_by_name", c_void_p, c_char_p)(b"RPC")
+    if not rpc:
+        raise StartupError('--rpc: this build of libllama has no RPC backend; build it with CMAKE_ARGS="-DGGML_RPC=on"')
+    add = ggml("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)(rpc, b"ggml_backend_rpc_add_server")
+    if not (worker := ctypes.CFUNCTYPE(c_void_p, c_char_p)(add)(address.encode())):
+        raise StartupError(f"--rpc: cannot use the worker at {address}: {take_error()}")
+    ggml("ggml_backend_register", None, c_void_p)(worker)
 
 
-def _function(name: str, result: Any, *arguments: Any) -> Any:
-    """llama-cpp-python binds none of ggml's device functions, which are spread over two libraries."""
-    from llama_cpp._ctypes_extensions import load_shared_library
-    from llama_cpp._ggml import libggml, libggml_base_path
+def _gpu(pointer: int) -> Device | None:
+    kind = ggml("ggml_backend_dev_type", c_int, c_void_p)(pointer)
+    if kind not in (_DISCRETE, _INTEGRATED):
+        return None
+    name, description = _text("ggml_backend_dev_name", pointer), _text("ggml_backend_dev_description", pointer)
+    backend = _text("ggml_backend_reg_name", ggml("ggml_backend_dev_backend_reg", c_void_p, c_void_p)(pointer))
+    return Device(pointer, name, description, backend, kind == _INTEGRATED)
 
-    symbol = f"ggml_backend_dev_{name}"
-    library = libggml if hasattr(libggml, symbol) else load_shared_library("ggml-base", libggml_base_path)
-    return ctypes.CFUNCTYPE(result, *arguments)((symbol, library))
+
+def _text(symbol: str, pointer: int) -> str:
+    return str(ggml(symbol, c_char_p, c_void_p)(pointer).decode(errors="replace"))

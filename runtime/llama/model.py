@@ -2,45 +2,53 @@
 
 import ctypes
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from runtime.errors import StartupError
-from runtime.llama.devices import select_devices
-from runtime.llama.native import initialise, lib, take_error
+from runtime.llama.devices import Device, buffer_type, select_devices
+from runtime.llama.native import failure, lib
 from runtime.llama.vocabulary import Vocabulary
 from runtime.settings.engine import EngineSettings
+from runtime.settings.placement import ALL_LAYERS
 
 _SPLIT_MODES = ("none", "layer", "row", "tensor")
 # By (mmap, mlock). With both at their defaults libllama chooses by device.
 _LOAD_MODES = {(True, False): -1, (False, False): 0, (False, True): 2, (True, True): 3}
+_EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch)?exps"
+_FEED_FORWARD = r"\.ffn_(up|down|gate)\."
+
+
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
 
 
 class Model:
     """Lives as long as the engine process, which is the only way a model is unloaded."""
 
     def __init__(self, path: Path, settings: EngineSettings) -> None:
-        initialise()
-        devices = select_devices(settings.device)
+        self.settings = settings
+        devices = select_devices(settings)
         params = lib.llama_model_default_params()
-        params.n_gpu_layers = settings.n_gpu_layers
+        params.n_gpu_layers = ALL_LAYERS if settings.n_gpu_layers is None else settings.n_gpu_layers
         params.split_mode = _SPLIT_MODES.index(settings.split_mode)
-        params.main_gpu = settings.main_gpu
         params.load_mode = _LOAD_MODES[settings.mmap, settings.mlock]
+        if settings.split_mode == "row":
+            params.main_gpu = settings.main_gpu
         if len(settings.tensor_split) > lib.llama_max_devices():
             raise StartupError(f"--tensor-split takes at most {lib.llama_max_devices()} shares")
-        # libllama keeps these two pointers.
+        # libllama keeps these pointers.
         self._shares = (ctypes.c_float * lib.llama_max_devices())(*settings.tensor_split)
         self._device_list = (ctypes.c_void_p * (len(devices) + 1))(*(device.pointer for device in devices))
+        self._overrides = _overrides(settings, devices)
         params.tensor_split = self._shares
-        if settings.device is not None:
-            params.devices = ctypes.addressof(self._device_list)
+        params.devices = ctypes.addressof(self._device_list)
+        params.tensor_buft_overrides = ctypes.addressof(self._overrides)
         self.pointer = lib.llama_model_load_from_file(os.fsencode(path), params)
         if not self.pointer:
-            raise StartupError(f"cannot load {path}: {take_error()}")
+            raise failure(f"cannot load {path}")
 
-        if settings.split_mode == "none":
-            devices = devices[settings.main_gpu : settings.main_gpu + 1]
-        self.devices = devices if settings.n_gpu_layers else []
+        self.devices = devices if params.n_gpu_layers or settings.override_tensor else []
         self.vocabulary = Vocabulary(self.pointer)
         self.architecture = self.vocabulary.metadata("general.architecture") or ""
         self.n_ctx_train: int = lib.llama_model_n_ctx_train(self.pointer)
@@ -60,3 +68,23 @@ class Model:
         buffer = ctypes.create_string_buffer(256)
         lib.llama_model_desc(self.pointer, buffer, len(buffer))
         return buffer.value.decode(errors="replace")
+
+
+def experts_in_ram(layers: Iterable[int]) -> tuple[str, ...]:
+    """What to add to `override_tensor` for that."""
+    return _in_ram(layers, _EXPERTS)
+
+
+def _in_ram(layers: Iterable[int], tensors: str) -> tuple[str, ...]:
+    numbers = "|".join(map(str, layers))
+    return (rf"blk\.({numbers}){tensors}=CPU",) if numbers else ()
+
+
+def _overrides(settings: EngineSettings, devices: list[Device]) -> "ctypes.Array[_Override]":
+    rules = (
+        *settings.override_tensor,
+        *((f"{_EXPERTS}=CPU",) if settings.cpu_moe else experts_in_ram(range(settings.n_cpu_moe or 0))),
+        *_in_ram(range(settings.n_cpu_ffn), _FEED_FORWARD),
+    )
+    pairs = (rule.split("=", 1) for rule in rules)
+    return (_Override * (len(rules) + 1))(*((pattern.encode(), buffer_type(name, devices)) for pattern, name in pairs))

@@ -112,6 +112,6 @@ def _rope_stretch(settings: EngineSettings) -> float:
 
 def _free_bytes(model: Model, settings: EngineSettings) -> int:
     if model.devices and settings.kv_offload:
-        return sum(max(device.free_bytes() - _GPU_RESERVE, 0) for device in model.devices)
+        return sum(max(device.memory()[0] - _GPU_RESERVE, 0) for device in model.devices)
     # Mapped weights count as available, and the other half is left to the RAM cache and the rest of the machine.
     return (available_memory() - model.size) // 2

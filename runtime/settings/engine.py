@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import structs
 
 from runtime.settings.flag import Flag
+from runtime.settings.placement import ALL_LAYERS, PlacementSettings
 from runtime.settings.values import (
     MEBIBYTES,
     MILLISECONDS,
-    NAME,
     ON_OFF_AUTO,
     PATH,
     listed,
@@ -23,15 +23,13 @@ KvType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0",
 
 _AUTO = {"-1": None, "auto": None}
 _THREADS = whole(1, 512).or_words(_AUTO | {"0": None}, shown="-1")
-_LAYERS = whole(-1).or_words({"all": -1, "auto": -1, "-2": -1}, shown="all")
-_DEVICES = listed(NAME).or_words({"none": ()}, shown="none")
 _FREQUENCY = real(0).or_words({"0": None, "0.0": None})
 _NGRAM_TYPES = ("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache")
 _SPEC_TYPES = listed(one_of("ngram", "none").or_words(dict.fromkeys(_NGRAM_TYPES, "ngram") | {"draft-simple": "ngram"}))
 _SPEC_TYPE = replace(one_of("ngram", "none"), read=lambda raw: "ngram" if "ngram" in _SPEC_TYPES.read(raw) else "none")
 
 
-class EngineSettings(Struct, frozen=True, kw_only=True):
+class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
     """What the engine process needs. None lets it choose."""
 
     ctx_size: Annotated[
@@ -58,25 +56,6 @@ class EngineSettings(Struct, frozen=True, kw_only=True):
     threads_batch: Annotated[int | None, Flag("CPU threads for prompts and batches.", _THREADS, names="-tb")] = None
     batch_size: Annotated[int, Flag("Most tokens in one step.", whole(1), names="-b", env="BATCH")] = 2048
     ubatch_size: Annotated[int, Flag("Most tokens computed at once.", whole(1), names="-ub", env="UBATCH")] = 512
-    n_gpu_layers: Annotated[
-        int, Flag("Layers on the GPU; -1, all or auto is all.", _LAYERS, names="-ngl --gpu-layers", env="N_GPU_LAYERS")
-    ] = -1
-    split_mode: Annotated[
-        Literal["none", "layer", "row", "tensor"], Flag("How GPUs share the model.", names="-sm", env="SPLIT_MODE")
-    ] = "layer"
-    tensor_split: Annotated[
-        tuple[float, ...], Flag("Each GPU's share, as in 3,1.", listed(real(0), ",/"), names="-ts", env="TENSOR_SPLIT")
-    ] = ()
-    device: Annotated[
-        tuple[str, ...] | None,
-        Flag("Devices to use, as in CUDA0,CUDA1, or none.", _DEVICES, names="-dev", env="DEVICE"),
-    ] = None
-    main_gpu: Annotated[int, Flag("The GPU to use with split mode none.", whole(0), names="-mg", env="MAIN_GPU")] = 0
-    mmap: Annotated[bool, Flag("Map the model's file into memory.", env="MMAP")] = True
-    mlock: Annotated[bool, Flag("Keep the model from being swapped out.", env="MLOCK")] = False
-    kv_offload: Annotated[bool, Flag("Keep the KV pool on the GPU.", names="-kvo", off="-nkvo", env="KV_OFFLOAD")] = (
-        True
-    )
     flash_attn: Annotated[
         Literal["on", "off", "auto"], Flag("Flash attention.", ON_OFF_AUTO, names="-fa", env="FLASH_ATTN", bare="on")
     ] = "auto"
@@ -148,9 +127,39 @@ class EngineSettings(Struct, frozen=True, kw_only=True):
         str | None,
         Flag("A small GGUF that drafts.", PATH, names="-md --spec-draft-model", env="SPEC_DRAFT_MODEL MODEL_DRAFT"),
     ] = None
+    cache_type_k_draft: Annotated[
+        KvType,
+        Flag("--cache-type-k for the draft model.", names="-ctkd --spec-draft-type-k", env="SPEC_DRAFT_CACHE_TYPE_K"),
+    ] = "f16"
+    cache_type_v_draft: Annotated[
+        KvType,
+        Flag("--cache-type-v for the draft model.", names="-ctvd --spec-draft-type-v", env="SPEC_DRAFT_CACHE_TYPE_V"),
+    ] = "f16"
+    backend_sampling: Annotated[
+        bool, Flag("Sample on the device, which spares copying the logits.", names="-bs", env="BACKEND_SAMPLING")
+    ] = False
     embeddings: Annotated[bool, Flag("Serve embeddings.", names="--embedding", env="EMBEDDINGS")] = False
     reranking: Annotated[bool, Flag("Serve reranking.", names="--rerank", env="RERANKING")] = False
     pooling: Annotated[
         Literal["none", "mean", "cls", "last", "rank"] | None,
         Flag("How embeddings are pooled. Unset, as the model says.", env="POOLING"),
     ] = None
+
+    @property
+    def embeds(self) -> bool:
+        return self.embeddings or self.reranking
+
+    def for_draft(self) -> "EngineSettings | None":
+        """The draft model's own settings, if one is used."""
+        if not self.model_draft or self.spec_type == "none":
+            return None
+        own = {name.removesuffix("_draft"): value for name, value in structs.asdict(self).items() if name in _DRAFT}
+        if self.device_draft is None:
+            own |= {name: getattr(self, name) for name in ("device", "split_mode", "main_gpu", "tensor_split")}
+        if self.n_gpu_layers_draft is None:
+            own["n_gpu_layers"] = 0 if self.n_gpu_layers == 0 and self.device_draft is None else ALL_LAYERS
+        shared = {name: getattr(self, name) for name in ("rpc", "mmap", "mlock", "kv_offload", "flash_attn")}
+        return EngineSettings(**own, **shared, swa_full=True)
+
+
+_DRAFT = {name for name in EngineSettings.__struct_fields__ if name.endswith("_draft")} - {"model_draft"}

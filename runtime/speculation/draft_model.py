@@ -31,7 +31,7 @@ class DraftModel:
         if any(model.vocabulary.piece(token) != target.piece(token) for token in compared):
             raise StartupError("--model-draft has another vocabulary than the model")
         shape = Shape(info.n_cells, info.n_slots, _CATCH_UP, _CATCH_UP, info.n_slots, info.n_threads)
-        self.context = Context(model, EngineSettings(flash_attn=settings.flash_attn, swa_full=True), shape)
+        self.context = Context(model, model.settings, shape)
         if self.context.memory not in ("attention", "window"):
             raise StartupError("--model-draft cannot take back a wrong guess; use one that is not recurrent")
         self.sequences = [KvSequence(self.context, id) for id in range(info.n_slots)]
