@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from actors.front.supervisor import Supervisor
 from actors.front.worker_pool import WorkerPool
 from runtime.request.job import Job
+from runtime.request.media import Modality
 from runtime.request.params import SamplingParams
 from runtime.request.pieces import Pieces
 from runtime.request.prompts import Request
@@ -27,6 +28,7 @@ class LoadedModel:
     chat: ChatInfo
     workers: WorkerPool
     supervisor: Supervisor
+    modalities: frozenset[Modality] = frozenset()
 
     async def prepare(self, request: Request, tenant: str) -> list[Job]:
         """Raises RequestError for whatever the engine could not take."""
