@@ -9,7 +9,7 @@ from api.dialects.base import Exchange, Reply, note_ignored
 from api.dialects.chat_reply import ChatReply
 from api.dialects.conversation import ConversationBody
 from api.dialects.custom import custom_tool
-from api.dialects.history import holds_results, newest_input, past_call, read_message
+from api.dialects.history import holds_results, newest_input, past_call, placed, read_message
 from api.dialects.openai import StreamOptions
 from api.dialects.parts import Content, PartReader
 from api.dialects.tools import ToolName, Toolset, allowed_only, make_tool
@@ -134,7 +134,7 @@ class ChatBody(ConversationBody, kw_only=True):
         toolset.declare([tool.translate() for tool in self.tools], hosted_search=False)
         messages: list[Message] = []
         for index, message in enumerate(self.messages):
-            messages += message.translate(index, toolset, fresh=index == newest)
+            messages += placed(message.translate(index, toolset, fresh=index == newest), f"messages[{index}]")
         tools = toolset.offered(self._chosen())
         match self.tool_choice:
             case NarrowChoice(function=Definition(name=name)) | NarrowChoice(custom=Definition(name=name)):

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from api.dialects.fields import as_json, string
 from api.dialects.parts import TEXT_PARTS, THOUGHT_PARTS, Content, PartReader
 from api.dialects.tools import Toolset
@@ -72,7 +74,12 @@ def join_assistant(messages: Iterable[Message], separator: str) -> Iterator[Mess
 def joined(pieces: Sequence[Message], separator: str) -> Message:
     content = separator.join(piece.content for piece in pieces if piece.content)
     reasoning = separator.join(piece.reasoning for piece in pieces if piece.reasoning)
-    return Message(pieces[0].role, content, reasoning, tuple(call for piece in pieces for call in piece.calls))
+    calls = tuple(call for piece in pieces for call in piece.calls)
+    return Message(pieces[0].role, content, reasoning, calls, place=pieces[0].place)
+
+
+def placed(messages: Iterable[Message], place: str) -> list[Message]:
+    return [replace(message, place=place) for message in messages]
 
 
 def past_call(call_id: str, name: str, arguments: Any) -> ToolCall:

@@ -36,6 +36,8 @@ class ToolCall(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True):
+    """`place` is where the request had it, such as `system` or `input[2]`, for telling where a prompt changed."""
+
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
     reasoning: str = ""
@@ -43,6 +45,7 @@ class Message(Struct, frozen=True):
     call_id: str = ""
     name: str = ""
     attachments: tuple[Attachment, ...] = ()
+    place: str = ""
 
 
 class ToolChoice(Struct, frozen=True):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from api.body import typed
 from api.dialects.base import Exchange
@@ -35,7 +36,9 @@ class Route:
         return server.http.post(self.path, json=self.body("ok") | fields)
 
     def conversation(self, **fields):
-        return typed(fields, BODIES[self.path]).conversation(Limits())
+        """Without the messages' places, in which dialects differ."""
+        chat = typed(fields, BODIES[self.path]).conversation(Limits())
+        return replace(chat, messages=tuple(replace(message, place="") for message in chat.messages))
 
     def reply(self, params=None, prompts=(b"a",), *, stream=True, **fields):
         """A reply that a test feeds itself, for events that the engine cannot be made to send on cue."""

@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 
 from api.dialects.base import Exchange, OutputFormat, Reply, note_ignored
 from api.dialects.conversation import ConversationBody
-from api.dialects.history import holds_results, newest_input, read_message
+from api.dialects.history import holds_results, newest_input, placed, read_message
 from api.dialects.messages.reply import MessagesReply
 from api.dialects.messages.tools import MessagesTool
 from api.dialects.parts import Content, PartReader
@@ -79,7 +79,7 @@ class MessagesBody(ConversationBody, kw_only=True):
         declared = list(filter(None, (tool.translate() for tool in self.tools)))
         toolset.declare(declared, hosted_search=any(tool.hosted_search for tool in self.tools))
         system = _BILLING_HEADER.sub("", PartReader(toolset).text(self.system))
-        messages = (*([Message("system", system)] if system else []), *self._history(toolset))
+        messages = (*([Message("system", system, place="system")] if system else []), *self._history(toolset))
         configs = (self.output_config, *(turn.output_config for turn in self.messages))
         return Conversation(
             messages=messages,
@@ -100,7 +100,8 @@ class MessagesBody(ConversationBody, kw_only=True):
             elif turn.role == "system" and turn.clear_at == "next_user_message" and index < last_user:
                 note_ignored("a system message whose turn is over", "clear_at")
             else:
-                yield from read_message(turn.role, turn.content, toolset, fresh=index == newest)
+                messages = read_message(turn.role, turn.content, toolset, fresh=index == newest)
+                yield from placed(messages, f"messages[{index}]")
 
     def implied(self) -> Json:
         output_format = self.output_config.format or self.output_format

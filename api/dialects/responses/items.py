@@ -2,12 +2,12 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from api.body import typed
 from api.dialects.base import OutputFormat, note_ignored
 from api.dialects.fields import as_json, child, children, readable, record, string
-from api.dialects.history import Role, join_assistant, joined, newest_input, past_call, read_message
+from api.dialects.history import Role, join_assistant, joined, newest_input, past_call, placed, read_message
 from api.dialects.parts import PartReader
 from api.dialects.responses.tools import SEARCH, NamedTool, ResponsesTool, Toolbox
 from api.dialects.wire import Json
@@ -18,13 +18,19 @@ _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "u
 
 
 class History:
-    """A request's items, read in order. `effort` and `format` are those that a `configuration_update` last set."""
+    """A request's items, read in order. `effort` and `format` are those that a `configuration_update` last set.
 
-    def __init__(self, instructions: str | None, tools: Sequence[ResponsesTool], items: Sequence[Json]) -> None:
+    The first `recalled` items are those of the previous response, and not of this request's `input`.
+    """
+
+    def __init__(
+        self, instructions: str | None, tools: Sequence[ResponsesTool], items: Sequence[Json], recalled: int = 0
+    ) -> None:
         self.toolbox = Toolbox()
         self.reader = PartReader(self.toolbox.toolset)
         self.effort: str | None = None
         self.format: OutputFormat | None = None
+        self.place = ""
         self.last = items[-1]
         self.newest = None if (at := newest_input(list(map(_speaker, items)))) is None else items[at]
 
@@ -32,15 +38,18 @@ class History:
         opening = list(itertools.takewhile(lambda item: _speaker(item) == "system", items))
         declared = [item for item in opening if item.get("type") == "additional_tools"]
         self.toolbox.declare([*tools, *(tool for item in declared for tool in _tools(item))])
-        said = [item for item in opening if item.get("type") != "additional_tools"]
-        system = [Message("system", instructions)] if instructions else []
+        said = [(at, item) for at, item in enumerate(opening, -recalled) if item.get("type") != "additional_tools"]
+        system = [Message("system", instructions, place="instructions")] if instructions else []
         system += self._read(said)
-        rest = join_assistant(self._read(items[len(opening) :]), "\n\n")
+        rest = join_assistant(self._read(enumerate(items[len(opening) :], len(opening) - recalled)), "\n\n")
         self.messages = (joined(system, "\n\n"), *rest) if system else tuple(rest)
 
-    def _read(self, items: Sequence[Json]) -> list[Message]:
-        rules = (ITEMS.get(string(item, "type") or "message", _unknown) for item in items)
-        return [message for rule, item in zip(rules, items, strict=True) for message in rule(self, item)]
+    def _read(self, items: Iterable[tuple[int, Json]]) -> list[Message]:
+        messages: list[Message] = []
+        for index, item in items:
+            self.place = f"input[{index}]" if index >= 0 else "the previous response"
+            messages += placed(ITEMS.get(string(item, "type") or "message", _unknown)(self, item), self.place)
+        return messages
 
 
 def _speaker(item: Json) -> str:
