@@ -7,6 +7,7 @@ from msgspec import Struct
 from runtime.models.stamp import Stamp
 from runtime.request.events import Event, Failure
 from runtime.request.job import Job
+from runtime.request.media import Embeddings
 from runtime.request.pieces import Pieces
 from runtime.settings.schema import Limits, LogSettings, ModelSettings
 from runtime.status import ChatInfo, EngineInfo, Snapshot
@@ -35,6 +36,14 @@ class Cancel(Struct, frozen=True):
     ids: frozenset[int]
 
 
+class Encoded(Struct, frozen=True):
+    """The embeddings of a chunk that the job `id` asked for."""
+
+    id: int
+    key: bytes
+    embeddings: Embeddings
+
+
 class SlotAction(Struct, frozen=True):
     """What is restored becomes `owner`'s. Without `any_owner`, a slot that holds another's conversation is refused."""
 
@@ -56,7 +65,7 @@ class Shutdown(Struct, frozen=True):
     """Write the cache to disk and exit."""
 
 
-Command = LoadModel | Submit | Cancel | SlotAction | SpareCores | Shutdown
+Command = LoadModel | Submit | Cancel | Encoded | SlotAction | SpareCores | Shutdown
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -80,7 +89,8 @@ class LoadError(Struct, frozen=True, tag=True):
 class Update(Struct, frozen=True, tag=True):
     """All that happened since the last update. `busy_for` is how long the engine expects to be silent now.
 
-    A job that is `queued` cannot be the cause of a crash until it is `started`, which maps jobs to slots.
+    A job that is `queued` cannot be the cause of a crash until it is `started`, which maps jobs to slots. One
+    that is preempted is queued again. `wanted` has the chunks whose embeddings jobs need, by job and key.
     """
 
     snapshot: Snapshot
@@ -88,6 +98,7 @@ class Update(Struct, frozen=True, tag=True):
     started: dict[int, int]
     events: dict[int, list[Event]]
     busy_for: float
+    wanted: list[tuple[int, bytes]] = []
 
 
 class ActionDone(Struct, frozen=True, tag=True):

@@ -4,40 +4,56 @@ from array import array
 from collections.abc import Collection, Sequence
 
 from actors.engine.reporter import Reporter
-from actors.engine.slot import Admitted, Resume, Slot, SlotMessage, SlotOutput, Start, Stop
+from actors.engine.slot import Slot
+from actors.engine.slot_messages import Admitted, Resume, SlotMessage, SlotOutput, Start, Stop, Suspend, Suspended
+from actors.protocol import Encoded
 from runtime.cache.admission import Admission, Allocation, Wait
 from runtime.cache.entry import PrefixKey
 from runtime.cache.pool import Pool
 from runtime.request.events import CacheReport
 from runtime.request.job import Job
-from runtime.scheduling.schedule import Plan
-from runtime.scheduling.state import JobState, ScheduledJob
+from runtime.scheduling.plan import Plan
+from runtime.scheduling.queue import JobQueue
+from runtime.scheduling.state import RUNNING, JobState, ScheduledJob
 from runtime.status import SlotState, SlotStatus
 
 
 class JobTable:
-    """`queue` is by id and `active` by slot, both oldest first. `crowded` is as in `EngineState`."""
+    """`active` is by slot, oldest first. `crowded` is as in `EngineState`."""
 
     def __init__(self, slots: Sequence[Slot], pool: Pool, admission: Admission, reporter: Reporter) -> None:
-        self.queue: dict[int, ScheduledJob] = {}
+        self.queue = JobQueue()
         self.active: dict[int, ScheduledJob] = {}
         self.crowded = False
-        self.parkings = 0
+        self.parkings = self.preemptions = 0
         self._slots, self._pool, self._admission, self._reporter = slots, pool, admission, reporter
         self._allocations: dict[int, Allocation] = {}
         self._last_jobs: dict[int, int] = {}
+        self._suspended: dict[int, Suspended] = {}
 
     def enqueue(self, id: int, job: Job, *, first: bool = False) -> None:
-        self.queue[id] = scheduled = ScheduledJob(id, job, PrefixKey.of(job))
-        if first:
-            self.queue = {id: scheduled} | self.queue
+        self.queue.add(ScheduledJob(id, job, PrefixKey.of(job)), first=first)
         self._reporter.queued.append(id)
 
     def cancel(self, ids: Collection[int]) -> None:
         for id in ids:
-            self.queue.pop(id, None)
+            self.queue.discard(id)
+            if suspended := self._suspended.pop(id, None):
+                suspended.channel.close()
         for job in [job for job in self.active.values() if job.id in ids]:
             self.send(job, Stop())
+
+    def supply(self, encoded: Encoded) -> None:
+        for job in [job for job in self.active.values() if job.id == encoded.id]:
+            self._slots[job.slot].supply(encoded.key, encoded.embeddings)
+            if job.state is JobState.ENCODING:
+                self.send(job, Resume())
+
+    def unmovable(self) -> set[int]:
+        """The slots whose jobs cannot be preempted now: each would take a worker process with it, and enough have."""
+        if sum(bool(suspended.generation.job.grammar) for suspended in self._suspended.values()) < len(self._slots):
+            return set()
+        return {slot for slot, job in self.active.items() if job.job.grammar}
 
     def resume(self) -> bool:
         """Look in on the slots that wait for another thread or process. Return whether any still does."""
@@ -53,6 +69,9 @@ class JobTable:
             self._pool.evict(self._pool.sequences[plan.evict], urgent=True)
         elif plan.park:
             self._park(plan.park)
+            self.crowded = plan.crowded
+        elif plan.preempt:
+            self._preempt(plan.preempt)
         elif plan.start:
             self._start(plan.start)
         else:
@@ -68,6 +87,9 @@ class JobTable:
             self._reporter.add(job.id, output.events, urgent=state is JobState.FINISHED or not job.generated)
         job.become(state)
         job.held, job.pending, job.generated, job.draft = len(sequence), output.pending, output.generated, output.draft
+        if job.job.media:
+            job.chunk = output.chunk
+            self._reporter.wanted += [(job.id, key) for key in output.wanted]
         if state is JobState.ALLOCATING:
             self._allocate(job, output.pending)
         elif state is JobState.FINISHED:
@@ -88,6 +110,7 @@ class JobTable:
                 job=self._last_jobs.get(sequence.id),
                 usage=slot.usage(),
                 held=len(sequence),
+                owner=self._pool.owners.get(sequence.id),
                 spans=sequence.spans(),
                 begun=sequence in self._pool.running,
             )
@@ -96,9 +119,10 @@ class JobTable:
 
     def _start(self, assignments: Sequence[tuple[ScheduledJob, int]]) -> None:
         for job, slot in assignments:
-            job.slot, self.active[slot] = slot, self.queue.pop(job.id)
+            self.queue.discard(job.id)
+            job.slot, self.active[slot] = slot, job
             self._reporter.started[job.id], self._last_jobs[slot] = slot, job.id
-            self.send(job, Start(job.job))
+            self.send(job, Start(job.job, self._suspended.pop(job.id, None)))
         # The supervisor must know who has a slot before anything is done that they could crash.
         self._reporter.flush()
 
@@ -106,10 +130,14 @@ class JobTable:
         changed = False
         for job in jobs:
             outcome = self._admission.meet(self._allocations[job.slot])
+            changed |= outcome is Wait.ROOM and not job.short_of_cells
+            job.short_of_cells = outcome is Wait.ROOM
             if outcome is Wait.ROOM:
                 break
             if isinstance(outcome, CacheReport):
+                self._pool.owners[job.slot] = job.job.share.owner
                 self.send(job, Admitted(outcome))
+                job.protected = max(2 * job.reached - job.held, job.reached) + 1 if job.reached else 0
                 changed = True
         # An allocation that waits for another's prefix may have asked it to stop there.
         for slot, allocation in self._allocations.items():
@@ -119,10 +147,27 @@ class JobTable:
 
     def _park(self, job: ScheduledJob) -> None:
         job.become(JobState.PARKED)
+        job.reached = job.held
         self._allocate(job, job.held + job.pending)
         self._pool.evict(self._pool.sequences[job.slot], urgent=True)
         self.parkings += 1
-        self.crowded = True
+
+    def _preempt(self, job: ScheduledJob) -> None:
+        sequence = self._pool.sequences[job.slot]
+        output = self._slots[job.slot].receive(Suspend())
+        assert output.suspended
+        self._suspended[job.id] = output.suspended
+        del self.active[job.slot]
+        self._release(job)
+        if job.state in RUNNING:
+            job.reached = job.held
+            # At once, since the slot's next job would not keep a reply to the same prompt.
+            self._pool.evict(sequence, urgent=True)
+        job.become(JobState.QUEUED)
+        job.slot, job.short_of_cells = -1, False
+        self.queue.add(job, first=True)
+        self._reporter.queued.append(job.id)
+        self.preemptions += 1
 
     def _allocate(self, job: ScheduledJob, length: int) -> None:
         self._release(job)

@@ -15,7 +15,10 @@ _LEAST_WAIT, _MOST_WAIT = 0.005, 0.05
 
 
 class MatcherWorkers:
-    """There are never more than slots. An idle one is kept with the key of the grammar that it last compiled."""
+    """There are at most twice as many as slots, with those of preempted replies.
+
+    An idle one is kept with the key of the grammar that it last compiled.
+    """
 
     def __init__(self, forks: socket.socket, limits: Limits) -> None:
         self.limits = limits
@@ -40,7 +43,7 @@ class MatcherWorkers:
 
 
 class WorkerChannel:
-    """One slot's way to its worker, which it takes when a grammar first needs one."""
+    """One reply's way to its worker, which it takes when a grammar first needs one."""
 
     def __init__(self, workers: MatcherWorkers) -> None:
         self._workers = workers

@@ -3,10 +3,12 @@
 import time
 from collections.abc import Sequence
 
-from actors.engine.slot import Embedded, Logits, Prefilled, Slot, SlotMessage
+from actors.engine.adapter_turns import AdapterTurns
+from actors.engine.slot import Slot
+from actors.engine.slot_messages import Embedded, Logits, Prefilled, SlotMessage
 from runtime.llama.batch import Run
 from runtime.llama.context import Context
-from runtime.scheduling.schedule import Batch, BatchKind, cost_models
+from runtime.scheduling.plan import Batch, BatchKind, cost_models
 from runtime.scheduling.state import DeviceProfile
 
 # Before the first call of a kind nothing is known of its cost, and the supervisor must not take it for a hang.
@@ -16,12 +18,14 @@ _UNKNOWN_SECONDS = 60.0
 class ModelRunner:
     """Between `start` and `finish` a GPU is computing, and nothing may touch the context."""
 
-    def __init__(self, context: Context, slots: Sequence[Slot], device: DeviceProfile) -> None:
+    def __init__(
+        self, context: Context, slots: Sequence[Slot], device: DeviceProfile, adapters: AdapterTurns | None = None
+    ) -> None:
+        self._adapters = adapters
         self.costs = cost_models(device)
         self.decodes = self.slots_decoded = 0
         self._context, self._slots = context, slots
-        self._runs: list[Run] = []
-        self._began = 0.0
+        self._began = self._switching = 0.0
 
     def warm_up(self) -> None:
         """Run a full physical batch, and again to time it. A GPU loads its kernels and its pools on first use."""
@@ -39,32 +43,42 @@ class ModelRunner:
 
     def start(self, batch: Batch) -> bool:
         """False means that the pool is full, and nothing has changed."""
-        self._runs = []
+        self._switching = self._adapters.switch_to(batch.adapters) if self._adapters else 0.0
+        self._began = time.perf_counter()
+        job = batch.items[0].job
+        if job.chunk and job.chunk.start <= job.held:
+            return self._context.decode_media(self._slots[job.slot].media_run(job.chunk, batch.tokens))
+        runs = []
         for item in batch.items:
             job = item.job
-            tokens = self._slots[job.slot].tokens(job.held, job.held + item.count)
+            slot = self._slots[job.slot]
+            tokens = slot.tokens(job.held, job.held + item.count)
             if item.drafted:
                 tokens = [*tokens, *job.draft.tokens[: item.drafted]]
-            self._runs.append(Run(job.slot, job.held, tokens, item.outputs))
+            runs.append(
+                Run(job.slot, slot.sequence.position(job.held) if job.job.media else job.held, tokens, item.outputs)
+            )
         self._began = time.perf_counter()
-        return self._context.decode(self._runs, embed=batch.kind is BatchKind.EMBED)
+        return self._context.decode(runs, embed=batch.kind is BatchKind.EMBED)
 
     def finish(self, batch: Batch) -> list[SlotMessage]:
         """Wait for the output, and return a message for each of the batch's items."""
         self._context.wait()
         seconds = time.perf_counter() - self._began
+        if self._switching:
+            seconds = max(seconds - self._switching, seconds / 4)
         self.costs[batch.kind].record(batch.tokens, batch.depth, seconds)
         self.decodes += 1
         self.slots_decoded += len(batch.items)
         messages: list[SlotMessage] = []
-        rows = self._context.logits(0 if batch.kind is BatchKind.EMBED else sum(run.outputs for run in self._runs))
+        rows = self._context.logits(0 if batch.kind is BatchKind.EMBED else sum(item.outputs for item in batch.items))
         row = 0
-        for item, run in zip(batch.items, self._runs, strict=True):
+        for item in batch.items:
             if batch.kind is BatchKind.DECODE:
-                messages.append(Logits(rows[row : row + run.outputs], item.drafted, seconds, len(rows)))
+                messages.append(Logits(rows[row : row + item.outputs], item.drafted, seconds, len(rows)))
             elif batch.kind is BatchKind.EMBED:
-                messages.append(Embedded(self._context.embeddings(run, row)))
+                messages.append(Embedded(self._context.embeddings(item.job.slot, row, item.outputs)))
             else:
-                messages.append(Prefilled(item.count, rows[row : row + run.outputs]))
-            row += run.outputs
+                messages.append(Prefilled(item.count, rows[row : row + item.outputs]))
+            row += item.outputs
         return messages

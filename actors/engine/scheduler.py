@@ -4,19 +4,23 @@ import itertools
 from collections.abc import Callable
 from typing import assert_never
 
+from actors.engine.adapter_turns import AdapterTurns
 from actors.engine.job_table import JobTable
 from actors.engine.reporter import Reporter
 from actors.engine.runner import ModelRunner
-from actors.engine.slot import Slot, SlotConfig, SlotMessage
+from actors.engine.slot import Slot, SlotConfig
 from actors.engine.slot_actions import SlotActions
+from actors.engine.slot_messages import SlotMessage
 from actors.pipe import Mailbox
-from actors.protocol import Cancel, LoadModel, Report, Shutdown, SlotAction, SpareCores, Submit
+from actors.protocol import Cancel, Encoded, LoadModel, Report, Shutdown, SlotAction, SpareCores, Submit
 from runtime.cache.admission import Admission
 from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
 from runtime.cache.store import Store
 from runtime.machine import usable_cpus
-from runtime.scheduling.schedule import Batch, BatchKind, EngineState, schedule
+from runtime.scheduling.plan import Batch, BatchKind, EngineState
+from runtime.scheduling.schedule import charge, schedule
+from runtime.scheduling.shares import Accounts
 from runtime.scheduling.state import BatchLimits
 from runtime.settings.engine import EngineSettings
 from runtime.status import Snapshot
@@ -39,6 +43,7 @@ class Scheduler:
         store: Store,
         provenance: Provenance,
         settings: EngineSettings,
+        adapters: AdapterTurns | None = None,
     ) -> None:
         self._mailbox, self._send, self._limits, self._config = mailbox, send, limits, config
         self._slots = slots = [Slot(id, config) for id in range(n_slots)]
@@ -46,7 +51,8 @@ class Scheduler:
         self._pool = Pool(
             config.context, store, sequences, lambda id, move: slots[id].move(move), settings.ctx_checkpoints
         )
-        self.runner = ModelRunner(config.context, slots, limits.device)
+        self.runner = ModelRunner(config.context, slots, limits.device, adapters)
+        self._accounts, self._adapters = Accounts(), adapters
         self._admission = Admission(self._pool, self.runner.costs[BatchKind.PREFILL].seconds)
         self._reporter = Reporter(send, self.snapshot)
         self._jobs = JobTable(slots, self._pool, self._admission, self._reporter)
@@ -60,6 +66,7 @@ class Scheduler:
             evaluate=lambda job: self._jobs.enqueue(next(own_ids), job, first=True),
         )
         self._cancelled: set[int] = set()
+        self._encoded: list[Encoded] = []
         self._spared_cores: list[int] = []
         self._last, self._stopping = BatchKind.EMBED, False
 
@@ -86,17 +93,21 @@ class Scheduler:
             decodes=self.runner.decodes,
             slots_decoded=self.runner.slots_decoded,
             parkings=self._jobs.parkings,
+            preemptions=self._jobs.preemptions,
+            adapter_switches=self._adapters.switches if self._adapters else 0,
+            switching_seconds=self._adapters.switches * self._adapters.switch_seconds if self._adapters else 0.0,
             disk_stalls=store.stalls + self._actions.stalls,
         )
 
     def _step(self) -> bool:
         """False if there is nothing to do."""
-        plan = schedule(self._state())
+        plan = schedule(state := self._state())
         if self._jobs.carry_out(plan):
             return True
         if not plan.batch:
             return False
         if messages := self._run(plan.batch):
+            charge(state, plan.batch)
             self._sample(plan.batch, messages)
         else:
             self._jobs.carry_out(schedule(self._state(pool_full=True)))
@@ -106,12 +117,16 @@ class Scheduler:
         jobs, pool = self._jobs, self._pool
         victim = pool.next_victim() if pool_full else None
         return EngineState(
-            queue=jobs.queue.values(),
+            queue=jobs.queue.lanes,
             active=list(jobs.active.values()),
             free=pool.idle(jobs.active.keys() | self._actions.reserved) if jobs.queue else {},
             n_slots=len(self._slots),
             limits=self._limits,
             costs=self.runner.costs,
+            accounts=self._accounts,
+            kept=self._actions.reserved | jobs.unmovable() if jobs.queue else (),
+            adapters=self._adapters.order if self._adapters else (),
+            turn_over=not self._adapters or self._adapters.turn_over,
             last=self._last,
             pool_full=pool_full,
             evictable=None if victim is None else victim.id,
@@ -164,6 +179,8 @@ class Scheduler:
                         self._jobs.enqueue(id, job)
                 case Cancel(ids):
                     self._cancelled |= ids
+                case Encoded():
+                    self._encoded.append(command)
                 case SlotAction():
                     self._actions.add(command)
                 case SpareCores(count):
@@ -182,6 +199,8 @@ class Scheduler:
         if self._cancelled:
             self._jobs.cancel(self._cancelled)
             self._cancelled = set()
+        while self._encoded:
+            self._jobs.supply(self._encoded.pop())
         if self._actions.busy and (done := self._actions.poll(self._jobs.active)):
             self._reporter.flush()
             for report in done:

@@ -12,75 +12,36 @@ from dataclasses import dataclass, field
 from typing import assert_never
 
 import structlog
-from msgspec import Struct
 
 from actors.engine.matcher_workers import MatcherWorkers, WorkerChannel
+from actors.engine.slot_messages import (
+    Admitted,
+    Embedded,
+    Logits,
+    Prefilled,
+    Resume,
+    SlotMessage,
+    SlotOutput,
+    Start,
+    Stop,
+    Suspend,
+    Suspended,
+)
 from runtime.cache.sequence import KvSequence, Move, SequenceView
 from runtime.errors import Fault, RequestError
 from runtime.generation.generation import Generation
+from runtime.generation.media import PendingMedia
 from runtime.generation.sampler import Sampler, slow_to_build
+from runtime.llama.batch import MediaRun
 from runtime.llama.context import Context, DecodeError, Rows
-from runtime.request.events import CacheReport, Ending, Event, Failure, Finish, Usage
+from runtime.request.events import CacheReport, Ending, Failure, Finish, Usage
 from runtime.request.job import Job
+from runtime.request.media import Embeddings, MediaChunk
 from runtime.request.params import RANDOM_SEED
 from runtime.scheduling.state import JobState
-from runtime.speculation.drafting import NO_DRAFT, Draft, Drafter
+from runtime.speculation.drafting import NO_DRAFT, Drafter
 
 _log = structlog.get_logger()
-
-
-class Start(Struct, frozen=True):
-    """Only takes note of the job. The work begins with `Resume`."""
-
-    job: Job
-
-
-class Resume(Struct, frozen=True):
-    """Go on, if what the slot was waiting for is done."""
-
-
-class Admitted(Struct, frozen=True):
-    """The sequence holds as much of the context as was cached."""
-
-    cache: CacheReport
-
-
-class Prefilled(Struct, frozen=True):
-    """The next `count` tokens were evaluated. `rows` has their logits where the prompt is scored."""
-
-    count: int
-    rows: Rows
-
-
-class Logits(Struct, frozen=True):
-    """All pending tokens and the first `drafted` of the draft were evaluated, in a batch of `batch_rows` rows."""
-
-    rows: Rows
-    drafted: int
-    batch_seconds: float
-    batch_rows: int
-
-
-class Embedded(Struct, frozen=True):
-    rows: Rows
-
-
-class Stop(Struct, frozen=True):
-    """The client has left."""
-
-
-# Rows are read-only, and last until the next batch.
-SlotMessage = Start | Resume | Admitted | Prefilled | Logits | Embedded | Stop
-
-
-class SlotOutput(Struct, frozen=True):
-    """The job's state after a message. `pending` tokens are known and not yet evaluated."""
-
-    state: JobState
-    events: tuple[Event, ...] = ()
-    pending: int = 0
-    generated: int = 0
-    draft: Draft = NO_DRAFT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +71,7 @@ class Slot:
         self._sampler: Future[Sampler] | None = None
         self._generation: Generation | None = None
         self._drafter: Drafter | None = None
+        self._media: PendingMedia | None = None
         self._draft, self._usage, self._admitted = NO_DRAFT, Usage(), False
 
     @property
@@ -128,6 +90,18 @@ class Slot:
         """A copy of part of the job's context."""
         assert self._job
         return self._generation.tokens[start:end] if self._generation else self._job.tokens[start:end]
+
+    def media_run(self, chunk: MediaChunk, count: int) -> MediaRun:
+        """The next `count` cells, which are `chunk`'s."""
+        sequence, embeddings = self._sequence, self._media and self._media.embeddings(chunk)
+        assert embeddings
+        position, first = sequence.position(chunk.start), len(sequence) - chunk.start
+        return MediaRun(sequence.id, position, chunk, embeddings, first, count)
+
+    def supply(self, key: bytes, embeddings: Embeddings) -> None:
+        """The front's message. A job that waits for it goes on with `Resume`."""
+        if self._media:
+            self._media.receive(key, embeddings)
 
     def move(self, move: Move) -> None:
         """The cache's messages. Raises LoadFailed."""
@@ -148,9 +122,8 @@ class Slot:
         match message:
             case Logits():
                 return self._sample(message)
-            case Start(job):
-                self._job, self._usage, self._admitted = job, Usage(prompt=len(job.tokens)), False
-                return SlotOutput(JobState.STARTING)
+            case Start(job, suspended):
+                return self._start(job, suspended)
             case Resume():
                 return self._go_on() if self._generation else self._set_up()
             case Admitted(cache):
@@ -167,10 +140,28 @@ class Slot:
                 return self._end(
                     Finish(choice=choice, ending=Ending.EOS, usage=self._usage, slot=slot, vectors=vectors)
                 )
+            case Suspend():
+                return self._suspend()
             case Stop():
                 return self._end()
             case _:
                 assert_never(message)
+
+    def _start(self, job: Job, suspended: Suspended | None) -> SlotOutput:
+        self._job, self._usage, self._admitted = job, Usage(prompt=len(job.tokens)), False
+        self._media = PendingMedia(job.media) if job.media else None
+        if suspended:
+            self._generation, self._channel = suspended.generation, suspended.channel
+        # Draft lengths follow the clock, and a batch's size moves its logits slightly: enough to change a seeded draw.
+        if self._config.drafter and not job.embed and (job.params.seed == RANDOM_SEED or job.params.temperature <= 0):
+            self._drafter = self._config.drafter(self._sequence.id, job.tenant)
+        return SlotOutput(JobState.STARTING, generated=suspended.generation.generated if suspended else 0)
+
+    def _suspend(self) -> SlotOutput:
+        assert self._generation
+        suspended, self._channel = Suspended(self._generation, self._channel), WorkerChannel(self._config.matchers)
+        self._end()
+        return SlotOutput(JobState.QUEUED, generated=suspended.generation.generated, suspended=suspended)
 
     def _set_up(self) -> SlotOutput:
         job, config, vocabulary = self._job, self._config, self._config.context.model.vocabulary
@@ -185,15 +176,13 @@ class Slot:
         self._generation = Generation(
             job, vocabulary, sampler, self._channel, n_ctx=config.n_ctx, shifts=config.context_shift
         )
-        # Draft lengths follow the clock, and a batch's size moves its logits slightly: enough to change a seeded draw.
-        if config.drafter and (job.params.seed == RANDOM_SEED or job.params.temperature <= 0):
-            self._drafter = config.drafter(self._sequence.id, job.tenant)
         return self._go_on()
 
     def _prefilled(self, count: int, rows: Rows) -> SlotOutput:
         generation, held = self._generation, len(self._sequence)
         assert generation
-        self._sequence.extend(generation.tokens[held : held + count])
+        tokens = generation.tokens[held : held + count]
+        (self._sequence.extend_media if tokens[0] < 0 else self._sequence.extend)(tokens)
         generation.score(rows, held)
         generation.note_progress(CacheReport(), held + count)
         return self._go_on()
@@ -224,10 +213,14 @@ class Slot:
         if settled and generation.shift():
             self._admitted = False
         pending = len(generation.tokens) - len(self._sequence)
+        chunk, wanted = self._media.advance(len(self._sequence)) if self._media and self._admitted else (None, ())
         if not self._admitted:
             state, pending = JobState.ALLOCATING if settled else JobState.STARTING, len(generation.tokens)
         elif not settled:
             state = JobState.BLOCKED
+        elif chunk and self._media:
+            waits = chunk.start <= len(self._sequence) and not self._media.embeddings(chunk)
+            state = JobState.ENCODING if waits else JobState.PREFILL
         elif pending > (self._config.forced_max if generation.generated else 1):
             state = JobState.PREFILL
         else:
@@ -238,7 +231,7 @@ class Slot:
                     self._draft = self._drafter.propose(generation.tokens, limit, step_seconds)
         events = tuple(generation.events)
         generation.events.clear()
-        return SlotOutput(state, events, pending, generation.generated, self._draft)
+        return SlotOutput(state, events, pending, generation.generated, self._draft, chunk, wanted)
 
     def _end(self, *last: Finish | Failure) -> SlotOutput:
         events = self._generation.events if self._generation else []
@@ -246,5 +239,5 @@ class Slot:
         if self._sampler:
             self._sampler.cancel()
         self._channel.close()
-        self._job = self._sampler = self._generation = self._drafter = None
+        self._job = self._sampler = self._generation = self._drafter = self._media = None
         return SlotOutput(JobState.FINISHED, (*events, *last))

@@ -17,8 +17,9 @@ from runtime.cache.pool import Pool
 from runtime.cache.sequence import Adopt, LoadFailed, Restore, SequenceView
 from runtime.errors import Fault, RequestError
 from runtime.request.events import Failure
-from runtime.request.job import Job
-from runtime.request.params import SamplingParams
+from runtime.request.job import Job, Share
+from runtime.request.media import leading_text
+from runtime.request.params import INT32_MAX, SamplingParams
 from runtime.settings.engine import EngineSettings
 
 T = TypeVar("T")
@@ -78,13 +79,14 @@ class SlotActions:
         return done
 
     def _erase(self, action: SlotAction, sequence: SequenceView) -> Waiting[ActionDone]:
-        yield from self._until_idle(action.slot)
+        yield from self._until_idle(action)
         erased = len(sequence)
         self._pool.clear(sequence)
+        self._pool.owners.pop(action.slot, None)
         return ActionDone(action.id, erased)
 
     def _save(self, action: SlotAction, sequence: SequenceView) -> Waiting[ActionDone]:
-        yield from self._until_idle(action.slot)
+        yield from self._until_idle(action)
         key, provenance = self._pool.evicted.get(sequence.id), self._provenance
         if not (entry := (yield from self._pool.store.find(key)) if key else sequence.export()):
             assert key
@@ -95,15 +97,20 @@ class SlotActions:
     def _restore(self, action: SlotAction, sequence: SequenceView) -> Waiting[ActionDone]:
         path, model = Path(action.path), self._provenance.model
         entry, provenance, size = yield from self._on_disk(lambda: saved_slots.read(path, model, self._n_ctx))
-        yield from self._until_idle(action.slot)
+        yield from self._until_idle(action)
         self._pool.keep(sequence, urgent=True)
         self._pool.clear(sequence)
+        self._pool.owners[action.slot] = action.owner
         if len(key := entry.key) and not (provenance == self._provenance and self._load(sequence, entry)):
             # The tokens outlive any change of engine or KV settings: the state can always be made again from them.
-            self._evaluate(
-                Job(choice=0, prompt=key.tokens, params=SamplingParams(n_predict=0), seed=0, id_slot=sequence.id,
-                    boundaries=key.checkpoints or (key.anchor,), hint=key.hint, tenant=key.tenant)
-            )  # fmt: skip
+            # Pictures are not in the file, and are evaluated when the conversation's next request brings them.
+            if text := leading_text(key.tokens):
+                marks = tuple(min(mark, len(text) // 4) for mark in key.checkpoints or (key.anchor,))
+                share = Share(owner=action.owner, priority=-INT32_MAX - 1)
+                self._evaluate(
+                    Job(choice=0, prompt=text, params=SamplingParams(n_predict=0), seed=0, id_slot=sequence.id,
+                        boundaries=marks, hint=key.hint, tenant=key.tenant, share=share)
+                )  # fmt: skip
             self._pool.evicted[sequence.id] = key
         return ActionDone(action.id, len(key), size)
 
@@ -113,11 +120,17 @@ class SlotActions:
                 self._pool.move(sequence, Restore(entry, len(entry.key)), Adopt(entry.key))
         return len(sequence) > 0
 
-    def _until_idle(self, slot: int) -> Waiting[None]:
-        self.reserved.add(slot)
-        while slot in self._in_use:
+    def _until_idle(self, action: SlotAction) -> Waiting[None]:
+        self._check_owner(action)
+        self.reserved.add(action.slot)
+        while action.slot in self._in_use:
             yield
-        self.reserved.remove(slot)
+        self.reserved.remove(action.slot)
+        self._check_owner(action)
+
+    def _check_owner(self, action: SlotAction) -> None:
+        if not action.any_owner and self._pool.owners.get(action.slot, action.owner) != action.owner:
+            raise RequestError(f"slot {action.slot} holds another key's conversation", fault=Fault.FORBIDDEN)
 
     def _on_disk(self, work: Callable[[], T]) -> Waiting[T]:
         """In a thread of its own, so that a file that hangs costs no other."""

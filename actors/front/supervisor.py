@@ -3,6 +3,7 @@
 import itertools
 import math
 import socket
+import weakref
 from collections.abc import Callable
 
 import anyio
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 
 from actors.front.inflight import Channel, InflightRequest, InflightTable
 from actors.front.launch import ENGINE
+from actors.front.media_relay import MediaRelay
 from actors.front.observer import Observer
 from actors.front.process import ChildProcess
 from actors.protocol import (
@@ -30,6 +32,7 @@ from actors.protocol import (
 from runtime.errors import Fault, ModelChanged, RequestError, StartupError
 from runtime.request.events import Delta, Failure, Finish
 from runtime.request.job import Job
+from runtime.request.media import MediaSource
 from runtime.scheduling import recovery
 from runtime.settings.schema import SupervisionSettings
 from runtime.status import Caller, EngineInfo, RequestStatus, SlotStatus, Snapshot
@@ -56,6 +59,8 @@ class Supervisor:
         self._inflight = InflightTable(name, observer)
         self._engine: ChildProcess | None = None
         self._actions: dict[int, tuple[SlotAction, MemoryObjectSendStream[ActionDone]]] = {}
+        self._relay: MediaRelay | None = None
+        self._sources: weakref.WeakKeyDictionary[InflightRequest, MediaSource] = weakref.WeakKeyDictionary()
         self._action_ids = itertools.count()
         self._holding = True  # some jobs may not have been sent
         self._deaths = 0  # since an engine was last ready
@@ -84,12 +89,16 @@ class Supervisor:
     def last_request(self, slot: int) -> RequestStatus | None:
         return self._inflight.last_in(slot)
 
-    def submit(self, jobs: list[Job], caller: Caller, ended: Callable[[], None]) -> tuple[InflightRequest, Channel]:
-        """The caller must `withdraw` the request when it stops listening."""
+    def submit(
+        self, jobs: list[Job], caller: Caller, ended: Callable[[], None], media: MediaSource | None = None
+    ) -> tuple[InflightRequest, Channel]:
+        """The caller must `withdraw` the request when it stops listening. `media` encodes the jobs' chunks."""
         self._check_open()
         if len(self._inflight.jobs) - len(self.snapshot.slots) >= (most := self._load.limits.max_queue):
             raise RequestError(f"the queue is full ({most} requests; --max-queue raises that)", fault=Fault.UNAVAILABLE)
         request, channel = self._inflight.open(jobs, caller, ended)
+        if media:
+            self._sources[request] = media
         if self._holding:
             self._dispatch()
         else:
@@ -97,6 +106,8 @@ class Supervisor:
         return request, channel
 
     def withdraw(self, request: InflightRequest, failure: Failure = _CANCELLED) -> None:
+        if self._relay:
+            self._relay.drop(request)
         if not request.unfinished:
             return
         if self._engine:
@@ -171,20 +182,24 @@ class Supervisor:
     async def _attend(self, engine: ChildProcess, on_ready: Callable[[EngineInfo], None]) -> LoadError | None:
         """Always drain the pipe. Return when the engine has ended or hangs, with its last words if it had any."""
         born = anyio.current_time()
-        with anyio.CancelScope() as self._watch:
-            self._arm(self._start_seconds)
-            while report := await engine.receive():
-                match report:
-                    case Update():
-                        self._take(report)
-                    case Ready():
-                        self._welcome(engine, report, anyio.current_time() - born)
-                        on_ready(report.info)
-                    case ActionDone():
-                        self._answer(report)
-                    case LoadError():
-                        return report
-        return None
+        last_words = None
+        async with anyio.create_task_group() as tasks:
+            self._relay = MediaRelay(tasks, engine.send, self.withdraw)
+            with anyio.CancelScope() as self._watch:
+                self._arm(self._start_seconds)
+                while not last_words and (report := await engine.receive()):
+                    match report:
+                        case Update():
+                            self._take(report)
+                        case Ready():
+                            self._welcome(engine, report, anyio.current_time() - born)
+                            on_ready(report.info)
+                        case ActionDone():
+                            self._answer(report)
+                        case LoadError():
+                            last_words = report
+            tasks.cancel_scope.cancel()
+        return last_words
 
     def _welcome(self, engine: ChildProcess, ready: Ready, seconds: float) -> None:
         self._engine, self.snapshot, self._deaths = engine, ready.snapshot, 0
@@ -207,6 +222,9 @@ class Supervisor:
             self._failed_in_a_row = 0
         for request, failure in self._inflight.apply(update):
             self.withdraw(request, failure)
+        for id, key in update.wanted:
+            if self._relay and (entry := self._inflight.jobs.get(id)):
+                self._relay.fetch(id, key, entry.request, self._sources[entry.request])
         self._step_seconds = update.busy_for
         self._resume()
 

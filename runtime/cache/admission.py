@@ -15,6 +15,7 @@ from runtime.cache.sequence import Adopt, LoadFailed, Merge, Restore, Rewind, Se
 from runtime.cache.store import StoredMatch
 from runtime.request.events import CacheReport
 from runtime.request.job import Job
+from runtime.request.media import whole_chunks
 
 # Cells left free for each running reply, so that an admission is not followed at once by a parking.
 _HEADROOM = 16
@@ -65,6 +66,9 @@ class Admission:
 
     def open(self, sequence: SequenceView, job: Job, wanted: PrefixKey) -> Allocation:
         marks = checkpoint_marks(len(job.tokens), job.boundaries) if self._pool.needs_checkpoints else set()
+        if marks and job.media:
+            # Another question about the same picture leaves the prompt there.
+            marks = {whole_chunks(job.prompt, mark) for mark in marks} - {0} | {job.media[-1].end}
         # Every token of an input, or of a prompt that is scored, needs an output of its own.
         reuse = len(wanted) >= len(job.tokens) or (job.params.cache_prompt and not job.embed and not job.unscored)
         self._allocations.append(Allocation(sequence, wanted, job.boundaries, reuse, marks))

@@ -2,6 +2,9 @@
 
 Format 1, little-endian: the magic, a u32 version, a u32 header length, the header's XXH3-64 as a u64, the header as
 msgpack, then the blobs that it lists: the sequence's state, and one for each checkpoint.
+
+Format 2 is the same, and its tokens may be the placeholders of `runtime.request.media`. A sequence of text alone is
+written as format 1, which every release reads.
 """
 
 import contextlib
@@ -19,8 +22,9 @@ import xxhash
 
 from runtime.cache.disk_thread import note_progress
 from runtime.cache.entry import Blob, Checkpoint, Entry, PrefixKey
+from runtime.request.media import has_placeholders
 
-VERSION = 1
+TEXT_VERSION, VERSION = 1, 2
 # A saved slot's name cannot start with a dot, so none is taken for an unfinished file.
 UNFINISHED_PREFIX, UNFINISHED = ".", ".part"
 _BLOCK = 16 << 20
@@ -65,7 +69,8 @@ def encode(entry: Entry, provenance: Provenance) -> list[memoryview]:
     header = msgspec.msgpack.encode(
         Header(provenance, key.tenant, key.tokens, key.checkpoints, key.hint, key.anchor, sizes, _sum(blobs))
     )
-    preamble = _PREAMBLE.pack(_MAGIC, VERSION, len(header), xxhash.xxh3_64_intdigest(header))
+    version = VERSION if has_placeholders(key.tokens) else TEXT_VERSION
+    preamble = _PREAMBLE.pack(_MAGIC, version, len(header), xxhash.xxh3_64_intdigest(header))
     return [memoryview(preamble + header), *(blob.data for blob in blobs)]
 
 
@@ -94,8 +99,8 @@ def read_header(file: BinaryIO) -> Header:
     if left < 0 or not (preamble := file.read(_PREAMBLE.size)).startswith(_MAGIC):
         raise BadFile("was not saved by slotwise")
     _, version, length, checksum = _PREAMBLE.unpack(preamble)
-    if version != VERSION:
-        raise BadFile(f"has format {version}, and this release reads format {VERSION}")
+    if not TEXT_VERSION <= version <= VERSION:
+        raise BadFile(f"has format {version}, and this release reads formats up to {VERSION}")
     if length > left or xxhash.xxh3_64_intdigest(data := file.read(length)) != checksum:
         raise BadFile("has a damaged header")
     try:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runtime.cache.entry import WORTHWHILE, PrefixKey
+from runtime.request.media import whole_chunks
 from runtime.status import MemoryKind, Span
 
 # A client that names its conversation is likely to come back, so its cache counts as this much more recent.
@@ -16,13 +17,13 @@ _CHECKPOINT_STRIDE = 8192
 
 
 def common_prefix(first: bytes, second: bytes) -> int:
-    """How many tokens two packed sequences begin with."""
+    """How many tokens two packed sequences begin with. A part of a picture is of no use, and does not count."""
     count = min(len(first), len(second)) // 4
     if not count or first[:4] != second[:4]:
         return 0
     differs = np.frombuffer(first, np.int32, count) != np.frombuffer(second, np.int32, count)
     at = int(differs.argmax())
-    return at if differs[at] else count
+    return whole_chunks(first, at if differs[at] else count)
 
 
 def reusable(memory: MemoryKind, held: PrefixKey, common: int) -> int:
@@ -40,11 +41,11 @@ def supersedes(new: PrefixKey, old: PrefixKey, usable: int) -> bool:
     return len(old) - usable < WORTHWHILE or 0 < old.anchor <= usable < new.anchor
 
 
-def checkpoint_marks(n_prompt: int, boundaries: Sequence[int]) -> set[int]:
+def checkpoint_marks(length: int, boundaries: Sequence[int]) -> set[int]:
     """Where later prompts are likely to leave this one: after the system prompt, and around the last messages."""
-    strides = range(_CHECKPOINT_STRIDE, n_prompt, _CHECKPOINT_STRIDE)
-    marks = {*boundaries[:1], *boundaries[-_CHECKPOINTED_MESSAGES:], *strides, n_prompt - 1}
-    return {mark for mark in marks if 0 < mark < n_prompt}
+    strides = range(_CHECKPOINT_STRIDE, length, _CHECKPOINT_STRIDE)
+    marks = {*boundaries[:1], *boundaries[-_CHECKPOINTED_MESSAGES:], *strides, length - 1}
+    return {mark for mark in marks if 0 < mark < length}
 
 
 def least_useful(positions: Sequence[int]) -> int:

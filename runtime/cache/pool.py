@@ -11,7 +11,10 @@ from runtime.llama.context import Context
 
 
 class Pool:
-    """`evicted` has the conversation of each slot that lost its cells and has not been used since."""
+    """`evicted` has the conversation of each slot that lost its cells and has not been used since.
+
+    `owners` says whose conversation each slot holds, or held until it was evicted.
+    """
 
     def __init__(
         self,
@@ -23,6 +26,7 @@ class Pool:
     ) -> None:
         self.sequences, self._send = sequences, send
         self.evicted: dict[int, PrefixKey] = {}
+        self.owners: dict[int, str] = {}
         self._last_used = [0.0] * len(sequences)
         self.running: set[SequenceView] = set()
         self.store = store

@@ -10,6 +10,7 @@ from msgspec import Struct
 from runtime.cache.entry import Blob, Checkpoint, Entry, PrefixKey
 from runtime.cache.policy import clip
 from runtime.llama.context import Context
+from runtime.request.media import positionless
 from runtime.status import Span
 
 _origins = itertools.count()
@@ -70,6 +71,7 @@ class SequenceView:
         self._context = context
         self._stateful = context.memory in ("window", "recurrent")
         self._tokens = array("i")
+        self._positionless = 0
         self._checkpoints: tuple[Checkpoint, ...] = ()
         self._owner = PrefixKey("", b"")
         self._key: PrefixKey | None = None
@@ -82,6 +84,12 @@ class SequenceView:
     @property
     def checkpoints(self) -> tuple[Checkpoint, ...]:
         return self._checkpoints
+
+    def position(self, length: int) -> int:
+        """Where the token after the first `length` stands. With M-RoPE, a picture has fewer positions than cells."""
+        if not self._positionless or length == len(self):
+            return length - self._positionless
+        return length - positionless(self._tokens[:length].tobytes())
 
     def key(self) -> PrefixKey:
         if self._key is None:
@@ -120,11 +128,15 @@ class KvSequence(SequenceView):
         self._tokens.extend(tokens)
         self._key = None
         if rejected:
-            self._context.remove(self.id, len(self))
+            self._context.remove(self.id, self.position(len(self)))
+
+    def extend_media(self, placeholders: "array[int]") -> None:
+        self.extend(placeholders)
+        self._positionless += positionless(placeholders.tobytes())
 
     def cut(self, length: int) -> None:
         """Drop the cells after `length`, and leave a window or a recurrent state as it is."""
-        self._context.remove(self.id, length)
+        self._context.remove(self.id, self.position(length))
         self._become(self._tokens[:length], self.spans(), self._checkpoints)
 
     def apply(self, move: Move) -> None:
@@ -144,7 +156,7 @@ class KvSequence(SequenceView):
                 self._rewind(length)
             case Merge(source, spans):
                 state = self._context.save(self.id, partial=True) if self._stateful else None
-                self._context.remove(self.id, 0, spans[-1].end)
+                self._context.remove(self.id, 0, self.position(spans[-1].end))
                 self._share(source, spans[-1].end, state)
                 self._become(self._tokens, spans, self._checkpoints)
             case Adopt(key):
@@ -161,7 +173,7 @@ class KvSequence(SequenceView):
             self.cut(length)
 
     def _share(self, source: int, length: int, state: Blob | None) -> None:
-        self._context.share(source, self.id, length)
+        self._context.share(source, self.id, self.position(length))
         self._load(state, partial=True)
 
     def _load(self, state: Blob | None, *, partial: bool) -> None:
@@ -170,7 +182,7 @@ class KvSequence(SequenceView):
             raise LoadFailed
 
     def _become(self, tokens: "array[int]", spans: Sequence[Span], checkpoints: Iterable[Checkpoint]) -> None:
-        self._tokens, self._key = tokens, None
+        self._tokens, self._key, self._positionless = tokens, None, positionless(tokens.tobytes())
         self._checkpoints = tuple(checkpoint for checkpoint in checkpoints if checkpoint.position <= len(tokens))
         self._sealed = clip(spans, len(tokens))
         self._origin = next(_origins)

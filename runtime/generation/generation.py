@@ -43,7 +43,8 @@ class Generation:
         self.events: list[Event] = []
         params = self._params = job.params
         self._pieces, self._add_bos = vocabulary.pieces, vocabulary.add_bos
-        self._n_ctx, self._shifts, self._n_prompt = n_ctx, shifts, len(self.tokens)
+        # A shift could cut a picture in two.
+        self._n_ctx, self._shifts, self._n_prompt = n_ctx, shifts and not job.media, len(self.tokens)
         self._reader = ReplyReader(job.output, params, vocabulary)
         self._parser = self._reader.parser
         self._constraint = constraint_for(job, self._parser, self._pieces, channel)

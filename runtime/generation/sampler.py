@@ -88,7 +88,8 @@ class Sampler:
         only_lowers = not self.slow and len(self._biased) <= _FEW_BIASES and (self._biases <= 0).all()
         self._lowered = frozenset(self._biased.tolist() if only_lowers else ())
         for token in prompt[max(len(prompt) - (self._recent.maxlen or 0), 0) :]:
-            self.accept(token)
+            if token >= 0:
+                self.accept(token)
 
     @property
     def slow(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.errors import StartupError
-from runtime.llama.batch import Run, TokenBatch
+from runtime.llama.batch import MediaBatch, MediaRun, Run, TokenBatch
 from runtime.llama.context_params import POOLINGS, Shape, context_params, pays_for_idle_cells
 from runtime.llama.memory import can_share, memory_kind
 from runtime.llama.model import Model
@@ -64,10 +64,24 @@ class Context:
 
     def decode(self, runs: Sequence[Run], *, embed: bool = False) -> bool:
         """Start one batch, which a GPU goes on with until `wait`. False: the pool is full, and nothing changed."""
+        return self._decode(self._batch.fill(runs), embed)
+
+    def decode_media(self, run: MediaRun) -> bool:
+        """As `decode`. A chunk that is not causal must be whole, and within a physical batch."""
+        batch = MediaBatch(run)
+        if run.chunk.causal:
+            return self._decode(batch.native, False)
+        lib.llama_set_causal_attn(self._pointer, False)
+        try:
+            return self._decode(batch.native, False)
+        finally:
+            lib.llama_set_causal_attn(self._pointer, True)
+
+    def _decode(self, batch: object, embed: bool) -> bool:
         if embed != self._embedding:
             lib.llama_set_embeddings(self._pointer, embed)
             self._embedding = embed
-        status = lib.llama_decode(self._pointer, self._batch.fill(runs))
+        status = lib.llama_decode(self._pointer, batch)
         if status == _NO_ROOM:
             take_error()
             return False
@@ -84,19 +98,19 @@ class Context:
             return _NO_ROWS
         return _floats(lib.llama_get_logits(self._pointer), rows, self.model.vocabulary.size)
 
-    def embeddings(self, run: Run, first_row: int) -> Rows:
-        """A run's pooled vector, its rank scores, or without pooling a vector for each token."""
+    def embeddings(self, sequence: int, first_row: int, rows: int) -> Rows:
+        """An input's pooled vector, its rank scores, or without pooling a vector for each token."""
         if self.pooling == "none":
-            return _floats(lib.llama_get_embeddings_ith(self._pointer, first_row), run.outputs, self.model.n_embd)
+            return _floats(lib.llama_get_embeddings_ith(self._pointer, first_row), rows, self.model.n_embd)
         width = self.model.n_classes if self.pooling == "rank" else self.model.n_embd
-        return _floats(lib.llama_get_embeddings_seq(self._pointer, run.sequence), 1, width)
+        return _floats(lib.llama_get_embeddings_seq(self._pointer, sequence), 1, width)
 
     def remove(self, sequence: int, start: int = 0, end: int = -1) -> None:
         if self._memory and not lib.llama_memory_seq_rm(self._memory, sequence, start, end):
             raise DecodeError(f"cannot remove positions {start} to {end} of sequence {sequence}")
 
     def share(self, source: int, target: int, end: int) -> None:
-        """Let `target` hold the first `end` cells of `source` too. Only where `can_share`."""
+        """Let `target` hold the cells of `source` before position `end` too. Only where `can_share`."""
         lib.llama_memory_seq_cp(self._memory, source, target, 0, end)
 
     def state_size(self, sequence: int, *, partial: bool = False) -> int:

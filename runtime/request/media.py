@@ -83,6 +83,12 @@ def has_placeholders(tokens: bytes) -> bool:
     return bool(np.frombuffer(tokens, np.int32).min(initial=0) < 0)
 
 
+def leading_text(tokens: bytes) -> bytes:
+    """The tokens before the first placeholder."""
+    places = np.flatnonzero(np.frombuffer(tokens, np.int32) < 0)
+    return tokens[: 4 * places[0]] if len(places) else tokens
+
+
 def whole_chunks(tokens: bytes, length: int) -> int:
     """The most tokens, up to `length`, that do not end inside a chunk."""
     ids, inside = memoryview(tokens).cast("I"), _PLACEHOLDER | _CONTINUES

@@ -29,7 +29,7 @@ NO_EFFECT = frozenset(
     """
     backend_sampling cache_control client_metadata context_management grammar_triggers inference_geo max_tool_calls
     metadata n_cache_reuse prediction prompt_cache_options prompt_cache_retention reasoning_control safety_identifier
-    service_tier speculative.n_max speculative.n_min speculative.p_min speculative.type speed store t_max_prompt_ms
+    speculative.n_max speculative.n_min speculative.p_min speculative.type speed store t_max_prompt_ms
     truncation verbosity web_search_options
     """.split()  # noqa: SIM905
 )

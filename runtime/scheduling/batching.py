@@ -17,13 +17,14 @@ _DRAFT_MARGIN = 1.05
 class Prefill(NamedTuple):
     """A prompt with `left` tokens to go, `ready` of which may be evaluated in this step.
 
-    `passed` counts the tokens that later arrivals were given since it last had a turn.
+    `passed` counts the tokens that later arrivals were given since it last had a turn. `rank` is its caller's.
     """
 
     held: int
     left: int
     ready: int
     passed: int = 0
+    rank: tuple[int, ...] = ()
 
 
 class Decode(NamedTuple):
@@ -52,8 +53,8 @@ def chunk_size(costs: CostModel, first: Prefill, limits: BatchLimits, *, reading
 
 
 def prefill_order(prompts: Mapping[int, Prefill]) -> list[int]:
-    """Shortest first, which gives the earliest first tokens, but before them whoever has been overtaken too often."""
-    return sorted(prompts, key=lambda slot: (prompts[slot].passed < _MOST_PASSED, prompts[slot].left))
+    """Within a rank the shortest first, for the earliest first tokens, but before them any overtaken too often."""
+    return sorted(prompts, key=lambda slot: ((prompt := prompts[slot]).rank, prompt.passed < _MOST_PASSED, prompt.left))
 
 
 def plan_prefill(prompts: Mapping[int, Prefill], budget: int, tile: int) -> dict[int, int]:

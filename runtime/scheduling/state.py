@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from runtime.cache.entry import PrefixKey
 from runtime.request.job import Job
+from runtime.request.media import MediaChunk
 from runtime.speculation.drafting import NO_DRAFT, Draft
 
 
@@ -16,19 +17,21 @@ class JobState(Enum):
     ALLOCATING = auto()  # waits for cells, for the disk, or for a prefix that another job is evaluating
     PARKED = auto()  # gave its cells up to older jobs, and waits for them again
     PREFILL = auto()  # has prompt tokens to evaluate
+    ENCODING = auto()  # waits for the embeddings of a picture or of audio
     DECODE = auto()  # needs the logits for its next token
     BLOCKED = auto()  # waits for its grammar's worker
     FINISHED = auto()
 
 
-RUNNING = (JobState.PREFILL, JobState.DECODE, JobState.BLOCKED)
+RUNNING = (JobState.PREFILL, JobState.ENCODING, JobState.DECODE, JobState.BLOCKED)
 WAITING_FOR_CELLS = (JobState.ALLOCATING, JobState.PARKED)
-# A job can also finish from any state. A running one allocates again after a context shift.
+# A job can also finish from any state. A running one allocates again after a context shift, and one that is preempted
+# queues again.
 _TRANSITIONS = {
     JobState.QUEUED: (JobState.STARTING,),
     JobState.STARTING: (JobState.ALLOCATING,),
-    **dict.fromkeys(WAITING_FOR_CELLS, (*RUNNING, JobState.ALLOCATING)),
-    **dict.fromkeys(RUNNING, (*RUNNING, *WAITING_FOR_CELLS)),
+    **dict.fromkeys(WAITING_FOR_CELLS, (*RUNNING, JobState.ALLOCATING, JobState.QUEUED)),
+    **dict.fromkeys(RUNNING, (*RUNNING, *WAITING_FOR_CELLS, JobState.QUEUED)),
     JobState.FINISHED: (),
 }
 
@@ -37,7 +40,9 @@ _TRANSITIONS = {
 class ScheduledJob:
     """Its slot's sequence holds `held` tokens, and `pending` more are known.
 
-    `passed` counts the prompt tokens that later arrivals were given since its last turn.
+    `passed` counts the prompt tokens that later arrivals were given since its last turn. `reached` is the most that it
+    held when it had to give way, and it need not again before it holds `protected`: so it gets on, whatever the cache
+    kept of it.
     """
 
     id: int
@@ -51,6 +56,10 @@ class ScheduledJob:
     draft: Draft = NO_DRAFT
     marks: frozenset[int] = frozenset()  # where its prefill must stop, for a checkpoint
     passed: int = 0
+    chunk: MediaChunk | None = None  # the next one to be evaluated
+    short_of_cells: bool = False
+    reached: int = 0
+    protected: int = 0
 
     def become(self, state: JobState) -> None:
         if state is not self.state:

@@ -63,9 +63,10 @@ class NgramDrafter:
         period = len(tokens) - self._source
         for i in range(limit):
             chance *= self._rates[min(self._matched + i, _LONGEST_MATCH)].value
-            if chance < _HOPELESS:
+            # A picture's placeholder is no token that the model could say.
+            if chance < _HOPELESS or (guess := tokens[self._source + i % period]) < 0:
                 break
-            guesses.append(tokens[self._source + i % period])
+            guesses.append(guess)
             chances.append(chance)
         return Draft(tuple(guesses), tuple(chances))
 

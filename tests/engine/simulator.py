@@ -8,7 +8,9 @@ import random
 from dataclasses import dataclass, field
 
 from runtime.cache.entry import PrefixKey
-from runtime.scheduling.schedule import BatchKind, EngineState, cost_models, schedule
+from runtime.scheduling.plan import BatchKind, EngineState, cost_models
+from runtime.scheduling.schedule import schedule
+from runtime.scheduling.shares import Accounts
 from runtime.scheduling.state import CPU, GPU, BatchLimits, DeviceProfile, JobState, ScheduledJob
 from runtime.speculation.drafting import Draft
 from tests.support.jobs import make_job
@@ -62,7 +64,14 @@ class Simulation:
 
     def step(self, jobs):
         state = EngineState(
-            queue=(), active=jobs, free={}, n_slots=len(jobs), limits=self.limits, costs=self.costs, last=self._last
+            queue={},
+            active=jobs,
+            free={},
+            accounts=Accounts(),
+            n_slots=len(jobs),
+            limits=self.limits,
+            costs=self.costs,
+            last=self._last,
         )
         batch = schedule(state).batch
         seconds = self.machine.seconds(batch.tokens, batch.depth)

@@ -10,8 +10,11 @@ from msgspec.structs import replace
 
 from runtime.cache.entry import PrefixKey
 from runtime.cache.policy import IdleSlot
+from runtime.request.job import Share
 from runtime.scheduling.costs import CostModel
-from runtime.scheduling.schedule import BatchKind, EngineState, schedule
+from runtime.scheduling.plan import BatchKind, EngineState
+from runtime.scheduling.schedule import schedule
+from runtime.scheduling.shares import Accounts
 from runtime.scheduling.state import CPU, GPU, RUNNING, BatchLimits, JobState, ScheduledJob
 from runtime.speculation.drafting import Draft
 from tests.engine.simulator import MACHINES, PAUSE, prefill_share, shares
@@ -30,7 +33,12 @@ def engine(active=(), limits=LIMITS, **fields):
     costs = {kind: CostModel(limits.device) for kind in BatchKind}
     for model in costs.values():
         model.record(8, 0, 0.01)
-    return EngineState(**{"queue": (), "free": {}, "n_slots": 8} | fields, active=active, limits=limits, costs=costs)
+    return EngineState(
+        **{"queue": {}, "free": {}, "n_slots": 8, "accounts": Accounts()} | fields,
+        active=active,
+        limits=limits,
+        costs=costs,
+    )
 
 
 @st.composite
@@ -95,7 +103,7 @@ def test_an_idle_sequence_leaves_first_and_the_oldest_job_is_never_parked(active
 
 def test_slots_go_in_order_of_arrival_and_a_job_that_waits_for_its_own_holds_up_nobody():
     pinned, first, second, third = job(0, JobState.QUEUED, id_slot=8), *(job(n, JobState.QUEUED) for n in (1, 2, 3))
-    plan = schedule(engine(queue=[pinned, first, second, third], free={1: EMPTY, 2: EMPTY}))
+    plan = schedule(engine(queue={Share(): dict(enumerate([pinned, first, second, third]))}, free={1: EMPTY, 2: EMPTY}))
     assert list(plan.start) == [(first, 1), (second, 2)]
 
 

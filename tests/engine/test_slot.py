@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 from actors.engine.runner import ModelRunner
-from actors.engine.slot import Admitted, Logits, Resume, Slot, SlotConfig, Start, Stop
+from actors.engine.slot import Slot, SlotConfig
+from actors.engine.slot_messages import Admitted, Logits, Resume, Start, Stop
 from runtime.errors import Fault
 from runtime.llama.batch import Run
 from runtime.llama.context import Context
 from runtime.llama.context_params import Shape
 from runtime.llama.model import Model
 from runtime.request.events import CacheReport
-from runtime.scheduling.schedule import BatchKind
+from runtime.scheduling.plan import BatchKind
 from runtime.scheduling.state import GPU, JobState
 from runtime.settings.engine import EngineSettings
 from tests.support.jobs import make_job
