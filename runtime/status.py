@@ -12,6 +12,14 @@ MemoryKind = Literal["attention", "window", "recurrent", "none"]
 SlotState = Literal["idle", "prefill", "generating", "parked"]
 
 
+class AdapterInfo(Struct, frozen=True):
+    """`fingerprint` is a hash of the adapter's file, and the others are from its metadata."""
+
+    fingerprint: str
+    task_name: str
+    prompt_prefix: str
+
+
 class EngineInfo(Struct, frozen=True, kw_only=True):
     """Facts fixed when a model loads. `n_ctx` is the most that one request may use, and `n_cells` the whole pool."""
 
@@ -32,6 +40,7 @@ class EngineInfo(Struct, frozen=True, kw_only=True):
     cell_bytes: int
     context_fitted: bool
     speculation: Literal["ngram", "model", "none"]
+    adapters: tuple[AdapterInfo, ...] = ()
 
 
 class ChatInfo(Struct, frozen=True, kw_only=True):
@@ -92,6 +101,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     dialect: str
     user: str = ""
     key: str = ""  # the API key's name
+    places: tuple[str, ...] = ()  # for each message of the conversation, where the request had it
 
 
 class RequestStatus(Struct, frozen=True, kw_only=True):

@@ -94,7 +94,8 @@ class Supervisor:
     ) -> tuple[InflightRequest, Channel]:
         """The caller must `withdraw` the request when it stops listening. `media` encodes the jobs' chunks."""
         self._check_open()
-        if len(self._inflight.jobs) - len(self.snapshot.slots) >= (most := self._load.limits.max_queue):
+        most = self._load.limits.max_queue
+        if len(self._inflight.jobs) - len(self.snapshot.slots) >= most and self._has_many(jobs[0].share.owner):
             raise RequestError(f"the queue is full ({most} requests; --max-queue raises that)", fault=Fault.UNAVAILABLE)
         request, channel = self._inflight.open(jobs, caller, ended)
         if media:
@@ -115,8 +116,10 @@ class Supervisor:
         self._fail(request, failure)
         self._dispatch()
 
-    def cancel(self, request_id: str) -> bool:
-        found = [request for request in self._inflight.requests() if request.caller.id == request_id]
+    def cancel(self, request_id: str, jobs: set[int] | None = None) -> bool:
+        """Clients choose their ids, so several requests may have this one. `jobs` picks those that have one of them."""
+        named = (request for request in self._inflight.requests() if request.caller.id == request_id)
+        found = [request for request in named if jobs is None or jobs & request.unfinished]
         for request in found:
             self.withdraw(request)
         return bool(found)
@@ -284,6 +287,11 @@ class Supervisor:
     def _fail_actions(self, failure: Failure) -> None:
         for id in list(self._actions):
             self._answer(ActionDone(id, failure=failure))
+
+    def _has_many(self, owner: str) -> bool:
+        """A queue that one key has filled still takes a few requests from each of the others."""
+        own = (entry for entry in self._inflight.jobs.values() if entry.job.share.owner == owner)
+        return next(itertools.islice(own, max(len(self.snapshot.slots) - 1, 0), None), None) is not None
 
     def _check_open(self) -> None:
         if self._refusal:

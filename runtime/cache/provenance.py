@@ -16,8 +16,10 @@ _SAMPLE_BYTES = 4096
 _SHAPING = re.compile(r"rope_.*|yarn_.*|cache_type_.|flash_attn|kv_unified|swa_full")
 
 
-def provenance_of(model: Path, settings: EngineSettings, context: Context) -> Provenance:
+def provenance_of(model: Path, settings: EngineSettings, context: Context, control_vector: str = "") -> Provenance:
     shaping = {name: value for name, value in msgspec.structs.asdict(settings).items() if _SHAPING.fullmatch(name)}
+    if control_vector:
+        shaping["control_vector"] = control_vector
     streams = context.n_cells // context.n_cells_per_sequence
     # LongRoPE models turn their keys differently once the context is longer than the one they were first trained on.
     original = context.model.vocabulary.metadata(f"{context.model.architecture}.rope.scaling.original_context_length")

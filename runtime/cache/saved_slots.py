@@ -11,6 +11,7 @@ from runtime.cache import files
 from runtime.cache.entry import Entry, PrefixKey
 from runtime.cache.files import BadFile, Provenance
 from runtime.errors import Fault, RequestError
+from runtime.settings.keys import KEY_FOLDER
 
 
 def tokens_only(key: PrefixKey, provenance: Provenance) -> tuple[Entry, Provenance]:
@@ -24,6 +25,9 @@ def write(path: Path, entry: Entry, provenance: Provenance) -> int:
     try:
         if not len(entry.key) and path.exists() and not _is_empty(path):
             raise RequestError(f"The slot is empty, so {path.name} was left as it is", param="filename")
+        # A named key's files have a folder of their own, directly inside --slot-save-path.
+        if path.parent.name.startswith(KEY_FOLDER):
+            path.parent.mkdir(mode=0o700, exist_ok=True)
         remove_unfinished(path.parent)
         files.write(path, pieces, durable=True)
     except OSError as error:

@@ -31,16 +31,16 @@ class DecodeError(Exception):
 class Context:
     def __init__(self, model: Model, settings: EngineSettings, shape: Shape) -> None:
         self.model = model
-        self._pointer = lib.llama_init_from_model(model.pointer, context_params(settings, shape))
-        if not self._pointer:
+        self.pointer = lib.llama_init_from_model(model.pointer, context_params(settings, shape))
+        if not self.pointer:
             raise StartupError(f"cannot create a context of {shape.cells} tokens: {take_error()}")
-        self._memory = lib.llama_get_memory(self._pointer)
-        self.n_cells: int = lib.llama_n_ctx(self._pointer)
-        self.n_cells_per_sequence: int = lib.llama_n_ctx_seq(self._pointer)
-        self.n_batch: int = lib.llama_n_batch(self._pointer)
-        self.n_ubatch: int = lib.llama_n_ubatch(self._pointer)
+        self._memory = lib.llama_get_memory(self.pointer)
+        self.n_cells: int = lib.llama_n_ctx(self.pointer)
+        self.n_cells_per_sequence: int = lib.llama_n_ctx_seq(self.pointer)
+        self.n_batch: int = lib.llama_n_batch(self.pointer)
+        self.n_ubatch: int = lib.llama_n_ubatch(self.pointer)
         self.n_outputs = min(shape.outputs or self.n_batch, self.n_batch)
-        self.pooling = POOLINGS[lib.llama_pooling_type(self._pointer)]
+        self.pooling = POOLINGS[lib.llama_pooling_type(self.pointer)]
         self.unified = settings.kv_unified
         self.can_share = can_share(model, settings)
         self.memory: MemoryKind = memory_kind(model) if self._memory else "none"
@@ -50,17 +50,17 @@ class Context:
         self._threads = self.threads
 
     def close(self) -> None:
-        lib.llama_free(self._pointer)
+        lib.llama_free(self.pointer)
 
     @property
     def threads(self) -> tuple[int, int]:
         """For one token, and for a batch."""
-        return lib.llama_n_threads(self._pointer), lib.llama_n_threads_batch(self._pointer)
+        return lib.llama_n_threads(self.pointer), lib.llama_n_threads_batch(self.pointer)
 
     def limit_threads(self, most: int | None) -> None:
         """None goes back to the numbers that the context was made with."""
         counts = (count if most is None else max(min(count, most), 1) for count in self._threads)
-        lib.llama_set_n_threads(self._pointer, *counts)
+        lib.llama_set_n_threads(self.pointer, *counts)
 
     def decode(self, runs: Sequence[Run], *, embed: bool = False) -> bool:
         """Start one batch, which a GPU goes on with until `wait`. False: the pool is full, and nothing changed."""
@@ -71,17 +71,17 @@ class Context:
         batch = MediaBatch(run)
         if run.chunk.causal:
             return self._decode(batch.native, False)
-        lib.llama_set_causal_attn(self._pointer, False)
+        lib.llama_set_causal_attn(self.pointer, False)
         try:
             return self._decode(batch.native, False)
         finally:
-            lib.llama_set_causal_attn(self._pointer, True)
+            lib.llama_set_causal_attn(self.pointer, True)
 
     def _decode(self, batch: object, embed: bool) -> bool:
         if embed != self._embedding:
-            lib.llama_set_embeddings(self._pointer, embed)
+            lib.llama_set_embeddings(self.pointer, embed)
             self._embedding = embed
-        status = lib.llama_decode(self._pointer, batch)
+        status = lib.llama_decode(self.pointer, batch)
         if status == _NO_ROOM:
             take_error()
             return False
@@ -90,20 +90,20 @@ class Context:
         return True
 
     def wait(self) -> None:
-        lib.llama_synchronize(self._pointer)
+        lib.llama_synchronize(self.pointer)
 
     def logits(self, rows: int) -> Rows:
         """The last decode's rows, in batch order. They are libllama's memory, valid until the next decode."""
         if not rows:
             return _NO_ROWS
-        return _floats(lib.llama_get_logits(self._pointer), rows, self.model.vocabulary.size)
+        return _floats(lib.llama_get_logits(self.pointer), rows, self.model.vocabulary.size)
 
     def embeddings(self, sequence: int, first_row: int, rows: int) -> Rows:
         """An input's pooled vector, its rank scores, or without pooling a vector for each token."""
         if self.pooling == "none":
-            return _floats(lib.llama_get_embeddings_ith(self._pointer, first_row), rows, self.model.n_embd)
+            return _floats(lib.llama_get_embeddings_ith(self.pointer, first_row), rows, self.model.n_embd)
         width = self.model.n_classes if self.pooling == "rank" else self.model.n_embd
-        return _floats(lib.llama_get_embeddings_seq(self._pointer, sequence), 1, width)
+        return _floats(lib.llama_get_embeddings_seq(self.pointer, sequence), 1, width)
 
     def remove(self, sequence: int, start: int = 0, end: int = -1) -> None:
         if self._memory and not lib.llama_memory_seq_rm(self._memory, sequence, start, end):
@@ -114,19 +114,19 @@ class Context:
         lib.llama_memory_seq_cp(self._memory, source, target, 0, end)
 
     def state_size(self, sequence: int, *, partial: bool = False) -> int:
-        return int(lib.llama_state_seq_get_size_ext(self._pointer, sequence, partial))
+        return int(lib.llama_state_seq_get_size_ext(self.pointer, sequence, partial))
 
     def save(self, sequence: int, *, partial: bool = False) -> Blob:
         """A sequence's memory, or with `partial` only what cannot be cut: its window or its recurrent state."""
         blob = np.empty(self.state_size(sequence, partial=partial), np.uint8)
-        if not lib.llama_state_seq_get_data_ext(self._pointer, _address(blob), blob.size, sequence, partial):
+        if not lib.llama_state_seq_get_data_ext(self.pointer, _address(blob), blob.size, sequence, partial):
             raise DecodeError(f"cannot save sequence {sequence}: {take_error()}")
         blob.flags.writeable = False
         return blob
 
     def load(self, sequence: int, blob: Blob, *, partial: bool = False) -> bool:
         """After a failure the sequence is in an unknown state, and must be removed."""
-        return bool(lib.llama_state_seq_set_data_ext(self._pointer, _address(blob), blob.size, sequence, partial))
+        return bool(lib.llama_state_seq_set_data_ext(self.pointer, _address(blob), blob.size, sequence, partial))
 
 
 def _address(blob: Blob) -> object:

@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 RANDOM_SEED = 0xFFFFFFFF
 INT32_MAX = 2**31 - 1
 FLOAT32_MAX = 3.4e38
+# Far more overflows half-precision cells, and a cell that is not finite spoils every sequence in the pool.
+MAX_ADAPTER_SCALE = 10
 
 SamplerName = Literal[
     "penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature", "infill", "adaptive_p"
@@ -32,6 +34,11 @@ class Bias(Struct, frozen=True):
 
     token: Annotated[int, Meta(ge=0, le=INT32_MAX)] | str
     bias: Annotated[float, Meta(le=FLOAT32_MAX)]
+
+
+class AdapterScale(Struct, frozen=True):
+    id: Annotated[int, Meta(ge=0, le=INT32_MAX)]
+    scale: Annotated[float, Meta(ge=-MAX_ADAPTER_SCALE, le=MAX_ADAPTER_SCALE)]
 
 
 class SamplingParams(Struct, frozen=True, kw_only=True):
@@ -74,6 +81,7 @@ class SamplingParams(Struct, frozen=True, kw_only=True):
     )  # fmt: skip
     logit_bias: Annotated[tuple[Bias, ...], _any("Shifts of tokens' logits; false bans a token", 2**18)] = ()
     ignore_eos: Annotated[bool, _any("Never generate a token that ends the reply")] = False
+    lora: Annotated[tuple[AdapterScale, ...], _any("The adapters to use, each as `id` and `scale`", 1024)] = ()
 
     n_predict: Annotated[int, _int("Most tokens to generate; -1 is no limit, and 0 only fills the cache", -1)] = -1
     n_cmpl: Annotated[int, _int("Choices to generate for each prompt", 1)] = 1

@@ -9,19 +9,20 @@ import msgspec
 from msgspec import inspect, structs
 
 from runtime.errors import RequestError
-from runtime.request.params import FLOAT32_MAX, INT32_MAX, Placement, SamplingParams
+from runtime.request.params import FLOAT32_MAX, INT32_MAX, MAX_ADAPTER_SCALE, Placement, SamplingParams
 from runtime.request.spellings import ALIASES, FORMS, NEUTRAL, NO_EFFECT, SWITCHES, UNSUPPORTED, probs_asked, whole
 
 FIELDS = {field.name: field.type for group in (SamplingParams, Placement) for field in structs.fields(group)}
 KNOWN_KEYS = frozenset({*FIELDS, *ALIASES, *UNSUPPORTED, *NO_EFFECT})
 
 # Clients send these for "no opinion", so they leave the operator's setting in force.
-_NO_OPINION: dict[str, Any] = {"n_predict": -1, "reasoning_budget_tokens": -1, "stop": (), "grammar": ""}
+_NO_OPINION: dict[str, Any] = {"n_predict": -1, "reasoning_budget_tokens": -1, "stop": (), "grammar": "", "lora": ()}
 _TAKES = {
     "seed": "an integer of 0 or more, or -1",
     "top_k": "an integer of -1 or more",
     "stop": "a string of 1 to 1024 characters, or a list of them",
     "logit_bias": "an object, or a list of pairs, of a token id or a text and a number or false",
+    "lora": f"a list of objects with an `id`, and a `scale` from -{MAX_ADAPTER_SCALE} to {MAX_ADAPTER_SCALE}",
 }
 
 

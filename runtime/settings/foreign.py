@@ -18,13 +18,13 @@ NO_EFFECT = {
         -nocb --no-cont-batching; --cache-reuse X $CACHE_REUSE; -sps --slot-prompt-similarity X;
         --cache-idle-slots --no-cache-idle-slots $CACHE_IDLE_SLOTS; --threads-http X $THREADS_HTTP;
         -cms --checkpoint-min-step X $CHECKPOINT_MIN_SPACING_NT; -dt --defrag-thold X $DEFRAG_THOLD;
-        -fit --fit X $FIT; -fitt --fit-target X $FIT_TARGET; -fitc --fit-ctx X $FIT_CTX; --warmup --no-warmup
+        --warmup --no-warmup
     """,
     "the placing of threads and weights is left to libllama and the system": """
         -C --cpu-mask X; -Cr --cpu-range X; --cpu-strict X; --prio X; --poll X; -Cb --cpu-mask-batch X;
-        -Crb --cpu-range-batch X; --cpu-strict-batch X; --prio-batch X; --poll-batch X; --numa X $NUMA;
+        -Crb --cpu-range-batch X; --cpu-strict-batch X; --prio-batch X; --poll-batch X;
         --repack -nr --no-repack $REPACK; --no-host $NO_HOST; -lzm --lazy-mode X $LAZY_MODE;
-        --op-offload --no-op-offload; -bs --backend-sampling $BACKEND_SAMPLING; --perf --no-perf $PERF
+        --op-offload --no-op-offload; --perf --no-perf $PERF
     """,
     "drafts are sized by their measured cost and acceptance": """
         --spec-draft-n-min --draft-min --draft-n-min X $SPEC_DRAFT_N_MIN $DRAFT_MIN;
@@ -38,11 +38,8 @@ NO_EFFECT = {
         --spec-ngram-size-n X; --spec-ngram-size-m X; --spec-ngram-min-hits X;
         -lcs --lookup-cache-static X; -lcd --lookup-cache-dynamic X
     """,
-    "a draft model has no engine settings of its own": """
-        -ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft X $N_GPU_LAYERS_DRAFT;
-        -devd --spec-draft-device --device-draft X; --spec-draft-n-ubatch X $SPEC_DRAFT_N_UBATCH;
-        -ctkd --spec-draft-type-k --cache-type-k-draft X $SPEC_DRAFT_CACHE_TYPE_K;
-        -ctvd --spec-draft-type-v --cache-type-v-draft X $SPEC_DRAFT_CACHE_TYPE_V;
+    "a draft model has no threads or batches of its own": """
+        --spec-draft-n-ubatch X $SPEC_DRAFT_N_UBATCH;
         -td --spec-draft-threads --threads-draft X; -tbd --spec-draft-threads-batch --threads-batch-draft X;
         -Cd --spec-draft-cpu-mask --cpu-mask-draft X; -Crd --spec-draft-cpu-range --cpu-range-draft X;
         -Cbd --spec-draft-cpu-mask-batch --cpu-mask-batch-draft X; --spec-draft-cpu-strict --cpu-strict-draft X;
@@ -73,12 +70,8 @@ REFUSED = {
         --lora X; --lora-scaled X; --control-vector X; --control-vector-scaled X; --control-vector-layer-range X X;
         --override-kv X
     """,
-    "place the model with -ngl, -dev and -ts": """
-        -ot --override-tensor X $OVERRIDE_TENSOR; -cmoe --cpu-moe $CPU_MOE; -ncmoe --n-cpu-moe X $N_CPU_MOE;
-        -ncffn --n-cpu-ffn X $N_CPU_FFN; --moe-cache-mib X $MOE_CACHE_MIB; --moe-cache-cpu-share X $MOE_CACHE_CPU_SHARE;
-        -otd --spec-draft-override-tensor --override-tensor-draft X; --rpc X $RPC;
-        -cmoed --spec-draft-cpu-moe --cpu-moe-draft $SPEC_DRAFT_CPU_MOE;
-        -ncmoed --spec-draft-n-cpu-moe --spec-draft-ncmoe --n-cpu-moe-draft X $SPEC_DRAFT_N_CPU_MOE
+    "experts stay where they are placed; see --n-cpu-moe": """
+        --moe-cache-mib X $MOE_CACHE_MIB; --moe-cache-cpu-share X $MOE_CACHE_CPU_SHARE
     """,
     "name a model with -m or -hf, and a draft with -md": """
         -mu --model-url X $MODEL_URL; -dr --docker-repo X $DOCKER_REPO; --ple --shard X $SHARD;
@@ -105,7 +98,7 @@ REFUSED = {
     """,
     "slotwise has no equivalent": """
         --kv-unified-per-slot X $KV_UNIFIED_PER_SLOT; --embd-normalize X; --no-escape; --props $ENDPOINT_PROPS;
-        --check-tensors; --list-devices; -cl --cache-list; --completion-bash; --log-prompts-dir X;
+        --check-tensors; -cl --cache-list; --completion-bash; --log-prompts-dir X;
         --spec-synth-len X $SPEC_SYNTH_LEN; --spec-synth-rates X $SPEC_SYNTH_RATES
     """,
 }

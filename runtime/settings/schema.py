@@ -9,6 +9,7 @@ from runtime.request.params import SamplingParams
 from runtime.settings.adapters import AdapterSettings
 from runtime.settings.engine import EngineSettings
 from runtime.settings.flag import Flag
+from runtime.settings.keys import Key
 from runtime.settings.media import MediaSettings
 from runtime.settings.responses import ResponseSettings
 from runtime.settings.values import (
@@ -158,6 +159,7 @@ class HttpSettings(Struct, frozen=True, kw_only=True):
     ] = 10.0
     slots: Annotated[bool, Flag("Serve /slots.", env="ENDPOINT_SLOTS")] = True
     metrics: Annotated[bool, Flag("Serve /metrics.", env="ENDPOINT_METRICS")] = False
+    usage: Annotated[bool, Flag("Count requests and tokens by key, model and day, and serve /usage.")] = True
     ui: Annotated[bool, Flag("Serve the web page.", names="--webui", env="UI WEBUI")] = True
 
 
@@ -174,6 +176,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     cache_dir: Annotated[
         str, Flag("The folder for converted models and cached prompts. Unset, the platform's cache folder.", PATH)
     ]
+    data_dir: Annotated[
+        str, Flag("The folder for usage counts and stored responses. Unset, the platform's data folder.", PATH)
+    ] = ""
+    keys: tuple[Key, ...] = ()
     model: ModelSettings = ModelSettings()
     models: dict[str, ModelSettings] = {}
     http: HttpSettings = HttpSettings()

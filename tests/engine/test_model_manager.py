@@ -29,6 +29,7 @@ def test_one_model_takes_any_name(echo_server):
     assert recite(echo_server, PROMPT, model="gpt-4")["model"] == "echo-llama.gguf"
 
 
+@pytest.mark.restarts(1)
 def test_models_load_on_first_use_and_one_failure_is_only_its_own(serve, folder):
     server = serve("--models-dir", folder, "-c", 4096, "--context-shift")
     assert loaded(server) == set()

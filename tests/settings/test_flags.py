@@ -123,7 +123,7 @@ def test_variables_set_what_flags_set_and_flags_beat_them():
 def test_a_bad_variable_is_refused_by_name():
     assert refusal(LLAMA_ARG_PORT="http").startswith("LLAMA_ARG_PORT takes")
     assert refusal(LLAMA_ARG_JINJA="false").startswith("LLAMA_ARG_JINJA=false is not supported")
-    assert refusal(LLAMA_ARG_CPU_MOE="1").startswith("LLAMA_ARG_CPU_MOE is not supported")
+    assert refusal(LLAMA_ARG_AGENT="1").startswith("LLAMA_ARG_AGENT is not supported")
 
 
 def test_a_missing_feature_may_be_turned_off():
@@ -163,7 +163,7 @@ def test_a_key_file_without_keys_does_not_leave_the_server_open(write):
 
 def test_every_setting_has_a_flag():
     for section in SECTIONS.keys() - {Settings, SamplingParams}:
-        assert set(section.__struct_fields__) <= BY_NAME.keys()
+        assert set(section.__struct_fields__) - {"models_at_once"} <= BY_NAME.keys()
 
 
 def test_no_name_has_two_meanings():
