@@ -11,8 +11,8 @@ ALWAYS = "slotwise always works this way"
 NO_EFFECT = {
     ALWAYS: """
         --jinja $JINJA; -cb --cont-batching $CONT_BATCHING; -e --escape; --models-autoload $MODELS_AUTOLOAD;
-        --spec-default; --no-skip-chat-parsing; -no-ag --no-agent;
-        --no-ui-mcp-proxy --no-webui-mcp-proxy; --cors-credentials $CORS_CREDENTIALS; --no-mmproj --no-mmproj-auto
+        --spec-default; --no-skip-chat-parsing; -no-ag --no-agent; --no-ui-mcp-proxy --no-webui-mcp-proxy;
+        --cors-credentials $CORS_CREDENTIALS
     """,
     "slotwise schedules and caches in its own way": """
         -nocb --no-cont-batching; --cache-reuse X $CACHE_REUSE; -sps --slot-prompt-similarity X;
@@ -52,8 +52,6 @@ NO_EFFECT = {
         --log-timestamps --no-log-timestamps $LOG_TIMESTAMPS
     """,
     "it only tunes a feature that slotwise lacks": """
-        --mmproj-offload --no-mmproj-offload $MMPROJ_OFFLOAD; -mmdev --mmproj-device X;
-        --image-min-tokens X $IMAGE_MIN_TOKENS; --image-max-tokens X $IMAGE_MAX_TOKENS;
         --mtmd-batch-max-tokens X $MTMD_BATCH_MAX_TOKENS; --video-fps X $VIDEO_FPS;
         --video-timestamp-interval X $VIDEO_TIMESTAMP_INTERVAL; --video-ffmpeg-dir X $VIDEO_FFMPEG_DIR;
         --lora-init-without-apply; --ui-config --webui-config X $UI_CONFIG;
@@ -63,8 +61,7 @@ NO_EFFECT = {
 
 REFUSED = {
     "slotwise serves text only": """
-        -mm --mmproj X $MMPROJ; -mmu --mmproj-url X $MMPROJ_URL; --mmproj-auto $MMPROJ_AUTO; --media-path X;
-        --media-allow-private-urls $MEDIA_ALLOW_PRIVATE_URLS; --tts-lang X; --tts-voice X
+        --tts-lang X; --tts-voice X
     """,
     "merge adapters, vectors and metadata into the GGUF": """
         --lora X; --lora-scaled X; --control-vector X; --control-vector-scaled X; --control-vector-layer-range X X;
