@@ -5,6 +5,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from tests.devices import rpc, vulkan
 from tests.support import echo
 from tests.support.server import ROOT, SLOTWISE, new_restarts, serving
 
@@ -12,8 +13,24 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+DEVICES = {"rpc": rpc.two_workers, "vulkan": vulkan.lavapipe}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=DEVICES, help="put every server's weights and KV pool there")
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "device: an echo model's exact test, which holds on any device")
     config.addinivalue_line("markers", "restarts(count): the test makes engines restart, so many times if it says")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def device(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if name := request.config.getoption("device"):
+            patch.setattr("tests.support.server.on_device", DEVICES[name])
+        yield name
 
 
 @pytest.hookimpl(wrapper=True)

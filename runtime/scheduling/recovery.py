@@ -1,10 +1,12 @@
 """What to do after an engine has died. A job gets a strike for each death since its last token."""
 
+import math
 from collections.abc import Mapping
 
 _SUSPECT = 2
 _GUILTY = 3
-_LONGEST_DELAY = 10.0
+_DELAYS = (0.0, 0.0, 0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 10.0)
+_RESTARTS = 8
 _FAILING = 3
 _FAILING_SECONDS = 60.0
 
@@ -30,7 +32,14 @@ def next_suspect(strikes: Mapping[int, int]) -> int | None:
 
 def restart_delay(deaths: int) -> float:
     """Seconds to wait after this many deaths with no engine ready in between."""
-    return 0.0 if deaths <= 3 else min(0.25 * 2.0 ** (deaths - 4), _LONGEST_DELAY)
+    return _DELAYS[min(deaths, len(_DELAYS)) - 1]
+
+
+def most_restarts(asked: int | None, *, remote: bool) -> float:
+    """How many engines in a row may fail to start. None can start while an RPC worker is away, which may take long."""
+    if asked is not None:
+        return asked
+    return math.inf if remote else _RESTARTS
 
 
 def is_failing(failed_in_a_row: int, seconds_since: float) -> bool:

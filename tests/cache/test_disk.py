@@ -14,6 +14,7 @@ def entries(folder):
 
 
 @pytest.mark.parametrize("arch", echo.ARCHITECTURES)
+@pytest.mark.device
 def test_a_restart_forgets_nothing(tmp_path, echo_models, arch):
     for expected in (2000, 1):
         with serving(tmp_path, "-m", echo_models[arch], "-c", 8192) as server:

@@ -6,6 +6,8 @@ from tests.support.echo import ARCHITECTURES, DISTANCE, cue
 from tests.support.recital import engine, evaluated, latest, letters, metric, recital, recite, together
 from tests.support.server import serving
 
+pytestmark = pytest.mark.device
+
 USER_FRAME = 8  # the tokens that ChatML adds to a user message
 
 

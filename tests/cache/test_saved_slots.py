@@ -29,6 +29,7 @@ def folder(tmp_path_factory, echo_models):
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.device
 def test_a_restored_slot_serves_the_same_prompt(serve, folder, echo_models, arch):
     server = serve("-m", echo_models[arch], "--slot-save-path", folder, *NO_CACHE)
     restored = server.post("/slots/0?action=restore", filename=arch)

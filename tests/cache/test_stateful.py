@@ -8,6 +8,8 @@ from tests.support.echo import ARCHITECTURES, DISTANCE
 from tests.support.recital import engine, letters, recital, recite, together
 from tests.support.server import serving, wait_for
 
+pytestmark = pytest.mark.device
+
 SLOTS, LONGEST, MIB = 4, 3072, 1 << 20
 
 

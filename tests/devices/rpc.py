@@ -59,3 +59,14 @@ class Worker:
 
     def __exit__(self, *_):
         self.kill()
+
+
+@contextlib.contextmanager
+def two_workers(folder):
+    """An echo model's first layer is on one of them, and the rest of it on the other."""
+    with Worker(folder) as first, Worker(folder) as second:
+        yield environment() | {
+            "LLAMA_ARG_RPC": f"{first.address},{second.address}",
+            "LLAMA_ARG_N_GPU_LAYERS": "all",
+            "LLAMA_ARG_TENSOR_SPLIT": "1,3",
+        }

@@ -27,6 +27,7 @@ def stuttering(seed):
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.device
 def test_wrong_drafts_leave_no_trace(serve, echo_models, arch):
     server = serve("-m", echo_models[arch], "-c", 16384, env=STEADY)
     # The second thousand tokens are read from the cells that the first were rolled back in.
@@ -38,6 +39,7 @@ def test_wrong_drafts_leave_no_trace(serve, echo_models, arch):
         assert drafted > accepted > 0
 
 
+@pytest.mark.device
 def test_a_stop_string_inside_a_draft_ends_the_reply_there(serve, echo_model):
     phrase = letters("phrase", 200)
     prompt = (phrase + phrase[:150] + "!" + phrase).ljust(DISTANCE, "_")
@@ -47,6 +49,7 @@ def test_a_stop_string_inside_a_draft_ends_the_reply_there(serve, echo_model):
     assert reply["timings"]["draft_n_accepted"] > 0
 
 
+@pytest.mark.device
 def test_a_draft_model_drafts_through_the_same_path(serve, echo_models):
     server = serve("-m", echo_models["gemma3"], "--model-draft", echo_models["llama"], "-c", 8192, env=STEADY)
     timings = recite(server, letters("model", 1100), 1200)["timings"]

@@ -9,6 +9,8 @@ from tests.reliability.dialects import CHAT, DIALECTS, MESSAGES, NATIVE, RESPONS
 from tests.reliability.saboteur import FLAGS, POISON, Saboteur, background, has_ended, strike, unfinished
 from tests.support.server import serving, wait_for
 
+pytestmark = pytest.mark.device
+
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 CALL = '<tool_call>[{"name": "weather", "arguments": {"city": "Reykjavik"}}]</tool_call>'
 

@@ -108,6 +108,11 @@ def _json(response):
     return response.json()
 
 
+def on_device(_folder):
+    """Provides a server's devices, and the environment that selects them. `pytest --device` replaces this."""
+    return contextlib.nullcontext({})
+
+
 @contextlib.contextmanager
 def serving(folder, *flags, env=None, wait=True):
     """Run `slotwise serve FLAGS` with its cache and log in `folder`; one folder used twice is a restart."""
@@ -119,8 +124,13 @@ def serving(folder, *flags, env=None, wait=True):
     defaults["SLOTWISE_DATA_DIR"] = str(Path(folder) / "data")
     command = [*SLOTWISE, "serve", "--port", str(port), *map(str, flags)]
     url = f"http://127.0.0.1:{port}"
-    with log_path.open("w") as log, httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as http:
-        process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, env=inherited | defaults | (env or {}))
+    with (
+        on_device(folder) as placed,
+        log_path.open("w") as log,
+        httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as http,
+    ):
+        environment = inherited | defaults | placed | (env or {})
+        process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, env=environment)
         _logs[log_path] = 0
         server = Server(process, url, port, http, log_path)
         try:
