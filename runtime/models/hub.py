@@ -13,7 +13,7 @@ from runtime.errors import StartupError
 from runtime.models.convert.checkpoint import SafetensorsModel
 from runtime.models.convert.pipeline import check_convertible, convert
 from runtime.models.hub_cache import CachedRepo, Snapshot
-from runtime.models.orders import Pull
+from runtime.models.orders import Pull, PullProjector
 from runtime.models.selection import (
     DESCRIPTIONS,
     PREFERRED_QUANTS,
@@ -56,11 +56,23 @@ def pull(order: Pull, store: ModelStore, warn: Warn) -> Path:
     return path
 
 
-def _download(order: Pull, cached: CachedRepo, warn: Warn) -> Path:
-    """A GGUF, or the folder of a checkpoint."""
+def pull_projector(order: PullProjector) -> Path:
+    hub, cache = _client(order.token), CachedRepo(order.repo).cache
+    with _explained(order.repo):
+        # Without a network this fails at once, where a download would try again and again.
+        hub.model_info(order.repo, timeout=LISTING_TIMEOUT)
+        return Path(hub.hf_hub_download(order.repo, order.file, revision=order.commit, cache_dir=cache))
+
+
+def _client(token: str | None) -> huggingface_hub.HfApi:
     endpoint = os.environ.get("MODEL_ENDPOINT", "").rstrip("/") or None
     # llama-server's variable may name another site, which must not get the login that `hf` has stored.
-    hub = huggingface_hub.HfApi(endpoint, token=order.token or (False if endpoint else None))
+    return huggingface_hub.HfApi(endpoint, token=token or (False if endpoint else None))
+
+
+def _download(order: Pull, cached: CachedRepo, warn: Warn) -> Path:
+    """A GGUF, or the folder of a checkpoint."""
+    hub = _client(order.token)
     with _explained(order.repo):
         info = hub.model_info(order.repo, timeout=LISTING_TIMEOUT)
     files = [file.rfilename for file in info.siblings or []]

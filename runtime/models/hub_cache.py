@@ -56,6 +56,9 @@ class CachedRepo:
             for folder in folders
         ]
 
+    def snapshot_of(self, file: Path) -> Snapshot | None:
+        return next((snapshot for snapshot in self.snapshots() if file.is_relative_to(snapshot.folder)), None)
+
     def listing(self) -> list[str]:
         """All files that the hub had at the last pull, downloaded or not. Empty if slotwise made none."""
         try:

@@ -24,6 +24,24 @@ class Convert(Struct, frozen=True, tag=True):
     quant: str | None
 
 
+class PullProjector(Struct, frozen=True, tag=True):
+    """`file` as it was at the `commit` that the model came from."""
+
+    repo: str
+    commit: str
+    file: str
+    token: str | None
+
+
+class Download(Struct, frozen=True, tag=True):
+    url: str
+    path: str
+    token: str | None
+
+
+Order = Pull | Convert | PullProjector | Download
+
+
 class Outcome(Struct, frozen=True):
     path: str | None = None
     error: str = ""

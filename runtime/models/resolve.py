@@ -2,17 +2,14 @@
 
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
-import msgspec
 import structlog
 
-import runtime
 from runtime.errors import StartupError
+from runtime.models.delegate import delegate
 from runtime.models.hub_cache import CachedRepo
-from runtime.models.orders import Convert, Outcome, Pull
+from runtime.models.orders import Convert, Pull
 from runtime.models.selection import choose_gguf, is_checkpoint, nothing_to_load, parts
 from runtime.models.store import ModelStore
 from runtime.settings.schema import DEFAULT_REPO, SourceSettings
@@ -45,7 +42,7 @@ def _local(name: str, cache_dir: Path) -> Path:
     if path.is_dir():
         return _in_folder(path, None, cache_dir)
     if path.exists():
-        return _whole(path)
+        return whole_gguf(path)
     folder, _, quant = str(path).rpartition(":")
     if os.path.isdir(folder):
         return _in_folder(Path(folder), quant, cache_dir)
@@ -56,21 +53,21 @@ def _local(name: str, cache_dir: Path) -> Path:
 def _in_folder(folder: Path, quant: str | None, cache_dir: Path) -> Path:
     files = os.listdir(folder)
     if chosen := choose_gguf(files, quant):
-        return _whole(folder / chosen)
+        return whole_gguf(folder / chosen)
     if not is_checkpoint(files):
         raise nothing_to_load(str(folder), files, quant)
     name = folder.resolve().name
     if (converted := ModelStore(cache_dir).conversion(folder, name, quant)).exists():
         return converted
     _log.info("converting the model", folder=str(folder))
-    return _delegate(Convert(str(cache_dir), str(folder), name, quant))
+    return delegate(Convert(str(cache_dir), str(folder), name, quant))
 
 
-def _whole(path: Path) -> Path:
+def whole_gguf(path: Path, what: str = "model") -> Path:
     files = [path.with_name(name) for name in parts(path.name)]
     for file in files:
         if not file.is_file():
-            raise StartupError(f"model file not found: {file}")
+            raise StartupError(f"{what} file not found: {file}")
         with file.open("rb") as stream:
             if stream.read(4) != b"GGUF":
                 hint = "; to convert a safetensors model, name its folder" if file.suffix == ".safetensors" else ""
@@ -89,29 +86,4 @@ def _remote(source: SourceSettings, cache_dir: Path, refresh: bool) -> Path:
         CachedRepo(order.repo).adopt(known)
         return known
     _log.info("fetching the model", repository=name)
-    return _delegate(order)
-
-
-def _delegate(order: Pull | Convert) -> Path:
-    """Downloads and conversions run in a child process, which takes their memory and their crashes with it."""
-    search_path = [str(Path(runtime.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", "runtime.models.worker"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path)},
-        start_new_session=True,
-    ) as child:
-        assert child.stdin is not None
-        assert child.stdout is not None
-        child.stdin.write(msgspec.json.encode(order) + b"\n")
-        child.stdin.flush()
-        answer = child.stdout.read()
-    if not answer:
-        raise StartupError(f"the process that prepares the model ended with status {child.returncode}")
-    outcome = msgspec.json.decode(answer, type=Outcome)
-    for warning in outcome.warnings:
-        _log.warning(warning)
-    if outcome.path is None:
-        raise StartupError(outcome.error)
-    return Path(outcome.path)
+    return delegate(order)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from pathlib import PurePosixPath
 
 from runtime.errors import StartupError
 
@@ -16,6 +17,7 @@ DESCRIPTIONS = (
 _PART = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})\.gguf")
 # Projectors, importance matrices and draft heads are GGUF files too, but cannot be served alone.
 _COMPANIONS = ("mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-")
+_QUANT = re.compile(r"(?<![a-z0-9])(?:ud-)?(?:[it]?q|b?f|(?:mx)?fp)(?P<bits>\d+)(?:_[a-z0-9]+)*(?=\.gguf|-\d{5}-of-)")
 
 
 def parts(name: str) -> list[str]:
@@ -39,6 +41,31 @@ def choose_gguf(files: Collection[str], quant: str | None) -> str | None:
         if found := next(filter(pattern.search, models), None):
             return found
     return models[0] if models and not quant else None
+
+
+def choose_projector(files: Collection[str], model: str, *, named_alike: bool = False) -> str | None:
+    """The projector in the model's folder or the nearest above it, with the number of bits closest to the model's.
+
+    One that is named like the model comes first, and with `named_alike` no other is taken.
+    """
+    folders = PurePosixPath(model).parents
+
+    def distance(name: str) -> tuple[int, bool, int, str]:
+        depth = folders.index(PurePosixPath(name).parent)
+        return depth, base_name(name) != base_name(model), abs(_bits(name) - _bits(model)), name
+
+    projectors = (name for name in files if name.endswith(".gguf") and "mmproj" in PurePosixPath(name).name.lower())
+    near = (name for name in projectors if PurePosixPath(name).parent in folders)
+    return min((n for n in near if not named_alike or base_name(n) == base_name(model)), key=distance, default=None)
+
+
+def base_name(file: str) -> str:
+    """What the names of a model's quants, parts and projectors have in common."""
+    return re.sub(r"mmproj|\d{5}-of-\d{5}|\.gguf|[\W_]", "", _QUANT.sub("", PurePosixPath(file).name.lower()))
+
+
+def _bits(file: str) -> int:
+    return int(quant["bits"]) if (quant := _QUANT.search(file.lower())) else 0
 
 
 def is_checkpoint(files: Collection[str]) -> bool:

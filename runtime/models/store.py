@@ -23,6 +23,11 @@ class ModelStore:
         stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         return self.folder / _file_name(f"{name}-{(quant or DEFAULT_QUANT).upper()}", stamps, ".gguf")
 
+    def download(self, url: str) -> Path:
+        """Apart from the conversions, which would take a projector beside them for their own."""
+        name = url.partition("?")[0].rpartition("/")[2].removesuffix(".gguf")
+        return self.folder / "downloads" / _file_name(name, url, ".gguf")
+
     def recall(self, name: str) -> Path | None:
         """The GGUF that `name` was last pulled to, if all of it is still there."""
         try:

@@ -11,19 +11,24 @@ import structlog
 
 from runtime.errors import StartupError
 from runtime.models.convert.pipeline import convert
-from runtime.models.hub import pull
-from runtime.models.orders import Convert, Outcome, Pull
+from runtime.models.download import download
+from runtime.models.hub import pull, pull_projector
+from runtime.models.orders import Convert, Download, Order, Outcome, Pull, PullProjector
 from runtime.models.store import ModelStore
 
 
-def carry_out(order: Pull | Convert) -> Outcome:
-    store = ModelStore(Path(order.cache_dir))
+def carry_out(order: Order) -> Outcome:
     warnings: list[str] = []
     try:
-        if isinstance(order, Pull):
-            path = pull(order, store, warnings.append)
-        else:
-            path = convert(Path(order.folder), order.name, order.quant, store)
+        match order:
+            case Pull():
+                path = pull(order, ModelStore(Path(order.cache_dir)), warnings.append)
+            case Convert():
+                path = convert(Path(order.folder), order.name, order.quant, ModelStore(Path(order.cache_dir)))
+            case PullProjector():
+                path = pull_projector(order)
+            case Download():
+                path = download(order)
     except StartupError as error:
         return Outcome(error=" ".join(str(error).split()))
     except OSError as error:
@@ -38,7 +43,7 @@ def exit_with_parent() -> None:
 
 
 def main() -> None:
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Pull | Convert)
+    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
     threading.Thread(target=exit_with_parent, daemon=True).start()
     # The parent owns the log and its format.
     logging.disable(logging.WARNING)

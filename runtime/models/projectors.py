@@ -1,0 +1,91 @@
+"""Find a model's projector. One that the operator names must be there; without one that is only found, text works."""
+
+import os
+from pathlib import Path
+
+import structlog
+
+from runtime.errors import StartupError
+from runtime.models.delegate import delegate
+from runtime.models.hub_cache import CachedRepo
+from runtime.models.orders import Download, PullProjector
+from runtime.models.resolve import whole_gguf
+from runtime.models.selection import base_name, choose_projector, models_among
+from runtime.models.store import ModelStore
+from runtime.settings.schema import ModelSettings, Settings, SourceSettings
+from runtime.settings.values import TRUTH
+
+_log = structlog.get_logger()
+
+
+def resolve_projector(model: ModelSettings, gguf: Path, settings: Settings, *, refresh: bool = False) -> Path | None:
+    """The projector for the `gguf` that `resolve_model` gave. `refresh` downloads --mmproj-url again."""
+    source, media = model.source, model.media
+    try:
+        if media.mmproj_url:
+            path = Path(media.mmproj or ModelStore(Path(settings.cache_dir)).download(media.mmproj_url))
+            # A file that the operator names is theirs, and is never replaced.
+            return _downloaded(media.mmproj_url, path, source, refresh and not media.mmproj)
+        if media.mmproj:
+            return whole_gguf(Path(media.mmproj), "projector")
+    except OSError as error:
+        raise StartupError(f"cannot read the projector: {error}") from error
+    if not media.mmproj_auto:
+        return None
+    try:
+        if source.hf_repo:
+            return _in_repository(source.hf_repo.partition(":")[0], gguf, source)
+        return _beside(gguf, source, settings.supervision.models_dir)
+    except (StartupError, OSError) as error:
+        _log.warning("going without the model's projector, so it takes only text", cause=str(error))
+        return None
+
+
+def _downloaded(url: str, path: Path, source: SourceSettings, refresh: bool) -> Path:
+    if _offline(source) and not path.exists():
+        raise StartupError("--mmproj-url has not been downloaded, and offline mode forbids it")
+    if not path.exists() or (refresh and not _offline(source)):
+        _log.info("fetching the projector", path=str(path))
+        try:
+            delegate(Download(url, str(path), source.hf_token))
+        except StartupError as error:
+            if not path.exists():
+                raise StartupError(f"cannot download --mmproj-url: {error}") from error
+            _log.warning(f"cannot download --mmproj-url: {error}; using the cached copy")
+    return whole_gguf(path, "projector")
+
+
+def _in_repository(repo: str, gguf: Path, source: SourceSettings) -> Path | None:
+    """The cached list of files says whether there is one, so a model without one asks the hub nothing."""
+    cached = CachedRepo(repo)
+    if not (snapshot := cached.snapshot_of(gguf)):
+        return None
+    name = gguf.relative_to(snapshot.folder).as_posix()
+    if not (wanted := choose_projector({*cached.listing(), *snapshot.files}, name)):
+        return None
+    if wanted in snapshot.files:
+        return snapshot.folder / wanted
+    try:
+        if _offline(source):
+            raise StartupError(f"{wanted} of {repo} is not in the cache, and offline mode forbids downloading it")
+        _log.info("fetching the projector", repository=repo, file=wanted)
+        return delegate(PullProjector(repo, snapshot.folder.name, wanted, source.hf_token))
+    except StartupError:
+        if not (other := choose_projector(snapshot.files, name)):
+            raise
+        return snapshot.folder / other
+
+
+def _beside(gguf: Path, source: SourceSettings, models_dir: str | None) -> Path | None:
+    """A file that is named by itself gets none, as in llama-server. Among several models, the names must match."""
+    folder, root = gguf.parent, models_dir and Path(models_dir)
+    if root not in (folder, folder.parent) and (source.model is None or os.path.isfile(source.model)):
+        return None
+    files = [name for name in os.listdir(folder) if not name.startswith(".")]
+    shared = folder == root or len(set(map(base_name, models_among(files)))) > 1
+    chosen = choose_projector(files, gguf.name, named_alike=shared)
+    return folder / chosen if chosen else None
+
+
+def _offline(source: SourceSettings) -> bool:
+    return source.offline or TRUTH.get(os.environ.get("HF_HUB_OFFLINE", "").lower(), False)
