@@ -1,9 +1,6 @@
 """Who may use the server: API keys, and which web pages a browser may let call it."""
 
-import hashlib
-import hmac
 import ipaddress
-import os
 import re
 from urllib.parse import urlsplit
 
@@ -27,11 +24,11 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if address else host == "localhost" or host.endswith(".localhost")
 
 
-def origin_allowed(origin: str, host: str, settings: HttpSettings) -> bool:
+def origin_allowed(origin: str, host: str, settings: HttpSettings, *, keyed: bool) -> bool:
     """Whether a page from `origin` may call the server, which it addressed as `host`."""
     if "*" in settings.cors_origins or origin in settings.cors_origins:
         return True
-    if settings.api_key and not settings.cors_origins:
+    if keyed and not settings.cors_origins:
         return True
     try:
         page = urlsplit(origin)
@@ -43,7 +40,7 @@ def origin_allowed(origin: str, host: str, settings: HttpSettings) -> bool:
     if local and _OWN_PAGE_ONLY not in settings.cors_origins:
         return True
     # A foreign site can point its own name at this machine, and would then be the same origin.
-    unforgeable = bool(settings.api_key or _address(name)) or "." not in name or name.endswith(_PRIVATE_SUFFIXES)
+    unforgeable = bool(keyed or _address(name)) or "." not in name or name.endswith(_PRIVATE_SUFFIXES)
     return bool(name) and page.netloc == host and unforgeable
 
 
@@ -51,7 +48,7 @@ async def admit() -> Response | None:
     """Runs before every handler. A browser sends some requests without asking first, so refusing the answer to a
     foreign page would be too late.
     """
-    settings = context.settings().http
+    settings, keyring = context.settings().http, context.current().keyring
     if request.method == "OPTIONS":
         # A page that is not allowed gets no Access-Control-Allow-Origin, and its browser goes no further.
         headers = {
@@ -61,21 +58,24 @@ async def admit() -> Response | None:
         }
         return Response("", headers=headers)
     origin = request.headers.get("Origin")
-    foreign = origin and not origin_allowed(origin, request.headers.get("Host", ""), settings)
+    foreign = origin and not origin_allowed(origin, request.headers.get("Host", ""), settings, keyed=bool(keyring))
     if foreign or (_OWN_PAGE_ONLY in settings.cors_origins and _may_be_foreign()):
         raise RequestError("this web page may not use the server; see --cors-origins", fault=Fault.FORBIDDEN)
-    if settings.api_key and request.path not in _OPEN_PATHS and not request.path.startswith(_OPEN_FOLDER):
-        digest = _tenant(settings.api_key)
-        context.current().key = Key(owner=digest, tenant=digest)
+    if keyring:
+        key = keyring.find(_offered_keys())
+        if not key and request.path not in _OPEN_PATHS and not request.path.startswith(_OPEN_FOLDER):
+            raise RequestError("Invalid API Key", fault=Fault.UNAUTHORIZED)
+        context.current().key = key or Key(admin=False)
     return None
 
 
 def add_cors_headers(response: Response) -> None:
-    origin = request.headers.get("Origin")
-    if origin and origin_allowed(origin, request.headers.get("Host", ""), context.settings().http):
+    origin, keyed = request.headers.get("Origin"), bool(context.current().keyring)
+    if origin and origin_allowed(origin, request.headers.get("Host", ""), context.settings().http, keyed=keyed):
+        quota = [name for name, _ in response.headers if "ratelimit" in name]
         response.headers["Access-Control-Allow-Origin"] = origin
         response.headers["Access-Control-Allow-Credentials"] = "true"
-        response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Retry-After"
+        response.headers["Access-Control-Expose-Headers"] = ", ".join(["X-Request-Id", "Retry-After", *quota])
         response.headers.add("Vary", "Origin")
 
 
@@ -91,20 +91,10 @@ def _may_be_foreign() -> bool:
     return from_elsewhere and not opens_page and "Origin" not in request.headers
 
 
-def _tenant(keys: tuple[str, ...]) -> str:
+def _offered_keys() -> list[bytes]:
     scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
     offered = [bearer.strip() if scheme.lower() == "bearer" else "", request.headers.get("X-Api-Key", "")]
-    # Digests are compared, all of them, so that the time shows neither a key's length nor which one matched.
-    digests = [_digest(key.encode("latin-1")) for key in offered]
-    known = [_digest(os.fsencode(key)) for key in keys]
-    matches = [key for key in known for digest in digests if hmac.compare_digest(key, digest)]
-    if not matches:
-        raise RequestError("Invalid API Key", fault=Fault.UNAUTHORIZED)
-    return matches[0]
-
-
-def _digest(key: bytes) -> str:
-    return hashlib.sha256(key).hexdigest()
+    return [key.encode("latin-1") for key in offered if key]
 
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

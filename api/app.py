@@ -1,6 +1,7 @@
 """The Quart application: the routes, and what happens around every request."""
 
 import contextlib
+import time
 from typing import Any
 
 import structlog
@@ -11,16 +12,18 @@ from werkzeug.exceptions import HTTPException
 from actors.front.manager import ModelManager
 from api import access, context
 from api.errors import error_response
+from api.keys.headers import quota_headers
+from api.keys.keyring import Keyring
 from api.observe.observer import ServerObserver
-from api.routes import embeddings, foreign, generation, metrics, models, slot_actions, slots, tokens, ui
+from api.routes import embeddings, foreign, generation, metrics, models, slot_actions, slots, tokens, ui, usage
 from runtime.errors import Fault, RequestError
 from runtime.settings.schema import Settings
 
-_ROUTES = (generation, embeddings, tokens, models, slots, slot_actions, metrics, ui, foreign)
+_ROUTES = (generation, embeddings, tokens, models, slots, slot_actions, metrics, usage, ui, foreign)
 _log = structlog.get_logger()
 
 
-def create_app(settings: Settings, manager: ModelManager, observer: ServerObserver) -> ASGIFramework:
+def create_app(settings: Settings, manager: ModelManager, observer: ServerObserver, keyring: Keyring) -> ASGIFramework:
     app = _application_class(settings.http.loop)(__name__, static_folder=None)
     # Quart would cut a stream after 60 s without a word. The body's limits are enforced where it is read.
     app.config.update(RESPONSE_TIMEOUT=None, BODY_TIMEOUT=None, MAX_CONTENT_LENGTH=settings.limits.max_body_size)
@@ -32,7 +35,7 @@ def create_app(settings: Settings, manager: ModelManager, observer: ServerObserv
 
     async def serve(scope: Any, receive: Any, send: Any) -> None:
         with contextlib.ExitStack() as holds, contextlib.ExitStack() as model_hold:
-            scope[context.SCOPE_KEY] = context.RequestContext(settings, manager, observer, holds, model_hold)
+            scope[context.SCOPE_KEY] = context.RequestContext(settings, manager, observer, keyring, holds, model_hold)
             await app(scope, receive, send)
 
     return serve
@@ -48,6 +51,8 @@ def _application_class(loop: str) -> type[Quart]:
 
 async def _finish(response: Response) -> Response:
     context.current().model_hold.close()
+    if bucket := context.observer().quotas.bucket(context.key().name, time.monotonic()):
+        response.headers.update(quota_headers(bucket, request.path))
     access.add_cors_headers(response)
     response.headers["X-Request-Id"] = context.request_id()
     return response

@@ -3,19 +3,25 @@
 import contextlib
 import re
 import secrets
+import time
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import structlog
+from msgspec.structs import replace
 from quart import request
 
 from actors.front.inflight import Channel
 from actors.front.manager import ModelManager
 from actors.front.model import LoadedModel
+from api.keys.jobs import limited
+from api.keys.keyring import Keyring
 from api.observe.observer import ServerObserver
-from runtime.errors import Fault, RequestError
+from api.observe.scope import Scope
+from runtime.errors import Fault, RateLimited, RequestError
 from runtime.logs import without_quotations
 from runtime.request.job import Job
+from runtime.request.prompts import Conversation, Request
 from runtime.settings.keys import Key
 from runtime.settings.schema import Settings
 from runtime.status import Caller
@@ -30,17 +36,19 @@ class RequestContext:
     """One HTTP request. `holds` is closed when it ends, however it ends: no handler or generator can promise that.
 
     `model_hold` is closed sooner, when the handler returns, so that a client that stops reading pins no model.
-    `logged` says that the request has a log line of its own.
+    `logged` says that the request has a log line of its own, and `waited` how many seconds its model took to load.
     """
 
     settings: Settings
     manager: ModelManager
     observer: ServerObserver
+    keyring: Keyring
     holds: contextlib.ExitStack
     model_hold: contextlib.ExitStack
     id: str = field(default_factory=lambda: f"req_{secrets.token_hex(8)}")
     key: Key = field(default_factory=Key)
     logged: bool = False
+    waited: float = 0.0
 
 
 def current() -> RequestContext:
@@ -83,17 +91,38 @@ def resolve(model: str | None) -> str:
     return manager().resolve(model, key().may_use)
 
 
+def scope() -> Scope:
+    """What this request's key may see, narrowed by `?model=`."""
+    return Scope.select(manager(), observer(), key(), request.args.get("model"))
+
+
 def request_id() -> str:
     given = request.headers.get("X-Request-Id", "")
     return given if _REQUEST_ID.fullmatch(given) else current().id
 
 
 def caller(dialect: str, user: str = "") -> Caller:
-    return Caller(id=request_id(), route=request.path, dialect=dialect, user=user)
+    return Caller(id=request_id(), route=request.path, dialect=dialect, user=user, key=key().name)
 
 
-async def hold(model: str | None) -> LoadedModel:
-    return await manager().hold(resolve(model), current().model_hold)
+def placed(caller: Caller, asked: Request) -> Caller:
+    """With the places of the conversation's messages, by which a cache miss is explained."""
+    chat = next((prompt for prompt in asked.prompts if isinstance(prompt, Conversation)), None)
+    return replace(caller, places=tuple(message.place for message in chat.messages)) if chat else caller
+
+
+async def hold(model: str | None, caller: Caller | None = None) -> LoadedModel:
+    """A request that will submit jobs gives its `caller`: it needs quota, and is listed while its model loads."""
+    context, name = current(), resolve(model)
+    if caller:
+        _check_quota(name)
+    if not (caller and manager().must_wait(name)):
+        return await manager().hold(name, context.model_hold)
+    began, context.logged = time.perf_counter(), True
+    with observer().waiting.listed(name, caller):
+        loaded = await manager().hold(name, context.model_hold)
+    context.waited, context.logged = time.perf_counter() - began, False
+    return loaded
 
 
 def submit(loaded: LoadedModel, jobs: list[Job], caller: Caller) -> Channel:
@@ -102,8 +131,11 @@ def submit(loaded: LoadedModel, jobs: list[Job], caller: Caller) -> Channel:
     The jobs end when the request does. They take over the hold on the model, which lasts until the engine is done.
     """
     context = current()
+    # Again, since requests that arrive together all pass the first check.
+    _check_quota(loaded.name)
     hold = context.holds.enter_context(context.model_hold.pop_all())
-    inflight, channel = loaded.supervisor.submit(jobs, caller, hold.close)
+    inflight, channel = loaded.supervisor.submit(limited(jobs, context.key, caller.user), caller, hold.close)
+    inflight.backdate(context.waited)
     context.holds.enter_context(channel)
     context.holds.callback(loaded.supervisor.withdraw, inflight)
     context.logged = True
@@ -113,4 +145,13 @@ def submit(loaded: LoadedModel, jobs: list[Job], caller: Caller) -> Channel:
 def log_refusal(error: RequestError) -> None:
     if not current().logged:
         cause = without_quotations(error.message)
-        _log.info("refused", id=request_id(), route=request.path, finish=error.fault.value, cause=cause)
+        named = {"key": key().name} if key().name else {}
+        _log.info("refused", id=request_id(), route=request.path, **named, finish=error.fault.value, cause=cause)
+
+
+def _check_quota(model: str) -> None:
+    try:
+        observer().quotas.check(key().name, time.monotonic())
+    except RateLimited:
+        observer().rate_limited[model, key().name] += 1
+        raise

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from quart import Response
 
 from api.dialects.wire import json_response
-from runtime.errors import ContextOverflow, Fault, RequestError
+from runtime.errors import ContextOverflow, Fault, RateLimited, RequestError
 
 
 class _Names(NamedTuple):
@@ -23,6 +23,7 @@ _NAMES = {
     Fault.FORBIDDEN: _Names(403, "permission_error", "permission_error", "invalid_prompt"),
     Fault.NOT_FOUND: _Names(404, "not_found_error", "not_found_error", "invalid_prompt"),
     Fault.TIMEOUT: _Names(408, "timeout_error", "timeout_error", "server_error"),
+    Fault.RATE_LIMITED: _Names(429, "rate_limit_error", "rate_limit_error", "rate_limit_exceeded"),
     Fault.CANCELLED: _Names(499, "cancelled_error", "invalid_request_error", "invalid_prompt"),
     Fault.INTERNAL: _Names(500, "server_error", "api_error", "server_error"),
     Fault.NOT_SUPPORTED: _Names(501, "not_supported_error", "invalid_request_error", "invalid_prompt"),
@@ -52,8 +53,8 @@ def openai_error(error: RequestError) -> dict[str, Any]:
             f"Your request ({error.n_prompt} tokens) exceeds the available context size ({error.n_ctx} tokens)."
         )
         envelope["error"] |= {"message": message, "param": "messages"}
-    if error.fault is Fault.CONTEXT:
-        envelope["error"]["code"] = "context_length_exceeded"
+    if error.fault in (Fault.CONTEXT, Fault.RATE_LIMITED):
+        envelope["error"]["code"] = _NAMES[error.fault].responses_code
     return envelope
 
 
@@ -80,4 +81,6 @@ def error_response(error: RequestError, path: str) -> Response:
     response = json_response(envelope)
     response.status_code = _NAMES[error.fault].status
     response.headers.update(_HEADERS.get(error.fault, {}))
+    if isinstance(error, RateLimited):
+        response.headers["Retry-After"] = str(error.seconds)
     return response

@@ -8,6 +8,8 @@ import signal
 import socket
 import ssl
 import sys
+import time
+from collections.abc import Callable
 
 import anyio
 import structlog
@@ -17,8 +19,12 @@ from actors.front.manager import ModelManager
 from api.access import is_loopback
 from api.app import create_app
 from api.connections import serve_http
+from api.keys.keyring import Keyring
+from api.keys.reload import reload_on_hangup
 from api.observe.observer import ServerObserver
 from runtime.errors import StartupError
+from runtime.settings.layers import read_flags
+from runtime.settings.load import Loaded, load
 from runtime.settings.schema import Settings
 
 _BACKLOG = 4096
@@ -27,18 +33,22 @@ _LAST_WRITES_SECONDS = 3.0
 _log = structlog.get_logger()
 
 
-def serve(settings: Settings) -> int:
+def serve(
+    settings: Settings, reread: Callable[[], Loaded] = lambda: load(read_flags(sys.argv[2:])[0], os.environ)
+) -> int:
     _raise_file_limit()
     config = _hypercorn_config(settings)
-    if error := anyio.run(_serve, settings, config, backend=settings.http.loop):
+    if error := anyio.run(_serve, settings, reread, config, backend=settings.http.loop):
         raise error
     return 0
 
 
-async def _serve(settings: Settings, config: Config) -> StartupError | None:
+async def _serve(settings: Settings, reread: Callable[[], Loaded], config: Config) -> StartupError | None:
     observer = ServerObserver(settings)
     manager = ModelManager(settings, observer)
-    app = create_app(settings, manager, observer)
+    keyring = Keyring(settings, manager)
+    observer.quotas.load(keyring.named(), time.monotonic())
+    app = create_app(settings, manager, observer, keyring)
     gc.freeze()
     # At the default, the objects of every few requests set off a collection.
     gc.set_threshold(10_000)
@@ -51,13 +61,18 @@ async def _serve(settings: Settings, config: Config) -> StartupError | None:
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_watch_signals, manager)
+        tasks.start_soon(reload_on_hangup, reread, settings, keyring, observer.quotas)
         tasks.start_soon(listen)
+        if observer.usage:
+            tasks.start_soon(observer.usage.run)
         try:
             await manager.run()
         except StartupError as failure:
             error = failure
             manager.close()
         ended.set()
+        if observer.usage:
+            await observer.usage.close()
         with anyio.move_on_after(_LAST_WRITES_SECONDS):
             await closed.wait()
         if not closed.is_set():
@@ -69,11 +84,8 @@ async def _serve(settings: Settings, config: Config) -> StartupError | None:
 
 
 async def _watch_signals(manager: ModelManager) -> None:
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async for number in signals:
-            if number == signal.SIGHUP:
-                _log.info("ignoring SIGHUP")
-                continue
             if manager.closing:
                 os._exit(128 + number)
             _log.info("shutting down; a second signal exits at once")
@@ -116,7 +128,7 @@ def _listen(host: str, settings: Settings) -> socket.socket:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(settings.limits.reader_timeout * 1000))
     scheme = "https" if settings.http.ssl_cert_file else "http"
     _log.info("listening", url=f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
-    if not settings.http.api_key and not is_loopback(str(address[0])):
+    if not (settings.http.api_key or settings.keys) and not is_loopback(str(address[0])):
         _log.warning("anyone who can reach this address can use the server: set --api-key", host=host)
     return listener
 

@@ -20,6 +20,7 @@ class Fault(StrEnum):
     FORBIDDEN = "forbidden"
     NOT_FOUND = "not_found"
     TIMEOUT = "timeout"
+    RATE_LIMITED = "rate_limited"
     NOT_SUPPORTED = "not_supported"
     UNAVAILABLE = "unavailable"
     CANCELLED = "cancelled"
@@ -49,3 +50,14 @@ class ContextOverflow(RequestError):
 
     def __reduce__(self) -> tuple[type, tuple[int, int]]:
         return ContextOverflow, (self.n_prompt, self.n_ctx)
+
+
+class RateLimited(RequestError):
+    """A key has spent its tokens for now. Codex takes the time to wait from the message's last sentence."""
+
+    def __init__(self, key: str, per_minute: int, seconds: int) -> None:
+        super().__init__(
+            f"Rate limit reached: the key {key} has {per_minute} tokens per minute. Please try again in {seconds}s.",
+            fault=Fault.RATE_LIMITED,
+        )
+        self.seconds = seconds

@@ -11,7 +11,7 @@ import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from msgspec.structs import replace
 
-from actors.front.observer import Observer
+from actors.front.observer import Counts, Observer
 from actors.protocol import Update
 from runtime.request.events import Delta, Ending, Event, Failure, Finish, PromptProbs, Usage
 from runtime.request.job import Job
@@ -19,7 +19,7 @@ from runtime.status import Caller, RequestStatus
 
 Channel = MemoryObjectReceiveStream[list[Event]]
 
-_ids = itertools.count()
+job_ids = itertools.count()
 
 
 @dataclass(eq=False)
@@ -37,6 +37,11 @@ class InflightRequest:
     arrived: float = field(default_factory=time.time)
     began: float = field(default_factory=time.perf_counter)
 
+    def backdate(self, seconds: float) -> None:
+        """Count an earlier wait as time in the queue."""
+        self.arrived -= seconds
+        self.began -= seconds
+
     def deliver(self, events: list[Event]) -> None:
         with contextlib.suppress(anyio.BrokenResourceError):
             self.channel.send_nowait(events)
@@ -44,7 +49,10 @@ class InflightRequest:
 
 @dataclass(eq=False)
 class InflightJob:
-    """`exposed` says that the engine may be working on it; `strikes` counts crashes since its last token."""
+    """`exposed` says that the engine may be working on it; `strikes` counts crashes since its last token.
+
+    `processed` is how far into its prompt the engine has come, and `charged` what its key has been charged for it.
+    """
 
     id: int
     job: Job
@@ -52,6 +60,8 @@ class InflightJob:
     usage: Usage
     generated: list[int] = field(default_factory=list)
     scored: int = 0
+    processed: int = 0
+    charged: int = 0
     slot: int | None = None
     sent: bool = False
     exposed: bool = False
@@ -79,9 +89,10 @@ class InflightTable:
         send, receive = anyio.create_memory_object_stream[list[Event]](math.inf)
         request = InflightRequest(caller, send, ended)
         for job in jobs:
-            entry = InflightJob(next(_ids), job, request, Usage(prompt=len(job.tokens)))
+            entry = InflightJob(next(job_ids), job, request, Usage(prompt=len(job.tokens)))
             self.jobs[entry.id] = entry
             request.unfinished.add(entry.id)
+            self._charge(entry, entry.usage.prompt)
         return request, receive
 
     def requests(self) -> set[InflightRequest]:
@@ -103,7 +114,10 @@ class InflightTable:
             self._in_slot[entry.slot] = entry
         for slot in update.snapshot.slots:
             if slot.job in self.jobs:
-                self.jobs[slot.job].usage = slot.usage
+                entry = self.jobs[slot.job]
+                entry.usage = slot.usage
+                if slot.begun and slot.held > entry.processed:
+                    entry.processed = min(slot.held, slot.usage.prompt)
         failed = []
         for entry in self._known(update.events):
             events = update.events[entry.id]
@@ -164,11 +178,26 @@ class InflightTable:
             self._observer.tokens(self._model, len(tokens), now - entry.last_token)
         entry.generated += tokens
         entry.last_token, entry.strikes = now, 0
+        self._charge(entry, entry.usage.prompt - entry.usage.cache.tokens + len(entry.generated))
+
+    def _charge(self, entry: InflightJob, total: int) -> None:
+        self._observer.charge(entry.request.caller, total - entry.charged)
+        entry.charged = total
+
+    def _settle(self, entry: InflightJob, outcome: Ending | Failure) -> None:
+        """A job that was cancelled costs what was computed for it."""
+        usage, request = entry.usage, entry.request
+        generated = max(usage.generated, len(entry.generated))
+        prompt = usage.prompt if generated or isinstance(outcome, Ending) else entry.processed
+        cached = min(usage.cache.tokens, prompt)
+        self._charge(entry, prompt - cached + generated)
+        self._observer.used(self._model, request.caller, Counts(int(not request.unfinished), prompt, cached, generated))
 
     def _close(self, entry: InflightJob, outcome: Ending | Failure) -> None:
         request = entry.request
         del self.jobs[entry.id]
         request.unfinished.remove(entry.id)
+        self._settle(entry, outcome)
         if not request.unfinished:
             request.channel.close()
             request.ended()

@@ -24,7 +24,7 @@ class ModelManager:
     def __init__(self, settings: Settings, observer: Observer) -> None:
         offered = offered_models(settings)
         self.several = bool(offered)
-        self.closing = False
+        self.closing = self.closed = False
         self.starting = not self.several
         self._settings = settings
         models = offered or {model_name(settings.model.source): settings.model}
@@ -54,14 +54,20 @@ class ModelManager:
                 return name
         problem = f"model '{model}' not found" if model else "the request names no model"
         fault = Fault.NOT_FOUND if model else Fault.INVALID
-        raise RequestError(f"{problem}; this server has: {', '.join(names)}", param="model", fault=fault)
+        offer = "this server has" if len(names) == len(self._lifecycles) else "this key may use"
+        raise RequestError(f"{problem}; {offer}: {', '.join(names) or 'none'}", param="model", fault=fault)
+
+    def must_wait(self, name: str) -> bool:
+        """Whether `hold` would wait for this model."""
+        lifecycle = self._lifecycles[name]
+        return not self.starting and (not lifecycle.loaded or lifecycle.yielding)
 
     async def hold(self, model: str | None, holds: contextlib.ExitStack) -> LoadedModel:
         """The model, loaded if need be. It stays loaded until `holds` is closed."""
         lifecycle = self._lifecycles[self.resolve(model)]
         if self.starting:
             raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
-        if not lifecycle.loaded or lifecycle.yielding:
+        if self.must_wait(lifecycle.name):
             await self._wait_for(lifecycle)
         if self.closing or not lifecycle.loaded:
             raise RequestError("the server is shutting down", fault=Fault.UNAVAILABLE)
@@ -98,6 +104,7 @@ class ModelManager:
                     await changed.wait()
                 self.starting = self.starting and not self.loaded_models()
                 error = None if self.several else next(iter(lifecycles)).error
+        self.closed = True
         if error:
             raise error
 

@@ -26,7 +26,7 @@ class Load(Struct, frozen=True, kw_only=True):
 def load(models: Sequence[ModelView], requests: Sequence[RequestView]) -> Load:
     """The sum over `models`, whose running and queued requests are `requests`."""
     engines = [model.engine for model in models if model.engine]
-    queued = sum(engine.queued for engine in engines)
+    queued = sum(model.queued for model in models)
     running = len(requests) - queued
     slots = sum(len(engine.slots) for engine in engines)
     cells = sum(engine.cells for engine in engines)

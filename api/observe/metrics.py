@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from prometheus_client import CollectorRegistry, Histogram, Metric, disable_created_metrics, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from api.observe.keys import KeyFigures
 from api.observe.requests import RequestView
 from api.observe.totals import Totals
 from api.observe.views import EngineView
@@ -104,6 +105,18 @@ LIVE = (
 )
 
 
+# These read one named key's figures, and are labelled with its name.
+KEYS = (
+    Series("slotwise_key_requests_total", "Requests that ended", lambda key: key.used.requests),
+    Series("slotwise_key_prompt_tokens_total", "Prompt tokens, reused or not", lambda key: key.used.prompt_tokens),
+    Series("slotwise_key_cached_tokens_total", "Prompt tokens reused", lambda key: key.used.cached_tokens),
+    Series("slotwise_key_generated_tokens_total", "Tokens generated", lambda key: key.used.generated_tokens),
+    Series("slotwise_key_rate_limited_total", "Requests refused for a spent quota", lambda key: key.rate_limited),
+    Series("slotwise_key_requests_running", "Requests that hold a slot", lambda key: key.running),
+    Series("slotwise_key_requests_queued", "Requests that wait", lambda key: key.queued),
+)
+
+
 class Latencies:
     """One model's histograms."""
 
@@ -134,22 +147,35 @@ class Metrics:
         if request.first_token_ms is not None:
             latencies.first.observe(request.first_token_ms / 1000)
 
-    def scrape(self, totals: Mapping[str, Totals], live: Mapping[str, Live], *, label_models: bool) -> bytes:
+    def scrape(
+        self,
+        totals: Mapping[str, Totals],
+        live: Mapping[str, Live],
+        keys: Mapping[str, Mapping[str, KeyFigures]],
+        waiting: Mapping[str, int],
+        *,
+        label_models: bool,
+    ) -> bytes:
         """Prometheus's text format for each model of `totals`. Those that are loaded are in `live` too."""
         families: dict[str, Metric] = {}
         for model in totals:
             labels = {"model": model} if label_models else {}
-            for family in self._families(model, totals[model], live.get(model)):
+            for family in self._families(model, totals[model], live.get(model), keys[model], waiting[model]):
                 merged = families.setdefault(family.name, Metric(family.name, family.documentation, family.type))
                 merged.samples += [sample._replace(labels=labels | sample.labels) for sample in family.samples]
             self._scraped[model] = copy(totals[model])
         return generate_latest(_Collected(list(families.values())))
 
-    def _families(self, model: str, totals: Totals, live: Live | None) -> Iterator[Metric]:
+    def _families(
+        self, model: str, totals: Totals, live: Live | None, keys: Mapping[str, KeyFigures], waiting: int
+    ) -> Iterator[Metric]:
         yield GaugeMetricFamily("slotwise_model_loaded", "1 while the model is loaded", live is not None)
+        yield GaugeMetricFamily("slotwise_requests_waiting_for_model", "Requests that wait for it to load", waiting)
         yield from (_family(series, totals, self._scraped[model]) for series in TOTALS)
         if live:
             yield from (_family(series, *live) for series in LIVE)
+        for series in KEYS if keys else ():
+            yield _labelled(series._replace(label="key"), {name: series.read(key) for name, key in keys.items()})
         yield from self._latencies[model].registry.collect()
 
 
@@ -162,8 +188,11 @@ class _Collected(Collector):
 
 
 def _family(series: Series, *sources: object) -> Metric:
+    return _labelled(series, series.read(*sources))
+
+
+def _labelled(series: Series, value: Any) -> Metric:
     kind = CounterMetricFamily if series.name.endswith("_total") else GaugeMetricFamily
-    value = series.read(*sources)
     if not isinstance(value, Mapping):
         return kind(series.name, series.help, value)
     family = kind(series.name, series.help, labels=[series.label])

@@ -1,18 +1,23 @@
 """Hears from the supervisors, writes the log lines, and remembers what the views and the metrics need."""
 
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import structlog
 
+from actors.front.observer import Counts
+from api.keys.quota import Quotas
 from api.observe.requests import RequestView, request_view
 from api.observe.totals import TIERS, Totals
+from api.observe.usage import UsageLog
+from api.observe.waiting import WaitingTable
 from runtime.errors import Fault
 from runtime.logs import without_quotations
 from runtime.settings.schema import Settings
-from runtime.status import ChatInfo, EngineInfo, RequestStatus
+from runtime.status import Caller, ChatInfo, EngineInfo, RequestStatus
 
 if TYPE_CHECKING:
     from api.observe.metrics import Metrics
@@ -25,6 +30,11 @@ log = structlog.get_logger()
 class ServerObserver:
     def __init__(self, settings: Settings) -> None:
         self.totals: defaultdict[str, Totals] = defaultdict(Totals)
+        self.by_key: defaultdict[tuple[str, str], Counts] = defaultdict(Counts)  # by model and key
+        self.rate_limited: Counter[tuple[str, str]] = Counter()
+        self.quotas = Quotas()
+        self.usage = UsageLog(Path(settings.data_dir)) if settings.http.usage else None
+        self.waiting = WaitingTable(self.finished)
         self.ended = 0
         self.metrics: Metrics | None = None
         self._recent: deque[RequestView] = deque(maxlen=RECENT_REQUESTS)
@@ -69,6 +79,14 @@ class ServerObserver:
         if self.metrics:
             self.metrics.tokens(model, count, seconds)
 
+    def charge(self, caller: Caller, tokens: int) -> None:
+        self.quotas.spend(caller.key, tokens, time.monotonic())
+
+    def used(self, model: str, caller: Caller, counts: Counts) -> None:
+        self.by_key[model, caller.key] = self.by_key[model, caller.key].plus(counts)
+        if self.usage:
+            self.usage.add(caller.key, model, counts)
+
     def finished(self, status: RequestStatus) -> None:
         request = request_view(status, None, time.time())
         self._recent.appendleft(request)
@@ -87,6 +105,7 @@ def _log_fields(request: RequestView) -> dict[str, object]:
         "id": request.id,
         "route": request.route,
         "model": request.model,
+        "key": request.key or None,
         "user": request.user or None,
         "slot": request.slot,
         "finish": request.outcome,

@@ -20,8 +20,10 @@ class RequestView(Struct, frozen=True, kw_only=True):
     model: str
     route: str
     dialect: str
+    key: str = ""
     user: str
     state: RequestState
+    waits_for_model: bool = False
     slot: int | None
     outcome: str | None
     arrived: float
@@ -52,12 +54,14 @@ def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> 
         processed = max(cached, min(slot.held if slot and slot.begun else 0, usage.prompt))
     # Until it has begun on the prompt, a request may still be waiting for a prefix that another one is evaluating.
     looked_up = processed > 0
+    miss = explain_miss(usage.cache, status.caller.places, cache_prompt=status.params.cache_prompt)
     return RequestView(
         id=status.caller.id,
         job=status.job,
         model=status.model,
         route=status.caller.route,
         dialect=status.caller.dialect,
+        key=status.caller.key,
         user=status.caller.user[:MAX_USER_LENGTH],
         state=state,
         slot=status.slot,
@@ -75,7 +79,7 @@ def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> 
         generated_per_second=_ratio(usage.timed_tokens * 1000, usage.generation_ms, 1) if usage.timed_tokens else None,
         draft_acceptance=_ratio(usage.drafts_accepted, usage.drafted, 3),
         cache=usage.cache,
-        miss=explain_miss(usage.cache, cache_prompt=status.params.cache_prompt) if looked_up else None,
+        miss=miss if looked_up else None,
     )
 
 

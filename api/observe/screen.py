@@ -49,7 +49,7 @@ class Screen:
             if model.engine:
                 parts += [_memory_line(model.engine), *_slot_table(model.engine.slots, room)]
         if frame.queued:
-            waiting = sum(model.engine.queued for model in frame.models if model.engine)
+            waiting = sum(model.queued for model in frame.models)
             parts += [Text(), _queue_table(frame.queued[:QUEUE_ROWS], waiting)]
         used = sum(part.row_count + 1 if isinstance(part, Table) else 1 for part in parts)
         if recent := self._recent[: None if height is None else max(0, height - used - 2)]:
@@ -61,6 +61,8 @@ class Screen:
         first, last = self._frames[0], self._frames[-1]
         if self._problem:
             return line.append(f"{_printable(self._problem)}; retrying", "red")
+        if last.draining:
+            line.append("shutting down  ", "yellow")
         if (seconds := last.time - first.time) > 0:
             for label, field in (("generated", "generated_tokens"), ("prefill", "evaluated_tokens")):
                 now, before = (sum(getattr(model, field) for model in frame.models) for frame in (last, first))
@@ -111,7 +113,7 @@ def _slot_table(slots: Sequence[SlotView], room: int | None) -> list[Text | Tabl
 
 def _queue_table(queued: Sequence[RequestView], waiting: int) -> Table:
     rows = [
-        ("", [f"{place} of {waiting}", _time(request.age_ms), f"{request.prompt_tokens:,}", _who(request)])
+        ("", [f"{place} of {waiting}", _time(request.age_ms), _prompt(request), _who(request)])
         for place, request in enumerate(queued, 1)
     ]
     return _table("QUEUE >WAITED >PROMPT REQUEST", rows)
@@ -122,7 +124,7 @@ def _recent_table(recent: Sequence[RequestView]) -> Table:
         (
             "" if request.outcome in ORDINARY_OUTCOMES else "red",
             [
-                (request.user or request.id)[:12],
+                " ".join(filter(None, (request.key, (request.user or request.id)[:12]))),
                 str(request.outcome),
                 _time(request.first_token_ms),
                 f"{request.prompt_tokens:,}",
@@ -157,7 +159,11 @@ def _printable(text: str) -> str:
 
 
 def _who(request: RequestView) -> str:
-    return f"{request.user} {request.id}".strip()
+    return " ".join(filter(None, (request.key, request.user, request.id)))
+
+
+def _prompt(request: RequestView) -> str:
+    return "loading" if request.waits_for_model else f"{request.prompt_tokens:,}"
 
 
 def _speed(per_second: float | None) -> str:

@@ -1,13 +1,14 @@
 """The server as operators see it, built from what the supervisors already hold: nothing here waits for an engine."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from api.observe.pool import Segment, segments
 from api.observe.requests import RequestView, request_view
-from runtime.status import SlotState
+from runtime.status import RequestStatus, SlotState
 
 if TYPE_CHECKING:
     from actors.front.model import LoadedModel
@@ -49,29 +50,48 @@ class EngineView(Struct, frozen=True, kw_only=True):
 
 
 class ModelView(Struct, frozen=True, kw_only=True):
-    """The token counts run from the server's start and include running requests. `engine` is None unless loaded."""
+    """The token counts run from the server's start and include running requests. `engine` is None unless loaded.
+
+    `waiting` counts the requests that wait for it to load.
+    """
 
     name: str
     state: ModelState
     cached_tokens: int
     evaluated_tokens: int
     generated_tokens: int
+    waiting: int = 0
     engine: EngineView | None
+
+    @property
+    def queued(self) -> int:
+        return self.waiting + (self.engine.queued if self.engine else 0)
+
+
+class Viewer(Struct, frozen=True):
+    """The key that is looking."""
+
+    name: str = ""
+    admin: bool = True
 
 
 class Frame(Struct, frozen=True, kw_only=True):
     """One event of the live feed. `queued` is the head of the queue; `ended` is new since the last frame."""
 
     time: float
+    viewer: Viewer = Viewer()
+    draining: bool = False
     models: list[ModelView]
     queued: list[RequestView]
     ended: list[RequestView]
 
 
-def live_requests(loaded: "LoadedModel", now: float, *, max_queued: int | None = None) -> list[RequestView]:
+def live_requests(
+    loaded: "LoadedModel", now: float, shown: Callable[[RequestStatus], bool], max_queued: int | None
+) -> list[RequestView]:
     """The running requests, then the queued ones, each oldest first."""
     slots = {slot.job: slot for slot in loaded.supervisor.snapshot.slots if slot.state != "idle"}
-    requests = loaded.supervisor.requests()
+    requests = list(filter(shown, loaded.supervisor.requests()))
     running = [status for status in requests if status.job in slots]
     queued = [status for status in requests if status.job not in slots]
     return [request_view(status, slots.get(status.job), now) for status in running + queued[:max_queued]]
@@ -79,7 +99,7 @@ def live_requests(loaded: "LoadedModel", now: float, *, max_queued: int | None =
 
 def engine_view(loaded: "LoadedModel", now: float) -> EngineView:
     info, snapshot, budgets = loaded.info, loaded.supervisor.snapshot, loaded.settings.engine
-    running = {request.job: request for request in live_requests(loaded, now, max_queued=0)}
+    running = {request.job: request for request in live_requests(loaded, now, lambda _: True, 0)}
     pool = segments(snapshot.slots)
     shared: Counter[int] = Counter()
     for segment in pool:

@@ -1,16 +1,18 @@
 """Figures for machines: Prometheus's /metrics, and the load report that gateways route by."""
 
+import dataclasses
 import time
 from datetime import UTC, datetime
 
 import msgspec
-from quart import Blueprint, Response, request
+from quart import Blueprint, Response
 
 from api import context
+from api.observe.keys import key_figures
 from api.observe.load import load
-from api.observe.scope import Scope
 from api.observe.views import engine_view
 from runtime.errors import Fault, RequestError
+from runtime.settings.keys import Key
 
 blueprint = Blueprint("metrics", __name__)
 _STARTED = int(time.time())
@@ -22,10 +24,12 @@ async def scrape() -> Response:
     if observer.metrics is None:
         message = "This server does not support metrics endpoint. Start it with `--metrics`"
         raise RequestError(message, fault=Fault.NOT_SUPPORTED)
-    scope, now = Scope.select(context.manager(), observer, request.args.get("model")), time.time()
+    scope, now = context.scope(), time.time()
     text = observer.metrics.scrape(
         {name: observer.totals[name] for name in scope.names},
         {loaded.name: (engine_view(loaded, now), loaded.supervisor.snapshot) for loaded in scope.loaded_models()},
+        key_figures(scope, context.current().keyring, now),
+        {name: len(observer.waiting.requests(name)) for name in scope.names},
         label_models=scope.manager.several,
     )
     headers = {"Process-Start-Time-Unix": str(_STARTED)}
@@ -34,7 +38,9 @@ async def scrape() -> Response:
 
 @blueprint.get("/v1/loads")
 async def report_load() -> Response:
-    scope, now = Scope.select(context.manager(), context.observer(), request.args.get("model")), time.time()
+    scope, now = context.scope(), time.time()
+    # The report holds only sums, and those are of every key's requests.
+    scope = dataclasses.replace(scope, key=Key())
     report = {
         "timestamp": datetime.fromtimestamp(now, UTC),
         "dp_rank_count": 1,

@@ -13,6 +13,7 @@ from api import context
 from api.body import read_json, typed
 from api.dialects.wire import Json, json_response
 from runtime.errors import Fault, RequestError
+from runtime.settings.keys import KEY_FOLDER, Key
 
 blueprint = Blueprint("slot_actions", __name__)
 
@@ -37,6 +38,7 @@ _ACTIONS = {
 class ActionBody(Struct):
     filename: str = ""
     model: str | None = None
+    key: str | None = None
 
 
 @blueprint.post("/slots/<slot>")
@@ -55,8 +57,9 @@ async def act(slot: str) -> Response:
         raise RequestError("This model keeps nothing in its slots", fault=Fault.NOT_SUPPORTED)
 
     began = time.perf_counter()
-    path = _path(folder, body.filename) if names.size else ""
-    done = await loaded.supervisor.act(names.action, int(slot), path)
+    key = _acting_for(request.args.get("key") if body.key is None else body.key)
+    path = _path(folder, key, body.filename) if names.size else ""
+    done = await loaded.supervisor.act(names.action, int(slot), path, owner=key.owner, any_owner=context.key().admin)
     reply: Json = {"id_slot": int(slot), names.tokens: done.tokens}
     if names.size:
         timings = {f"{names.action}_ms": (time.perf_counter() - began) * 1000}
@@ -64,7 +67,19 @@ async def act(slot: str) -> Response:
     return json_response(reply)
 
 
-def _path(folder: str, filename: str) -> str:
+def _acting_for(name: str | None) -> Key:
+    """An admin may name the key whose files are meant. The empty name stands for those of the keys that have none."""
+    own = context.key()
+    if name is None or name == own.name:
+        return own
+    context.require_admin("use another key's saved slots")
+    known = {"": Key(owner=own.owner)} | {key.name: key for key in context.current().keyring.named()}
+    if name not in known:
+        raise RequestError(f"there is no key named '{name}'", param="key", fault=Fault.NOT_FOUND)
+    return known[name]
+
+
+def _path(folder: str, key: Key, filename: str) -> str:
     if not _FILENAME.fullmatch(filename) or len(filename.encode()) > _LONGEST_FILENAME:
         raise RequestError("Invalid filename: `filename` takes a plain name, without a folder", param="filename")
-    return str(Path(folder, filename))
+    return str(Path(folder, KEY_FOLDER + key.name if key.name else "", filename))

@@ -1,5 +1,7 @@
 """Looking at slots and requests, and cancelling a request."""
 
+import contextlib
+import re
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -11,9 +13,10 @@ from quart import Blueprint, Response, request
 from actors.front.model import LoadedModel
 from api import context
 from api.dialects.native import params_json
+from api.keys.keyring import Keyring
 from api.observe.requests import request_view
 from api.observe.scope import Scope
-from api.observe.views import SlotView, engine_view
+from api.observe.views import SlotView
 from runtime.errors import Fault, RequestError
 
 FRAME_SECONDS = 0.25
@@ -30,7 +33,7 @@ async def refuse_if_disabled() -> None:
 
 @blueprint.get("/slots")
 async def list_slots() -> Response:
-    slots = _slots(_scope())
+    slots = _slots(context.scope())
     if request.args.get("fail_on_no_slot") and slots and all(slot["is_processing"] for slot in slots):
         raise RequestError("no slot available", fault=Fault.UNAVAILABLE)
     return _json(slots)
@@ -38,7 +41,7 @@ async def list_slots() -> Response:
 
 @blueprint.get("/slots/<int(signed=True):number>")
 async def show_slot(number: int) -> Response:
-    scope = _scope()
+    scope = context.scope()
     if len(scope.names) > 1:
         raise RequestError(f"name the slot's model with ?model=, one of: {', '.join(scope.names)}", param="model")
     slots = _slots(scope)
@@ -51,12 +54,13 @@ async def show_slot(number: int) -> Response:
 @blueprint.get("/slots/live")
 async def follow_slots() -> Response:
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return Response(_frames(_scope()), content_type="text/event-stream", headers=headers)
+    frames = _frames(context.scope(), context.current().keyring, request.args.get("model"))
+    return Response(frames, content_type="text/event-stream", headers=headers)
 
 
 @blueprint.get("/requests")
 async def list_requests() -> Response:
-    scope = _scope()
+    scope = context.scope()
     live = scope.live(time.time())
     return _json(
         {
@@ -69,27 +73,30 @@ async def list_requests() -> Response:
 
 @blueprint.delete("/requests/<path:request_id>")
 async def cancel_request(request_id: str) -> Response:
-    # Clients choose their ids, so several models may be running the same one.
-    cancelled = [loaded for loaded in _scope().loaded_models() if loaded.supervisor.cancel(request_id)]
-    if not cancelled:
-        raise RequestError(f"no running or queued request has the id '{request_id}'", fault=Fault.NOT_FOUND)
+    job = request.args.get("job")
+    if job is not None and not re.fullmatch("[0-9]{1,18}", job):
+        raise RequestError("`job` takes the number that /requests gives", param="job")
+    if not context.scope().cancel(request_id, None if job is None else int(job)):
+        which = f"the id '{request_id}'" + (f" and the job {job}" if job else "")
+        raise RequestError(f"no running or queued request has {which}", fault=Fault.NOT_FOUND)
     return _json({"id": request_id, "cancelled": True})
-
-
-def _scope() -> Scope:
-    return Scope.select(context.manager(), context.observer(), request.args.get("model"))
 
 
 def _json(value: object) -> Response:
     return Response(msgspec.json.encode(value), content_type="application/json", headers={"Cache-Control": "no-store"})
 
 
-async def _frames(scope: Scope) -> AsyncIterator[bytes]:
+async def _frames(scope: Scope, keyring: Keyring, model: str | None) -> AsyncIterator[bytes]:
+    """Until the last requests have ended at shutdown, or the key may no longer look."""
     seen = 0
-    while not scope.manager.closing:
-        frame, seen = scope.frame(time.time(), seen), scope.observer.ended
-        yield b"data: " + msgspec.json.encode(frame) + b"\n\n"
-        await anyio.sleep(FRAME_SECONDS)
+    with contextlib.suppress(RequestError):
+        while key := keyring.renewed(scope.key):
+            scope = Scope.select(scope.manager, scope.observer, key, model)
+            frame, seen, last = scope.frame(time.time(), seen), scope.observer.ended, scope.manager.closed
+            yield b"data: " + msgspec.json.encode(frame) + b"\n\n"
+            if last:
+                return
+            await anyio.sleep(FRAME_SECONDS)
 
 
 def _slots(scope: Scope) -> list[dict[str, Any]]:
@@ -97,15 +104,16 @@ def _slots(scope: Scope) -> list[dict[str, Any]]:
         raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
     now = time.time()
     return [
-        ({"model": loaded.name} if scope.manager.several else {}) | _slot_json(loaded, slot, now)
+        ({"model": loaded.name} if scope.manager.several else {}) | _slot_json(scope, loaded, slot, now)
         for loaded in scope.loaded_models()
-        for slot in engine_view(loaded, now).slots
+        for slot in scope.engine(loaded, now).slots
     ]
 
 
-def _slot_json(loaded: LoadedModel, slot: SlotView, now: float) -> dict[str, Any]:
+def _slot_json(scope: Scope, loaded: LoadedModel, slot: SlotView, now: float) -> dict[str, Any]:
     """llama-server's fields, which describe the slot's current or latest request, then slotwise's."""
     last = loaded.supervisor.last_request(slot.id)
+    last = last if last and scope.sees(last) else None
     params = last.params if last else loaded.defaults
     view = slot.request or (request_view(last, None, now) if last else None)
     busy = slot.state != "idle"

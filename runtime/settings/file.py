@@ -1,4 +1,4 @@
-"""The config file: TOML whose keys are the flags' long names, with a `[models.NAME]` table for each further model."""
+"""The config file: TOML whose keys are the flags' long names, and tables for further models and for API keys."""
 
 import os
 import re
@@ -6,6 +6,8 @@ import tomllib
 from typing import Any
 
 from runtime.errors import StartupError
+from runtime.settings.key_tables import read_keys
+from runtime.settings.keys import Key
 from runtime.settings.layers import Layer, is_off, suggestion
 from runtime.settings.table import BY_SPELLING, CONFIG, MODEL_SECTIONS, Option
 from runtime.settings.values import read_text
@@ -20,8 +22,8 @@ _SYNTAX_HINTS = {
 }
 
 
-def read_config(path: str) -> tuple[Layer, dict[str, Layer]]:
-    """The top level, and each model's table."""
+def read_config(path: str) -> tuple[Layer, dict[str, Layer], tuple[Key, ...]]:
+    """The top level, each model's table, and the named keys."""
     document = _parse(path)
     version = document.pop("version", FORMAT_VERSION)
     if str(version) != str(FORMAT_VERSION):
@@ -30,7 +32,8 @@ def read_config(path: str) -> tuple[Layer, dict[str, Layer]]:
     if not isinstance(tables, dict) or not all(name and isinstance(table, dict) for name, table in tables.items()):
         raise StartupError(f"{path}: write each model as a table [models.NAME]")
     models = {name: _layer(table, path, model=name) for name, table in tables.items()}
-    return _layer(document, path, model=None), models
+    keys = read_keys(document.pop("keys"), path) if "keys" in document else ()
+    return _layer(document, path, model=None), models, keys
 
 
 def _parse(path: str) -> dict[str, Any]:
@@ -68,5 +71,5 @@ def _hint(name: str, value: object, model: str | None) -> str:
             return f"; did you mean {short.spelling[2:]}?"
         return suggestion(name, [*_KEYS, "version"])
     if model is None:
-        return "; the only tables are [models.NAME]"
+        return "; the only tables are [models.NAME] and [keys.NAME]"
     return f'; a name with a dot needs quotes, as in [models."{model}.{name}"]'

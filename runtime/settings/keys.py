@@ -1,5 +1,9 @@
 """API keys: who each one is, and what it may do."""
 
+import hashlib
+import os
+import re
+
 from msgspec import Struct
 
 # Starts the name of the folder for a key's saved slots. No saved slot's own name can start with a dot.
@@ -10,15 +14,48 @@ class Key(Struct, frozen=True, kw_only=True):
     """The default is the caller of a server that has no keys.
 
     Only `name` may be shown, and only a key from a `[keys.NAME]` table has one. `owner` says whose a request or a
-    stored thing is, and is the same after a restart. Keys of one `tenant` share cached prompts. Both may be a digest of
-    the secret. `models` holds the models' own names, and None allows all.
+    stored thing is, and is the same after a restart. Keys of one `tenant` share cached prompts. Both may be the
+    secret's `digest`. `models` holds the models' own names, and None allows all. A limit of 0 is none.
     """
 
     name: str = ""
+    digest: str = ""
     owner: str = ""
     tenant: str = ""
     admin: bool = True
     models: tuple[str, ...] | None = None
+    weight: float = 1.0
+    tokens_per_minute: int = 0
+    max_running: int = 0
+    max_tokens: int = 0
 
     def may_use(self, model: str) -> bool:
         return self.models is None or model in self.models
+
+    def may_see(self, name: str) -> bool:
+        """Whether it may look at, and cancel, the requests of the key of that name."""
+        return self.admin or name == self.name
+
+
+def digest_of(secret: bytes) -> str:
+    return hashlib.sha256(secret).hexdigest()
+
+
+def unnamed_key(secret: str) -> Key:
+    """A key from --api-key or the key file. Saved slots hold its tenant, which must therefore stay its digest."""
+    digest = digest_of(os.fsencode(secret))
+    return Key(digest=digest, owner=digest, tenant=digest)
+
+
+def named_owner(name: str) -> str:
+    """By name, so that a key's secret can be replaced without losing what it stored."""
+    return f"key:{name}"
+
+
+def read_key_file(text: str) -> tuple[str, ...]:
+    """A `#` after white space starts a comment. The whole line is accepted too, since a key may hold ` #`."""
+    lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
+    # Taking an empty file for "no keys" would leave the server open.
+    if not lines:
+        raise ValueError
+    return tuple(dict.fromkeys(key for line in lines for key in (re.split(r"\s#", line)[0].strip(), line)))

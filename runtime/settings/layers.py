@@ -23,6 +23,8 @@ class Layer:
     folder: str = ""
     values: dict[Option, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    arguments: Sequence[str] = ()
+    """The command line that it was read from, if it was."""
 
     def give(self, entry: Option | Foreign, raw: object, label: str, *, negated: bool = False) -> None:
         """Take one value. `label` is how the operator named it; `negated` says that name was a switch's "no" form."""
@@ -31,7 +33,7 @@ class Layer:
             return
         if entry.kind.is_path and isinstance(raw, str) and raw and not raw.startswith("~"):
             raw = os.path.join(self.folder, raw)
-        value = _read(entry.kind, raw, label, secret=entry.flag.secret)
+        value = read_value(entry.kind, raw, label, secret=entry.flag.secret)
         if entry.section is SamplingParams:
             _check_parameters(entry.sets(value), label)
         if negated:
@@ -39,7 +41,7 @@ class Layer:
         self.values[entry] = joined(self.values[entry], value) if entry.flag.repeats and entry in self.values else value
 
     def _pass_over(self, entry: Foreign, raw: object, label: str, negated: bool) -> None:
-        if not entry.takes_value and _read(SWITCH, raw, label) == negated:
+        if not entry.takes_value and read_value(SWITCH, raw, label) == negated:
             # Turned off, a switch means its opposite: LLAMA_ARG_JINJA=false is --no-jinja.
             opposite = _opposite(entry)
             if opposite is None:
@@ -72,7 +74,7 @@ def _opposite(entry: Foreign) -> Foreign | None:
     return None
 
 
-def _read(kind: ValueKind, raw: object, label: str, *, secret: bool = False) -> Any:
+def read_value(kind: ValueKind, raw: object, label: str, *, secret: bool = False) -> Any:
     try:
         return kind.read(raw)
     except ValueError:
@@ -105,7 +107,7 @@ def _is_flag(word: str) -> bool:
 
 def read_flags(arguments: Sequence[str]) -> tuple[Layer, list[str]]:
     """The flags' layer, and the words that belong to no flag."""
-    layer, others, words = Layer("flags"), [], list(reversed(arguments))
+    layer, others, words = Layer("flags", arguments=arguments), [], list(reversed(arguments))
     while words:
         word = words.pop()
         if not word.startswith("-"):

@@ -1,6 +1,7 @@
 """Lay flags over the environment over the config file, and build the settings."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from runtime.errors import RequestError, StartupError
 from runtime.settings.adapters import AdapterSettings
 from runtime.settings.engine import EngineSettings
 from runtime.settings.file import read_config
-from runtime.settings.layers import Layer, joined, read_environment, read_sampling
+from runtime.settings.layers import Layer, joined, read_environment, read_flags, read_sampling
 from runtime.settings.media import MediaSettings
 from runtime.settings.responses import ResponseSettings
 from runtime.settings.sampling import SAMPLING_FLAGS
@@ -43,6 +44,11 @@ _RIVALS = [
 ]
 _IDENTITY = ("model", "hf_repo", "hf_file", "alias")
 _SHOWN_LENGTH = 200
+_KEY_FILE = BY_NAME["api_key_file"]
+_TWO_READINGS = (
+    "a line of the key file has the form `A #B`, which may be one key, or the key A and a comment; both are accepted. "
+    "Write a comment as `A # B`, and put a key that holds ` #` in a [keys.NAME] table"
+)
 
 
 @dataclass(frozen=True)
@@ -51,12 +57,14 @@ class Loaded:
     origins: dict[str, dict[str, Any]]
     """For each source, the settings that it moved from their defaults, fit for a log."""
     warnings: list[str]
+    again: Callable[[], "Loaded"]
+    """Load from the same flags and environment, reading anew every file that they name."""
 
 
 def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
     above = [read_environment(environment), flags]
     path = flags.values.get(CONFIG) or above[0].values.get(CONFIG)
-    top, tables = read_config(path) if path else (Layer(""), {})
+    top, tables, keys = read_config(path) if path else (Layer(""), {}, ())
     chosen = _choose([top, *above])
     values = _fields(chosen)
     if tables or "models_dir" in values:
@@ -66,6 +74,8 @@ def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
     chosen_by_model = {name: _choose([top, table, *above]) for name, table in tables.items()}
     settings = Settings(
         cache_dir=values.get("cache_dir") or platformdirs.user_cache_dir("slotwise", appauthor=False),
+        data_dir=values.get("data_dir") or platformdirs.user_data_dir("slotwise", appauthor=False),
+        keys=keys,
         model=_model(values),
         models={name: _model(_fields(own)) for name, own in chosen_by_model.items()},
         http=_build(HttpSettings, values),
@@ -75,7 +85,10 @@ def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
         log=_build(LogSettings, values),
     )
     warnings = [warning for layer in (top, *tables.values(), *above) for warning in layer.warnings]
-    return Loaded(settings, _origins([chosen, *chosen_by_model.values()]), warnings)
+    if _KEY_FILE in chosen and any(re.search(r"\s#\S", line) for line in chosen[_KEY_FILE][0]):
+        warnings.append(_TWO_READINGS)
+    origins = _origins([chosen, *chosen_by_model.values()])
+    return Loaded(settings, origins, warnings, lambda: load(read_flags(flags.arguments)[0], environment))
 
 
 def _choose(layers: Sequence[Layer]) -> Chosen:

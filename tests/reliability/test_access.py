@@ -127,7 +127,7 @@ def test_a_proxy_may_call_a_keyless_server_by_any_name(echo_server):
     ],
 )
 def test_which_pages_may_call(origin, host, settings, allowed):
-    assert origin_allowed(origin, host, HttpSettings(**settings)) is allowed
+    assert origin_allowed(origin, host, HttpSettings(**settings), keyed="api_key" in settings) is allowed
 
 
 def test_a_wildcard_address_is_beyond_loopback():
