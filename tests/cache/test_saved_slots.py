@@ -50,10 +50,10 @@ def test_a_wrong_file_is_refused_and_the_slot_stays(serve, folder, echo_model):
     good = (folder / "llama").read_bytes()
     (folder / "short").write_bytes(good[:-1])
     (folder / "flipped").write_bytes(good[:-5] + b"\xff" * 5)
-    (folder / "future").write_bytes(good[:8] + struct.pack("<I", 2) + good[12:])
+    (folder / "future").write_bytes(good[:8] + struct.pack("<I", 99) + good[12:])
     (folder / "text").write_text("This is no saved slot, though it is long enough.")
     causes = {
-        "short": "truncated", "flipped": "checksum", "future": "format 2", "text": "not saved by slotwise",
+        "short": "truncated", "flipped": "checksum", "future": "format 99", "text": "not saved by slotwise",
         "gemma3": "another model", "missing": "No such file", "../llama": "Invalid filename", "": "Invalid filename",
         "a/b": "Invalid filename", "..": "Invalid filename", "a\x00b": "Invalid filename",
     }  # fmt: skip

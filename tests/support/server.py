@@ -1,6 +1,7 @@
 """A real slotwise process on loopback."""
 
 import contextlib
+import functools
 import json
 import os
 import socket
@@ -12,10 +13,13 @@ from pathlib import Path
 
 import httpx
 import psutil
+from platformdirs import user_cache_path
 
 ROOT = Path(__file__).parents[2]
 SLOTWISE = [sys.executable, "-m", "api"]
 PATIENCE = 120
+# A start is mostly imports, and they compile the source anew wherever bytecode is not written.
+_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(user_cache_path("slotwise-dev") / "bytecode")}
 # The log of each server that this process has started, and how many bytes of it `new_restarts` has read.
 _logs: dict[Path, int] = {}
 
@@ -26,13 +30,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for(condition, what="the condition"):
+def wait_for(condition, what="the condition", *, every=0.01):
     """Poll until `condition()` is true, and return its value. The deadline only keeps a failure from hanging."""
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
-        time.sleep(0.01)
+        time.sleep(every)
     return value
 
 
@@ -103,6 +107,9 @@ class Server:
         return False
 
 
+_tls = functools.cache(httpx.create_ssl_context)
+
+
 def _json(response):
     assert response.status_code == 200, response.text
     return response.json()
@@ -127,15 +134,15 @@ def serving(folder, *flags, env=None, wait=True):
     with (
         on_device(folder) as placed,
         log_path.open("w") as log,
-        httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as http,
+        httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False, verify=_tls()) as http,
     ):
-        environment = inherited | defaults | placed | (env or {})
+        environment = inherited | _BYTECODE | defaults | placed | (env or {})
         process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, env=environment)
         _logs[log_path] = 0
         server = Server(process, url, port, http, log_path)
         try:
             if wait:
-                wait_for(server.healthy, "a healthy server")
+                wait_for(server.healthy, "a healthy server", every=0.05)
             yield server
         finally:
             process.terminate()
