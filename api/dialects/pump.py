@@ -1,11 +1,12 @@
 """Carries a request's events to its reply, as a stream or all at once."""
 
 import math
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 
 import anyio
 import structlog
 from anyio.streams.memory import MemoryObjectReceiveStream
+from quart import Response
 
 from api.dialects.base import Reply
 from runtime.errors import Fault, RequestError
@@ -49,6 +50,13 @@ async def stream(reply: Reply, channel: Channel, ping_interval: float) -> AsyncG
             log.exception("a stream failed")
             chunk = b"".join(frames) + reply.error(RequestError("Internal server error", fault=Fault.INTERNAL))
         yield chunk
+
+
+def event_stream(chunks: AsyncIterator[bytes] | Iterable[bytes]) -> Response:
+    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    response = Response(chunks, content_type="text/event-stream; charset=utf-8", headers=headers)
+    response.timeout = None
+    return response
 
 
 async def _next_frames(reply: Reply, channel: Channel, deadline: float, frames: list[bytes]) -> None:

@@ -46,15 +46,26 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
     metadata: Any = None
     stream_options: Any = None
     prompt: Any = None
+    store: bool | None = None
+    background: bool = False
+    previous_response_id: str | None = None
+    truncation: Literal["auto", "disabled"] = "disabled"
+
+    @functools.cached_property
+    def items(self) -> list[Json]:
+        """The input, after the items of the previous response once those have been recalled."""
+        if isinstance(self.input, str):
+            return [{"role": "user", "content": self.input}] if self.input else []
+        return list(self.input)
 
     @functools.cached_property
     def _history(self) -> History:
         if self.prompt:
             raise RequestError("`prompt` is not supported: send `instructions` and `input`", param="prompt")
-        if not self.input:
+        if not self.items:
             raise RequestError("`input` is required, and must not be empty", param="input")
-        items = [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
-        return History(self.instructions, self.tools, items)
+        sent = min(len(self.input), 1) if isinstance(self.input, str) else len(self.input)
+        return History(self.instructions, self.tools, self.items, recalled=len(self.items) - sent)
 
     def translate(self) -> Conversation:
         history, (tools, choice) = self._history, self._offered()
@@ -75,6 +86,9 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
             "tool_choice": self.tool_choice,
             "parallel_tool_calls": self.parallel_tool_calls,
             "metadata": self.metadata or {},
+            "background": self.background,
+            "previous_response_id": self.previous_response_id or None,
+            "truncation": self.truncation,
         }
         return ResponsesReply(exchange, self._history.toolbox, settings)
 

@@ -22,7 +22,8 @@ class ResponsesReply(Reply):
         self._toolbox = toolbox
         self._items: list[Item] = []
         self._numbers = itertools.count()
-        self._response: Json = {
+        self.last: Json = {}
+        self.response: Json = {
             "id": new_id("resp_"),
             "object": "response",
             "created_at": int(time.time()),
@@ -39,16 +40,20 @@ class ResponsesReply(Reply):
             **settings,
         }
 
+    def mark_stored(self) -> None:
+        """The stream's last event then goes to `last`, since it may be sent only once it is on disk."""
+        self.response["store"] = True
+
     def start(self) -> bytes:
-        return self._frames([{"type": "response.created", "response": self._response}]) + self.heartbeat()
+        return self._frames([{"type": "response.created", "response": self.response}]) + self.heartbeat()
 
     def heartbeat(self) -> bytes:
         # Not a comment: Codex's timeout is reset only by an event.
-        return self._frames([{"type": "response.in_progress", "response": self._response}])
+        return self._frames([{"type": "response.in_progress", "response": self.response}])
 
     def progress(self, event: Progress) -> bytes:
         return self._frames(
-            [{"type": "response.in_progress", "response": self._response, **progress_json(event, self.exchange.params)}]
+            [{"type": "response.in_progress", "response": self.response, **progress_json(event, self.exchange.params)}]
         )
 
     def delta(self, choice: Choice, event: Delta, fragments: list[Fragment]) -> bytes:
@@ -73,7 +78,7 @@ class ResponsesReply(Reply):
         response = self._final(choice)
         status = response["status"]
         last = {"type": f"response.{status}", "response": response, **self._extras(choice)}
-        return self._frames([*self._close(status), last])
+        return self._frames(self._close(status)) + self._end(last)
 
     def error(self, error: RequestError) -> bytes:
         # A client tries a failed response again, so the last call must not run now, even if it is whole.
@@ -82,7 +87,7 @@ class ResponsesReply(Reply):
         else:
             closing, output = self._close("incomplete"), self._output("incomplete", self._items)
         failure = {"status": "failed", "error": responses_failure(error), "output": output}
-        return self._frames([*closing, {"type": "response.failed", "response": self._response | failure}])
+        return self._frames(closing) + self._end({"type": "response.failed", "response": self.response | failure})
 
     def folded(self) -> Json:
         (choice,) = self.choices
@@ -104,7 +109,7 @@ class ResponsesReply(Reply):
     def _final(self, choice: Choice) -> Json:
         cut = choice.ending in (Ending.LIMIT, Ending.CONTEXT)
         status = "incomplete" if cut else "completed"
-        return self._response | {
+        return self.response | {
             "status": status,
             "completed_at": None if cut else int(time.time()),
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
@@ -114,6 +119,10 @@ class ResponsesReply(Reply):
 
     def _extras(self, choice: Choice) -> Json:
         return {"timings": timings_json(choice.finish.usage), **self.verbose()}
+
+    def _end(self, event: Json) -> bytes:
+        self.last = event | {"sequence_number": next(self._numbers)}
+        return b"" if self.response["store"] else named_frame(self.last)
 
     def _frames(self, events: list[Json]) -> bytes:
         for event in events:

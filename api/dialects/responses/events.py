@@ -1,0 +1,69 @@
+"""A response's events as the store holds them: server-sent events, numbered from 0 without gaps."""
+
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from api.dialects.wire import Json, named_frame
+from api.errors import responses_failure
+from runtime.errors import Fault, RequestError
+
+INTERRUPTED = RequestError(
+    "The server stopped, or could not write to its disk, before the reply was complete", fault=Fault.UNAVAILABLE
+)
+_END = b"\n\n"
+_PARTS = {"response.output_text.delta": "output_text", "response.reasoning_text.delta": "reasoning_text"}
+
+
+def last_frame(event: Json) -> bytes:
+    return named_frame(event) if event else b""
+
+
+def failed(response: Json, error: RequestError) -> Json:
+    failure = {"status": "failed", "error": responses_failure(error), "completed_at": None, "incomplete_details": None}
+    return response | failure
+
+
+def interrupted(response: Json, events: bytes) -> Json:
+    """A response whose events break off, with the output that they hold. A call that was not closed is left out."""
+    output: list[Json] = []
+    unclosed: Json = {}
+    kind = ""
+    texts: list[str] = []
+    for frame in events.split(_END)[:-1]:
+        match msgspec.json.decode(frame.partition(b"\ndata: ")[2]):
+            case {"type": "response.output_item.added", "item": unclosed}:
+                texts = []
+            case {"type": "response.output_item.done", "item": item}:
+                output.append(item)
+                texts = []
+            case {"type": name, "delta": text} if name in _PARTS:
+                kind = _PARTS[name]
+                texts.append(text)
+    if texts:
+        part: Json = {"type": kind, "text": "".join(texts)} | ({"annotations": []} if kind == "output_text" else {})
+        output.append(unclosed | {"status": "incomplete", "content": [part]})
+    return failed(response, INTERRUPTED) | {"output": output}
+
+
+def opening(response: Json) -> bytes:
+    begun: Json = {"status": "in_progress", "output": [], "usage": None, "error": None, "completed_at": None}
+    return named_frame({"type": "response.created", "response": response | begun, "sequence_number": 0})
+
+
+def ending(response: Json, number: int) -> bytes:
+    kind = response["status"] if response["status"] in ("completed", "incomplete") else "failed"
+    return named_frame({"type": f"response.{kind}", "response": response, "sequence_number": number})
+
+
+def count(events: bytes) -> int:
+    return events.count(_END)
+
+
+async def after(number: int, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """The events whose number is greater. In place of none, a comment keeps the connection alive."""
+    unwanted = number + 1
+    async for piece in pieces:
+        *skipped, rest = piece.split(_END, unwanted)
+        unwanted -= len(skipped)
+        yield rest or b":\n\n"

@@ -1,0 +1,97 @@
+"""Stored responses: retrieving, resuming, cancelling and deleting one, and listing its input."""
+
+import functools
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+
+from msgspec import Meta, Struct
+from quart import Blueprint, Response, request
+
+from api import context
+from api.body import typed
+from api.dialects.pump import event_stream
+from api.dialects.wire import Json, json_response
+from api.store.reading import current_reader
+from runtime.errors import Fault, RequestError
+from runtime.request.params import INT32_MAX
+
+if TYPE_CHECKING:
+    from api.store.database import Database
+
+_T = TypeVar("_T")
+blueprint = Blueprint("responses", __name__)
+
+
+class RetrieveQuery(Struct):
+    stream: bool = False
+    starting_after: Annotated[int, Meta(ge=-1, le=INT32_MAX)] = -1
+
+
+class PageQuery(Struct):
+    after: str = ""
+    limit: Annotated[int, Meta(ge=1, le=100)] = 20
+    order: Literal["asc", "desc"] = "desc"
+
+
+@blueprint.get("/v1/responses/<id>")
+@blueprint.get("/responses/<id>")
+async def retrieve(id: str) -> Response:
+    query, reader = typed(request.args.to_dict(), RetrieveQuery), current_reader()
+    found = _known(await reader.response(id), id)
+    if not query.stream:
+        return json_response(await reader.current(found))
+    return event_stream(reader.events_after(found, query.starting_after))
+
+
+@blueprint.post("/v1/responses/<id>/cancel")
+@blueprint.post("/responses/<id>/cancel")
+async def cancel(id: str) -> Response:
+    reader = current_reader()
+    return json_response(await reader.current(await reader.cancel(_known(await reader.response(id), id))))
+
+
+@blueprint.delete("/v1/responses/<id>")
+@blueprint.delete("/responses/<id>")
+async def delete(id: str) -> Response:
+    recorder, reader = context.current().recorder, current_reader()
+    record = _known(await reader.record(id), id)
+    if run := recorder.response(context.key().owner, id):
+        await reader.cancel(run)
+    await recorder.store.use(lambda database: database.delete(record.number))
+    return json_response({"id": id, "object": "response.deleted", "deleted": True})
+
+
+@blueprint.get("/v1/responses/<id>/input_items")
+@blueprint.get("/responses/<id>/input_items")
+async def input_items(id: str) -> Response:
+    query = typed(request.args.to_dict(), PageQuery)
+    record = _known(await current_reader().record(id), id)
+    return json_response(await context.current().recorder.store.use(functools.partial(_page, record.number, query)))
+
+
+def _known(found: _T | None, id: str) -> _T:
+    """Another key's response is not found either, so that nobody learns that it exists."""
+    if found is None:
+        raise RequestError(f"Response with id '{id:.128}' not found.", fault=Fault.NOT_FOUND)
+    return found
+
+
+def _page(number: int, query: PageQuery, database: "Database") -> Json:
+    with database.history(number) as (places, inputs):
+        places = places[:inputs][:: 1 if query.order == "asc" else -1]
+        ids = [place.id for place in places]
+        if query.after and query.after not in ids:
+            raise RequestError(f"The response has no input item '{query.after:.128}'", param="after")
+        start = ids.index(query.after) + 1 if query.after else 0
+        page = [_listed(database.items.read(place), place.id) for place in places[start : start + query.limit]]
+    first, last = (page[0]["id"], page[-1]["id"]) if page else (None, None)
+    more = start + query.limit < len(places)
+    return {"object": "list", "data": page, "first_id": first, "last_id": last, "has_more": more}
+
+
+def _listed(item: Json, id: str) -> Json:
+    """An item in its full form, where a request may use a short one."""
+    item = {"status": "completed"} | item | {"id": id, "type": item.get("type") or "message"}
+    if item["type"] == "message" and isinstance(text := item.get("content"), str):
+        said = {"type": "output_text", "text": text, "annotations": []}
+        item["content"] = [said if item.get("role") == "assistant" else {"type": "input_text", "text": text}]
+    return item

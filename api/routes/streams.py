@@ -1,0 +1,73 @@
+"""llama-server's resumable streams. One that its client names goes on without it, and can be read again."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+from quart import Blueprint, Response, request
+
+from api import context
+from api.body import read_json, typed
+from api.dialects.base import check_limit
+from api.dialects.pump import event_stream
+from api.dialects.wire import json_response
+from api.store.reading import current_reader
+from runtime.errors import Fault, RequestError
+
+blueprint = Blueprint("streams", __name__)
+
+_HEADER = "X-Conversation-Id"
+_LONGEST_NAME = 1024
+
+
+class StreamQuery(Struct):
+    conv_id: Annotated[str, Meta(min_length=1)]
+    offset: Annotated[int, Meta(ge=0, le=2**62)] = field(default=0, name="from")
+
+
+class LookupBody(Struct):
+    conversation_ids: list[Any] = []
+
+
+def name_asked() -> str | None:
+    """The name that the current request gives its stream, as it will come back in a query."""
+    name = request.headers.get(_HEADER, "")
+    if len(name) > _LONGEST_NAME:
+        raise RequestError(f"{_HEADER} takes at most {_LONGEST_NAME} bytes")
+    return name.encode("latin-1").decode(errors="replace") or None
+
+
+@blueprint.get("/v1/stream")
+async def resume() -> Response:
+    query, reader = _query(), current_reader()
+    if not (found := await reader.stream(query.conv_id)):
+        raise RequestError("Stream not found or expired", fault=Fault.NOT_FOUND)
+    return event_stream(reader.bytes_from(found, query.offset))
+
+
+@blueprint.delete("/v1/stream")
+async def stop() -> Response:
+    await context.current().recorder.delete_stream(context.key().owner, _query().conv_id)
+    return Response(status=204)
+
+
+@blueprint.post("/v1/streams/lookup")
+async def lookup() -> Response:
+    asked = typed(await read_json(), LookupBody).conversation_ids
+    check_limit(context.settings().limits, "max_inputs", len(asked), "conversations", "conversation_ids")
+    streams = await current_reader().streams([name for name in asked if name and isinstance(name, str)])
+    return json_response(
+        [
+            {
+                "conversation_id": name,
+                "is_done": not found.running,
+                "total_bytes": found.length,
+                "started_at": int(found.created),
+                "completed_at": 0 if found.running else int(found.ended or found.created),
+            }
+            for name, found in sorted(streams.items())
+        ]
+    )
+
+
+def _query() -> StreamQuery:
+    return typed({name: value for name, value in request.args.items() if value}, StreamQuery)

@@ -1,0 +1,1 @@
+"""Replies that outlive their connection: stored responses, background responses and resumable streams."""

@@ -1,0 +1,278 @@
+"""The SQLite file of stored replies, which several servers may share. Its calls block, and are for one thread."""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from api.dialects.wire import Json
+from api.store.items import ItemTree, Place
+from api.store.records import STREAM_SECONDS, Entry, Record
+from runtime.errors import Fault, RequestError
+from runtime.settings.responses import ResponseSettings
+
+VERSION = 1
+_BUSY_SECONDS = 60
+# So that no request waits for a month of responses to be removed.
+_EXPIRED_AT_ONCE = 32
+_RECORD = """
+    SELECT stream, created, ended, interruption, response,
+        (SELECT ifnull(max(stop), 0) FROM chunks WHERE record = number)
+    FROM records WHERE number = ?
+"""
+
+
+class Database:
+    """A running reply's server holds a lock on one byte of a second file, which the system drops when a process dies.
+
+    So an interrupted reply is recognised without writing anything, and never mistaken for one of another server.
+    """
+
+    def __init__(self, path: Path, settings: ResponseSettings) -> None:
+        self._lifetime, self._budget = settings.store_days * 86400, settings.store_size << 20
+        self._running: dict[str, int] = {}
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(0o600)
+        with contextlib.ExitStack() as opened:
+            self._locks = os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
+            opened.callback(os.close, self._locks)
+            self._connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+            opened.callback(self._connection.close)
+            self._sql, self.items = self._connection.execute, ItemTree(self._connection)
+            self._set_up()
+            self.close = opened.pop_all().close
+
+    def begin(self, entry: Entry, response: Json) -> None:
+        with self._transaction():
+            self._insert(entry, response)
+            self._make_room()
+
+    def append(self, pieces: Mapping[str, tuple[int, bytes]]) -> list[str]:
+        """Add to the events of running replies, each at an offset. Return those that were cancelled or deleted."""
+        wanted = "SELECT owner FROM records WHERE number = ? AND NOT cancelled"
+        unwanted = []
+        with self._transaction():
+            for key, (start, data) in pieces.items():
+                if (number := self._running.get(key)) is None:
+                    continue
+                if not (found := self._sql(wanted, [number]).fetchone()):
+                    unwanted.append(key)
+                elif data:
+                    self._write_events(number, found[0], start, data)
+        return unwanted
+
+    def finish(self, entry: Entry, response: Json, events: bytes) -> None:
+        """The whole reply. It need not have begun."""
+        with self._transaction():
+            number = self._running.get(entry.key) or self._insert(entry, response)
+            if found := self._sql("SELECT last_item FROM records WHERE number = ?", [number]).fetchone():
+                last = self.items.extend(entry.owner, found[0], response.get("output", ()))
+                update = "UPDATE records SET ended = ?, last_item = ?, response = ? WHERE number = ?"
+                self._sql(update, [time.time(), last, _packed(response), number])
+                self._write_events(number, entry.owner, 0, events)
+                self._make_room()
+        self.release(entry)
+
+    def release(self, entry: Entry) -> None:
+        """The reply no longer runs. Unless it has finished, it reads as interrupted."""
+        if number := self._running.pop(entry.key, None):
+            fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, number)
+
+    def discard(self, entry: Entry) -> None:
+        """Remove whatever was written of a reply whose client has been told that it is not stored."""
+        begun = self._running.get(entry.key)
+        self.release(entry)
+        with self._transaction():
+            for (number,) in self._sql(
+                "SELECT number FROM records WHERE number = ? OR id = ?", [begun, entry.id]
+            ).fetchall():
+                self._remove(number)
+
+    def response(self, owner: str, id: str) -> Record | None:
+        found = self._sql("SELECT number FROM records WHERE id = ? AND owner = ?", [id, owner]).fetchone()
+        record = found and self.record(found[0])
+        return record if record and (record.running or record.created > time.time() - self._lifetime) else None
+
+    def streams(self, owner: str, names: Sequence[str], *, with_models: bool = False) -> list[Record]:
+        """`with_models` also finds NAME::MODEL."""
+        query = "SELECT number FROM records WHERE owner = ?1 AND stream = ?2"
+        if with_models:
+            query += (
+                " UNION SELECT number FROM records WHERE owner = ?1 AND stream >= ?2 || '::' AND stream < ?2 || ':;'"
+            )
+        numbers = {number for name in names for (number,) in self._sql(query, [owner, name])}
+        records, since = filter(None, map(self.record, numbers)), time.time() - STREAM_SECONDS
+        return [record for record in records if record.running or (record.ended or record.created) > since]
+
+    def record(self, number: int) -> Record | None:
+        # In this order, since a server ends a reply before it lets go of the lock.
+        running = self._is_running(number)
+        if not (row := self._sql(_RECORD, [number]).fetchone()):
+            return None
+        stream, created, ended, interruption, response, length = row
+        return Record(
+            number=number,
+            stream=stream,
+            created=created,
+            ended=ended,
+            running=running and ended is None,
+            length=length,
+            interruption=interruption,
+            response=msgspec.json.decode(zlib.decompress(response)),
+        )
+
+    def events(self, number: int, offset: int = 0) -> bytes:
+        chunks = self._sql(
+            "SELECT start, data FROM chunks WHERE record = ? AND stop > ? ORDER BY start", [number, offset]
+        )
+        return b"".join(zlib.decompress(data)[max(offset - start, 0) :] for start, data in chunks)
+
+    @contextlib.contextmanager
+    def history(self, number: int) -> Iterator[tuple[list[Place], int]]:
+        """A response's items, and how many of them are input. No other server can remove them from under the block."""
+        with self._connection:
+            self._sql("BEGIN")
+            found = self._sql("SELECT last_item, inputs FROM records WHERE number = ?", [number]).fetchone()
+            if not found:
+                raise RequestError("The response has just been deleted", fault=Fault.NOT_FOUND)
+            yield self.items.history(found[0]), found[1]
+
+    def cancel(self, number: int) -> None:
+        self._sql("UPDATE records SET cancelled = 1 WHERE number = ?", [number])
+
+    def delete(self, number: int) -> None:
+        with self._transaction():
+            self._remove(number)
+        self._empty_journal()
+
+    def delete_stream(self, owner: str, name: str) -> None:
+        """A response that was streamed under this name stays, and is cancelled if it still runs."""
+        with self._transaction():
+            update = (
+                "UPDATE records SET stream = NULL, cancelled = 1 WHERE owner = ? AND stream = ? RETURNING number, id"
+            )
+            for number, id in self._sql(update, [owner, name]).fetchall():
+                if id is None:
+                    self._remove(number)
+        self._empty_journal()
+
+    def sweep(self) -> bool:
+        """Remove some expired replies, and return whether there were any."""
+        with self._transaction():
+            removed = self._expire()
+        if not removed:
+            self._empty_journal()
+        return removed
+
+    def _set_up(self) -> None:
+        # Byte 0 is no record's. It keeps two servers from creating the tables at once.
+        fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, 0)
+        (version,) = self._sql("PRAGMA user_version").fetchone()
+        if version > VERSION:
+            raise sqlite3.DatabaseError(f"a later release wrote it, in format {version}; this one reads {VERSION}")
+        if not version:
+            schema = Path(__file__).with_name("schema.sql").read_text()
+            self._connection.executescript(
+                f"PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN; {schema} COMMIT"
+            )
+        fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, 0)
+        # A commit then outlives the process without waiting for the device, and a power cut corrupts nothing.
+        self._sql("PRAGMA synchronous = NORMAL")
+        self._sql("PRAGMA secure_delete = ON")
+        self._sql("PRAGMA foreign_keys = ON")
+        self._sql(f"PRAGMA journal_size_limit = {4 << 20}")
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        before = len(self._running)
+        try:
+            with self._connection:
+                self._sql("BEGIN IMMEDIATE")
+                yield
+        except BaseException:
+            # The number of a record that was rolled back is given out again.
+            if len(self._running) > before:
+                fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, self._running.popitem()[1])
+            raise
+
+    def _empty_journal(self) -> None:
+        """The write-ahead log still has the text of what was deleted."""
+        self._sql("PRAGMA busy_timeout = 100")
+        try:
+            self._sql("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            self._sql(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+
+    def _insert(self, entry: Entry, response: Json) -> int:
+        self._sql("INSERT OR IGNORE INTO owners VALUES (?, 0)", [entry.owner])
+        self._sql("UPDATE records SET stream = NULL WHERE owner = ? AND stream = ?", [entry.owner, entry.stream])
+        last = self.items.extend(entry.owner, None, entry.items)
+        values = entry.owner, entry.id, entry.stream, time.time(), last, len(entry.items), entry.interruption
+        insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, NULL, 0, ?, ?, ?, ?) RETURNING number"
+        number: int = self._sql(insert, [*values, _packed(response)]).fetchall()[0][0]
+        fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, number)
+        self._running[entry.key] = number
+        return number
+
+    def _write_events(self, number: int, owner: str, start: int, data: bytes) -> None:
+        self._sql("DELETE FROM chunks WHERE record = ? AND start >= ?", [number, start])
+        if data:
+            values = number, start, start + len(data), owner, zlib.compress(data, 1)
+            self._sql("INSERT INTO chunks VALUES (?, ?, ?, ?, ?)", values)
+
+    def _is_running(self, number: int) -> bool:
+        # A process's own lock would not stand in its way.
+        if number in self._running.values():
+            return True
+        try:
+            fcntl.lockf(self._locks, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, number)
+        except (BlockingIOError, PermissionError):
+            return True
+        fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, number)
+        return False
+
+    def _remove(self, number: int) -> None:
+        for (last,) in self._sql("DELETE FROM records WHERE number = ? RETURNING last_item", [number]).fetchall():
+            self.items.prune(last)
+
+    def _idle(self, query: str, *values: object) -> Iterator[int]:
+        with contextlib.closing(self._sql(query, values)) as rows:
+            yield from (number for (number,) in rows if not self._is_running(number))
+
+    def _expire(self) -> bool:
+        query = """
+            SELECT number FROM records WHERE created < ?1 UNION ALL
+            SELECT number FROM records INDEXED BY plain_streams
+            WHERE id IS NULL AND created < ?2 AND ifnull(ended, 0) < ?2
+        """
+        now = time.time()
+        expired = list(
+            itertools.islice(self._idle(query, now - self._lifetime, now - STREAM_SECONDS), _EXPIRED_AT_ONCE)
+        )
+        for number in expired:
+            self._remove(number)
+        return bool(expired)
+
+    def _make_room(self) -> None:
+        """The owner that holds the most loses its oldest, so that one busy key does not push out everybody's."""
+        while self._sql("SELECT total(size) FROM owners").fetchone()[0] > self._budget:
+            if self._expire():
+                continue
+            owners = self._sql("SELECT owner FROM owners ORDER BY size DESC").fetchall()
+            query = "SELECT number FROM records WHERE owner = ? ORDER BY created"
+            oldest = next((number for (owner,) in owners for number in self._idle(query, owner)), None)
+            if oldest is None:
+                message = f"The response does not fit into --store-size, {self._budget >> 20} MiB"
+                raise RequestError(message, param="store")
+            self._remove(oldest)
+
+
+def _packed(response: Json) -> bytes:
+    return zlib.compress(msgspec.json.encode(response), 1)

@@ -1,0 +1,56 @@
+"""What the current request wants kept of its reply."""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import Self
+
+from api import context
+from api.dialects.base import Body, Reply
+from api.dialects.responses.body import ResponsesBody
+from api.dialects.responses.events import INTERRUPTED
+from api.dialects.responses.reply import ResponsesReply
+from api.dialects.wire import Json
+from api.store.records import Entry
+from api.store.run import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Keeping:
+    """Without `disk` a stream is kept in memory alone.
+
+    Storing is `required` if the client asked for it in so many words. A client that never mentions it gets its reply
+    whatever state the disk is in.
+    """
+
+    entry: Entry
+    disk: bool
+    required: bool = False
+    background: bool = False
+
+    @classmethod
+    def of(cls, body: Body, reply: Reply, stream: str | None, store: object) -> Self | None:
+        owner = context.key().owner
+        disk = context.settings().responses.store_responses and store is not False
+        if not (isinstance(body, ResponsesBody) and isinstance(reply, ResponsesReply)):
+            if not stream:
+                return None
+            return cls(entry=Entry(owner=owner, stream=stream, interruption=reply.error(INTERRUPTED)), disk=disk)
+        if not disk or body.store is False:
+            return cls(entry=Entry(owner=owner, stream=stream), disk=False) if stream else None
+        entry = Entry(owner=owner, id=reply.response["id"], stream=stream, items=body.items)
+        return cls(entry=entry, disk=True, required=bool(body.store or body.background), background=body.background)
+
+    async def save(self, response: Json) -> Json:
+        return await context.current().recorder.save(self.entry, response, required=self.required)
+
+    async def start(self, reply: Reply, chunks: AsyncGenerator[bytes, None], ping_interval: float) -> Run:
+        """The run takes over all that the request holds, and the request becomes its first reader."""
+        current = context.current()
+        run = Run(self.entry, reply, ping_interval, background=self.background)
+        current.recorder.start(run, chunks, current.holds.pop_all(), disk=self.disk, required=self.required)
+        current.holds.enter_context(run.reader())
+        await run.started.wait()
+        if run.refusal:
+            raise run.refusal
+        run.detach(self.background or run.stream is not None)
+        return run

@@ -1,0 +1,186 @@
+"""The recorder carries replies that may outlive their request, and writes them to the store as they go.
+
+A reply's first event waits until it is on disk, and so does its last. Those between are written twice a second,
+and never wait.
+"""
+
+import contextlib
+from collections.abc import AsyncGenerator
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+from cachetools import TTLCache
+
+from api.dialects.responses.events import failed, last_frame
+from api.dialects.responses.reply import ResponsesReply
+from api.dialects.wire import Json
+from api.store.records import STREAM_SECONDS, Entry
+from api.store.run import Run
+from api.store.store import Store
+from runtime.errors import Fault, RequestError
+from runtime.settings.schema import Settings
+
+FLUSH_SECONDS = 0.5
+_SWEEP_SECONDS = 60
+_MOST_UNSAVED_BYTES = 64 << 20
+_log = structlog.get_logger()
+
+
+class Recorder:
+    _tasks: TaskGroup
+
+    def __init__(self, settings: Settings) -> None:
+        self.store = Store(settings.data_dir, settings.responses)
+        self._runs: dict[str, Run] = {}
+        self._streams: dict[tuple[str, str], Run] = {}
+        # Streams that have ended and are not on disk.
+        self._unsaved: TTLCache[tuple[str, str], Run] = TTLCache(
+            _MOST_UNSAVED_BYTES, STREAM_SECONDS, getsizeof=lambda run: run.length + 4096
+        )
+        self._flushing = False
+
+    def open(self, tasks: TaskGroup) -> None:
+        """`tasks` outlives every request."""
+        self._tasks = tasks
+        tasks.start_soon(self._sweep)
+
+    def start(
+        self, run: Run, chunks: AsyncGenerator[bytes, None], holds: contextlib.ExitStack, *, disk: bool, required: bool
+    ) -> None:
+        """`holds` is closed when the reply has been generated. Unless storing is `required`, it goes on without."""
+        entry = run.entry
+        self._runs[entry.id or entry.key] = run
+        if run.stream:
+            if replaced := self._forget_stream(entry.owner, run.stream):
+                replaced.detach(replaced.background)
+            self._streams[entry.owner, run.stream] = run
+        self._tasks.start_soon(self._carry, run, chunks, holds, disk, required)
+
+    async def save(self, entry: Entry, response: Json, *, required: bool) -> Json:
+        """Store a response that was not streamed. Return it, saying whether it is stored."""
+        stored = response | {"store": True}
+        try:
+            await self.store.write(lambda database: database.finish(entry, stored, b""))
+        except RequestError:
+            self.store.post(lambda database: database.discard(entry))
+            if required:
+                raise
+            return response
+        return stored
+
+    def response(self, owner: str, id: str) -> Run | None:
+        run = self._runs.get(id)
+        return run if run and run.entry.owner == owner and run.saved is not None else None
+
+    def streams(self, owner: str) -> dict[str, Run]:
+        held = (*self._unsaved.items(), *self._streams.items())
+        return {name: run for (its_owner, name), run in held if its_owner == owner}
+
+    async def delete_stream(self, owner: str, name: str) -> None:
+        if run := self._forget_stream(owner, name):
+            run.cancel()
+            await run.done.wait()
+        await self.store.use(lambda database: database.delete_stream(owner, name))
+
+    async def close(self) -> None:
+        """Once the engines have stopped, which ends every reply."""
+        for run in list(self._runs.values()):
+            await run.done.wait()
+        with contextlib.suppress(RequestError):
+            await self.store.close()
+
+    def _forget_stream(self, owner: str, name: str) -> Run | None:
+        if run := self._streams.pop((owner, name), None) or self._unsaved.pop((owner, name), None):
+            run.stream = None
+        return run
+
+    async def _carry(
+        self, run: Run, chunks: AsyncGenerator[bytes, None], holds: contextlib.ExitStack, disk: bool, required: bool
+    ) -> None:
+        entry, last = run.entry, b""
+        try:
+            with holds:
+                if disk:
+                    await self._begin(run, required)
+                run.started.set()
+                await run.generate(chunks)
+            if run.saved is not None:
+                last = await self._finish(run, required)
+        except RequestError as refusal:
+            run.refusal = refusal
+        except Exception:
+            _log.exception("a stored reply failed")
+            run.refusal = RequestError("Internal server error", fault=Fault.INTERNAL)
+            self.store.post(lambda database: database.release(entry))
+        run.end(last)
+        del self._runs[entry.id or entry.key]
+        if run.stream:
+            del self._streams[entry.owner, run.stream]
+            if run.saved is None and not run.refusal:
+                # A ValueError says that it alone is over the limit.
+                with contextlib.suppress(ValueError):
+                    self._unsaved[entry.owner, run.stream] = run
+
+    async def _begin(self, run: Run, required: bool) -> None:
+        entry, reply = run.entry, run.reply
+        response = reply.response | {"store": True} if isinstance(reply, ResponsesReply) else {}
+        try:
+            await self.store.write(lambda database: database.begin(entry, response))
+        except RequestError:
+            self.store.post(lambda database: database.discard(entry))
+            if required:
+                raise
+            return
+        run.response, run.saved = response, 0
+        if isinstance(reply, ResponsesReply):
+            reply.mark_stored()
+        if not self._flushing:
+            self._flushing = True
+            self._tasks.start_soon(self._flush)
+
+    async def _finish(self, run: Run, required: bool) -> bytes:
+        """Return a response's last event, which it has kept back."""
+        entry = run.entry
+        last = run.reply.last if isinstance(run.reply, ResponsesReply) else {}
+        if last and run.cancelled:
+            last["response"]["status"] = "cancelled"
+        response, events = last.get("response", {}), bytes(run.log) + last_frame(last)
+        try:
+            await self.store.write(lambda database: database.finish(entry, response, events))
+        except RequestError as error:
+            run.saved = None
+            if required:
+                self.store.post(lambda database: database.release(entry))
+                last |= {"type": "response.failed", "response": failed(response, error)}
+            else:
+                self.store.post(lambda database: database.discard(entry))
+                last = last and last | {"response": response | {"store": False}}
+        run.response = last.get("response", {})
+        return last_frame(last)
+
+    async def _flush(self) -> None:
+        while True:
+            await anyio.sleep(FLUSH_SECONDS)
+            runs = {run.entry.key: run for run in self._runs.values() if run.saved is not None}
+            if not runs:
+                self._flushing = False
+                return
+            # What fails now is written with the next piece.
+            with contextlib.suppress(RequestError):
+                await self._write_pieces(runs)
+
+    async def _write_pieces(self, runs: dict[str, Run]) -> None:
+        pieces = {key: (run.saved or 0, bytes(run.log[run.saved :])) for key, run in runs.items()}
+        for key in await self.store.write(lambda database: database.append(pieces)):
+            runs.pop(key).cancel()
+        for key, run in runs.items():
+            if run.saved is not None:
+                run.saved += len(pieces[key][1])
+
+    async def _sweep(self) -> None:
+        while self.store.enabled:
+            await anyio.sleep(_SWEEP_SECONDS)
+            with contextlib.suppress(RequestError):
+                while await self.store.use(lambda database: database.sweep()):
+                    pass

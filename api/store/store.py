@@ -1,0 +1,80 @@
+"""The database as the event loop uses it. It is opened on first use, and a disk that hangs holds up nobody for long."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import anyio
+import structlog
+
+from runtime.cache.disk_thread import DiskThread
+from runtime.errors import Fault, RequestError
+from runtime.settings.responses import ResponseSettings
+
+if TYPE_CHECKING:
+    from api.store.database import Database
+
+_T = TypeVar("_T")
+_log = structlog.get_logger()
+
+
+class Store:
+    """Work is done in the order in which it is given. A failure is a RequestError that names its cause."""
+
+    def __init__(self, folder: str, settings: ResponseSettings) -> None:
+        self.enabled = settings.store_responses
+        self._path, self._settings = Path(folder, "responses.sqlite"), settings
+        self._thread: DiskThread | None = None
+        self._database: Database | None = None
+        self._trouble = ""
+
+    async def write(self, work: Callable[["Database"], _T]) -> _T:
+        result = await self._wait(lambda: work(self._open()))
+        self._trouble = ""
+        return result
+
+    async def use(self, work: Callable[["Database"], _T | None]) -> _T | None:
+        """None if nothing was ever stored. This creates no file."""
+        return await self._wait(lambda: work(self._open()) if self._exists() else None) if self.enabled else None
+
+    def post(self, work: Callable[["Database"], object]) -> None:
+        """Tidy up after a write that failed, or that was given up and may still land."""
+        self._submit(lambda: self._database and work(self._database))
+
+    async def close(self) -> None:
+        if self._database:
+            await self._wait(self._database.close)
+
+    def _exists(self) -> bool:
+        return bool(self._database) or os.path.exists(self._path)
+
+    def _open(self) -> "Database":
+        from api.store.database import Database
+
+        self._database = self._database or Database(self._path, self._settings)
+        return self._database
+
+    def _submit(self, work: Callable[[], _T]) -> Future[_T]:
+        self._thread = self._thread or DiskThread(self._settings.store_timeout, wake=lambda: None)
+        return self._thread.submit(work)
+
+    async def _wait(self, work: Callable[[], _T]) -> _T:
+        import sqlite3
+        import zlib
+
+        try:
+            if not (self._thread and self._thread.stalled):
+                future = self._submit(work)
+                assert self._thread
+                await anyio.to_thread.run_sync(self._thread.wait, future)
+                if future.done():
+                    return future.result()
+            cause = f"it has not answered for {self._settings.store_timeout:g} s"
+        except (OSError, sqlite3.Error, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or str(error)
+        if cause != self._trouble:
+            self._trouble = cause
+            _log.warning("cannot use the store of responses; see --data-dir", file=str(self._path), cause=cause)
+        raise RequestError(f"The server cannot use its store of responses: {cause}", fault=Fault.UNAVAILABLE)
