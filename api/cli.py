@@ -87,7 +87,7 @@ def _serve(flags: Layer, _: str | None) -> int:
 
     from api.server import serve
 
-    return serve(loaded.settings)
+    return serve(loaded.settings, loaded.again)
 
 
 def _pull(flags: Layer, name: str | None) -> int:
@@ -97,10 +97,13 @@ def _pull(flags: Layer, name: str | None) -> int:
         flags.give(BY_NAME["model" if local else "hf_repo"], name, "pull")
     settings = _load(flags).settings
 
+    from runtime.models.projectors import resolve_projector
     from runtime.models.resolve import resolve_model
 
     for model in offered_models(settings).values() or [settings.model]:
-        print(resolve_model(model.source, Path(settings.cache_dir), refresh=True), flush=True)
+        path = resolve_model(model.source, Path(settings.cache_dir), refresh=True)
+        resolve_projector(model, path, settings, refresh=True)
+        print(path, flush=True)
     return 0
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from runtime.errors import StartupError
 
-ENGINE, FORK_SERVER, PLANNER = "actors.engine", "actors.workers", "actors.planner"
+ENGINE, FORK_SERVER, ENCODER, PLANNER = "actors.engine", "actors.workers", "actors.encoder", "actors.planner"
 
 _PACKAGES = str(Path(__file__).parents[2])
 # Huge pages for the repacked weights and the KV pool make a step on the CPU some 4% faster. Only glibc reads this.
@@ -20,7 +20,8 @@ _UNLESS_SET = {ENGINE: {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}}
 # A process that forks must have no threads and no GPU. Backtraces are slow, and would end up in clients' errors.
 _NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1", "GGML_DISABLE_VULKAN": "1"}
 _FORKING = {**_NO_GPU, "OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1", "RUST_BACKTRACE": "0"}
-_ALWAYS = {FORK_SERVER: _FORKING}
+# The encoder's threads may have to share cores, so one that waits for the others must sleep, and not spin.
+_ALWAYS = {FORK_SERVER: _FORKING, ENCODER: {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "0"}}
 
 
 class Child(NamedTuple):

@@ -59,12 +59,12 @@ def _is_news(warning: str) -> bool:
     return True
 
 
-_callback = lib.llama_log_callback(_receive)
+log_callback = lib.llama_log_callback(_receive)
 
 
 @functools.cache
 def initialise() -> None:
-    lib.llama_log_set(_callback, ctypes.c_void_p())
+    lib.llama_log_set(log_callback, ctypes.c_void_p())
     # This also reads GGML_BACKEND_PATH. ggml's default search would run any backend in the working folder.
     ggml("ggml_backend_load_all_from_path", None, ctypes.c_char_p)(os.fsencode(libggml_base_path))
     lib.llama_backend_init()

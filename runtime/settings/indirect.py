@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from runtime.settings.flag import Flag
+from runtime.settings.keys import read_key_file
 from runtime.settings.values import JSON_OBJECT, NAME, TEXT, ValueKind, choice, file_of, whole
 
 
@@ -16,16 +17,7 @@ class Indirect(NamedTuple):
     sets: Callable[[Any], dict[str, Any]]
 
 
-def _keys(text: str) -> tuple[str, ...]:
-    lines = (line.strip() for line in text.split("\n"))
-    keys = tuple(line for line in lines if line and not line.startswith("#"))
-    # Taking an empty file for "no keys" would leave the server open.
-    if not keys:
-        raise ValueError
-    return keys
-
-
-_KEY_FILE = file_of(ValueKind("", "at least one key", _keys))
+_KEY_FILE = file_of(ValueKind("", "at least one key", read_key_file))
 _LETTER = choice(
     {"e": "penalties", "d": "dry", "s": "top_n_sigma", "k": "top_k", "y": "typ_p", "p": "top_p", "m": "min_p"}
     | {"x": "xtc", "t": "temperature", "i": "infill", "a": "adaptive_p"}
@@ -75,7 +67,7 @@ INDIRECT = (
     Indirect(
         "api_key_file",
         "api_key",
-        Flag("More keys, one a line; # starts a comment line.", _KEY_FILE, env="API_KEY_FILE"),
+        Flag("More keys, one a line; # starts a comment.", _KEY_FILE, env="API_KEY_FILE"),
         lambda keys: {"api_key": keys},
     ),
     Indirect(
