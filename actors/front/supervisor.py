@@ -266,8 +266,9 @@ class Supervisor:
         self._fail_actions(Failure(Fault.INTERNAL, f"{cause} before it had done that"))
         if (culprit := recovery.convicted(self._inflight.engine_died())) is not None:
             self._fail(self._inflight.jobs[culprit].request, _CULPRIT)
-        if self._deaths > self._settings.max_restarts:
-            message = f"gave up on {self._name} after {self._settings.max_restarts} restarts: {cause}"
+        most = recovery.most_restarts(self._settings.max_restarts, remote=bool(self._load.settings.engine.rpc))
+        if self._deaths > most:
+            message = f"gave up on {self._name} after {most} restarts: {cause}"
             self.stop(Failure(Fault.INTERNAL, message))
             raise StartupError(message)
         self.restarts += 1

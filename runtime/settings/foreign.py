@@ -60,7 +60,7 @@ NO_EFFECT = {
 }
 
 REFUSED = {
-    "slotwise serves text only": """
+    "slotwise does not speak": """
         --tts-lang X; --tts-voice X
     """,
     "merge adapters, vectors and metadata into the GGUF": """

@@ -127,7 +127,9 @@ class SupervisionSettings(Struct, frozen=True, kw_only=True):
     """Times are seconds. A negative `sleep_idle_seconds` never unloads a model for being idle."""
 
     hang_timeout: Annotated[float, Flag("The least silence after which an engine counts as hung.", seconds())] = 60.0
-    max_restarts: Annotated[int, Flag("Engine restarts in a row before giving up.", whole(0))] = 8
+    max_restarts: Annotated[
+        int | None, Flag("Engine restarts in a row before giving up. Unset, 8, or with --rpc no limit.", whole(0))
+    ] = None
     drain_timeout: Annotated[float, Flag("Time for running requests to finish at shutdown.", seconds(0))] = 20.0
     models_dir: Annotated[str | None, Flag("Offer every model in this folder.", PATH, env="MODELS_DIR")] = None
     models_max: Annotated[int, Flag("Most models loaded at once. 0 is no limit.", whole(0), env="MODELS_MAX")] = 4
