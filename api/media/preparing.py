@@ -1,0 +1,110 @@
+"""Hand a model prompts whose references have become files, or notes that say why not."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from actors.front.model import LoadedModel
+from api import context
+from api.body import digest
+from api.dialects.base import note_ignored
+from api.dialects.references import Piece, Reference
+from api.media.loading import Loader
+from api.media.placing import filled, parts_in_history, references
+from runtime.errors import Fault, RequestError
+from runtime.media.formats import Unusable, identify
+from runtime.request.job import Job
+from runtime.request.media import Media, Modality
+from runtime.request.prompts import Conversation, Prompt, Request
+from runtime.request.tasks import PromptText, Render
+
+_T = TypeVar("_T")
+_Prompts = tuple[Prompt, ...]
+
+# Each costs another try at the whole request.
+_MOST_REPAIRS = 16
+_NOUNS: dict[Modality, str] = {"image": "pictures", "audio": "audio"}
+
+
+async def prepare(loaded: LoadedModel, request: Request) -> list[Job]:
+    async def work(prompts: _Prompts) -> list[Job]:
+        return await loaded.prepare(replace(request, prompts=prompts), context.tenant())
+
+    return await _with_files(loaded, request.prompts, work)
+
+
+async def render(loaded: LoadedModel, conversation: Conversation) -> PromptText:
+    async def work(prompts: _Prompts) -> PromptText:
+        assert isinstance(prompts[0], Conversation)
+        return await loaded.workers.run(Render(prompts[0], context.tenant()))
+
+    return await _with_files(loaded, (conversation,), work)
+
+
+async def _with_files(loaded: LoadedModel, prompts: _Prompts, work: Callable[[_Prompts], Awaitable[_T]]) -> _T:
+    """Only `work` finds out that a file does not decode. If that file is in the history, it runs again without."""
+    if not any(references(prompts)):
+        return await work(prompts)
+    named, old = await digest(lambda: (list(references(prompts)), parts_in_history(prompts)))
+    by_part = await _load(loaded, named, old)
+    marker, repairs = loaded.settings.media.media_marker, 0
+    while True:
+        try:
+            return await work(await digest(lambda: tuple(filled(prompt, by_part, marker) for prompt in prompts)))
+        except RequestError as error:
+            culprit = by_part.get(error.param or "")
+            repairable = error.param in old and error.fault is Fault.INVALID and repairs < _MOST_REPAIRS
+            if not repairable or not isinstance(culprit, Media):
+                raise
+            by_part[culprit.part] = _note(culprit.modality, error.message.replace(f"`{culprit.part}`", "it"))
+            repairs += 1
+
+
+async def _load(loaded: LoadedModel, named: list[Reference], old: set[str]) -> dict[str, Piece]:
+    settings, modalities = loaded.settings.media, loaded.modalities
+    by_part: dict[str, Piece] = await digest(
+        lambda: {each.part: unsupported(each, modalities) for each in named if not _may_fit(each, modalities)}
+    )
+    wanted = [each for each in named if each.part not in by_part]
+    if len(wanted) > settings.max_media:
+        counts = f"{settings.max_media + 1} of {len(wanted)}; at most {settings.max_media}"
+        raise Unusable(f"is file {counts} are allowed by --max-media").at(wanted[settings.max_media].part)
+    loader = Loader(settings)
+    await loader.load(wanted)
+    # A file that is named many times is sent to the workers as many times.
+    room = context.settings().limits.max_body_size + settings.max_fetched_size
+    for each in wanted:
+        try:
+            data = loader.data(each)
+            file = replace(each, modality=identify(data).modality)
+        except Unusable as problem:
+            if each.part not in old:
+                raise problem.at(each.part) from problem
+            by_part[each.part] = _note(each.modality, f"it {problem}")
+            continue
+        if (room := room - len(data)) < 0:
+            raise Unusable("takes the files past --max-body-size and --max-fetched-size together").at(each.part)
+        fits = file.modality in modalities
+        by_part[each.part] = Media(file.modality, data, each.part) if fits else unsupported(file, modalities)
+    return by_part
+
+
+def _may_fit(reference: Reference, modalities: frozenset[Modality]) -> bool:
+    """A strict file is judged by its bytes, since `multimodal_data` does not say what it holds."""
+    return reference.modality in modalities or (reference.strict and bool(modalities))
+
+
+def unsupported(reference: Reference, modalities: frozenset[Modality]) -> str:
+    """The note for a file that the model has no sense for. Raises RequestError for a strict one."""
+    takes = f"takes only {' and '.join(['text', *(_NOUNS[each] for each in sorted(modalities))])}"
+    if reference.strict:
+        hint = "" if modalities else "; a model that has a projector needs --mmproj"
+        message = f"{reference.modality} input is not supported (`{reference.part}`): this model {takes}{hint}"
+        raise RequestError(message, param="content" if ".content" in reference.part else reference.part)
+    return _note(reference.modality, f"the model {takes}")
+
+
+def _note(modality: Modality, reason: str) -> str:
+    note_ignored("a picture or audio that the model cannot be given", reason)
+    return f"[{modality} omitted: {reason}]"
