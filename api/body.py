@@ -10,7 +10,7 @@ from werkzeug.exceptions import RequestEntityTooLarge
 
 from api import context
 from runtime.errors import Fault, RequestError
-from runtime.request.decoding import check_containers, decode_object
+from runtime.request.decoding import check_containers, decode_as, decode_object
 from runtime.settings.schema import Limits
 
 _T = TypeVar("_T")
@@ -20,6 +20,16 @@ _INLINE_BYTES = 64 << 10
 
 async def read_json() -> dict[str, Any]:
     """The body as an object, whatever its Content-Type. A key whose value is null is left out."""
+    return await _read(
+        lambda *source: {key: value for key, value in decode_object(*source).items() if value is not None}
+    )
+
+
+async def read_json_list() -> list[Any]:
+    return await _read(lambda *source: decode_as(list, *source))
+
+
+async def _read(decode: Callable[[bytes, int, str], _T]) -> _T:
     limits = context.settings().limits
     if (encoding := request.headers.get("Content-Encoding", "identity")) != "identity":
         raise RequestError(f"A body with Content-Encoding {encoding} is not supported; send it uncompressed")
@@ -27,12 +37,11 @@ async def read_json() -> dict[str, Any]:
     g.body_size = len(data)
     charset = request.mimetype_params.get("charset", "")
 
-    def decode() -> dict[str, Any]:
+    def work() -> _T:
         check_containers(data, limits.max_json_containers)
-        body = decode_object(data, limits.max_json_depth, charset)
-        return {key: value for key, value in body.items() if value is not None}
+        return decode(data, limits.max_json_depth, charset)
 
-    return await digest(decode)
+    return await digest(work)
 
 
 async def digest(work: Callable[[], _T]) -> _T:

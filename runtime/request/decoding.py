@@ -3,12 +3,13 @@
 import codecs
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from runtime.errors import RequestError
 
+_Container = TypeVar("_Container", dict[str, Any], list[Any])
 # The 32-bit marks come first, since one of them begins with a 16-bit mark.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -31,11 +32,16 @@ def check_containers(data: bytes, most: int) -> None:
 
 
 def decode_object(data: bytes, max_depth: int, charset: str = "") -> dict[str, Any]:
-    """Decode a JSON object. Half an emoji, escaped or raw, becomes U+FFFD."""
+    return decode_as(dict, data, max_depth, charset)
+
+
+def decode_as(kind: type[_Container], data: bytes, max_depth: int, charset: str = "") -> _Container:
+    """Decode a JSON object or array. Half an emoji, escaped or raw, becomes U+FFFD."""
+    noun = "object" if kind is dict else "array"
     too_deep = RequestError(f"The JSON is nested more than {max_depth} levels deep; raise --max-json-depth")
     data = _as_utf8(data, charset)
     if not data or data.isspace():
-        raise RequestError("The request's body is empty; it must be a JSON object")
+        raise RequestError(f"The request's body is empty; it must be a JSON {noun}")
     try:
         value = _decode(data)
     except RecursionError:
@@ -43,8 +49,8 @@ def decode_object(data: bytes, max_depth: int, charset: str = "") -> dict[str, A
     except msgspec.DecodeError as error:
         reason = str(error).removeprefix("JSON is malformed: ")
         raise RequestError(f"The request's body is not valid JSON: {reason}") from None
-    if not isinstance(value, dict):
-        raise RequestError("The request's body must be a JSON object")
+    if not isinstance(value, kind):
+        raise RequestError(f"The request's body must be a JSON {noun}")
     if _openers(data) > max_depth and _deeper(value, max_depth):
         raise too_deep
     return value
@@ -89,7 +95,7 @@ def _decode(data: bytes) -> Any:
         return msgspec.json.decode(_SURROGATE_ESCAPES.sub(lambda match: match[1] or rb"\ufffd", data))
 
 
-def _deeper(value: dict[str, Any], limit: int) -> bool:
+def _deeper(value: object, limit: int) -> bool:
     level: list[Any] = [value]
     for _ in range(limit):
         level = [

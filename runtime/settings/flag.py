@@ -23,4 +23,6 @@ class Flag:
     """What the flag means when no value follows it."""
     repeats: bool = False
     """Given again, it adds to the value."""
+    joins_number: str = ""
+    """A number that follows the value as a word of its own is added to it, after this separator."""
     secret: bool = False
