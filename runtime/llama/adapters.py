@@ -8,7 +8,8 @@ import time
 import xxhash
 
 from runtime.errors import StartupError
-from runtime.llama.context import Context, Run
+from runtime.llama.batch import Run
+from runtime.llama.context import Context
 from runtime.llama.control_vectors import ControlVector, read_control_vectors
 from runtime.llama.model import Model
 from runtime.llama.native import lib, take_error
@@ -45,9 +46,12 @@ class Adapters:
         if self._vector:
             self._steer(self._vector)
         if self._pointers:
-            self.apply(tuple((id, _FAINT) for id in range(len(self._pointers))))
-            switching, steady = self._time_a_token(), self._time_a_token()
-            self.switch_seconds = max(switching - steady, 0)
+            switched, steady = [], []
+            for chosen in (tuple((id, _FAINT) for id in range(len(self._pointers))), ()) * 2:
+                self.apply(chosen)
+                switched.append(self._time_a_token())
+                steady.append(self._time_a_token())
+            self.switch_seconds = max(min(switched) - min(steady), 0)
 
     def apply(self, chosen: AdapterSet) -> None:
         """For all later batches. A change costs its time in the next decode, which reserves the graph again."""

@@ -5,7 +5,7 @@ import pytest
 
 from runtime.errors import StartupError
 from runtime.llama.adapters import Adapters
-from runtime.llama.context import Run
+from runtime.llama.batch import Run
 from runtime.llama.model import Model
 from runtime.llama.sizing import open_context
 from tests.adapters.files import LOWEST, flipped, write_flip, write_gguf, write_lora, write_lower_case
