@@ -22,7 +22,6 @@ def params_json(params: SamplingParams, *, stream: bool, redact: bool) -> Json:
         "max_tokens": params.n_predict,
         "stream": stream,
         "reasoning_in_content": stream and params.reasoning_format == "deepseek-legacy",
-        "lora": [],
     }
 
 

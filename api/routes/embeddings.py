@@ -21,6 +21,7 @@ from runtime.errors import RequestError
 from runtime.request.events import Failure, Finish
 from runtime.request.params import INT32_MAX, SamplingParams
 from runtime.request.prompts import Pair, Prompt, Request
+from runtime.request.reading import read_params
 
 blueprint = Blueprint("embeddings", __name__)
 
@@ -38,6 +39,7 @@ class EmbeddingsBody(Truncation, kw_only=True):
     dimensions: Annotated[int, Meta(ge=1)] | None = None
     embd_normalize: Annotated[int, Meta(ge=-1, le=64)] = 2
     max_tokens: int = 0
+    lora: Any = None
 
     def most_tokens(self) -> int | None:
         """Cohere's `max_tokens` is where its `truncate` cuts."""
@@ -61,6 +63,7 @@ class RerankBody(Truncation, kw_only=True):
     top_n: Annotated[int, Meta(ge=0)] | None = None
     return_documents: bool = False
     return_text: bool = False
+    lora: Any = None
     max_tokens_per_query: Annotated[int, Meta(ge=0, le=INT32_MAX)] = 0
     max_tokens_per_doc: Annotated[int, Meta(ge=0, le=INT32_MAX)] = 0
 
@@ -137,7 +140,8 @@ async def _run(
 ) -> list[Finish]:
     user, most, side = body.user, body.most_tokens(), body.side()
     check_limit(context.settings().limits, "max_inputs", len(prompts), "inputs", param)
-    asked = Request(prompts=prompts, params=SamplingParams(n_predict=0), embed=True, truncate=most, truncate_side=side)
+    params = read_params({"lora": body.lora}, SamplingParams(n_predict=0, lora=loaded.defaults.lora))
+    asked = Request(prompts=prompts, params=params, embed=True, truncate=most, truncate_side=side)
     jobs = await loaded.prepare(asked, context.tenant())
     results: list[Finish] = []
     with context.submit(loaded, jobs, context.caller("embeddings", user)) as channel:

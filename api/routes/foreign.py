@@ -4,7 +4,6 @@ import functools
 
 from quart import Blueprint, Response, request
 
-from api.dialects.wire import json_response
 from runtime.errors import Fault, RequestError
 
 blueprint = Blueprint("foreign", __name__)
@@ -19,7 +18,6 @@ REFUSED = {
         "GET /v1/realtime",
     ),
     "decision models are not served": ("POST /v1/systemone",),
-    "merge the adapter into the GGUF": ("POST /lora-adapters",),
     "settings are fixed when the server starts": ("POST /props",),
     "bound reasoning with `reasoning_budget_tokens`": ("POST /v1/chat/completions/control",),
     "a stream ends with its connection; send the request again, and its prompt comes from the cache": (
@@ -43,12 +41,6 @@ REFUSED = {
     ),
     "poll GET /v1/models or GET /health": ("GET /models/sse",),
 }
-
-
-@blueprint.get("/lora-adapters")
-async def adapters() -> Response:
-    """Front ends ask at start-up, and none is ever loaded."""
-    return json_response([])
 
 
 async def refuse(reason: str) -> Response:

@@ -15,8 +15,9 @@ def stamp_of(model: str) -> Stamp:
 
 
 def check_stamp(stamp: Stamp) -> None:
-    if _stat(name for name, *_ in stamp) != stamp:
-        raise ModelChanged(f"{stamp[0][0]} has changed since it was loaded")
+    for now, then in zip(_stat(name for name, *_ in stamp), stamp, strict=True):
+        if now != then:
+            raise ModelChanged(f"{now[0]} has changed since it was loaded")
 
 
 def _stat(names: Iterable[str]) -> Stamp:
