@@ -23,8 +23,7 @@ from api.keys.keyring import Keyring
 from api.keys.reload import reload_on_hangup
 from api.observe.observer import ServerObserver
 from runtime.errors import StartupError
-from runtime.settings.layers import read_flags
-from runtime.settings.load import Loaded, load
+from runtime.settings.load import Loaded
 from runtime.settings.schema import Settings
 
 _BACKLOG = 4096
@@ -33,9 +32,7 @@ _LAST_WRITES_SECONDS = 3.0
 _log = structlog.get_logger()
 
 
-def serve(
-    settings: Settings, reread: Callable[[], Loaded] = lambda: load(read_flags(sys.argv[2:])[0], os.environ)
-) -> int:
+def serve(settings: Settings, reread: Callable[[], Loaded]) -> int:
     _raise_file_limit()
     config = _hypercorn_config(settings)
     if error := anyio.run(_serve, settings, reread, config, backend=settings.http.loop):
@@ -46,7 +43,7 @@ def serve(
 async def _serve(settings: Settings, reread: Callable[[], Loaded], config: Config) -> StartupError | None:
     observer = ServerObserver(settings)
     manager = ModelManager(settings, observer)
-    keyring = Keyring(settings, manager)
+    keyring = Keyring(settings, manager.aliases())
     observer.quotas.load(keyring.named(), time.monotonic())
     app = create_app(settings, manager, observer, keyring)
     gc.freeze()

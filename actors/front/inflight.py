@@ -107,14 +107,17 @@ class InflightTable:
     def apply(self, update: Update) -> list[tuple[InflightRequest, Failure]]:
         """Pass an update's events on. Return the requests that failed, which have other jobs to be taken back."""
         for entry in self._known(update.queued):
-            entry.exposed = False
+            if entry.slot is not None and self._in_slot.get(entry.slot) is entry:
+                self._ended_in_slot.pop(entry.slot, None)
+                del self._in_slot[entry.slot]
+            entry.exposed, entry.slot = False, None
         for entry in self._known(update.started):
             entry.exposed, entry.slot = True, update.started[entry.id]
             entry.started = entry.started or time.perf_counter()
             self._in_slot[entry.slot] = entry
         for slot in update.snapshot.slots:
-            if slot.job in self.jobs:
-                entry = self.jobs[slot.job]
+            # A slot goes on naming a job that was set aside, and that may be running in another by now.
+            if slot.job in self.jobs and (entry := self.jobs[slot.job]).slot == slot.id:
                 entry.usage = slot.usage
                 if slot.begun and slot.held > entry.processed:
                     entry.processed = min(slot.held, slot.usage.prompt)

@@ -36,6 +36,10 @@ class ModelManager:
     def names(self) -> list[str]:
         return list(self._lifecycles)
 
+    def aliases(self) -> dict[str, str]:
+        """A model's own name, for every name that it goes by."""
+        return {alias: name for name in self._lifecycles for alias in (name, *self.source(name).alias)}
+
     def source(self, name: str) -> SourceSettings:
         return self._lifecycles[name].model.source
 

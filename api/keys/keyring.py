@@ -1,10 +1,9 @@
 """The keys that are in force."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from actors.front.manager import ModelManager
 from runtime.errors import StartupError
 from runtime.settings.keys import Key, digest_of, unnamed_key
 from runtime.settings.layers import suggestion
@@ -14,8 +13,8 @@ from runtime.settings.schema import Settings
 class Keyring:
     """False while there are no keys, and anyone may use the server."""
 
-    def __init__(self, settings: Settings, manager: ModelManager) -> None:
-        self._manager = manager
+    def __init__(self, settings: Settings, aliases: Mapping[str, str]) -> None:
+        self._aliases = aliases
         self._keys: dict[str, tuple[int, Key]] = {}
         self.load(settings)
 
@@ -48,9 +47,9 @@ class Keyring:
         return self._keys[key.digest][1] if key.digest in self._keys else None
 
     def _own_names(self, key: Key, models: Iterable[str]) -> Iterable[str]:
-        names = {alias: name for name in self._manager.names() for alias in (name, *self._manager.source(name).alias)}
+        names = self._aliases
         for model in models:
             if model not in names:
-                hint = suggestion(model, names) or f"; it has: {', '.join(self._manager.names())}"
+                hint = suggestion(model, names) or f"; it has: {', '.join(names)}"
                 raise StartupError(f"[keys.{key.name}] names the model {model}, which this server does not have{hint}")
             yield names[model]

@@ -101,6 +101,9 @@ LIVE = (
     Series("slotwise_disk_stalled", "1 while the disk makes no progress", lambda _, shot: shot.disk_stalled),
     Series("slotwise_disk_stalls_total", "Times that the disk stopped answering", lambda _, shot: shot.disk_stalls),
     Series("slotwise_parkings_total", "Running requests paused for lack of cells", lambda _, shot: shot.parkings),
+    Series("slotwise_preemptions_total", "Running requests set aside for another", lambda _, shot: shot.preemptions),
+    Series("slotwise_adapter_switches_total", "Changes of the adapters in use", lambda _, shot: shot.adapter_switches),
+    Series("slotwise_adapter_switch_seconds_total", "Time that those took", lambda _, shot: shot.switching_seconds),
     Series("slotwise_engine_restarts_total", "Engine processes replaced", lambda engine, _: engine.restarts),
 )
 

@@ -13,7 +13,10 @@ MAX_USER_LENGTH = 64
 
 
 class RequestView(Struct, frozen=True, kw_only=True):
-    """One choice of a request. `age_ms` stops when it ends; `evaluated_tokens` counts uncached prompt tokens."""
+    """One choice of a request. `age_ms` stops when it ends; `evaluated_tokens` counts uncached prompt tokens.
+
+    A queued request is `set_aside` if it has had a slot, and will go on from where it was.
+    """
 
     id: str
     job: int
@@ -24,6 +27,7 @@ class RequestView(Struct, frozen=True, kw_only=True):
     user: str
     state: RequestState
     waits_for_model: bool = False
+    set_aside: bool = False
     slot: int | None
     outcome: str | None
     arrived: float
@@ -64,6 +68,7 @@ def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> 
         key=status.caller.key,
         user=status.caller.user[:MAX_USER_LENGTH],
         state=state,
+        set_aside=state == "queued" and status.queue_ms is not None,
         slot=status.slot,
         outcome=status.outcome and status.outcome.value,
         arrived=round(status.arrived, 3),

@@ -163,6 +163,8 @@ def _who(request: RequestView) -> str:
 
 
 def _prompt(request: RequestView) -> str:
+    if request.set_aside:
+        return "set aside"
     return "loading" if request.waits_for_model else f"{request.prompt_tokens:,}"
 
 

@@ -38,7 +38,7 @@ def _selection() -> Selection:
     for name, values in request.args.lists():
         if name not in _FILTERS or len(values) > 1:
             raise RequestError(f"/usage takes only {', '.join(_FILTERS)}, and each of them once", param=name)
-    viewer, manager = context.key(), context.manager()
+    viewer = context.key()
     key = request.args.get("key", None if viewer.admin else viewer.name)
     if key != viewer.name:
         context.require_admin("read another key's usage")
@@ -47,7 +47,7 @@ def _selection() -> Selection:
         raise RequestError("`from` is after `to`", param="from")
     # A model that is no longer served still has its counts.
     model = request.args.get("model")
-    return Selection(first, last, key, next((n for n in manager.names() if model in manager.source(n).alias), model))
+    return Selection(first, last, key, model and context.manager().aliases().get(model, model))
 
 
 def _day(name: str, default: date) -> str:

@@ -52,12 +52,13 @@ def test_an_unknown_slot_is_a_404_that_gives_the_range(server, number):
 def test_busy_slots_say_who_holds_them_what_they_share_and_who_waits(server, occupy):
     occupy(server, "first", text="common " * 200 + "1", user="alpha")
     occupy(server, "second", text="common " * 200 + "2", user="beta")
-    occupy(server, "third", state="queued", user="gamma")
+    # Another user would take turns with these two.
+    occupy(server, "third", state="queued", user="alpha")
     slots = {slot["request"]["user"]: slot for slot in server.get("/slots")}
     assert {user: slot["request"]["id"] for user, slot in slots.items()} == {"alpha": "first", "beta": "second"}
     assert all(slot["is_processing"] and slot["state"] == "generating" for slot in slots.values())
     assert slots["beta"]["request"]["cache"]["shared"] >= 1400
-    assert [(request["user"], request["slot"]) for request in server.get("/requests")["queued"]] == [("gamma", None)]
+    assert [(request["user"], request["slot"]) for request in server.get("/requests")["queued"]] == [("alpha", None)]
     [load] = server.get("/v1/loads")["loads"]
     assert (load["num_running_reqs"], load["num_waiting_reqs"], load["utilization"]) == (2, 1, 1)
     assert load["num_waiting_uncached_tokens"] >= 1000
