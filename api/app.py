@@ -15,15 +15,31 @@ from api.errors import error_response
 from api.keys.headers import quota_headers
 from api.keys.keyring import Keyring
 from api.observe.observer import ServerObserver
-from api.routes import embeddings, foreign, generation, metrics, models, slot_actions, slots, tokens, ui, usage
+from api.routes import (
+    embeddings,
+    foreign,
+    generation,
+    metrics,
+    models,
+    responses,
+    slot_actions,
+    slots,
+    streams,
+    tokens,
+    ui,
+    usage,
+)
+from api.store.recorder import Recorder
 from runtime.errors import Fault, RequestError
 from runtime.settings.schema import Settings
 
-_ROUTES = (generation, embeddings, tokens, models, slots, slot_actions, metrics, usage, ui, foreign)
+_ROUTES = (generation, responses, streams, embeddings, tokens, models, slots, slot_actions, metrics, usage, ui, foreign)
 _log = structlog.get_logger()
 
 
-def create_app(settings: Settings, manager: ModelManager, observer: ServerObserver, keyring: Keyring) -> ASGIFramework:
+def create_app(
+    settings: Settings, manager: ModelManager, observer: ServerObserver, keyring: Keyring, recorder: Recorder
+) -> ASGIFramework:
     app = _application_class(settings.http.loop)(__name__, static_folder=None)
     # Quart would cut a stream after 60 s without a word. The body's limits are enforced where it is read.
     app.config.update(RESPONSE_TIMEOUT=None, BODY_TIMEOUT=None, MAX_CONTENT_LENGTH=settings.limits.max_body_size)
@@ -35,7 +51,9 @@ def create_app(settings: Settings, manager: ModelManager, observer: ServerObserv
 
     async def serve(scope: Any, receive: Any, send: Any) -> None:
         with contextlib.ExitStack() as holds, contextlib.ExitStack() as model_hold:
-            scope[context.SCOPE_KEY] = context.RequestContext(settings, manager, observer, keyring, holds, model_hold)
+            scope[context.SCOPE_KEY] = context.RequestContext(
+                settings, manager, observer, keyring, recorder, holds, model_hold
+            )
             await app(scope, receive, send)
 
     return serve

@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import structlog
 from msgspec.structs import replace
@@ -26,6 +26,9 @@ from runtime.settings.keys import Key
 from runtime.settings.schema import Settings
 from runtime.status import Caller
 
+if TYPE_CHECKING:
+    from api.store.recorder import Recorder
+
 SCOPE_KEY = "slotwise"
 _REQUEST_ID = re.compile(r"[!-~]{1,128}")
 _log = structlog.get_logger()
@@ -43,6 +46,7 @@ class RequestContext:
     manager: ModelManager
     observer: ServerObserver
     keyring: Keyring
+    recorder: "Recorder"
     holds: contextlib.ExitStack
     model_hold: contextlib.ExitStack
     id: str = field(default_factory=lambda: f"req_{secrets.token_hex(8)}")

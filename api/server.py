@@ -22,6 +22,7 @@ from api.connections import serve_http
 from api.keys.keyring import Keyring
 from api.keys.reload import reload_on_hangup
 from api.observe.observer import ServerObserver
+from api.store.recorder import Recorder
 from runtime.errors import StartupError
 from runtime.settings.load import Loaded
 from runtime.settings.schema import Settings
@@ -45,7 +46,8 @@ async def _serve(settings: Settings, reread: Callable[[], Loaded], config: Confi
     manager = ModelManager(settings, observer)
     keyring = Keyring(settings, manager.aliases())
     observer.quotas.load(keyring.named(), time.monotonic())
-    app = create_app(settings, manager, observer, keyring)
+    recorder = Recorder(settings)
+    app = create_app(settings, manager, observer, keyring, recorder)
     gc.freeze()
     # At the default, the objects of every few requests set off a collection.
     gc.set_threshold(10_000)
@@ -59,6 +61,7 @@ async def _serve(settings: Settings, reread: Callable[[], Loaded], config: Confi
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_watch_signals, manager)
         tasks.start_soon(reload_on_hangup, reread, settings, keyring, observer.quotas)
+        recorder.open(tasks)
         tasks.start_soon(listen)
         if observer.usage:
             tasks.start_soon(observer.usage.run)
@@ -67,6 +70,7 @@ async def _serve(settings: Settings, reread: Callable[[], Loaded], config: Confi
         except StartupError as failure:
             error = failure
             manager.close()
+        await recorder.close()
         ended.set()
         if observer.usage:
             await observer.usage.close()
