@@ -16,6 +16,7 @@ from api.keys.headers import quota_headers
 from api.keys.keyring import Keyring
 from api.observe.observer import ServerObserver
 from api.routes import (
+    adapters,
     embeddings,
     foreign,
     generation,
@@ -33,7 +34,21 @@ from api.store.recorder import Recorder
 from runtime.errors import Fault, RequestError
 from runtime.settings.schema import Settings
 
-_ROUTES = (generation, responses, streams, embeddings, tokens, models, slots, slot_actions, metrics, usage, ui, foreign)
+_ROUTES = (
+    generation,
+    responses,
+    streams,
+    embeddings,
+    tokens,
+    models,
+    adapters,
+    slots,
+    slot_actions,
+    metrics,
+    usage,
+    ui,
+    foreign,
+)
 _log = structlog.get_logger()
 
 

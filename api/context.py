@@ -120,13 +120,14 @@ async def hold(model: str | None, caller: Caller | None = None) -> LoadedModel:
     context, name = current(), resolve(model)
     if caller:
         _check_quota(name)
-    if not (caller and manager().must_wait(name)):
-        return await manager().hold(name, context.model_hold)
-    began, context.logged = time.perf_counter(), True
-    with observer().waiting.listed(name, caller):
+    if caller and manager().must_wait(name):
+        began, context.logged = time.perf_counter(), True
+        with observer().waiting.listed(name, caller):
+            loaded = await manager().hold(name, context.model_hold)
+        context.waited, context.logged = time.perf_counter() - began, False
+    else:
         loaded = await manager().hold(name, context.model_hold)
-    context.waited, context.logged = time.perf_counter() - began, False
-    return loaded
+    return manager().adapters.as_asked(loaded, model)
 
 
 def submit(loaded: LoadedModel, jobs: list[Job], caller: Caller) -> Channel:
@@ -136,7 +137,7 @@ def submit(loaded: LoadedModel, jobs: list[Job], caller: Caller) -> Channel:
     """
     context = current()
     # Again, since requests that arrive together all pass the first check.
-    _check_quota(loaded.name)
+    _check_quota(resolve(loaded.name))
     hold = context.holds.enter_context(context.model_hold.pop_all())
     inflight, channel = loaded.supervisor.submit(limited(jobs, context.key, caller.user), caller, hold.close)
     inflight.backdate(context.waited)

@@ -9,6 +9,7 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
+from actors.front.adapters import AdapterCatalog
 from actors.front.lifecycle import ModelLifecycle
 from actors.front.model import LoadedModel
 from actors.front.observer import Observer
@@ -29,6 +30,7 @@ class ModelManager:
         self._settings = settings
         models = offered or {model_name(settings.model.source): settings.model}
         self._lifecycles = {name: ModelLifecycle(name, model, settings, observer) for name, model in models.items()}
+        self.adapters = AdapterCatalog(models)
         self._changed = anyio.Event()
         self._drained_by = math.inf
         self._heavy_work = 0
@@ -53,8 +55,9 @@ class ModelManager:
     def resolve(self, model: str | None, allowed: Callable[[str], bool] = lambda _: True) -> str:
         """A single-model server takes any name. A model that is not `allowed` is as one that does not exist."""
         names = list(filter(allowed, self._lifecycles))
+        base = self.adapters.model_of(model)
         for name in names:
-            if not self.several or model == name or model in self.source(name).alias:
+            if not self.several or base == name or base in self.source(name).alias:
                 return name
         problem = f"model '{model}' not found" if model else "the request names no model"
         fault = Fault.NOT_FOUND if model else Fault.INVALID

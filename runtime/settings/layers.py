@@ -1,18 +1,23 @@
 """What the flags say, and what the environment says, each read into a layer of checked values."""
 
 import difflib
+import functools
 import os
+import re
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runtime.errors import RequestError, StartupError
 from runtime.request.params import SamplingParams
 from runtime.request.reading import read_params
+from runtime.settings.adapters import ScaledFiles
 from runtime.settings.foreign import ALWAYS, Foreign
 from runtime.settings.table import BY_SPELLING, BY_VARIABLE, Option
 from runtime.settings.values import SWITCH, ValueKind
+
+_NUMBER = re.compile(r"[-+]?[\d.]+")
 
 
 @dataclass
@@ -33,7 +38,10 @@ class Layer:
             return
         if entry.kind.is_path and isinstance(raw, str) and raw and not raw.startswith("~"):
             raw = os.path.join(self.folder, raw)
-        value = read_value(entry.kind, raw, label, secret=entry.flag.secret)
+        kind = entry.kind
+        if isinstance(kind, ScaledFiles):
+            kind = replace(kind, read=functools.partial(kind.read, folder=self.folder))
+        value = read_value(kind, raw, label, secret=entry.flag.secret)
         if entry.section is SamplingParams:
             _check_parameters(entry.sets(value), label)
         if negated:
@@ -118,7 +126,10 @@ def read_flags(arguments: Sequence[str]) -> tuple[Layer, list[str]]:
         entry = BY_SPELLING.get(name)
         if entry is None:
             raise StartupError(f"unknown flag {name}{suggestion(name, BY_SPELLING)}")
-        layer.give(entry, value if equals else _next_value(entry, name, words), name, negated=is_off(entry, name))
+        value = value if equals else _next_value(entry, name, words)
+        if isinstance(entry, Option) and entry.flag.joins_number and words and _NUMBER.fullmatch(words[-1]):
+            value += entry.flag.joins_number + words.pop()
+        layer.give(entry, value, name, negated=is_off(entry, name))
     return layer, others
 
 

@@ -1,5 +1,6 @@
 import contextlib
 import hashlib
+import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,7 @@ from api.observe import usage_file
 from api.observe.usage import FILE_NAME, UsageLog
 from api.observe.usage_file import Row, Selection, UsageFileError
 from tests.keys.conftest import KEYS, team_server
-from tests.support.server import wait_for
+from tests.support.server import ROOT, wait_for
 
 EVERYTHING = Selection("0", "9", None, None)
 ROW, ONE = Row("2026-01-31", "ann", "chat"), Counts(1, 100, 40, 10)
@@ -34,6 +35,8 @@ def test_usage_and_metrics_add_up_what_the_replies_said(team):
     metrics = team.send("new", "GET", "/metrics").text
     assert all(f'slotwise_key_{name}_total{{key="new",model="chat"}} {n}.0' in metrics for name, n in total.items())
     assert "bob" not in metrics
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    assert set(re.findall(r"slotwise_key_\w+", manual)) == set(re.findall(r"slotwise_key_\w+", metrics))
     assert any("id=counted" in line and "key=new" in line for line in team.server.log().splitlines())
 
 
