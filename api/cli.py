@@ -22,6 +22,7 @@ from runtime.settings.table import BY_NAME
 
 USAGE = """\
 usage: slotwise serve [FLAGS]        serve a model, or several
+       slotwise plan [FLAGS]         print where serve would put the model, without loading its weights
        slotwise pull [NAME] [FLAGS]  download and convert a model, and print the path of its GGUF
        slotwise top [URL] [FLAGS]    watch a running server's slots
        slotwise --version
@@ -52,15 +53,18 @@ def _run(arguments: Sequence[str]) -> int:
         print(f"slotwise {__version__}")
         return 0
     if {"-h", "--help", "--usage"} & set(arguments) or name == "help":
-        print(USAGE + ("\n" + flags_help(shutil.get_terminal_size().columns) if name == "serve" else ""), flush=True)
+        print(
+            USAGE + ("\n" + flags_help(shutil.get_terminal_size().columns) if name in ("serve", "plan") else ""),
+            flush=True,
+        )
         return 0
     if name.startswith("-") and "--list-devices" in arguments:
         return _run(["serve", *arguments])
     if name not in _COMMANDS:
         hint = suggestion(name, _COMMANDS) or ", as in `slotwise serve -m model.gguf`"
-        raise StartupError(f"the first argument must be serve, pull or top{hint}")
+        raise StartupError(f"the first argument must be serve, plan, pull or top{hint}")
     flags, words = read_flags(arguments[1:])
-    if len(words) > (name != "serve"):
+    if len(words) > (name in ("pull", "top")):
         # Not quoted: the stray word may be a key.
         raise StartupError(f"argument {arguments.index(words[-1], 1)} of {name} belongs to no flag; see --help")
     return _COMMANDS[name](flags, words[0] if words else None)
@@ -78,7 +82,7 @@ def _serve(flags: Layer, _: str | None) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     loaded = _load(flags)
     if loaded.settings.model.engine.list_devices:
-        return run_planner((loaded.settings, []))
+        return run_planner(loaded.settings)
     for origin, values in loaded.origins.items():
         _log.info("settings", origin=origin, **values)
 
@@ -88,6 +92,10 @@ def _serve(flags: Layer, _: str | None) -> int:
     from api.server import serve
 
     return serve(loaded.settings, loaded.again)
+
+
+def _plan(flags: Layer, _: str | None) -> int:
+    return run_planner(_load(flags).settings)
 
 
 def _pull(flags: Layer, name: str | None) -> int:
@@ -122,4 +130,4 @@ def _own_url(http: HttpSettings) -> str:
     return f"{'https' if http.ssl_cert_file else 'http'}://{f'[{host}]' if ':' in host else host}:{http.port}"
 
 
-_COMMANDS: dict[str, Callable[[Layer, str | None], int]] = {"serve": _serve, "pull": _pull, "top": _top}
+_COMMANDS: dict[str, Callable[[Layer, str | None], int]] = {"serve": _serve, "plan": _plan, "pull": _pull, "top": _top}

@@ -1,31 +1,68 @@
 """The cores and the memory that this process may use."""
 
+import functools
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
+
+# Arm's efficiency cores rate themselves at under half of the largest, and its middle cores well above that.
+_LEAST_CAPACITY = 0.6
 
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@functools.cache
 def default_threads() -> int:
-    """One for each physical core."""
-    allowed = usable_cpus()
-    threads = min(psutil.cpu_count(logical=False) or allowed, allowed)
+    """One for each performance core. A decode's threads wait for each other, so the slowest sets the pace."""
+    if sys.platform == "darwin":
+        count = subprocess.run(["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"], capture_output=True).stdout
+        return int(count or psutil.cpu_count(logical=False) or 1)
+    threads = performance_cores(os.sched_getaffinity(0), Path("/sys/devices"))
     if len(quota := _cgroup_numbers("cpu.max")) == 2:
         threads = min(threads, quota[0] // quota[1])
     return max(threads, 1)
 
 
+def performance_cores(cpus: set[int], devices: Path) -> int:
+    """The physical cores of these CPUs, without efficiency cores unless there are no others."""
+    folders = {cpu: devices / f"system/cpu/cpu{cpu}" for cpu in cpus - _cpu_list(devices / "cpu_atom/cpus") or cpus}
+    capacities = {cpu: int(_text(folder / "cpu_capacity") or 1) for cpu, folder in folders.items()}
+    fast = (cpu for cpu, capacity in capacities.items() if capacity >= _LEAST_CAPACITY * max(capacities.values()))
+    return len({_text(folders[cpu] / "topology/thread_siblings_list") or cpu for cpu in fast})
+
+
 def available_memory() -> int:
-    return min([psutil.virtual_memory().available, *_cgroup_numbers("memory.max")])
+    """In a container, its limit less what its processes hold. Cached files give way."""
+    words = _text(Path("/sys/fs/cgroup/memory.stat")).split()
+    held = int(dict(zip(words[::2], words[1::2], strict=True)).get("anon", 0))
+    return min([psutil.virtual_memory().available, *(limit - held for limit in _cgroup_numbers("memory.max"))])
+
+
+def free_swap() -> int:
+    # macOS makes swap files as it needs them.
+    return psutil.virtual_memory().total if sys.platform == "darwin" else psutil.swap_memory().free
+
+
+def _cpu_list(path: Path) -> set[int]:
+    """As in 0-3,8."""
+    ranges = (part.split("-") for part in _text(path).split(",") if part)
+    return {cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1)}
 
 
 def _cgroup_numbers(name: str) -> list[int]:
     """A container's limit. Empty where there is none."""
+    words = _text(Path("/sys/fs/cgroup", name)).split()
+    return [int(word) for word in words] if all(map(str.isdigit, words)) else []
+
+
+def _text(path: Path) -> str:
+    """Empty where the system has no such file."""
     try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):
-        return []
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,30 +1,91 @@
-"""Loading a model's weights, and opening its context."""
+"""Placing a model, loading its weights, and opening its context."""
 
-from collections.abc import Callable
+import contextlib
+import fcntl
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import structlog
+
 from actors.protocol import LoadModel
+from runtime.errors import StartupError
 from runtime.llama.context import Context
+from runtime.llama.context_params import Shape
+from runtime.llama.devices import select_devices, unused_gpu
 from runtime.llama.model import Model
-from runtime.llama.native import log_warnings, spread_over_nodes
-from runtime.llama.sizing import open_context
+from runtime.llama.native import OutOfMemory, log_warnings, spread_over_nodes
+from runtime.llama.planning import Placement, place, read_machine
+from runtime.llama.sizing import draft_shape, info_of, shape_of
+from runtime.placement.fit import after_refusal
+from runtime.placement.report import describe
+from runtime.settings.engine import EngineSettings
 from runtime.status import EngineInfo
+
+_RETRIES = 4
+_log = structlog.get_logger()
 
 
 class Loaded(NamedTuple):
     context: Context
     info: EngineInfo
-    draft: Model | None
+    draft: Context | None
 
 
-def load_engine(load: LoadModel, on_model: Callable[[Model], None]) -> Loaded:
-    """`on_model` hears of the model before its context is made."""
-    settings = load.settings.engine
+def load_engine(load: LoadModel, on_model: Callable[[Model], None] = lambda _: None) -> Loaded:
+    path, settings = Path(load.path), load.settings.engine
     log_warnings()
     spread_over_nodes(settings.numa)
-    model = Model(Path(load.path), settings)
-    own = settings.for_draft()
-    draft = Model(Path(settings.model_draft or ""), own) if own else None
-    on_model(model)
-    return Loaded(*open_context(model, settings, draft), draft)
+    if warning := unused_gpu(settings):
+        _log.warning(warning)
+    with _turn_on_devices(Path(load.cache_dir), settings):
+        placement, retries = place(path, settings, read_machine(settings)), _RETRIES if settings.fit else 0
+        while True:
+            _log.info("placement", model=path.name, **describe(placement.plan, settings))
+            try:
+                loaded = _allocate(load, placement)
+            except OutOfMemory as error:
+                smaller = place(path, settings, after_refusal(placement.plan)) if retries else placement
+                if smaller.settings == placement.settings:
+                    raise
+                _log.warning("trying a smaller placement", model=path.name, cause=str(error))
+                placement, retries = smaller, retries - 1
+            else:
+                on_model(loaded.context.model)
+                return loaded
+
+
+@contextlib.contextmanager
+def _turn_on_devices(folder: Path, settings: EngineSettings) -> Iterator[None]:
+    """Engines load one after another, so that each finds the memory of the others taken."""
+    with contextlib.ExitStack() as held:
+        # Without a folder that it can write to, a server still starts.
+        with contextlib.suppress(OSError):
+            if select_devices(settings):
+                folder.mkdir(parents=True, exist_ok=True)
+                fcntl.flock(held.enter_context((folder / "devices.lock").open("a")), fcntl.LOCK_EX)
+        yield
+
+
+def _allocate(load: LoadModel, placement: Placement) -> Loaded:
+    """A failure leaves nothing allocated."""
+    settings, shape = placement.settings, shape_of(placement.settings, placement.plan.size)
+    with contextlib.ExitStack() as allocated:
+        context, draft = _open(Path(load.path), settings, shape, allocated), None
+        if context.memory == "none" and not settings.embeds:
+            raise StartupError("this model cannot generate text; start it with --embeddings or --reranking")
+        if own := settings.for_draft():
+            draft = _open(Path(settings.model_draft or ""), own, draft_shape(shape), allocated)
+        vocabulary = context.model.vocabulary
+        with ThreadPoolExecutor(1) as reader:
+            # Each of these reads the whole vocabulary, which is done beside the first decodes.
+            reader.submit(lambda: (vocabulary.pieces, vocabulary.control_tokens))
+            info = info_of(context, shape, fitted=settings.fit and load.settings.engine.ctx_size is None)
+        allocated.pop_all()
+    return Loaded(context, info, draft)
+
+
+def _open(path: Path, settings: EngineSettings, shape: Shape, allocated: contextlib.ExitStack) -> Context:
+    model = allocated.enter_context(contextlib.closing(Model(path, settings)))
+    return allocated.enter_context(contextlib.closing(Context(model, settings, shape)))

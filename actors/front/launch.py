@@ -15,11 +15,13 @@ from runtime.errors import StartupError
 ENGINE, FORK_SERVER, ENCODER, PLANNER = "actors.engine", "actors.workers", "actors.encoder", "actors.planner"
 
 _PACKAGES = str(Path(__file__).parents[2])
+# On an abort ggml would attach a debugger, and numpy would start a thread that spins for each core.
+_PLAIN = {"GGML_NO_BACKTRACE": "1", "OPENBLAS_NUM_THREADS": "1"}
 # Huge pages for the repacked weights and the KV pool make a step on the CPU some 4% faster. Only glibc reads this.
-_UNLESS_SET = {ENGINE: {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}}
+_UNLESS_SET = {ENGINE: {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **_PLAIN}, PLANNER: _PLAIN}
 # A process that forks must have no threads and no GPU. Backtraces are slow, and would end up in clients' errors.
 _NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1", "GGML_DISABLE_VULKAN": "1"}
-_FORKING = {**_NO_GPU, "OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1", "RUST_BACKTRACE": "0"}
+_FORKING = {**_NO_GPU, **_PLAIN, "RUST_BACKTRACE": "0"}
 # The encoder's threads may have to share cores, so one that waits for the others must sleep, and not spin.
 _ALWAYS = {FORK_SERVER: _FORKING, ENCODER: {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "0"}}
 
@@ -52,10 +54,10 @@ def launch(module: str) -> Child:
     return Child(process, ours)
 
 
-def run_planner(request: object) -> int:
+def run_planner(settings: object) -> int:
     """Its answer goes to stdout, and its exit status is returned."""
     command, env = _command(PLANNER)
-    status = subprocess.run(command, input=pickle.dumps(request), env=env).returncode
+    status = subprocess.run(command, input=pickle.dumps(settings), env=env).returncode
     if status < 0:
         raise StartupError(f"libllama died: {signal.strsignal(-status)}")
     return status

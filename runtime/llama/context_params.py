@@ -10,12 +10,12 @@ POOLINGS: tuple[Literal["none", "mean", "cls", "last", "rank"], ...] = ("none", 
 _ROPE_SCALINGS = ("none", "linear", "yarn")
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 _PASSED_AS_GIVEN = (
-    "rope_freq_base", "rope_freq_scale", "yarn_orig_ctx", "yarn_ext_factor", "yarn_attn_factor", "yarn_beta_fast",
+    "rope_freq_base", "yarn_orig_ctx", "yarn_ext_factor", "yarn_attn_factor", "yarn_beta_fast",
     "yarn_beta_slow",
 )  # fmt: skip
 _KV_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "iq4_nl": 20, "bf16": 30}
 # Their attention kernels read every used cell of a unified pool, whichever sequence holds it.
-_WHOLE_POOL_BACKENDS = ("Vulkan", "SYCL", "ROCm")
+_WHOLE_POOL_BACKENDS = {"Vulkan", "SYCL", "ROCm"}
 
 
 class Shape(NamedTuple):
@@ -42,19 +42,26 @@ def context_params(settings: EngineSettings, shape: Shape) -> object:
     params.flash_attn_type = _FLASH_ATTENTION[settings.flash_attn]
     params.type_k, params.type_v = _KV_TYPES[settings.cache_type_k], _KV_TYPES[settings.cache_type_v]
     params.kv_unified, params.swa_full, params.offload_kqv = settings.kv_unified, settings.swa_full, settings.kv_offload
-    params.embeddings = settings.embeddings or settings.reranking
+    params.embeddings = settings.embeds
     params.no_perf = True
     if pooling := "rank" if settings.reranking else settings.pooling:
         params.pooling_type = POOLINGS.index(pooling)
     if settings.rope_scaling:
         params.rope_scaling_type = _ROPE_SCALINGS.index(settings.rope_scaling)
-    if settings.rope_scale:
-        params.rope_freq_scale = 1 / settings.rope_scale
+    if stretch := rope_stretch(settings):
+        params.rope_freq_scale = 1 / stretch
     for name in _PASSED_AS_GIVEN:
         if (value := getattr(settings, name)) is not None:
             setattr(params, name, value)
     return params
 
 
+def rope_stretch(settings: EngineSettings) -> float | None:
+    return 1 / settings.rope_freq_scale if settings.rope_freq_scale else settings.rope_scale
+
+
 def pays_for_idle_cells(model: Model, settings: EngineSettings) -> bool:
-    return settings.kv_unified and any(device.name.startswith(_WHOLE_POOL_BACKENDS) for device in model.devices)
+    backends = {device.backend for device in model.devices if settings.kv_unified and settings.kv_offload}
+    # CUDA's flash attention skips other sequences' cells, but first converts every used cell that is not f16.
+    converts = settings.flash_attn == "off" or {settings.cache_type_k, settings.cache_type_v} != {"f16"}
+    return bool(backends & _WHOLE_POOL_BACKENDS) or ("CUDA" in backends and converts)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
 from typing import NamedTuple
 
+from runtime.accelerators import unused_gpu_warning
 from runtime.errors import StartupError
 from runtime.llama.native import ggml, initialise, take_error
 from runtime.settings.placement import PlacementSettings
@@ -40,12 +41,12 @@ class Device(NamedTuple):
 
 
 def all_devices(workers: Sequence[str] = ()) -> list[Device]:
-    """Every GPU, after connecting to these RPC workers."""
+    """Every local GPU, and those of these RPC workers."""
     initialise()
     for address in workers:
         _connect(address)
     pointers = map(ggml("ggml_backend_dev_get", c_void_p, c_size_t), range(ggml("ggml_backend_dev_count", c_size_t)()))
-    return [device for pointer in pointers if (device := _gpu(pointer))]
+    return [d for pointer in pointers if (d := _gpu(pointer)) and (d.backend != "RPC" or d.description in workers)]
 
 
 def select_devices(settings: PlacementSettings) -> list[Device]:
@@ -65,6 +66,13 @@ def select_devices(settings: PlacementSettings) -> list[Device]:
     if settings.main_gpu >= len(devices):
         raise StartupError(f"--main-gpu counts from 0, and the devices are {', '.join(d.name for d in devices)}")
     return [devices[settings.main_gpu]]
+
+
+def unused_gpu(settings: PlacementSettings) -> str | None:
+    """A warning, if the machine has a GPU that this build cannot use, and the CPU was not asked for."""
+    if settings.device is not None or settings.n_gpu_layers == 0 or all_devices():
+        return None
+    return unused_gpu_warning()
 
 
 def buffer_type(name: str, devices: Sequence[Device]) -> int:
@@ -99,7 +107,7 @@ def _bus_id(device: Device) -> bytes | int:
 def _connect(address: str) -> None:
     rpc = ggml("ggml_backend_reg_by_name", c_void_p, c_char_p)(b"RPC")
     if not rpc:
-        raise StartupError('--rpc: this build of libllama has no RPC backend; build it with CMAKE_ARGS="-DGGML_RPC=on"')
+        raise StartupError("--rpc: this engine was built without RPC; run `make engine ENGINE=source`")
     add = ggml("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)(rpc, b"ggml_backend_rpc_add_server")
     if not (worker := ctypes.CFUNCTYPE(c_void_p, c_char_p)(add)(address.encode())):
         raise StartupError(f"--rpc: cannot use the worker at {address}: {take_error()}")

@@ -24,9 +24,9 @@ class _Override(ctypes.Structure):
 
 
 class Model:
-    """Lives as long as the engine process, which is the only way a model is unloaded."""
+    """With `dry_run`, which holds overrides of its metadata, no weights are read and nothing is allocated."""
 
-    def __init__(self, path: Path, settings: EngineSettings) -> None:
+    def __init__(self, path: Path, settings: EngineSettings, *, dry_run: object = None) -> None:
         self.settings = settings
         devices = select_devices(settings)
         params = lib.llama_model_default_params()
@@ -44,6 +44,8 @@ class Model:
         params.tensor_split = self._shares
         params.devices = ctypes.addressof(self._device_list)
         params.tensor_buft_overrides = ctypes.addressof(self._overrides)
+        if dry_run is not None:
+            params.no_alloc, params.kv_overrides, params.load_mode = True, dry_run, _LOAD_MODES[False, False]
         self.pointer = lib.llama_model_load_from_file(os.fsencode(path), params)
         if not self.pointer:
             raise failure(f"cannot load {path}")
@@ -52,6 +54,10 @@ class Model:
         self.vocabulary = Vocabulary(self.pointer)
         self.architecture = self.vocabulary.metadata("general.architecture") or ""
         self.n_ctx_train: int = lib.llama_model_n_ctx_train(self.pointer)
+        self.rope_freq_scale: float = lib.llama_model_rope_freq_scale_train(self.pointer)
+        # As -ngl counts them, with the output and any layers for multi-token prediction.
+        self.n_layers: int = lib.llama_model_n_layer(self.pointer) + lib.llama_model_n_layer_nextn(self.pointer) + 1
+        self.has_experts = (self.setting("expert_count") or "0") != "0"
         self.n_embd: int = lib.llama_model_n_embd_out(self.pointer)
         self.n_classes: int = lib.llama_model_n_cls_out(self.pointer)
         self.n_params: int = lib.llama_model_n_params(self.pointer)
@@ -63,6 +69,13 @@ class Model:
             lib.llama_model_has_encoder(self.pointer) and lib.llama_model_has_decoder(self.pointer)
         ):
             raise StartupError(f"cannot serve {path}: diffusion and encoder-decoder models are not supported")
+
+    def close(self) -> None:
+        lib.llama_model_free(self.pointer)
+
+    def setting(self, key: str) -> str | None:
+        """A key of the architecture's metadata."""
+        return self.vocabulary.metadata(f"{self.architecture}.{key}")
 
     def description(self) -> str:
         buffer = ctypes.create_string_buffer(256)

@@ -1,4 +1,4 @@
-"""libllama's start-up and its log, and the functions of ggml that llama-cpp-python does not bind."""
+"""libllama's start-up and its log, and the functions that llama-cpp-python does not bind."""
 
 import contextlib
 import ctypes
@@ -75,6 +75,12 @@ def initialise() -> None:
 def ggml(symbol: str, result: Any, *arguments: Any) -> Any:
     """A function of libggml, or of libggml-base, which it links."""
     return ctypes.CFUNCTYPE(result, *arguments)((symbol, libggml))
+
+
+@functools.cache
+def llama(symbol: str, result: Any, *arguments: Any) -> Any:
+    """A function of libllama."""
+    return ctypes.CFUNCTYPE(result, *arguments)((symbol, lib.llama_cpp._lib))
 
 
 def spread_over_nodes(numa: str | None) -> None:

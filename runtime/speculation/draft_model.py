@@ -9,29 +9,24 @@ from runtime.cache.sequence import Adopt, KvSequence
 from runtime.errors import StartupError
 from runtime.llama.batch import Run
 from runtime.llama.context import Context
-from runtime.llama.context_params import Shape
-from runtime.llama.model import Model
 from runtime.llama.vocabulary import Vocabulary
 from runtime.settings.engine import EngineSettings
 from runtime.speculation.drafting import NO_DRAFT, Draft, HitRate
 from runtime.status import EngineInfo
 
-# Tokens of a prompt that the draft model takes in one step, so that catching up makes no long pause.
-_CATCH_UP = 256
 # Drafting that does not pay is still tried this often, since the text may have become easier.
 _RETRY_STEPS = 32
 _COMPARED_TOKENS = 512
 
 
 class DraftModel:
-    def __init__(self, model: Model, settings: EngineSettings, info: EngineInfo, target: Vocabulary) -> None:
+    def __init__(self, context: Context, settings: EngineSettings, info: EngineInfo, target: Vocabulary) -> None:
+        self.context, model = context, context.model
         self.n_vocab = min(model.vocabulary.size, target.size)
         # Models of one family pad their vocabularies differently, and name their last few tokens differently.
         compared = range(0, self.n_vocab * 9 // 10, max(self.n_vocab // _COMPARED_TOKENS, 1))
         if any(model.vocabulary.piece(token) != target.piece(token) for token in compared):
             raise StartupError("--model-draft has another vocabulary than the model")
-        shape = Shape(info.n_cells, info.n_slots, _CATCH_UP, _CATCH_UP, info.n_slots, info.n_threads)
-        self.context = Context(model, model.settings, shape)
         if self.context.memory not in ("attention", "window"):
             raise StartupError("--model-draft cannot take back a wrong guess; use one that is not recurrent")
         self.sequences = [KvSequence(self.context, id) for id in range(info.n_slots)]
@@ -74,7 +69,7 @@ class ModelDrafter:
         sequence = self._sequence
         # A window that is cut too far back only makes the guesses worse.
         sequence.cut(common_prefix(sequence.key().tokens, tokens[:-1].tobytes()))
-        guess = self._model.guess(sequence, tokens[len(sequence) : len(sequence) + _CATCH_UP])
+        guess = self._model.guess(sequence, tokens[len(sequence) : len(sequence) + self._model.context.n_batch])
         if len(sequence) < len(tokens):
             return NO_DRAFT
         guesses, chances = [], []

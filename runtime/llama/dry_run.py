@@ -1,0 +1,81 @@
+"""What a model and a context would take, from a load that reads no weights and allocates nothing."""
+
+import ctypes
+import os
+from ctypes import c_bool, c_char_p, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+from runtime.llama.breakdown import usages_of
+from runtime.llama.context_params import Shape, context_params
+from runtime.llama.model import Model
+from runtime.llama.native import failure, ggml, initialise, lib
+from runtime.placement.plan import Usage
+from runtime.settings.engine import EngineSettings
+
+_STRING, _ARRAY = 8, 9  # in gguf_type
+
+
+class _GgufParams(ctypes.Structure):
+    _fields_ = (("no_alloc", c_bool), ("tensors", c_void_p))
+
+
+class DryRun:
+    """Keeps the model of the last placement, since a new one costs far more than a new context."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._overrides = _without_vocabulary(path)
+        self._model: Model | None = None
+
+    def model(self, settings: EngineSettings) -> Model:
+        if not self._model or self._model.settings != settings:
+            self.close()
+            self._model = Model(self._path, settings, dry_run=self._overrides)
+        return self._model
+
+    def usages(self, settings: EngineSettings, shape: Shape) -> dict[str, Usage]:
+        context = lib.llama_init_from_model(self.model(settings).pointer, context_params(settings, shape))
+        if not context:
+            raise failure(f"cannot create a context of {shape.cells} tokens")
+        try:
+            return usages_of(context)
+        finally:
+            lib.llama_free(context)
+
+    def close(self) -> None:
+        if self._model:
+            self._model.close()
+        self._model = None
+
+
+def _without_vocabulary(path: Path) -> Any:
+    """Metadata overrides that leave only the vocabulary's size. Building the tokenizer is most of a dry run's time."""
+    overrides = (lib.llama_model_kv_override * 3)()
+    if found := _architecture_and_tokens(path):
+        kind, size, _ = overrides
+        kind.tag, kind.key, kind.value.val_str = lib.LLAMA_KV_OVERRIDE_TYPE_STR, b"tokenizer.ggml.model", b"no_vocab"
+        size.tag, size.key, size.value.val_i64 = (
+            lib.LLAMA_KV_OVERRIDE_TYPE_INT,
+            found[0][:100] + b".vocab_size",
+            found[1],
+        )
+    return overrides
+
+
+def _architecture_and_tokens(path: Path) -> tuple[bytes, int] | None:
+    """None for a file without them. If it is damaged, loading it will say how."""
+    initialise()
+    file = ggml("gguf_init_from_file", c_void_p, c_char_p, _GgufParams)(os.fsencode(path), _GgufParams(True))
+    if not file:
+        return None
+
+    def read(key: bytes, kind: int, getter: str, result: Any) -> Any:
+        index = ggml("gguf_find_key", c_int64, c_void_p, c_char_p)(file, key)
+        found = index >= 0 and ggml("gguf_get_kv_type", ctypes.c_int, c_void_p, c_int64)(file, index) == kind
+        return ggml(getter, result, c_void_p, c_int64)(file, index) if found else None
+
+    architecture = read(b"general.architecture", _STRING, "gguf_get_val_str", c_char_p)
+    tokens = read(b"tokenizer.ggml.tokens", _ARRAY, "gguf_get_arr_n", c_size_t)
+    ggml("gguf_free", None, c_void_p)(file)
+    return (architecture, tokens) if architecture and tokens else None

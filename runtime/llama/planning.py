@@ -1,0 +1,106 @@
+"""Fitting a model to this machine: its memory and libllama's figures go in, and complete settings come out."""
+
+import contextlib
+import functools
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+from msgspec.structs import replace
+
+from runtime.errors import StartupError
+from runtime.llama.devices import Device, select_devices
+from runtime.llama.dry_run import DryRun
+from runtime.llama.memory import suited_to
+from runtime.llama.model import experts_in_ram
+from runtime.llama.native import quiet
+from runtime.llama.sizing import draft_shape, longest_request, shape_of, with_embedding_sizes
+from runtime.machine import available_memory, free_swap
+from runtime.placement.fit import default_margin, fit
+from runtime.placement.plan import HOST, DeviceMemory, Layout, Machine, ModelTraits, Plan, PoolSize, Usage, Usages
+from runtime.placement.report import shortage
+from runtime.settings.engine import EngineSettings
+
+# In these modes every device has a part of every layer, and libllama counts them as one.
+_JOINT_MODES = ("row", "tensor")
+
+
+class Placement(NamedTuple):
+    """`settings` leave nothing to choose."""
+
+    plan: Plan
+    settings: EngineSettings
+
+
+def read_machine(settings: EngineSettings) -> Machine:
+    own = select_devices(settings)
+    draft = settings.for_draft()
+    others = [device for device in select_devices(draft) if device not in own] if draft else []
+    targets = settings.fit_target * (len(own + others) if len(settings.fit_target) == 1 else 1)
+    memories = [
+        _memory(device, targets[i] << 20 if i < len(targets) else None) for i, device in enumerate(own + others)
+    ]
+    devices = memories[: len(own)]
+    if devices and settings.split_mode in _JOINT_MODES:
+        names, free, margins, shared = zip(*devices, strict=True)
+        devices = [DeviceMemory("+".join(names), sum(free), sum(margins), any(shared))]
+    return Machine(available_memory(), free_swap(), tuple(devices), tuple(memories[len(own) :]))
+
+
+def place(path: Path, given: EngineSettings, machine: Machine) -> Placement:
+    with quiet(), contextlib.ExitStack() as runs:
+        main = runs.enter_context(contextlib.closing(DryRun(path)))
+        draft = given.for_draft() and runs.enter_context(contextlib.closing(DryRun(Path(given.model_draft or ""))))
+        model = main.model(given)
+        longest = longest_request(model, given)
+        traits = ModelTraits(model.n_layers, longest, model.has_experts)
+        settings = with_embedding_sizes(suited_to(model, given), longest)
+        laid_out = functools.partial(_laid_out, settings, traits, machine)
+
+        def measure(layout: Layout, size: PoolSize) -> Usages:
+            shape = shape_of(settings, size)
+            parts = [main.usages(laid_out(layout), shape)]
+            if draft and (own := laid_out(layout).for_draft()):
+                parts.append(draft.usages(own, draft_shape(shape)))
+            return _summed(parts, machine)
+
+        plan = fit(traits, machine, settings, measure)
+    if settings.kv_unified != given.kv_unified:
+        structlog.get_logger().info("this model cannot use a unified pool; each slot has a fixed part")
+    if given.fit and (why := shortage(plan, given)):
+        raise StartupError(f"{path.name} does not fit: {why}")
+    return Placement(plan, replace(laid_out(plan.layout), ctx_size=plan.size.cells, parallel=plan.size.slots))
+
+
+def _memory(device: Device, margin: int | None) -> DeviceMemory:
+    free, total = device.memory()
+    if not total:  # it does not say, and libllama then takes it to use RAM
+        return DeviceMemory(device.name, available_memory(), margin or 0, shares_ram=True)
+    return DeviceMemory(device.name, free, default_margin(total) if margin is None else margin, device.shares_ram)
+
+
+def _laid_out(settings: EngineSettings, model: ModelTraits, machine: Machine, layout: Layout) -> EngineSettings:
+    if not machine.devices:
+        return settings
+    overrides = settings.override_tensor + experts_in_ram(layout.layers_without_experts(model))
+    chosen = replace(settings, n_gpu_layers=sum(layout.layers), override_tensor=overrides)
+    if settings.split_mode in _JOINT_MODES and chosen.n_gpu_layers:
+        return chosen
+    # A device without layers would still get compute buffers, which speed up prompts if there is room for them.
+    wanted = settings.n_gpu_layers == 0 or any(not rule.endswith(f"={HOST}") for rule in settings.override_tensor)
+    if wanted:
+        return replace(chosen, tensor_split=layout.layers)
+    used = {device.name: count for device, count in zip(machine.devices, layout.layers, strict=True) if count}
+    return replace(chosen, device=tuple(used), tensor_split=tuple(used.values()), split_mode="layer", main_gpu=0)
+
+
+def _summed(parts: list[dict[str, Usage]], machine: Machine) -> Usages:
+    """What libllama lists under another name belongs to the joint device, or else is the CPU's accelerator."""
+    names = {HOST, *(device.name for device in machine.all_devices)}
+    joint = next((name for name in names if "+" in name), None)
+    usages: dict[str, Usage] = defaultdict(Usage)
+    for name, usage in (item for part in parts for item in part.items()):
+        place = name if name in names else joint or (machine.devices[0].name if name.startswith("Meta") else HOST)
+        usages[place] = usages[place].plus(usage)
+    return dict(usages)

@@ -1,0 +1,88 @@
+"""What fitting starts from, and what it decides. Amounts of memory are bytes."""
+
+from collections.abc import Callable, Mapping
+from itertools import accumulate
+from typing import NamedTuple
+
+HOST = "CPU"
+
+
+class DeviceMemory(NamedTuple):
+    """`margin` is the part of `free` that fitting leaves alone."""
+
+    name: str
+    free: int
+    margin: int = 0
+    shares_ram: bool = False
+
+
+class Machine(NamedTuple):
+    """`devices` take the model's layers, in this order. `draft_devices` are any that only the draft model uses."""
+
+    ram: int
+    swap: int = 0
+    devices: tuple[DeviceMemory, ...] = ()
+    draft_devices: tuple[DeviceMemory, ...] = ()
+
+    @property
+    def all_devices(self) -> tuple[DeviceMemory, ...]:
+        return self.devices + self.draft_devices
+
+
+class ModelTraits(NamedTuple):
+    """As for -ngl, the output counts as the last of the `layers`. `longest` is the most tokens of one request."""
+
+    layers: int
+    longest: int
+    has_experts: bool
+
+
+class Layout(NamedTuple):
+    """For each device, its number of layers, and how many of the first of these leave their experts in RAM.
+
+    The devices hold the model's last layers, and the host the rest.
+    """
+
+    layers: tuple[int, ...]
+    without_experts: tuple[int, ...]
+
+    def layers_without_experts(self, model: ModelTraits) -> list[int]:
+        starts = accumulate(self.layers, initial=model.layers - sum(self.layers))
+        runs = (range(start, start + count) for start, count in zip(starts, self.without_experts, strict=False))
+        return [layer for run in runs for layer in run if layer < model.layers - 1]
+
+
+class PoolSize(NamedTuple):
+    cells: int
+    slots: int
+
+
+class Usage(NamedTuple):
+    """`pool` includes the slots' windows and recurrent states."""
+
+    weights: int = 0
+    pool: int = 0
+    compute: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.pool + self.compute
+
+    def plus(self, other: "Usage") -> "Usage":
+        return Usage(self.weights + other.weights, self.pool + other.pool, self.compute + other.compute)
+
+
+# By the device's name, or HOST. One that is not used may be missing.
+Usages = Mapping[str, Usage]
+Measure = Callable[[Layout, PoolSize], Usages]
+
+
+class Plan(NamedTuple):
+    model: ModelTraits
+    machine: Machine
+    layout: Layout
+    size: PoolSize
+    usages: Usages
+
+    def usage(self, name: str) -> Usage:
+        return self.usages.get(name, Usage())
