@@ -1,5 +1,6 @@
 """The `slotwise` command. Each subcommand imports what it needs, so that a mistake or --help answers at once."""
 
+import gc
 import os
 import shutil
 import signal
@@ -89,8 +90,12 @@ def _serve(flags: Layer, _: str | None) -> int:
     if not offered_models(loaded.settings):
         launch_ahead()
 
+    # Imports make many objects and no garbage.
+    gc.disable()
     from api.server import serve
 
+    gc.freeze()
+    gc.enable()
     return serve(loaded.settings, loaded.again)
 
 

@@ -67,4 +67,4 @@ def _command(module: str) -> tuple[list[str], dict[str, str]]:
     search_path = os.pathsep.join(filter(None, [_PACKAGES, os.environ.get("PYTHONPATH")]))
     env = {**_UNLESS_SET.get(module, {}), **os.environ, **_ALWAYS.get(module, {}), "PYTHONPATH": search_path}
     # With -P, an api/ or runtime/ in the user's working directory cannot shadow ours.
-    return [sys.executable, "-P", "-m", module], env
+    return [sys.executable, "-P", "-m", "actors.front.child", module], env
