@@ -33,7 +33,7 @@ def print_plans(models: Mapping[str, ModelSettings], cache_dir: Path) -> None:
     earlier: list[Plan] = []
     for name, model in models.items():
         path, settings = resolve_model(model.source, cache_dir), model.engine
-        plan = place(path, settings, _left_by(earlier, read_machine(settings))).plan
+        plan = place(path, model, _left_by(earlier, read_machine(settings))).plan
         print(name or path.name)
         for field, text in describe(plan, settings).items():
             print(f"  {field}: {text}", flush=True)

@@ -40,13 +40,13 @@ def load_engine(load: LoadModel, on_model: Callable[[Model], None] = lambda _: N
     if warning := unused_gpu(settings):
         _log.warning(warning)
     with _turn_on_devices(Path(load.cache_dir), settings):
-        placement, retries = place(path, settings, read_machine(settings)), _RETRIES if settings.fit else 0
+        placement, retries = place(path, load.settings, read_machine(settings)), _RETRIES if settings.fit else 0
         while True:
             _log.info("placement", model=path.name, **describe(placement.plan, settings))
             try:
                 loaded = _allocate(load, placement)
             except OutOfMemory as error:
-                smaller = place(path, settings, after_refusal(placement.plan)) if retries else placement
+                smaller = place(path, load.settings, after_refusal(placement.plan)) if retries else placement
                 if smaller.settings == placement.settings:
                     raise
                 _log.warning("trying a smaller placement", model=path.name, cause=str(error))

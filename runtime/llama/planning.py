@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -19,8 +20,9 @@ from runtime.llama.sizing import draft_shape, longest_request, shape_of, with_em
 from runtime.machine import available_memory, free_swap
 from runtime.placement.fit import default_margin, fit
 from runtime.placement.plan import HOST, DeviceMemory, Layout, Machine, ModelTraits, Plan, PoolSize, Usage, Usages
-from runtime.placement.report import shortage
+from runtime.placement.report import paging, shortage
 from runtime.settings.engine import EngineSettings
+from runtime.settings.schema import ModelSettings
 
 # In these modes every device has a part of every layer, and libllama counts them as one.
 _JOINT_MODES = ("row", "tensor")
@@ -48,7 +50,10 @@ def read_machine(settings: EngineSettings) -> Machine:
     return Machine(available_memory(), free_swap(), tuple(devices), tuple(memories[len(own) :]))
 
 
-def place(path: Path, given: EngineSettings, machine: Machine) -> Placement:
+def place(path: Path, wanted: ModelSettings, machine: Machine) -> Placement:
+    given = wanted.engine
+    # A file that is missing is reported when it is loaded.
+    adapters = sum(os.path.getsize(file) for file in wanted.adapters.files if os.path.isfile(file))
     with quiet(), contextlib.ExitStack() as runs:
         main = runs.enter_context(contextlib.closing(DryRun(path)))
         draft = given.for_draft() and runs.enter_context(contextlib.closing(DryRun(Path(given.model_draft or ""))))
@@ -60,7 +65,7 @@ def place(path: Path, given: EngineSettings, machine: Machine) -> Placement:
 
         def measure(layout: Layout, size: PoolSize) -> Usages:
             shape = shape_of(settings, size)
-            parts = [main.usages(laid_out(layout), shape)]
+            parts = [main.usages(laid_out(layout), shape), _beside_layers(adapters, traits, machine, layout)]
             if draft and (own := laid_out(layout).for_draft()):
                 parts.append(draft.usages(own, draft_shape(shape)))
             return _summed(parts, machine)
@@ -70,6 +75,8 @@ def place(path: Path, given: EngineSettings, machine: Machine) -> Placement:
         structlog.get_logger().info("this model cannot use a unified pool; each slot has a fixed part")
     if given.fit and (why := shortage(plan, given)):
         raise StartupError(f"{path.name} does not fit: {why}")
+    if warning := paging(plan):
+        structlog.get_logger().warning(warning, model=path.name)
     return Placement(plan, replace(laid_out(plan.layout), ctx_size=plan.size.cells, parallel=plan.size.slots))
 
 
@@ -93,6 +100,13 @@ def _laid_out(settings: EngineSettings, model: ModelTraits, machine: Machine, la
         return replace(chosen, tensor_split=layout.layers)
     used = {device.name: count for device, count in zip(machine.devices, layout.layers, strict=True) if count}
     return replace(chosen, device=tuple(used), tensor_split=tuple(used.values()), split_mode="layer", main_gpu=0)
+
+
+def _beside_layers(size: int, model: ModelTraits, machine: Machine, layout: Layout) -> dict[str, Usage]:
+    """An adapter's tensors go where the weights that they change are."""
+    counts = {device.name: count for device, count in zip(machine.devices, layout.layers, strict=True)}
+    counts[HOST] = model.layers - sum(layout.layers)
+    return {name: Usage(weights=size * count // model.layers) for name, count in counts.items()}
 
 
 def _summed(parts: list[dict[str, Usage]], machine: Machine) -> Usages:

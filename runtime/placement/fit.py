@@ -187,9 +187,7 @@ class _Search:
 
     def _leaves_ram(self, layout: Layout, size: PoolSize) -> bool:
         """Half of what the weights leave stays free, for the RAM cache and the rest of the machine."""
-        in_ram = {HOST, *(device.name for device in self._machine.all_devices if device.shares_ram)}
-        usages = [usage for name, usage in self._measure(layout, size).items() if name in in_ram]
-        usage = functools.reduce(Usage.plus, usages, Usage())
+        usage = Plan(self._model, self._machine, layout, size, self._measure(layout, size)).in_ram()
         return usage.pool + usage.compute <= (self._machine.ram - usage.weights) / 2 / self._settings.models_at_once
 
     def _loads(self, layout: Layout, size: PoolSize, budgets: Budgets | None) -> list[float]:

@@ -1,5 +1,6 @@
 """What fitting starts from, and what it decides. Amounts of memory are bytes."""
 
+import functools
 from collections.abc import Callable, Mapping
 from itertools import accumulate
 from typing import NamedTuple
@@ -86,3 +87,8 @@ class Plan(NamedTuple):
 
     def usage(self, name: str) -> Usage:
         return self.usages.get(name, Usage())
+
+    def in_ram(self) -> Usage:
+        """The host's, with that of the devices that have no memory of their own."""
+        shared = (self.usage(device.name) for device in self.machine.all_devices if device.shares_ram)
+        return functools.reduce(Usage.plus, shared, self.usage(HOST))

@@ -37,6 +37,15 @@ def shortage(plan: Plan, settings: EngineSettings) -> str | None:
     return None
 
 
+def paging(plan: Plan) -> str | None:
+    """A warning. Mapped weights that RAM cannot hold still work, at the speed of the disk."""
+    in_ram = plan.in_ram()
+    if in_ram.weights + in_ram.pool <= plan.machine.ram:
+        return None
+    need = f"RAM must hold {_itemised(in_ram)} and has {_amount(plan.machine.ram)} free"
+    return f"{need}, so the disk will slow every reply; use a smaller quantisation"
+
+
 def _device_advice(plan: Plan, settings: EngineSettings) -> dict[str, bool]:
     return {
         "leave out -ngl, so that what does not fit stays in RAM": settings.n_gpu_layers is not None,
