@@ -34,7 +34,8 @@ async def health() -> Response:
 @blueprint.get("/models")
 @blueprint.get("/v1/models")
 async def models() -> Response:
-    names = context.manager().names()
+    usable, adapters = context.model_names(), context.manager().adapters.names
+    names = [*usable, *(name for name, adapter in adapters.items() if adapter.model in usable)]
     # `models` is the list in Ollama's shape, which some clients read instead.
     ollama = [{"name": name, "model": name, "type": "model", "capabilities": ["completion"]} for name in names]
     page = {"has_more": False, "first_id": names[0] if names else None, "last_id": names[-1] if names else None}
@@ -43,7 +44,8 @@ async def models() -> Response:
 
 @blueprint.get("/v1/models/<path:name>")
 async def model(name: str) -> Response:
-    return json_response(_model(context.manager().resolve(name)))
+    own = context.resolve(name)
+    return json_response(_model(name if name in context.manager().adapters.names else own))
 
 
 @blueprint.get("/props")
@@ -96,6 +98,9 @@ def _spelling(loaded: LoadedModel, token: int | None) -> str | None:
 def _model(name: str) -> Json:
     """OpenAI's and llama-server's fields, and then Anthropic's."""
     manager = context.manager()
+    if adapter := manager.adapters.names.get(name):
+        # `parent` is how vLLM marks an adapter.
+        return _model(adapter.model) | {"id": name, "display_name": name, "aliases": [], "parent": adapter.model}
     loaded = next((loaded for loaded in manager.loaded_models() if loaded.name == name), None)
     entry = {
         "id": name,

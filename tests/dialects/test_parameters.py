@@ -91,7 +91,7 @@ def test_a_request_without_parameters_has_the_defaults(server, route):
 def test_a_bad_parameter_is_refused_on_every_route(server, route):
     assert "`top_p` takes a number from 0 to 1" in refusal(route.send(server, top_p=1.5, stream=True))
     assert "did you mean `min_p`" in refusal(route.send(server, extra_params={"minp": 0.1}))
-    assert "`lora` is not supported" in refusal(route.send(server, lora=[{"id": 0, "scale": 1}]))
+    assert "`best_of` is not supported" in refusal(route.send(server, best_of=2))
     assert "vocabulary" in refusal(route.send(server, logit_bias={"999999": 1}))
 
 

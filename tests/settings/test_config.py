@@ -77,7 +77,7 @@ def test_paths_start_from_the_file(write, tmp_path):
         ("[models.a]\nport = 1", "[models.a]: port is the whole server's"),
         ("[models.qwen2.5]\nmodel = 'a'", '[models."qwen2.5"]'),
         ("model = 'a'\n[models.b]\nmodel = 'b'", "--model is for a server of one model"),
-        ("lora = 'a.gguf'", "lora is not supported"),
+        ("tools = 'all'", "tools is not supported"),
         ("alias = 'caf\xe9'".encode("cp1252"), "save it as UTF-8"),
     ],
 )
