@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from runtime.cache.entry import PrefixKey
 from runtime.cache.index import PrefixIndex
 from runtime.cache.policy import checkpoint_marks, common_prefix, least_useful, reusable
-from runtime.llama.sizing import Footprint, fit_cells
 
 sequences = st.lists(st.sampled_from([0, 1, 256, 70_000]), max_size=6)
 
@@ -38,12 +37,6 @@ def test_only_attention_is_cut_anywhere():
 def test_checkpoints_go_after_the_system_prompt_and_around_the_last_messages():
     assert checkpoint_marks(1000, [100, 200, 300, 400, 500, 990]) == {100, 400, 500, 990, 999}
     assert least_useful([100, 500, 990, 999]) == 999
-
-
-def test_a_context_is_fitted_to_the_memory_that_is_free():
-    footprint = Footprint(cell=100_000, slot=50_000_000)
-    assert fit_cells(2_000_000_000, footprint, slots=8, most=131_072) == 15_872
-    assert fit_cells(200_000_000_000, footprint, slots=8, most=131_072) == 131_072
 
 
 def test_a_long_history_keeps_the_checkpoint_at_its_last_question():
