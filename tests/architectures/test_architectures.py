@@ -1,16 +1,18 @@
-"""Whatever way a sequence's cells came by, they give the probabilities of an evaluation from scratch."""
+"""However a sequence came by its cells, they give the probabilities of an evaluation from scratch."""
 
 import random
 
 import pytest
 
-from tests.architectures.models import tiny_models
+from tests.devices import rpc
 from tests.support.recital import latest, metric
+from tests.support.server import PATIENCE
 
 pytestmark = pytest.mark.slow
 
 VOCABULARY = 128
-TRUNK = 70
+# Their pool is split, has no cells, or uses those that have left the window again.
+NEVER_FULL = ("deepseek4-moe", "deepseek41-moe", "minimax-m3-moe", "mamba-dense", "mamba2-dense", "moshi-dense")
 
 
 def tokens(seed, count):
@@ -22,9 +24,13 @@ def complete(server, prompt, count=12, **fields):
     return server.post("/completion", prompt=prompt, n_predict=count, **fields)
 
 
+def said(reply):
+    return [token["id"] for token in reply["completion_probabilities"]]
+
+
 def scored(server, prompt, reply):
-    """The log-probability of each token of `reply`. A prompt that is scored reuses nothing."""
-    answer = server.post("/v1/completions", prompt=prompt + reply, max_tokens=0, echo=True, logprobs=0)
+    """The log-probability of each token of `reply`, from one evaluation of everything."""
+    answer = server.post("/v1/completions", prompt=prompt + said(reply), max_tokens=0, echo=True, logprobs=0)
     assert answer["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
     return answer["choices"][0]["logprobs"]["token_logprobs"][len(prompt) :]
 
@@ -33,43 +39,56 @@ def distance(these, those):
     return max(abs(this - that) for this, that in zip(these, those, strict=True))
 
 
-def errors(server, prompt, reply):
-    said, logprobs = zip(*((token["id"], token["logprob"]) for token in reply["completion_probabilities"]), strict=True)
-    expected = scored(server, prompt, list(said))
-    wrong = scored(server, tokens("wrong", len(prompt) - 2) + prompt[-2:], list(said))
-    return distance(logprobs, expected), distance(wrong, expected)
+def errors(server, replies):
+    """How far each reply is from an uncached one, as a share of what wrong cells would do to such a reply."""
+    expected = {name: scored(server, *pair) for name, pair in replies.items()}
+    prompt, reply = replies["start"]
+    wrong = distance(scored(server, tokens("wrong", len(prompt) - 2) + prompt[-2:], reply), expected["start"])
+    return {
+        name: distance([token["logprob"] for token in reply["completion_probabilities"]], expected[name]) / wrong
+        for name, (_, reply) in replies.items()
+    }
 
 
-@pytest.mark.parametrize("name", tiny_models())
-def test_architecture(serve, tmp_path, name):
-    server = serve("-m", tiny_models()[name], "-np", 3, "-c", 256, "-ub", 32, "--slot-save-path", tmp_path, "--metrics")
-    trunk = tokens("trunk", TRUNK)
-    replies, cached = {}, {}
+def test_fork_rewind_save_restore_and_park(serve, tmp_path, model):
+    server = serve("-m", model, "-np", 3, "-c", 256, "-ub", 32, "--slot-save-path", tmp_path, "--metrics")
+    replies = {}
 
-    def step(what, prompt, **fields):
-        replies[what] = prompt, complete(server, prompt, **fields)
-        cached[what] = {k: v for k, v in latest(server)["cache"].items() if v and k in "own shared ram disk"}
+    def step(name, prompt, tier, cached, **fields):
+        replies[name] = prompt, complete(server, prompt, **fields)
+        assert latest(server)["cache"][tier] == cached, name
+        return prompt + said(replies[name][1])
 
-    step("start", trunk, id_slot=0)
-    step("fork", trunk[:-1] + tokens("fork", 2), id_slot=1)
-    step("rewind", trunk[:-1] + tokens("rewind", 2), id_slot=0, temperature=0)
+    trunk = tokens("trunk", 69)
+    step("start", [*trunk, 1], "own", 0, id_slot=0)
+    forked = step("fork", [*trunk, 2, 3], "shared", 69, id_slot=1)
+    # Without a temperature a reply soon repeats itself, so drafts are made and taken back.
+    step("rewind", [*trunk, 4, 5], "own", 69, id_slot=0, temperature=0, count=24)
     server.post("/slots/1?action=save", filename="saved")
-    for slot in range(3):
+    for slot in (0, 1):
         server.post(f"/slots/{slot}?action=erase")
     server.post("/slots/2?action=restore", filename="saved")
-    prompt, reply = replies["fork"]
-    step("restore", prompt + [token["id"] for token in reply["completion_probabilities"]], id_slot=2)
-    complete(server, tokens("other", 40), 1, id_slot=2)
-    step("ram", replies["restore"][0], id_slot=2)
-    prompts = [tokens(i, 60) for i in range(2)]
-    for i, reply in enumerate(complete(server, prompts, 90)):
-        replies[f"park{i}"] = prompts[i], reply
-    out = {what: errors(server, *pair) for what, pair in replies.items()}
-    with open("/tmp/devprof/archs.txt", "a") as f:
-        print(
-            name,
-            cached,
-            metric(server, "slotwise_parkings_total"),
-            *(f"{k} {a:.0e}/{b:.0e}" for k, (a, b) in out.items()),
-            file=f,
-        )
+    step("restore", forked, "own", len(forked) - 1, id_slot=2)
+    complete(server, tokens("displaces", 40), 1, id_slot=2)
+    step("from RAM", forked, "ram", len(forked) - 1, id_slot=2)
+
+    prompts = [tokens(number, 100) for number in range(2)]
+    replies |= zip(("oldest", "parked"), zip(prompts, complete(server, prompts, 36), strict=True), strict=True)
+    parkings = metric(server, "slotwise_parkings_total")
+    assert {name: error for name, error in errors(server, replies).items() if not error < 0.02} == {}
+    assert bool(parkings) == (model.stem not in NEVER_FULL)
+
+
+def test_a_fitted_pool_stays_within_the_devices_memory(serve, tmp_path, model):
+    """Stretched, every model could use far more than the worker has."""
+    with rpc.Worker(tmp_path, memory=model.stat().st_size + (64 << 20)) as worker:
+        placed = ("--rpc", worker.address, "-ngl", "all", "--fit-target", 1, "--fit-ctx", 256)
+        server = serve("-m", model, *placed, "--rope-scale", 4096, "-ub", 32, env=rpc.environment())
+        assert len(complete(server, [tokens(number, 34) for number in range(2)], 2)) == 2
+        assert "trying a smaller placement" not in server.log()
+
+
+def test_a_diffusion_model_is_refused(serve, diffusion_model):
+    server = serve("-m", diffusion_model, wait=False)
+    assert server.process.wait(PATIENCE) == 1
+    assert "diffusion and encoder-decoder models are not supported" in server.log()
