@@ -10,25 +10,32 @@ from typing import Literal, TypeVar
 import anyio
 import anyio.to_thread
 import structlog
+from anyio.abc import TaskGroup, TaskStatus
+from msgspec.structs import replace
 
+from actors.front.encoder import Encoder
+from actors.front.encoder_cores import sharing_cores
+from actors.front.encoder_files import FileLayouts
+from actors.front.encoder_process import EncoderProcess
 from actors.front.launch import FORK_SERVER
 from actors.front.model import LoadedModel
 from actors.front.observer import Observer
 from actors.front.process import ChildProcess
 from actors.front.supervisor import Supervisor
-from actors.front.worker_pool import WorkerPool
+from actors.front.worker_pool import HeavyWork, WorkerPool
 from actors.protocol import LoadError, LoadModel, WorkersReady
 from runtime.errors import Fault, ModelChanged, StartupError
+from runtime.models.projectors import resolve_projector
 from runtime.models.resolve import resolve_model
 from runtime.models.stamp import stamp_of
 from runtime.preparation.defaults import model_defaults
+from runtime.request.encoding import ProjectorInfo
 from runtime.request.events import Failure
 from runtime.settings.schema import ModelSettings, Settings
 from runtime.status import EngineInfo
 
 T = TypeVar("T")
 State = Literal["unloaded", "loading", "loaded", "unloading"]
-HeavyWork = Callable[[], contextlib.AbstractContextManager[None]]
 
 _log = structlog.get_logger()
 
@@ -85,11 +92,13 @@ class ModelLifecycle:
         # A download cannot be interrupted, and a shutdown must not wait for one.
         in_thread = functools.partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
         path = await in_thread(resolve_model, self.model.source, Path(settings.cache_dir))
+        projector = await in_thread(resolve_projector, self.model, path, settings)
         stamp = await in_thread(stamp_of, str(path))
+        for file in self.model.adapters.files:
+            stamp += await in_thread(stamp_of, file)
         load = LoadModel(str(path), stamp, self.model, settings.limits, settings.cache_dir, settings.log)
         # The front and the engine ask for workers at one end, and each fork server in turn listens at the other.
         forks, listening = socket.socketpair(type=socket.SOCK_DGRAM)
-        supervisor = Supervisor(self.name, load, forks, settings.supervision, self._observer)
         workers = WorkerPool(forks, settings.limits, heavy_work)
         engine_ready: anyio.Future[EngineInfo] = anyio.Future()
         workers_ready: anyio.Future[WorkersReady] = anyio.Future()
@@ -100,9 +109,16 @@ class ModelLifecycle:
 
         with forks, listening, contextlib.closing(workers):
             async with anyio.create_task_group() as tasks:
+                # The encoder goes first, so that the engine fits itself to the memory that is left.
+                layouts = await self._start_encoder(load, projector, forks, workers, tasks) if projector else None
+                load = _with_projector(load, projector if layouts else None)
+                supervisor = Supervisor(self.name, load, forks, settings.supervision, self._observer)
                 tasks.start_soon(supervise)
                 tasks.start_soon(_run_fork_server, load, listening, supervisor, workers_ready)
                 info, ready = await engine_ready, await workers_ready
+                if layouts:
+                    sharing = sharing_cores(layouts.encoder, layouts.projector, supervisor, info.n_threads, heavy_work)
+                    tasks.start_soon(layouts.encoder.run, sharing)
                 self.loaded = LoadedModel(
                     name=self.name,
                     path=path,
@@ -113,10 +129,44 @@ class ModelLifecycle:
                     chat=ready.chat,
                     workers=workers,
                     supervisor=supervisor,
+                    layouts=layouts,
                 )
                 self.state, self.last_used = "loaded", anyio.current_time()
                 self._observer.loaded(self.name, info, ready.chat)
                 changed()
+
+    async def _start_encoder(
+        self, load: LoadModel, projector: Path, forks: socket.socket, workers: WorkerPool, tasks: TaskGroup
+    ) -> FileLayouts | None:
+        """A projector that the operator did not name may fail to load. The model then takes only text."""
+        media = self.model.media
+
+        async def run(task_status: TaskStatus[ProjectorInfo]) -> None:
+            try:
+                await process.run(task_status)
+            except ModelChanged as error:
+                if self.loaded:
+                    self.loaded.supervisor.stop(Failure(Fault.UNAVAILABLE, f"{error}; send the request again"))
+                raise
+
+        try:
+            stamp = await anyio.to_thread.run_sync(stamp_of, str(projector), abandon_on_cancel=True)
+            load = replace(_with_projector(load, projector), stamp=stamp + load.stamp)
+            process = EncoderProcess(self.name, load, forks)
+            info: ProjectorInfo = await tasks.start(run)
+        except StartupError as error:
+            if media.mmproj or media.mmproj_url or isinstance(error, ModelChanged):
+                raise
+            _log.warning("going without the model's projector, so it takes only text", cause=str(error))
+            return None
+        takes = " and ".join(sorted(info.modalities))
+        _log.info("projector", model=self.name, file=str(projector), takes=takes, device=info.device or "CPU")
+        return FileLayouts(Encoder(process, media.mmproj_cache << 20), info, workers)
+
+
+def _with_projector(load: LoadModel, projector: Path | None) -> LoadModel:
+    media = replace(load.settings.media, mmproj=str(projector) if projector else None)
+    return replace(load, settings=replace(load.settings, media=media))
 
 
 async def _run_fork_server(

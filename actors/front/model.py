@@ -1,24 +1,41 @@
-"""A loaded model as the front sees it: its workers, and its engine behind the supervisor."""
+"""A loaded model as the front sees it: its workers, its encoder, and its engine behind the supervisor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from msgspec.structs import replace
 
+from actors.front.encoder import Encoder
+from actors.front.encoder_files import FileLayouts, RequestFiles
 from actors.front.supervisor import Supervisor
 from actors.front.worker_pool import WorkerPool
+from runtime.errors import RequestError
+from runtime.request.adapters import adapter_set, under_adapters
+from runtime.request.files import files_of
 from runtime.request.job import Job
-from runtime.request.media import Modality
+from runtime.request.media import MediaSource, Modality
 from runtime.request.params import SamplingParams
 from runtime.request.pieces import Pieces
-from runtime.request.prompts import Request
-from runtime.request.tasks import Compile, Prepare
+from runtime.request.prompts import Conversation, Prompt, Request
+from runtime.request.tasks import Compile, Prepare, PromptText, Render
 from runtime.settings.schema import ModelSettings
 from runtime.status import ChatInfo, EngineInfo
 
 
+class Jobs(list[Job]):
+    """A request's jobs, and where the engine gets the embeddings of their chunks."""
+
+    def __init__(self, jobs: list[Job], media: MediaSource | None) -> None:
+        super().__init__(jobs)
+        self.media = media
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LoadedModel:
+    """`adapter` is set in the copy that a request gets if it gave an adapter's name as its model."""
+
     name: str
     path: Path
     settings: ModelSettings
@@ -28,12 +45,38 @@ class LoadedModel:
     chat: ChatInfo
     workers: WorkerPool
     supervisor: Supervisor
-    modalities: frozenset[Modality] = frozenset()
+    layouts: FileLayouts | None = None
+    adapter: int | None = None
 
-    async def prepare(self, request: Request, tenant: str) -> list[Job]:
+    @property
+    def encoder(self) -> Encoder | None:
+        return self.layouts.encoder if self.layouts else None
+
+    @property
+    def modalities(self) -> frozenset[Modality]:
+        return self.layouts.projector.modalities if self.layouts else frozenset()
+
+    async def prepare(self, request: Request, tenant: str) -> Jobs:
         """Raises RequestError for whatever the engine could not take."""
-        jobs = await self.workers.run(Prepare(request, tenant, self.info))
-        if not (first := jobs[0]).needs_grammar:
-            return jobs
-        grammar = await self.workers.run(Compile(first.params, first.output, first.tenant))
-        return [replace(job, grammar=grammar) for job in jobs]
+        adapters = adapter_set(request.params.lora, len(self.info.adapters), self.adapter)
+        if files := await self._lay_out(request.prompts, tenant, request.placement.cache_salt):
+            request = replace(request, prompts=tuple(files.prompts))
+        jobs = await self.workers.run(Prepare(request, tenant, self.info, files.tokens if files else {}))
+        jobs = under_adapters(jobs, adapters, self.info.adapters)
+        if (first := jobs[0]).needs_grammar:
+            grammar = await self.workers.run(Compile(first.params, first.output, first.tenant))
+            jobs = [replace(job, grammar=grammar) for job in jobs]
+        return Jobs(jobs, files)
+
+    async def render(self, conversation: Conversation, tenant: str) -> PromptText:
+        """Its files are counted, and not encoded."""
+        if not (files := await self._lay_out([conversation], tenant, "")):
+            return await self.workers.run(Render(conversation, tenant))
+        return await self.workers.run(Render(cast(Conversation, files.prompts[0]), tenant, files.tokens))
+
+    async def _lay_out(self, prompts: Sequence[Prompt], tenant: str, salt: str) -> RequestFiles | None:
+        files = [media for prompt in prompts for media in files_of(prompt)]
+        for media in files:
+            if media.modality not in self.modalities:
+                raise RequestError(f"`{media.part}`: this model takes no {media.modality} input", param=media.part)
+        return await self.layouts.lay_out(prompts, tenant, salt) if self.layouts and files else None

@@ -1,4 +1,4 @@
-"""An engine or a fork server, seen from the front."""
+"""An engine, an encoder or a fork server, seen from the front."""
 
 import contextlib
 import math
@@ -6,7 +6,8 @@ import os
 import signal
 import socket
 import subprocess
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
 
 import anyio
 import anyio.to_thread
@@ -16,6 +17,9 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from actors.front.launch import launch
 from actors.pipe import LENGTH, decode_report, pickled
 from actors.protocol import Command, LoadModel, Report
+from runtime.request.encoding import EncoderCommand
+
+T = TypeVar("T")
 
 # A process that is stuck in a read from a dead disk does not even die.
 _DYING_SECONDS = 30.0
@@ -47,14 +51,17 @@ class ChildProcess:
             with anyio.CancelScope(shield=True), contextlib.suppress(subprocess.TimeoutExpired):
                 await anyio.to_thread.run_sync(process.wait, _DYING_SECONDS)
 
-    def send(self, command: Command) -> None:
+    def send(self, command: Command | EncoderCommand) -> None:
         self._post.send_nowait(pickled(command))
 
     async def receive(self) -> Report | None:
         """None once the process has ended."""
+        return await self.receive_with(decode_report)
+
+    async def receive_with(self, decode: Callable[[bytes], T]) -> T | None:
         try:
             [length] = LENGTH.unpack(await self._reports.receive_exactly(LENGTH.size))
-            report: Report = decode_report(await self._reports.receive_exactly(length))
+            report = decode(await self._reports.receive_exactly(length))
         except (anyio.IncompleteRead, anyio.BrokenResourceError):
             await anyio.to_thread.run_sync(self._process.wait, abandon_on_cancel=True)
             return None

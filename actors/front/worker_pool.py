@@ -21,6 +21,8 @@ from runtime.request.tasks import Task
 from runtime.settings.schema import Limits
 
 T = TypeVar("T")
+# Within its block the engines leave a core free.
+HeavyWork = Callable[[], contextlib.AbstractContextManager[None]]
 
 # Each lane's seconds, the cores for each of its workers, and the fewest workers that it has.
 _LANES = ((0.25, 4, 2), (2.0, 8, 1), (math.inf, 16, 1))
@@ -59,11 +61,9 @@ class _Lane:
 
 
 class WorkerPool:
-    """Templates and grammars have lanes of their own, so a flood of schemas never delays a plain chat."""
+    """Templates, grammars and files have lanes of their own, so a flood of schemas never delays a plain chat."""
 
-    def __init__(
-        self, forks: socket.socket, limits: Limits, heavy_work: Callable[[], contextlib.AbstractContextManager[None]]
-    ) -> None:
+    def __init__(self, forks: socket.socket, limits: Limits, heavy_work: HeavyWork) -> None:
         self._forks, self._limits, self._heavy_work = forks, limits, heavy_work
         self._lanes: defaultdict[str, list[_Lane]] = defaultdict(lambda: [_Lane(*lane) for lane in _LANES])
         self._idle: list[Worker] = []
@@ -77,7 +77,7 @@ class WorkerPool:
         except RecursionError as error:
             answer = Answer(error)
         else:
-            answer = await self._run(data, self._lanes[task.timeout])
+            answer = await self._run(data, self._lanes[task.lane])
         if self._closed:
             raise RequestError("the model is shutting down", fault=Fault.UNAVAILABLE)
         return cast(T, result_of(answer, type(task), self._limits))

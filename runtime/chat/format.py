@@ -1,17 +1,21 @@
 """A model's chat format: a conversation goes in, and its prompt comes out with the way to read the reply."""
 
+from collections.abc import Sequence
+
 import structlog
 from msgspec import Struct
 
 from runtime.chat.boundaries import find_boundaries
 from runtime.chat.layout import Layout
-from runtime.chat.marks import unmark
+from runtime.chat.marks import FILE_MARK, unmark
 from runtime.chat.sources import choose_sources
 from runtime.chat.tokenizer import PromptTokenizer
 from runtime.errors import RequestError, StartupError
 from runtime.llama.vocabulary import Vocabulary
 from runtime.output.syntaxes import TOOL_SYNTAXES
+from runtime.request.files import FileTokens
 from runtime.request.job import OutputSpec
+from runtime.request.media import MediaChunk
 from runtime.request.prompts import Conversation
 from runtime.settings.schema import ChatSettings, Limits
 from runtime.status import ChatInfo
@@ -26,16 +30,18 @@ class Rendered(Struct):
     tokens: list[int]
     boundaries: list[int]
     output: OutputSpec
+    media: list[MediaChunk]
 
 
 class ChatFormat:
     """`tools_native` is false if slotwise has to write the tools or the past calls into the prompt itself."""
 
-    def __init__(self, vocabulary: Vocabulary, settings: ChatSettings, limits: Limits) -> None:
+    def __init__(self, vocabulary: Vocabulary, settings: ChatSettings, limits: Limits, marker: str = "") -> None:
+        """`marker` stands for each file in a prompt's text."""
         if settings.tool_syntax and settings.tool_syntax not in TOOL_SYNTAXES:
             raise StartupError(f"--tool-syntax {settings.tool_syntax} is none of: {', '.join(sorted(TOOL_SYNTAXES))}")
         self._vocabulary = vocabulary
-        self._settings = settings
+        self._settings, self._marker = settings, marker
         self.tokenizer = PromptTokenizer(vocabulary)
         sources = choose_sources(vocabulary, settings)
         try:
@@ -67,16 +73,21 @@ class ChatFormat:
     def info(self) -> ChatInfo:
         return ChatInfo(**{name: getattr(self, name) for name in ChatInfo.__struct_fields__})
 
-    def render(self, conversation: Conversation, tenant: str = "", n_ctx: int | None = None) -> Rendered:
-        """With `n_ctx`, a prompt far past it is refused before it is tokenised."""
+    def render(
+        self, conversation: Conversation, tenant: str = "", n_ctx: int | None = None, files: Sequence[FileTokens] = ()
+    ) -> Rendered:
+        """`files` go with the attachments, in order. A prompt far past `n_ctx` is refused before it is tokenised."""
         layout = self._with_tools if conversation.tools else self._plain
         marked, output = layout.write(conversation, prefill=self._continues(conversation))
         start = []
         if self._vocabulary.add_bos and (bos := self._vocabulary.bos) is not None:
             start, marked = [bos], marked.removeprefix(self._vocabulary.detokenize([bos]))
         self.tokenizer.check_length(marked, n_ctx)
-        prompt = self.tokenizer.tokenize(marked, start, tenant)
-        return Rendered(unmark(marked), prompt.tokens, find_boundaries(conversation.messages, prompt), output)
+        _check_files(conversation, marked)
+        prompt = self.tokenizer.tokenize(marked, start, tenant, [file.tokens for file in files])
+        media = [chunk for offset, number in prompt.files for chunk in files[number].chunks_at(offset)]
+        boundaries = find_boundaries(conversation.messages, prompt)
+        return Rendered(unmark(marked, self._marker), prompt.tokens, boundaries, output, media)
 
     def _continues(self, conversation: Conversation) -> bool:
         """Whether the reply goes on from the last message, or is a turn of its own.
@@ -93,3 +104,15 @@ class ChatFormat:
             return asked
         repeated = len(messages) > 1 and messages[-2].role == "assistant"
         return self._settings.prefill_assistant and open_ended and not repeated
+
+
+def _check_files(conversation: Conversation, marked: str) -> None:
+    """A template can drop a message, or parse a client's text as JSON, in which an escape could spell a mark."""
+    attached = [attachment.media for message in conversation.messages for attachment in message.attachments]
+    written = FILE_MARK.findall(marked)
+    numbers = set(written)
+    for number, media in enumerate(attached):
+        if str(number) not in numbers:
+            raise RequestError(f"`{media.part}` is left out by the chat template", param=media.part)
+    if len(written) > len(attached):
+        raise RequestError("the chat template writes more files than the request has", param="messages")

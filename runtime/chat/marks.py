@@ -2,6 +2,7 @@
 
 A template joins its own text and the client's into one string. Two kinds of mark tell them apart afterwards: SHIELD
 follows a client's character that could be part of a control token, and an end mark shows where a message ends.
+A third, the file mark, stands for a picture or audio.
 """
 
 import re
@@ -15,6 +16,7 @@ ESCAPE = "\u2bd1"
 SHIELD = f"{ESCAPE};"
 LITERAL = f"{ESCAPE}!"
 END_MARK = re.compile(rf"{ESCAPE}(\d+);")
+FILE_MARK = re.compile(rf"{ESCAPE}#(\d+);")
 
 _TAG = re.compile(r"<[^<>\s'\"{}]+>|\[/?[A-Z_]+\]")
 # Templates trim a message, and test whether it ends in a tag or a switch such as /nothink.
@@ -77,6 +79,10 @@ def end_mark(index: int) -> str:
     return f"{ESCAPE}{index};"
 
 
+def file_mark(index: int) -> str:
+    return f"{ESCAPE}#{index};"
+
+
 def mark_end(text: str, index: int) -> str:
     """Put message `index`'s end mark into its text, where no template notices it. Blank text stays blank."""
     body = text.rstrip()
@@ -85,10 +91,12 @@ def mark_end(text: str, index: int) -> str:
     return text[:at] + end_mark(index) + text[at:] if at else text
 
 
-def unmark(text: str) -> str:
+def unmark(text: str, marker: str = "") -> str:
+    """Each file becomes `marker`."""
     if ESCAPE not in text:
         return text
-    return END_MARK.sub("", text.replace(SHIELD, "")).replace(LITERAL, ESCAPE)
+    text = END_MARK.sub("", text.replace(SHIELD, ""))
+    return FILE_MARK.sub(lambda _: marker, text).replace(LITERAL, ESCAPE)
 
 
 def any_of(words: Iterable[str]) -> str:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from runtime.chat.marks import END_MARK, ESCAPE, LITERAL, SHIELD, any_of, unmark
+from runtime.chat.marks import END_MARK, ESCAPE, FILE_MARK, LITERAL, SHIELD, any_of, unmark
 from runtime.errors import ContextOverflow
 from runtime.llama.vocabulary import SpecialToken, Vocabulary
 
@@ -27,11 +27,15 @@ _C_SPACE = " \t\n\v\f\r"
 
 
 class Tokenized(NamedTuple):
-    """`marks` has the token offset of each message's end mark, `controls` that of each control token."""
+    """`marks` has the token offset of each message's end mark, `controls` that of each control token.
+
+    `files` has the offset and the number of each file.
+    """
 
     tokens: list[int]
     marks: dict[int, int]
     controls: list[tuple[int, SpecialToken]]
+    files: list[tuple[int, int]]
 
 
 class PromptTokenizer:
@@ -66,24 +70,36 @@ class PromptTokenizer:
             return self.tokenize(text.replace(ESCAPE, LITERAL), before, None).tokens + after
         return [*before, *self._text_tokens(text, first=True), *after]
 
-    def tokenize(self, marked: str, start: Sequence[int], tenant: str | None) -> Tokenized:
-        """Each tenant has cached texts of its own, so that none can time what another has sent. None has none."""
-        tokens = list(start)
-        marks: dict[int, int] = {}
-        controls = []
+    def tokenize(
+        self, marked: str, start: Sequence[int], tenant: str | None, files: Sequence[Sequence[int]] = ()
+    ) -> Tokenized:
+        """`files` has the tokens for each file mark.
+
+        Each tenant has cached texts of its own, so that none can time what another has sent. None has none.
+        """
+        prompt = Tokenized(list(start), {}, [], [])
+        first, *rest = FILE_MARK.split(marked)
+        self._add_text(prompt, first, tenant, first=True)
+        for number, text in zip(map(int, rest[::2]), rest[1::2], strict=True):
+            prompt.files.append((len(prompt.tokens), number))
+            prompt.tokens.extend(files[number])
+            self._add_text(prompt, text, tenant, first=False)
+        return prompt
+
+    def _add_text(self, prompt: Tokenized, marked: str, tenant: str | None, *, first: bool) -> None:
+        tokens, marks, controls, _ = prompt
         for text, before, after in self._cut(marked, self._control):
             plain = _stripped(unmark(text), before, after)
             if before and tenant is not None:
                 piece = self._cached_tokens(plain, tenant)
             else:
-                piece = self._text_tokens(plain, first=before is None)
+                piece = self._text_tokens(plain, first=first and before is None)
             for index, offset in self._mark_offsets(text, piece):
                 marks.setdefault(index, len(tokens) + offset)
             tokens += piece
             if after:
                 controls.append((len(tokens), after))
                 tokens.append(after.id)
-        return Tokenized(tokens, marks, controls)
 
     def _cut(
         self, text: str, pattern: re.Pattern[str]

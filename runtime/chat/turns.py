@@ -1,14 +1,15 @@
 """A client's messages, made ready for a template: shielded, marked, and with each result tied to its call."""
 
+import itertools
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runtime.chat.marks import Shield, mark_end
+from runtime.chat.marks import Shield, file_mark, mark_end
 from runtime.request.prompts import Message, Tool
 
 # From the client's id, the tool's name and the number of calls before this one. Appending turns changes none of them.
@@ -59,9 +60,9 @@ class _Waiting:
 def read_turns(messages: Sequence[Message], shield: Shield, id_style: str) -> list[Turn]:
     turns = []
     waiting = _Waiting([])
-    count = 0
+    count, files = 0, itertools.count()
     for index, message in enumerate(messages):
-        content = mark_end(shield.text(message.content), index)
+        content = mark_end(_content(message, shield, files), index)
         turn = Turn(message.role, content, shield.text(message.reasoning), name=shield.text(message.name))
         if message.calls:
             calls = []
@@ -100,6 +101,13 @@ def split_reasoning(message: Message, tags: Sequence[tuple[str, str]]) -> Messag
                 thought, _, answer = text.removeprefix(start).partition(end)
                 return replace(message, content=answer.lstrip(), reasoning=message.reasoning or thought.strip())
     return message
+
+
+def _content(message: Message, shield: Shield, files: Iterator[int]) -> str:
+    """Each file is a mark in the text, so it goes wherever a template or a change of shape puts that text."""
+    cuts = [0, *(attachment.offset for attachment in message.attachments), len(message.content)]
+    first, *rest = (shield.text(message.content[start:end]) for start, end in itertools.pairwise(cuts))
+    return first + "".join(file_mark(next(files)) + text for text in rest)
 
 
 def _arguments(text: str, shield: Shield) -> dict[str, Any] | str:

@@ -14,7 +14,9 @@ from runtime.grammar.markers import call_bans, reasoning_end
 from runtime.grammar.tokens import TokenTable
 from runtime.llama.vocabulary import Vocabulary
 from runtime.preparation.raw_prompts import RawTokenizer
-from runtime.request.job import Biases, Job, OutputSpec
+from runtime.request.files import FileTable, files_of, tokens_of
+from runtime.request.job import Biases, Job, OutputSpec, Share
+from runtime.request.media import MediaChunk
 from runtime.request.params import RANDOM_SEED, SamplingParams
 from runtime.request.prompts import Conversation, Infill, Pair, Prompt, RawPrompt, Request
 from runtime.settings.schema import ModelSettings
@@ -28,6 +30,7 @@ class _Tokenised(NamedTuple):
     tokens: list[int]
     boundaries: tuple[int, ...] = ()
     output: OutputSpec = OutputSpec()
+    media: tuple[MediaChunk, ...] = ()
 
 
 class Preparer:
@@ -35,7 +38,7 @@ class Preparer:
         self.raw = RawTokenizer(vocabulary, chat.tokenizer)
         self._vocabulary, self._chat, self._table, self._settings = vocabulary, chat, table, settings
 
-    def jobs(self, request: Request, tenant: str, engine: EngineInfo) -> list[Job]:
+    def jobs(self, request: Request, tenant: str, engine: EngineInfo, files: FileTable) -> list[Job]:
         """The jobs refer to the same parameters, and a prompt's choices to the same tokens."""
         params, placement = request.params, request.placement
         self._check_support(request, engine)
@@ -45,13 +48,15 @@ class Preparer:
         jobs: list[Job] = []
         for prompt in request.prompts:
             if request.embed:
-                tokens, boundaries, output = _Tokenised(self._input_tokens(prompt, request, engine))
+                tokens, boundaries, output, media = _Tokenised(self._input_tokens(prompt, request, engine))
             else:
-                tokens, boundaries, output = self._tokenise(prompt, params, tenant, engine)
+                tokens, boundaries, output, media = self._tokenise(prompt, params, tenant, engine, files)
                 if not tokens:
                     raise RequestError("the prompt is empty", param="prompt")
                 if len(tokens) >= engine.n_ctx:
                     raise ContextOverflow(len(tokens), engine.n_ctx)
+                if media:
+                    _check_chunks(prompt, files, tokens, engine)
             packed = array("i", tokens).tobytes()
             bans, closing = call_bans(output, self._table), reasoning_end(params, output, self._table)
             for sibling in range(1 if request.embed else params.n_cmpl):
@@ -71,17 +76,22 @@ class Preparer:
                     stream=request.stream,
                     embed=request.embed,
                     unscored=len(tokens) - 1 if request.score_prompt else 0,
+                    media=media,
+                    share=Share(priority=placement.urgency),
                 )
                 jobs.append(job)
         return jobs
 
-    def _tokenise(self, prompt: Prompt, params: SamplingParams, tenant: str, engine: EngineInfo) -> _Tokenised:
+    def _tokenise(
+        self, prompt: Prompt, params: SamplingParams, tenant: str, engine: EngineInfo, files: FileTable
+    ) -> _Tokenised:
         match prompt:
             case Conversation():
-                rendered = self._chat.render(prompt, tenant, engine.n_ctx)
-                return _Tokenised(rendered.tokens, tuple(rendered.boundaries), rendered.output)
+                rendered = self._chat.render(prompt, tenant, engine.n_ctx, tokens_of(prompt, files))
+                return _Tokenised(rendered.tokens, tuple(rendered.boundaries), rendered.output, tuple(rendered.media))
             case RawPrompt():
-                return _Tokenised(self.raw.tokens(prompt, add_special=True, parse_special=True, n_ctx=engine.n_ctx))
+                tokens, media = self.raw.with_files(prompt, files, engine.n_ctx)
+                return _Tokenised(tokens, media=tuple(media))
             case Infill():
                 room, suffix_first = engine.n_ctx - 2 * max(params.n_predict, 0), self._settings.chat.spm_infill
                 return _Tokenised(self.raw.infill(prompt, engine.n_batch, room, suffix_first=suffix_first))
@@ -114,6 +124,22 @@ class Preparer:
             problem = "This model makes embeddings, and cannot generate text"
         if problem:
             raise RequestError(problem, fault=Fault.NOT_SUPPORTED)
+        if (request.embed or request.score_prompt) and any(map(files_of, request.prompts)):
+            what = "An input to embed or rank" if request.embed else "A prompt whose probabilities are asked for"
+            raise RequestError(f"{what} cannot hold pictures or audio")
+
+
+def _check_chunks(prompt: Prompt, files: FileTable, tokens: list[int], engine: EngineInfo) -> None:
+    if tokens[-1] < 0:
+        raise RequestError("the prompt ends in a picture or audio; some text must follow it", param="prompt")
+    for media in files_of(prompt):
+        # libllama would abort.
+        if (cells := max((c.cells for c in files[media.data].chunks if not c.causal), default=0)) > engine.n_ubatch:
+            message = (
+                f"`{media.part}` takes {cells} tokens that this model must evaluate at once, and a batch holds "
+                f"{engine.n_ubatch}; raise --ubatch-size and --batch-size, or lower --image-max-tokens"
+            )
+            raise RequestError(message, param=media.part)
 
 
 def resolve_biases(params: SamplingParams, vocabulary: Vocabulary) -> Biases:

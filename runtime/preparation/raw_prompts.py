@@ -1,5 +1,6 @@
 """The tokens of prompts that go through no chat template."""
 
+import itertools
 import re
 from typing import Literal
 
@@ -7,6 +8,8 @@ from runtime.chat.tokenizer import PromptTokenizer
 from runtime.errors import Fault, RequestError
 from runtime.llama.vocabulary import Vocabulary
 from runtime.models.segments import in_second_segment
+from runtime.request.files import FileTable
+from runtime.request.media import Media, MediaChunk
 from runtime.request.prompts import Infill, Pair, RawPrompt
 
 Side = Literal["left", "right"]
@@ -25,10 +28,26 @@ class RawTokenizer:
             if isinstance(piece, int):
                 tokens.append(piece)
             else:
+                assert isinstance(piece, str)
                 self._tokenizer.check_length(piece, n_ctx)
                 tokens += self._text(piece, add_special=add_special and not index, parse_special=parse_special)
         self._vocabulary.pieces.check(tokens, "prompt")
         return tokens
+
+    def with_files(self, prompt: RawPrompt, files: FileTable, n_ctx: int) -> tuple[list[int], list[MediaChunk]]:
+        """A prompt to complete. One that starts with a file gets the model's BOS too."""
+        tokens: list[int] = []
+        chunks: list[MediaChunk] = []
+        stretches = itertools.groupby(prompt.pieces, key=lambda piece: piece if isinstance(piece, Media) else None)
+        for index, (media, pieces) in enumerate(stretches):
+            if not isinstance(media, Media):
+                tokens += self.tokens(RawPrompt(tuple(pieces)), add_special=not index, parse_special=True, n_ctx=n_ctx)
+                continue
+            tokens += [] if index else self._vocabulary.frame[0]
+            for _ in pieces:
+                chunks += files[media.data].chunks_at(len(tokens))
+                tokens += files[media.data].tokens
+        return tokens, chunks
 
     def input(self, prompt: RawPrompt | Pair, most: int | None, side: Side) -> list[int]:
         """What is embedded or ranked. Beyond `most` tokens it loses text on one `side`, and never its markers."""

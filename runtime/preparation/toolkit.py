@@ -1,6 +1,7 @@
 """All that a worker process needs of a model, and the one place where its tasks are carried out."""
 
 import contextlib
+import importlib
 from typing import Any
 
 from runtime.chat.format import ChatFormat
@@ -10,23 +11,38 @@ from runtime.grammar.matcher import Matcher
 from runtime.grammar.tokens import TokenTable
 from runtime.llama.vocabulary import Vocabulary
 from runtime.preparation.jobs import Preparer
+from runtime.request.files import tokens_of
 from runtime.request.job import OutputSpec
 from runtime.request.params import SamplingParams
-from runtime.request.tasks import AdvanceMatch, Compile, Prepare, PromptText, Render, StartMatch, Task, Tokenize
+from runtime.request.tasks import (
+    AdvanceMatch,
+    Compile,
+    Measure,
+    Prepare,
+    PromptText,
+    Render,
+    StartMatch,
+    Task,
+    Tokenize,
+)
 from runtime.settings.schema import Limits, ModelSettings
 
 
 class Toolkit:
     def __init__(self, vocabulary: Vocabulary, settings: ModelSettings, limits: Limits) -> None:
         self.vocabulary = vocabulary
-        self.chat = ChatFormat(vocabulary, settings.chat, limits)
+        self.chat = ChatFormat(vocabulary, settings.chat, limits, settings.media.media_marker)
         self.table = TokenTable(vocabulary)
         self._preparer = Preparer(vocabulary, self.chat, self.table, settings)
         self._compiler = Compiler(self.table, limits.max_grammar_size)
+        self._media = settings.media
         self._matcher: Matcher | None = None
         # What a first grammar sets up is then shared by every worker, instead of being done in each.
         with contextlib.suppress(RequestError):
             self._compiler.compile(SamplingParams(json_schema={"type": "string"}), OutputSpec(), "")
+        if settings.media.mmproj:
+            # So is Pillow, which a model without a projector never loads.
+            importlib.import_module("runtime.preparation.files")
 
     def run(self, task: Task[Any]) -> Any:
         match task:
@@ -35,12 +51,16 @@ class Toolkit:
             case StartMatch(grammar, text):
                 self._matcher, state = self._compiler.start(grammar, text)
                 return state
-            case Prepare(request, tenant, engine):
-                return self._preparer.jobs(request, tenant, engine)
+            case Prepare(request, tenant, engine, files):
+                return self._preparer.jobs(request, tenant, engine, files)
+            case Measure(media, sample_rate):
+                from runtime.preparation.files import decoded
+
+                return decoded(media, self._media, sample_rate)[0]
             case Compile(params, output, tenant):
                 return self._compiler.compile(params, output, tenant)
-            case Render(conversation, tenant):
-                rendered = self.chat.render(conversation, tenant)
+            case Render(conversation, tenant, files):
+                rendered = self.chat.render(conversation, tenant, files=tokens_of(conversation, files))
                 return PromptText(rendered.text, len(rendered.tokens))
             case Tokenize(prompt, add_special, parse_special):
                 return self._preparer.raw.tokens(prompt, add_special=add_special, parse_special=parse_special)

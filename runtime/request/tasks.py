@@ -4,7 +4,10 @@ from typing import ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
+from runtime.request.encoding import Shape
+from runtime.request.files import FileTable
 from runtime.request.job import Grammar, Job, OutputSpec
+from runtime.request.media import Media
 from runtime.request.params import SamplingParams
 from runtime.request.prompts import Conversation, RawPrompt, Request
 from runtime.status import EngineInfo
@@ -13,21 +16,39 @@ T = TypeVar("T")
 
 
 class Task(Struct, Generic[T], frozen=True):
-    """`T` is the result. `timeout` names the field of `Limits` with its CPU time, and `subject` words its errors."""
+    """`T` is the result. `timeout` names the field of `Limits` with its CPU time, and `subject` words its errors.
 
+    Tasks wait only for others of their `lane`.
+    """
+
+    lane: ClassVar[str] = "templates"
     timeout: ClassVar[str] = "template_timeout"
     subject: ClassVar[str] = "templating and tokenising the prompt"
 
 
 class GrammarTask(Task[T], frozen=True):
+    lane = "grammars"
     timeout = "grammar_timeout"
     subject = "working out the grammar or schema"
 
 
+class Measure(Task[Shape], frozen=True):
+    """Decode a whole file, so that the encoder process only ever gets one that is sound and within the limits."""
+
+    lane = "files"
+    subject = "decoding the file"
+
+    media: Media
+    sample_rate: int
+
+
 class Prepare(Task[list[Job]], frozen=True):
+    """In place of its bytes, each file of the request holds its id, which `files` has."""
+
     request: Request
     tenant: str
     engine: EngineInfo
+    files: FileTable = {}
 
 
 class PromptText(Struct, frozen=True):
@@ -38,6 +59,7 @@ class PromptText(Struct, frozen=True):
 class Render(Task[PromptText], frozen=True):
     conversation: Conversation
     tenant: str
+    files: FileTable = {}
 
 
 class Tokenize(Task[list[int]], frozen=True):

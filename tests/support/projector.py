@@ -75,7 +75,7 @@ def _bits(text: str):
 
 
 def _vision(kind: str, width: int) -> dict:
-    """No layers: the patches' convolution reads the bits, and the projection puts them where the echo model has its."""
+    """The patches' convolution reads the bits, and the projection puts them where the echo model has its."""
     # qwen2vl makes a cell from four patches, of which the upper two hold half the bits each.
     patch = CELL // 2 if kind == "qwen2vl" else CELL
     stripes = np.zeros((_INNER, 3, patch, patch))
@@ -102,6 +102,9 @@ def _vision(kind: str, width: int) -> dict:
         return tensors | {"v.position_embd.weight": np.zeros((4, _INNER)), "mm.0.weight": np.eye(_INNER)}
     halves = np.zeros((_INNER, 4 * _INNER))
     halves[:4, :4] = halves[4:8, _INNER : _INNER + 4] = np.eye(4)
+    # Its graph must have a layer, which here adds nothing.
+    for name in ("attn_q", "attn_k", "attn_v", "attn_out", "ffn_up", "ffn_down"):
+        tensors |= {f"v.blk.0.{name}.weight": np.zeros((_INNER, _INNER)), f"v.blk.0.{name}.bias": np.zeros(_INNER)}
     return tensors | {"v.patch_embd.weight.1": 0 * stripes, "mm.0.weight": halves}
 
 
@@ -116,12 +119,15 @@ def write(path: str, kind: str = "phi4", *, sees: bool = True, hears: bool = Tru
     """With another `width` it is the projector of another model."""
     writer = gguf.GGUFWriter(path, "clip")
     tensors = {}
-    for modality, present, projector in (("vision", sees, kind), ("audio", hears, "gemma4ua")):
+    vision = "qwen2vl_merger" if kind == "qwen2vl" else kind
+    for modality, present, projector in (("vision", sees, vision), ("audio", hears, "gemma4ua")):
         writer.add_bool(f"clip.has_{modality}_encoder", present)
         writer.add_string(f"clip.{modality}.projector_type", projector)
         writer.add_float32(f"clip.{modality}.attention.layer_norm_epsilon", 1e-6)
         sizes = {"embedding_length": _INNER, "feed_forward_length": _INNER, "projection_dim": width}
-        for name, value in (sizes | {"block_count": 0, "attention.head_count": 1}).items():
+        for name, value in (
+            sizes | {"block_count": int(projector == "qwen2vl_merger"), "attention.head_count": 1}
+        ).items():
             writer.add_uint32(f"clip.{modality}.{name}", value)
     if sees:
         tensors |= _vision(kind, width)

@@ -1,0 +1,88 @@
+"""Turns a request's files into tokens without encoding them, and gives their embeddings when the engine asks."""
+
+import hashlib
+import itertools
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import anyio.to_thread
+from cachetools import LRUCache
+from msgspec.structs import replace
+
+from actors.front.encoder import Encoder
+from actors.front.worker_pool import WorkerPool
+from runtime.errors import Fault, RequestError
+from runtime.request.encoding import Encode, LayOut, ProjectorInfo
+from runtime.request.files import FileTokens, file_tokens, split_key, with_files
+from runtime.request.media import Embeddings, Media
+from runtime.request.prompts import Prompt
+from runtime.request.tasks import Measure
+
+_LAYOUT_BYTES = 32 << 20
+_CHUNK_BYTES = 256
+
+
+@dataclass
+class RequestFiles:
+    """A `MediaSource`. In `prompts` each file holds its id, so that no worker is sent the bytes again."""
+
+    encoder: Encoder
+    owner: str
+    prompts: list[Prompt] = field(default_factory=list)
+    tokens: dict[bytes, FileTokens] = field(default_factory=dict)
+    originals: dict[bytes, tuple[Media, int]] = field(default_factory=dict)
+    name: bytes = field(default_factory=secrets.token_bytes)
+
+    async def __call__(self, key: bytes) -> Embeddings:
+        file_id, index = split_key(key)
+        task = Encode(file_id, *self.originals[file_id], index)
+        return await self.encoder.embeddings(key, task, self.owner, self.name)
+
+
+class FileLayouts:
+    """Remembers each file's tokens, so that a chat's old pictures are not decoded again on each turn."""
+
+    def __init__(self, encoder: Encoder, projector: ProjectorInfo, workers: WorkerPool) -> None:
+        self.encoder, self.projector, self._workers = encoder, projector, workers
+        self._known: LRUCache[bytes, FileTokens] = LRUCache(_LAYOUT_BYTES, _size)
+
+    async def lay_out(self, prompts: Sequence[Prompt], tenant: str, salt: str) -> RequestFiles:
+        """Raises a RequestError whose `param` is the part, for a file that cannot be used."""
+        files = await anyio.to_thread.run_sync(self._identify, prompts, tenant, salt)
+        for file_id, (media, number) in files.originals.items():
+            if not (tokens := self._known.get(file_id)):
+                tokens = self._known[file_id] = await self._tokens(file_id, media, number)
+            files.tokens[file_id] = tokens
+        return files
+
+    def _identify(self, prompts: Sequence[Prompt], tenant: str, salt: str) -> RequestFiles:
+        files = RequestFiles(self.encoder, tenant)
+
+        def identified(media: Media) -> Media:
+            number = next(pictures) if self.projector.numbered and media.modality == "image" else 0
+            digest = hashlib.sha256(self.projector.identity + repr((tenant, salt, media.modality, number)).encode())
+            digest.update(media.data)
+            files.originals.setdefault(digest.digest(), (media, number))
+            return replace(media, data=digest.digest())
+
+        for prompt in prompts:
+            pictures = itertools.count()
+            files.prompts.append(with_files(prompt, identified))
+        return files
+
+    async def _tokens(self, file_id: bytes, media: Media, number: int) -> FileTokens:
+        try:
+            shape = await self._workers.run(Measure(media, self.projector.sample_rate))
+            answer = await self.encoder.process.call(LayOut(shape, number))
+            if answer.problem:
+                raise RequestError(f"the projector cannot take this file: {answer.problem}")
+        except RequestError as error:
+            if error.param or error.fault is Fault.UNAVAILABLE:
+                raise
+            raise RequestError(f"`{media.part}`: {error.message}", param=media.part, fault=error.fault) from error
+        return file_tokens(file_id, answer.parts)
+
+
+def _size(file: FileTokens) -> int:
+    return min(len(file.packed) + _CHUNK_BYTES * (len(file.chunks) + 1), _LAYOUT_BYTES)

@@ -1,0 +1,151 @@
+"""Keeps a model's encoder process running. When it dies, only the call that is at fault fails."""
+
+import functools
+import itertools
+import math
+import socket
+from collections.abc import Callable
+
+import anyio
+import msgspec
+import structlog
+from anyio.abc import TaskStatus
+
+from actors.front.launch import ENCODER
+from actors.front.process import ChildProcess
+from actors.protocol import LoadError, LoadModel
+from runtime.errors import Fault, ModelChanged, RequestError, StartupError
+from runtime.request.encoding import Abandon, Answer, Call, Confine, Encode, EncoderReady, LayOut, ProjectorInfo
+from runtime.scheduling.recovery import restart_delay
+
+_Report = EncoderReady | LoadError | Answer
+_decode: Callable[[bytes], _Report] = msgspec.msgpack.Decoder(_Report).decode
+_ATTEMPTS = 3
+_log = structlog.get_logger()
+
+
+class _Pending:
+    """A call that has been sent. If the process dies, `fate` says how, and `alone` whether this call did it."""
+
+    def __init__(self) -> None:
+        self.done = anyio.Event()
+        self.answer: Answer | None = None
+        self.fate, self.alone = "", False
+
+
+class EncoderProcess:
+    def __init__(self, name: str, load: LoadModel, forks: socket.socket) -> None:
+        self.restarts = 0
+        self._name, self._load, self._forks = name, load, forks
+        self._timeout = load.settings.media.mmproj_timeout
+        self._child: ChildProcess | None = None
+        self._ids = itertools.count()
+        self._pending: dict[int, _Pending] = {}
+        self._retrying = anyio.Lock()
+        self._cores: int | None = None
+        self._failed_starts = 0
+        self._refusal = ""
+        self._changed = anyio.Event()
+        self._watch = anyio.CancelScope()
+
+    async def call(self, task: LayOut | Encode, sent: Callable[[Callable[[], None]], None] = lambda _: None) -> Answer:
+        """`sent` is given a function that asks for an early answer. Raises RequestError."""
+        call = await self._attempt(task, sent)
+        for _ in range(1, _ATTEMPTS):
+            if not call.answer and not call.alone:
+                async with self._retrying:
+                    call = await self._attempt(task, sent)
+        if not call.answer:
+            raise RequestError(f"the encoder {call.fate}", fault=Fault.INTERNAL)
+        return call.answer
+
+    def confine(self, cores: int | None) -> None:
+        if self._child and cores != self._cores:
+            self._cores = cores
+            self._child.send(Confine(cores))
+
+    async def run(self, task_status: TaskStatus[ProjectorInfo]) -> None:
+        """Raises StartupError if the first process does not start, and ModelChanged if a later one finds new files."""
+        try:
+            while True:
+                end = await self._run_one(anyio.TASK_STATUS_IGNORED if self.restarts else task_status)
+                if end.changed or not (self.restarts or self._child):
+                    raise (ModelChanged if end.changed else StartupError)(end.message)
+                if self._child:
+                    self._child = None
+                else:
+                    # Text is still served, and the memory that it lacks may come free.
+                    self._failed_starts += 1
+                    self._refuse(f"the encoder cannot start: {end.message}")
+                self.restarts += 1
+                _log.error("restarting the encoder", model=self._name, cause=end.message)
+                await anyio.sleep(restart_delay(self._failed_starts))
+        finally:
+            self._child = None
+            self._refuse("the model is shutting down")
+            self._end_calls("was stopped", blame=False)
+
+    async def _attempt(self, task: LayOut | Encode, sent: Callable[[Callable[[], None]], None]) -> _Pending:
+        while not (child := self._child) or self._watch.cancel_called:
+            if self._refusal:
+                raise RequestError(self._refusal, fault=Fault.UNAVAILABLE)
+            await self._changed.wait()
+        id = next(self._ids)
+        self._pending[id] = call = _Pending()
+        child.send(Call(id, task))
+        sent(functools.partial(self._abandon, id))
+        with anyio.move_on_after(self._timeout):
+            await call.done.wait()
+        if not call.done.is_set():
+            del self._pending[id]
+            call.fate, call.alone = f"took over {self._timeout:g} s (--mmproj-timeout)", True
+            self._watch.cancel()
+        return call
+
+    def _abandon(self, id: int) -> None:
+        if self._child and id in self._pending:
+            self._child.send(Abandon(id))
+
+    async def _run_one(self, status: TaskStatus[ProjectorInfo]) -> LoadError:
+        """Returns once the process has gone, with the cause."""
+        end = None
+        try:
+            async with ChildProcess.spawn(ENCODER, self._load, self._forks) as child:
+                with anyio.move_on_after(self._timeout) as self._watch:
+                    while not end and (report := await child.receive_with(_decode)):
+                        end = self._take(report, child, status)
+                hung = self._watch.cancel_called
+                self._watch.cancel()
+                self._end_calls(child.fate(), blame=not hung)
+                return end or LoadError(f"the encoder for {self._load.settings.media.mmproj} {child.fate()}")
+        except OSError as error:
+            return LoadError(f"cannot start an encoder process: {error.strerror}")
+
+    def _take(self, report: _Report, child: ChildProcess, status: TaskStatus[ProjectorInfo]) -> LoadError | None:
+        match report:
+            case Answer(id) if call := self._pending.pop(id, None):
+                call.answer = report
+                call.done.set()
+            case EncoderReady(info):
+                self._watch.deadline = math.inf
+                self._child, self._cores, self._failed_starts, self._refusal = child, None, 0, ""
+                self._notify()
+                status.started(info)
+            case LoadError():
+                return report
+        return None
+
+    def _end_calls(self, fate: str, *, blame: bool) -> None:
+        # The newest first, since a layout that came during a long encode should not wait for that to be done again.
+        for call in reversed(self._pending.values()):
+            call.fate, call.alone = fate, blame and len(self._pending) == 1
+            call.done.set()
+        self._pending = {}
+
+    def _refuse(self, message: str) -> None:
+        self._refusal = message
+        self._notify()
+
+    def _notify(self) -> None:
+        changed, self._changed = self._changed, anyio.Event()
+        changed.set()
