@@ -29,12 +29,16 @@ async def read_json_list() -> list[Any]:
     return await _read(lambda *source: decode_as(list, *source))
 
 
-async def _read(decode: Callable[[bytes, int, str], _T]) -> _T:
-    limits = context.settings().limits
+async def read_bytes() -> bytes:
     if (encoding := request.headers.get("Content-Encoding", "identity")) != "identity":
         raise RequestError(f"A body with Content-Encoding {encoding} is not supported; send it uncompressed")
-    data = await _receive(limits)
+    data = await _receive(context.settings().limits)
     g.body_size = len(data)
+    return data
+
+
+async def _read(decode: Callable[[bytes, int, str], _T]) -> _T:
+    data, limits = await read_bytes(), context.settings().limits
     charset = request.mimetype_params.get("charset", "")
 
     def work() -> _T:
