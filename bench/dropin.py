@@ -1,6 +1,6 @@
-"""Run llama-server's own tests of the text routes against llama-server and against slotwise, and compare.
+"""Run llama-server's own tests against llama-server and against slotwise, and compare.
 
-    python -m bench.dropin [--llama-server PATH] [-k EXPRESSION] [--keep FOLDER]
+    python -m bench.dropin [--llama-server PATH] [--modules NAME ...] [-k EXPRESSION] [--keep FOLDER]
 
 The tests run offline and on loopback, on local models in place of their downloads. Those that expect a downloaded
 model's exact words fail on both servers, so slotwise runs the ones that llama-server passes. The exit status is 1 if
@@ -8,6 +8,7 @@ it fails one that bench/dropin_differences.py does not explain.
 """
 
 import argparse
+import functools
 import json
 import os
 import shlex
@@ -20,7 +21,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from bench import build
+from bench import build, dropin_lora
 from bench.dropin_differences import explain
 from runtime.logs import configure_logs
 from runtime.settings.schema import LogSettings
@@ -30,7 +31,7 @@ from tests.support.upstream import llama_cpp_source
 
 MODULES = (
     "basic", "completion", "chat_completion", "compat_anthropic", "compat_oai_responses", "tokenize", "template",
-    "infill", "ctx_shift", "ignore_eos", "security", "slot_save", "metrics", "embedding", "rerank", "tool_call",
+    "infill", "ctx_shift", "ignore_eos", "security", "slot_save", "metrics", "embedding", "rerank", "tool_call", "lora",
 )  # fmt: skip
 
 
@@ -44,6 +45,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--llama-server", type=Path, help="the binary; by default it is built from source")
     parser.add_argument("--flags", default="", help="further flags for slotwise, as in --flags=--no-kv-unified")
+    parser.add_argument("--modules", nargs="+", choices=MODULES, default=MODULES, help="the test files to run")
     parser.add_argument("-k", default="", help="pytest's filter on the tests' names")
     parser.add_argument("--keep", type=Path, help="the folder for logs and results; a later run repeats only failures")
     parser.add_argument("--all", action="store_true", help="also run slotwise on the tests that llama-server fails")
@@ -53,11 +55,11 @@ def main() -> int:
     print(f"Logs and results are in {folder}", flush=True)
 
     configure_logs(LogSettings())
-    models = local_models(folder)
+    run = functools.partial(run_suite, modules=args.modules, models=local_models(folder))
     theirs_file, ours_file = folder / "llama-server.jsonl", folder / "slotwise.jsonl"
     if not theirs_file.exists():
         binary = (args.llama_server or build.llama_server()).resolve()
-        run_suite(binary, theirs_file, "", models=models, only=None, slotwise=False, reuse=False)
+        run(binary, theirs_file, "", only=None, slotwise=False, reuse=False)
     theirs = read_results(theirs_file)
     wanted = [test for test, result in theirs.items() if result.outcome in ("passed", args.all and "failed")]
     script = slotwise_script(folder, shlex.split(args.flags))
@@ -65,7 +67,7 @@ def main() -> int:
     for reuse in (True, False):
         ours = read_results(ours_file)
         if todo := [test for test in wanted if (test not in ours if reuse else in_doubt(test, theirs, ours))]:
-            run_suite(script, ours_file, args.k, models=models, only=todo, slotwise=True, reuse=reuse)
+            run(script, ours_file, args.k, only=todo, slotwise=True, reuse=reuse)
     return int(report(theirs, read_results(ours_file)) > 0)
 
 
@@ -76,7 +78,7 @@ def in_doubt(test: str, theirs: dict[str, Result], ours: dict[str, Result]) -> b
 
 
 def local_models(folder: Path) -> dict[str, str]:
-    """Each stand-in, by the end of the name of the repository that it replaces."""
+    """Each stand-in, by the end of the name of the repository or file that it replaces."""
 
     def pull(name: str) -> str:
         link = folder / f"{Path(name).name}.gguf"
@@ -89,7 +91,10 @@ def local_models(folder: Path) -> dict[str, str]:
             stand_in.write(folder / name, infill=infill)
         return str(folder / name)
 
+    phrases, adapter = map(str, dropin_lora.write(folder))
     return {
+        "phrases": phrases,
+        "moe_shakespeare15M.gguf": adapter,
         "stories260K": write("stories.gguf", infill=False),
         "stories260K-infill": write("infill.gguf", infill=True),
         "bert-bge-small": pull("sentence-transformers/all-MiniLM-L6-v2"),
@@ -105,7 +110,7 @@ def slotwise_script(folder: Path, flags: list[str]) -> Path:
     return script
 
 
-def run_suite(server: Path, results: Path, expression: str, **plan: Any) -> None:
+def run_suite(server: Path, results: Path, expression: str, modules: list[str], **plan: Any) -> None:
     suite = llama_cpp_source() / "tools/server/tests"
     hidden = ("LLAMA_", "SLOTWISE_", "SLOW_TESTS", "DEBUG")
     env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)} | {
@@ -119,7 +124,7 @@ def run_suite(server: Path, results: Path, expression: str, **plan: Any) -> None
         "no_proxy": "*",
     }
     command = [sys.executable, "-m", "pytest", "-p", "bench.dropin_plugin", "-p", "no:cacheprovider", "--tb=short"]
-    command += ["-m", "not slow and not heavy", "-k", expression, *(f"unit/test_{name}.py" for name in MODULES)]
+    command += ["-m", "not slow and not heavy", "-k", expression, *(f"unit/test_{name}.py" for name in modules)]
     with results.with_suffix(".log").open("a") as log:
         status = subprocess.run(command, cwd=suite, env=env, stdout=log, stderr=log).returncode
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED):

@@ -30,6 +30,7 @@ _UNHURRIED = types.SimpleNamespace(time=time.time, sleep=lambda _: time.sleep(0.
 def pytest_configure():
     sys.addaudithook(_stay_on_loopback)
     utils.ServerPreset.load_all = staticmethod(lambda: None)
+    utils.download_file = lambda url, output_file_path=None: _stand_in(url)
     utils.ServerProcess.start = _start_locally(utils.ServerProcess.start)
 
 
@@ -82,7 +83,9 @@ def _start_locally(start):
             pytest.skip("reaches beyond loopback")
         if server.server_tools or server.ui_mcp_proxy:
             pytest.skip("has the server run commands or open connections")
-        if server.model_hf_repo or not server.model_file:
+        if server.lora_files:
+            server.model_file = _stand_in("phrases")
+        elif server.model_hf_repo or not server.model_file:
             server.model_file = _stand_in(server.model_hf_repo)
         if server.model_draft_hf_repo:
             server.model_draft = _stand_in(server.model_draft_hf_repo)
