@@ -1,7 +1,7 @@
 """The routes that generate text. They differ only in their dialect."""
 
 import functools
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
 import anyio
@@ -10,6 +10,7 @@ import structlog
 from quart import Blueprint, Response, request
 from werkzeug.datastructures import Headers
 
+from actors.front.model import LoadedModel
 from api import context
 from api.body import digest, read_json, typed
 from api.dialects import pump
@@ -19,8 +20,14 @@ from api.dialects.completions import CompletionsBody
 from api.dialects.messages.body import MessagesBody
 from api.dialects.native_completion import CompletionBody, InfillBody
 from api.dialects.responses.body import ResponsesBody
+from api.dialects.responses.truncation import prepare_truncated
 from api.dialects.wire import Json, json_response
+from api.media.preparing import prepare
+from api.routes import streams
+from api.store.keeping import Keeping
+from api.store.recall import recall
 from runtime.errors import ContextOverflow, RequestError
+from runtime.request.job import Job
 from runtime.request.params import SamplingParams
 from runtime.request.prompts import Request
 from runtime.request.reading import KNOWN_KEYS, read_params, read_placement
@@ -61,10 +68,15 @@ async def generate(dialect: type[Body]) -> Response:
     debug = settings.log.log_level == "debug"
     fields = await read_json()
     body = await digest(lambda: typed(fields, dialect))
+    if isinstance(body, ResponsesBody):
+        await recall(body)
+        # Other dialects refuse these.
+        fields = {name: value for name, value in fields.items() if name not in ("previous_response_id", "background")}
+    stream_name = streams.name_asked() if body.stream else None
     caller = context.caller(dialect.dialect, body.end_user()[:_LONGEST_NAME])
     if debug:
         log.debug("request", request_id=caller.id, route=caller.route, body=_without_secrets(fields))
-    loaded = await context.hold(body.model)
+    loaded = await context.hold(body.model, caller)
     key = conversation_key(request.headers)
     asked = await digest(lambda: _translate(body, fields, loaded.defaults, key, settings.limits))
 
@@ -78,21 +90,41 @@ async def generate(dialect: type[Body]) -> Response:
         top_probs=_top_probs(body.implied() | fields, asked.params),
     )
     try:
-        jobs = await loaded.prepare(asked, context.tenant())
+        asked, jobs = await _prepare(loaded, asked, body)
     except ContextOverflow as overflow:
         if not (body.stream and body.overflow_in_stream):
             raise
         context.log_refusal(overflow)
         reply = body.reply(exchange(jobs=[]))
-        return _event_stream([reply.start() + reply.error(overflow)])
+        return pump.event_stream([reply.start() + reply.error(overflow)])
     reply = await digest(lambda: body.reply(exchange(jobs=jobs)))
-    channel = context.submit(loaded, jobs, caller)
+    channel = context.submit(loaded, jobs, context.placed(caller, asked))
 
-    if not body.stream:
-        return await _fold(reply, channel, caller.id if debug else None)
-    interval = settings.http.sse_ping_interval if body.sse_ping_interval is None else body.sse_ping_interval
-    chunks = pump.stream(reply, channel, interval)
-    return _event_stream(_logged(chunks, reply, caller.id) if debug else chunks)
+    keeping = Keeping.of(body, reply, stream_name, store=fields.get("store"))
+    return await _answer(body, reply, channel, keeping, logged_as=caller.id if debug else None)
+
+
+async def _prepare(loaded: LoadedModel, asked: Request, body: Body) -> tuple[Request, list[Job]]:
+    if isinstance(body, ResponsesBody) and body.truncation == "auto":
+        return await prepare_truncated(asked, loaded.info.n_ctx, functools.partial(prepare, loaded))
+    return asked, await prepare(loaded, asked)
+
+
+async def _answer(
+    body: Body, reply: Reply, channel: pump.Channel, keeping: Keeping | None, logged_as: str | None
+) -> Response:
+    if not (body.stream or (keeping and keeping.background)):
+        folded = await _fold(reply, channel, logged_as)
+        return json_response(await keeping.save(folded) if keeping and isinstance(folded, dict) else folded)
+    interval = context.settings().http.sse_ping_interval if body.sse_ping_interval is None else body.sse_ping_interval
+    # A run has heartbeats of its own, for its readers.
+    chunks = pump.stream(reply, channel, 0 if keeping else interval)
+    if logged_as:
+        chunks = _logged(chunks, reply, logged_as)
+    if not keeping:
+        return pump.event_stream(chunks)
+    run = await keeping.start(reply, chunks, interval)
+    return pump.event_stream(run.follow()) if body.stream else json_response(run.response)
 
 
 def _translate(body: Body, fields: Json, defaults: SamplingParams, key: str, limits: Limits) -> Request:
@@ -132,16 +164,16 @@ def _without_secrets(value: Any) -> Any:
     return [_without_secrets(item) for item in value] if isinstance(value, list) else value
 
 
-async def _fold(reply: Reply, channel: pump.Channel, logged_as: str | None) -> Response:
+async def _fold(reply: Reply, channel: pump.Channel, logged_as: str | None) -> Json | list[Json]:
     await pump.gather(reply, channel)
     heavy = reply.exchange.params.n_probs or len(reply.choices) > 1
     folded = await anyio.to_thread.run_sync(reply.folded) if heavy else reply.folded()
     if logged_as:
         log.debug("reply", request_id=logged_as, body=msgspec.to_builtins(folded))
-    return json_response(folded)
+    return folded
 
 
-async def _logged(chunks: AsyncIterator[bytes], reply: Reply, request_id: str) -> AsyncIterator[bytes]:
+async def _logged(chunks: AsyncIterator[bytes], reply: Reply, request_id: str) -> AsyncGenerator[bytes, None]:
     """Log a streamed reply once, as text: its events are too many to read."""
     try:
         async for chunk in chunks:
@@ -151,13 +183,6 @@ async def _logged(chunks: AsyncIterator[bytes], reply: Reply, request_id: str) -
             [{block.name or block.kind.name.lower(): block.text} for block in choice.blocks] for choice in reply.choices
         ]
         log.debug("reply", request_id=request_id, body={"choices": said})
-
-
-def _event_stream(chunks: AsyncIterator[bytes] | Iterable[bytes]) -> Response:
-    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    response = Response(chunks, content_type="text/event-stream; charset=utf-8", headers=headers)
-    response.timeout = None
-    return response
 
 
 for _path, _dialect in ROUTES.items():
