@@ -37,7 +37,7 @@ async def models() -> Response:
     usable, adapters = context.model_names(), context.manager().adapters.names
     names = [*usable, *(name for name, adapter in adapters.items() if adapter.model in usable)]
     # `models` is the list in Ollama's shape, which some clients read instead.
-    ollama = [{"name": name, "model": name, "type": "model", "capabilities": ["completion"]} for name in names]
+    ollama = [{"name": name, "model": name, "type": "model", "capabilities": _capabilities(name)} for name in names]
     page = {"has_more": False, "first_id": names[0] if names else None, "last_id": names[-1] if names else None}
     return json_response({"object": "list", "data": [_model(name) for name in names], "models": ollama, **page})
 
@@ -59,7 +59,12 @@ async def props() -> Response:
             "total_slots": loaded.info.n_slots,
             "model_alias": loaded.name,
             "model_path": str(loaded.path),
-            "modalities": {"vision": False, "video": False, "audio": False},
+            "modalities": {
+                "vision": "image" in loaded.modalities,
+                "video": False,
+                "audio": "audio" in loaded.modalities,
+            },
+            "media_marker": loaded.settings.media.media_marker,
             "endpoint_slots": http.slots,
             "endpoint_props": False,
             "endpoint_metrics": http.metrics,
@@ -95,13 +100,23 @@ def _spelling(loaded: LoadedModel, token: int | None) -> str | None:
     return None if token is None else loaded.vocabulary.detokenize([token])
 
 
+def _if_loaded(name: str) -> LoadedModel | None:
+    own = context.resolve(name)
+    return next((loaded for loaded in context.manager().loaded_models() if loaded.name == own), None)
+
+
+def _capabilities(name: str) -> list[str]:
+    loaded = _if_loaded(name)
+    return ["completion", "multimodal"] if loaded and loaded.modalities else ["completion"]
+
+
 def _model(name: str) -> Json:
     """OpenAI's and llama-server's fields, and then Anthropic's."""
     manager = context.manager()
     if adapter := manager.adapters.names.get(name):
         # `parent` is how vLLM marks an adapter.
         return _model(adapter.model) | {"id": name, "display_name": name, "aliases": [], "parent": adapter.model}
-    loaded = next((loaded for loaded in manager.loaded_models() if loaded.name == name), None)
+    loaded = _if_loaded(name)
     entry = {
         "id": name,
         "aliases": sorted(manager.source(name).alias),
@@ -110,6 +125,7 @@ def _model(name: str) -> Json:
         "created": _STARTED,
         "owned_by": "slotwise",
         "meta": loaded and _meta(loaded),
+        "architecture": loaded and {"input_modalities": ["text", *sorted(loaded.modalities)]},
         "type": "model",
         "display_name": name,
         "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_STARTED)),
