@@ -73,6 +73,7 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
         matchers=MatcherWorkers(front.forks, load.limits),
         sampling=ThreadPoolExecutor(usable_cpus(), "sampling"),
         setup=setup,
+        shortlists=settings.backend_sampling,
     )
     limits = BatchLimits(
         device=GPU if model.devices else CPU,

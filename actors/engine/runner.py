@@ -8,6 +8,7 @@ from actors.engine.slot import Slot
 from actors.engine.slot_messages import Embedded, Logits, Prefilled, SlotMessage
 from runtime.llama.batch import Run
 from runtime.llama.context import Context
+from runtime.llama.shortlists import DeviceShortlists
 from runtime.scheduling.plan import Batch, BatchKind, cost_models
 from runtime.scheduling.state import DeviceProfile
 
@@ -21,7 +22,7 @@ class ModelRunner:
     def __init__(
         self, context: Context, slots: Sequence[Slot], device: DeviceProfile, adapters: AdapterTurns | None = None
     ) -> None:
-        self._adapters = adapters
+        self._adapters, self._shortlists = adapters, DeviceShortlists(context)
         self.costs = cost_models(device)
         self.decodes = self.slots_decoded = 0
         self._context, self._slots = context, slots
@@ -52,6 +53,8 @@ class ModelRunner:
         for item in batch.items:
             job = item.job
             slot = self._slots[job.slot]
+            if item.outputs:
+                self._shortlists.set(job.slot, slot.takes_shortlist)
             tokens = slot.tokens(job.held, job.held + item.count)
             if item.drafted:
                 tokens = [*tokens, *job.draft.tokens[: item.drafted]]
@@ -72,10 +75,13 @@ class ModelRunner:
         self.slots_decoded += len(batch.items)
         messages: list[SlotMessage] = []
         rows = self._context.logits(0 if batch.kind is BatchKind.EMBED else sum(item.outputs for item in batch.items))
-        row = 0
+        row = token = 0
         for item in batch.items:
+            token += item.count + item.drafted
             if batch.kind is BatchKind.DECODE:
-                messages.append(Logits(rows[row : row + item.outputs], item.drafted, seconds, len(rows)))
+                short = item.job.slot in self._shortlists
+                logits = self._shortlists.logits(token - 1) if short else rows[row : row + item.outputs]
+                messages.append(Logits(logits, item.drafted, seconds, len(rows)))
             elif batch.kind is BatchKind.EMBED:
                 messages.append(Embedded(self._context.embeddings(item.job.slot, row, item.outputs)))
             else:

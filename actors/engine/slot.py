@@ -34,6 +34,7 @@ from runtime.generation.media import PendingMedia
 from runtime.generation.sampler import Sampler, slow_to_build
 from runtime.llama.batch import MediaRun
 from runtime.llama.context import Context, DecodeError, Rows
+from runtime.llama.shortlists import SHORTLIST
 from runtime.request.events import CacheReport, Ending, Failure, Finish, Usage
 from runtime.request.job import Job
 from runtime.request.media import Embeddings, MediaChunk
@@ -60,6 +61,7 @@ class SlotConfig:
     matchers: MatcherWorkers
     sampling: Executor
     setup: Executor
+    shortlists: bool = False
     native: contextlib.AbstractContextManager[bool] = field(default_factory=threading.Lock)
 
 
@@ -81,6 +83,11 @@ class Slot:
     @property
     def samples_slowly(self) -> bool:
         return self._generation is not None and self._generation.sampler.slow
+
+    @property
+    def takes_shortlist(self) -> bool:
+        """libllama makes one for a single row, so such a reply has no drafts."""
+        return self._config.shortlists and self._generation is not None and self._generation.decides_within(SHORTLIST)
 
     def usage(self) -> Usage:
         """Of the job that runs, or else of the last."""
@@ -225,7 +232,7 @@ class Slot:
             state = JobState.PREFILL
         else:
             state = JobState.DECODE
-            if self._drafter and step_seconds is not None:
+            if self._drafter and step_seconds is not None and not self.takes_shortlist:
                 with self._config.native:
                     limit = min(self._config.draft_max, generation.draft_room())
                     self._draft = self._drafter.propose(generation.tokens, limit, step_seconds)

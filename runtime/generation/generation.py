@@ -123,6 +123,10 @@ class Generation:
         self._drafts_accepted += right
         return right
 
+    def decides_within(self, count: int) -> bool:
+        """Whether the `count` highest logits are all that the reply depends on."""
+        return not self._constraint and not self._params.n_probs and self.sampler.decides_within(count)
+
     def draft_room(self) -> int:
         room = self._n_ctx - len(self.tokens) - 1
         return room if self._params.n_predict < 0 else min(room, self._params.n_predict - self.generated - 1)

@@ -96,6 +96,12 @@ class Sampler:
         """Whether a choice sorts the vocabulary, which takes milliseconds."""
         return self._size is None
 
+    def decides_within(self, count: int) -> bool:
+        """Whether the `count` highest logits are all that a choice depends on."""
+        if self._size is None or self._recent.maxlen or len(self._biased) != len(self._lowered):
+            return False
+        return self._size + len(self._lowered) <= count
+
     def accept(self, token: int) -> None:
         if self._stateful:
             self.chain.accept(token)

@@ -30,15 +30,12 @@ def job(slot, state, pending=1, *, held=0, generated=0, draft=0, **fields):
 
 
 def engine(active=(), limits=LIMITS, **fields):
-    costs = {kind: CostModel(limits.device) for kind in BatchKind}
-    for model in costs.values():
-        model.record(8, 0, 0.01)
-    return EngineState(
-        **{"queue": {}, "free": {}, "n_slots": 8, "accounts": Accounts()} | fields,
-        active=active,
-        limits=limits,
-        costs=costs,
-    )
+    if "costs" not in fields:
+        fields["costs"] = {kind: CostModel(limits.device) for kind in BatchKind}
+        for model in fields["costs"].values():
+            model.record(8, 0, 0.01)
+    usual = {"queue": {}, "free": {}, "n_slots": 8, "accounts": Accounts()}
+    return EngineState(**usual | fields, active=active, limits=limits)
 
 
 @st.composite
