@@ -60,7 +60,7 @@ class ChildEnd:
         configure_logs(end.load.log)
         return end
 
-    def send(self, report: Report) -> None:
+    def send(self, report: msgspec.Struct) -> None:
         data = _encode_report(report)
         try:
             self.socket.sendall(LENGTH.pack(len(data)) + data)

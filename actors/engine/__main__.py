@@ -11,6 +11,7 @@ from pathlib import Path
 
 import structlog
 
+from actors.engine.adapter_turns import AdapterTurns
 from actors.engine.loading import load_engine
 from actors.engine.matcher_workers import MatcherWorkers
 from actors.engine.scheduler import Scheduler
@@ -22,10 +23,10 @@ from runtime.cache.disk_thread import DiskThread
 from runtime.cache.files import Provenance
 from runtime.cache.provenance import provenance_of
 from runtime.cache.store import Store
+from runtime.llama.context import Context
 from runtime.llama.model import Model
 from runtime.machine import usable_cpus
 from runtime.scheduling.state import CPU, GPU, BatchLimits
-from runtime.settings.engine import EngineSettings
 from runtime.speculation.draft_model import DraftModel, ModelDrafter
 from runtime.speculation.drafting import Drafter, NgramDrafter
 from runtime.status import EngineInfo
@@ -47,15 +48,9 @@ def main() -> None:
 
 def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
     load = front.load
-    path, settings = Path(load.path), load.settings.engine
-    setup, reading = ThreadPoolExecutor(2, "setup"), []
-    # Each of these reads the whole vocabulary, which is done beside libllama's own set-up.
-    context, info, draft = load_engine(
-        load,
-        lambda model: reading.append(setup.submit(lambda: (model.vocabulary.pieces, model.vocabulary.control_tokens))),
-    )
-    model = context.model
-    provenance = provenance_of(path, settings, context)
+    context, info, draft, adapters = load_engine(load)
+    path, model, settings = Path(load.path), context.model, context.model.settings
+    provenance = provenance_of(path, settings, context, adapters.vector_fingerprint)
     folder = None
     if settings.cache_disk > 0 and context.memory != "none":
         # The fingerprint samples the weights, so a cache, which may be lost, also goes by the file's time.
@@ -69,10 +64,10 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
         context_shift=settings.context_shift,
         forced_max=max(min(_FORCED_MAX, context.n_batch // info.n_slots), 1),
         draft_max=settings.draft_max,
-        drafter=_drafter(settings, info, model, draft),
+        drafter=_drafter(info, model, draft),
         matchers=MatcherWorkers(front.forks, load.limits),
         sampling=ThreadPoolExecutor(usable_cpus(), "sampling"),
-        setup=setup,
+        setup=ThreadPoolExecutor(2, "setup"),
         shortlists=settings.backend_sampling,
     )
     limits = BatchLimits(
@@ -85,22 +80,19 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
     )
     scheduler = Scheduler(
         mailbox, front.send, n_slots=info.n_slots, config=config, limits=limits, store=store, provenance=provenance,
-        settings=settings,
+        settings=settings, adapters=AdapterTurns(adapters) if adapters.info else None,
     )  # fmt: skip
     # On a CPU the first call is no slower than the next, and a full batch would add seconds to every start.
     if limits.device.asynchronous and not (settings.embeddings or settings.reranking):
         scheduler.runner.warm_up()
-    reading[-1].result()
     return scheduler, info
 
 
-def _drafter(
-    settings: EngineSettings, info: EngineInfo, model: Model, draft: Model | None
-) -> Callable[[int, str], Drafter] | None:
+def _drafter(info: EngineInfo, model: Model, draft: Context | None) -> Callable[[int, str], Drafter] | None:
     if info.speculation == "ngram":
         return lambda _slot, _tenant: NgramDrafter()
     if draft and info.speculation == "model":
-        return functools.partial(ModelDrafter, DraftModel(draft, settings, info, model.vocabulary))
+        return functools.partial(ModelDrafter, DraftModel(draft, info, model.vocabulary))
     if draft:
         structlog.get_logger().warning("--model-draft is not used: this model's memory cannot take back a wrong guess")
     return None

@@ -2,17 +2,18 @@
 
 import contextlib
 import fcntl
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import structlog
+from msgspec.structs import replace
 
 from actors.protocol import LoadModel
 from runtime.errors import StartupError
+from runtime.llama.adapters import Adapters
 from runtime.llama.context import Context
-from runtime.llama.context_params import Shape
 from runtime.llama.devices import select_devices, unused_gpu
 from runtime.llama.model import Model
 from runtime.llama.native import OutOfMemory, log_warnings, spread_over_nodes
@@ -23,6 +24,8 @@ from runtime.placement.report import describe
 from runtime.settings.engine import EngineSettings
 from runtime.status import EngineInfo
 
+T = TypeVar("T", Model, Context)
+
 _RETRIES = 4
 _log = structlog.get_logger()
 
@@ -31,9 +34,10 @@ class Loaded(NamedTuple):
     context: Context
     info: EngineInfo
     draft: Context | None
+    adapters: Adapters
 
 
-def load_engine(load: LoadModel, on_model: Callable[[Model], None] = lambda _: None) -> Loaded:
+def load_engine(load: LoadModel) -> Loaded:
     path, settings = Path(load.path), load.settings.engine
     log_warnings()
     spread_over_nodes(settings.numa)
@@ -44,16 +48,13 @@ def load_engine(load: LoadModel, on_model: Callable[[Model], None] = lambda _: N
         while True:
             _log.info("placement", model=path.name, **describe(placement.plan, settings))
             try:
-                loaded = _allocate(load, placement)
+                return _allocate(load, placement)
             except OutOfMemory as error:
                 smaller = place(path, load.settings, after_refusal(placement.plan)) if retries else placement
                 if smaller.settings == placement.settings:
                     raise
                 _log.warning("trying a smaller placement", model=path.name, cause=str(error))
                 placement, retries = smaller, retries - 1
-            else:
-                on_model(loaded.context.model)
-                return loaded
 
 
 @contextlib.contextmanager
@@ -72,20 +73,22 @@ def _allocate(load: LoadModel, placement: Placement) -> Loaded:
     """A failure leaves nothing allocated."""
     settings, shape = placement.settings, shape_of(placement.settings, placement.plan.size)
     with contextlib.ExitStack() as allocated:
-        context, draft = _open(Path(load.path), settings, shape, allocated), None
+
+        def owned(thing: T) -> T:
+            return allocated.enter_context(contextlib.closing(thing))
+
+        model = owned(Model(Path(load.path), settings))
+        adapters = Adapters(model, load.settings.adapters)
+        context, draft = owned(Context(model, settings, shape)), None
         if context.memory == "none" and not settings.embeds:
             raise StartupError("this model cannot generate text; start it with --embeddings or --reranking")
         if own := settings.for_draft():
-            draft = _open(Path(settings.model_draft or ""), own, draft_shape(shape), allocated)
-        vocabulary = context.model.vocabulary
+            draft = owned(Context(owned(Model(Path(settings.model_draft or ""), own)), own, draft_shape(shape)))
+        vocabulary = model.vocabulary
         with ThreadPoolExecutor(1) as reader:
             # Each of these reads the whole vocabulary, which is done beside the first decodes.
             reader.submit(lambda: (vocabulary.pieces, vocabulary.control_tokens))
             info = info_of(context, shape, fitted=settings.fit and load.settings.engine.ctx_size is None)
+        adapters.attach(context)
         allocated.pop_all()
-    return Loaded(context, info, draft)
-
-
-def _open(path: Path, settings: EngineSettings, shape: Shape, allocated: contextlib.ExitStack) -> Context:
-    model = allocated.enter_context(contextlib.closing(Model(path, settings)))
-    return allocated.enter_context(contextlib.closing(Context(model, settings, shape)))
+    return Loaded(context, replace(info, adapters=adapters.info), draft, adapters)

@@ -62,6 +62,7 @@ class Scheduler:
             provenance,
             settings,
             n_ctx=config.n_ctx,
+            adapters=adapters.info if adapters else (),
             wake=mailbox.wake,
             evaluate=lambda job: self._jobs.enqueue(next(own_ids), job, first=True),
         )

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Callable, Container, Generator
+from collections.abc import Callable, Container, Generator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,11 +16,13 @@ from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
 from runtime.cache.sequence import Adopt, LoadFailed, Restore, SequenceView
 from runtime.errors import Fault, RequestError
+from runtime.request.adapters import adapters_of
 from runtime.request.events import Failure
 from runtime.request.job import Job, Share
 from runtime.request.media import leading_text
 from runtime.request.params import INT32_MAX, SamplingParams
 from runtime.settings.engine import EngineSettings
+from runtime.status import AdapterInfo
 
 T = TypeVar("T")
 Waiting = Generator[None, None, T]
@@ -40,12 +42,13 @@ class SlotActions:
         settings: EngineSettings,
         *,
         n_ctx: int,
+        adapters: Sequence[AdapterInfo],
         wake: Callable[[], None],
         evaluate: Callable[[Job], None],
     ) -> None:
         self.reserved: set[int] = set()
         self.stalls = 0
-        self._pool, self._provenance, self._n_ctx = pool, provenance, n_ctx
+        self._pool, self._provenance, self._n_ctx, self._adapters = pool, provenance, n_ctx, adapters
         self._timeout, self._wake, self._evaluate = settings.disk_timeout, wake, evaluate
         self._actions: dict[int, deque[tuple[int, Waiting[ActionDone]]]] = {}
         self._in_use: Container[int] = ()
@@ -97,6 +100,7 @@ class SlotActions:
     def _restore(self, action: SlotAction, sequence: SequenceView) -> Waiting[ActionDone]:
         path, model = Path(action.path), self._provenance.model
         entry, provenance, size = yield from self._on_disk(lambda: saved_slots.read(path, model, self._n_ctx))
+        adapters = adapters_of(entry.key.tenant, self._adapters)
         yield from self._until_idle(action)
         self._pool.keep(sequence, urgent=True)
         self._pool.clear(sequence)
@@ -109,7 +113,7 @@ class SlotActions:
                 share = Share(owner=action.owner, priority=-INT32_MAX - 1)
                 self._evaluate(
                     Job(choice=0, prompt=text, params=SamplingParams(n_predict=0), seed=0, id_slot=sequence.id,
-                        boundaries=marks, hint=key.hint, tenant=key.tenant, share=share)
+                        boundaries=marks, hint=key.hint, tenant=key.tenant, share=share, adapters=adapters)
                 )  # fmt: skip
             self._pool.evicted[sequence.id] = key
         return ActionDone(action.id, len(key), size)

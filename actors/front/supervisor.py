@@ -210,7 +210,7 @@ class Supervisor:
             self._start_seconds = seconds
             # Requests are checked against this context, so the next engine must not fit another to the free memory.
             settings = self._load.settings
-            engine_settings = replace(settings.engine, ctx_size=ready.info.n_cells)
+            engine_settings = replace(settings.engine, ctx_size=ready.info.n_cells, parallel=ready.info.n_slots)
             self._load = replace(self._load, settings=replace(settings, engine=engine_settings))
         # Until its first update it is still starting.
         self._step_seconds = self._start_seconds

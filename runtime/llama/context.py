@@ -7,12 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.errors import StartupError
 from runtime.llama.batch import MediaBatch, MediaRun, Run, TokenBatch
 from runtime.llama.context_params import POOLINGS, Shape, context_params, pays_for_idle_cells
 from runtime.llama.memory import can_share, memory_kind
 from runtime.llama.model import Model
-from runtime.llama.native import lib, take_error
+from runtime.llama.native import failure, lib, take_error
 from runtime.settings.engine import EngineSettings
 from runtime.status import MemoryKind
 
@@ -33,7 +32,7 @@ class Context:
         self.model = model
         self.pointer = lib.llama_init_from_model(model.pointer, context_params(settings, shape))
         if not self.pointer:
-            raise StartupError(f"cannot create a context of {shape.cells} tokens: {take_error()}")
+            raise failure(f"cannot create a context of {shape.cells} tokens")
         self._memory = lib.llama_get_memory(self.pointer)
         self.n_cells: int = lib.llama_n_ctx(self.pointer)
         self.n_cells_per_sequence: int = lib.llama_n_ctx_seq(self.pointer)

@@ -40,7 +40,6 @@ _OWN_TAGS = "the reasoning tags come from the chat template"
 _CONSTRAIN = "use `json_schema` or `grammar`"
 # These would change the answer, so each is refused, with this advice, unless it is empty or has its neutral value.
 UNSUPPORTED = {
-    "lora": "merge the adapter into the model",
     "best_of": "use `n` and choose among the replies",
     "grammar_lazy": "a grammar applies to the whole answer; use `tools` for calls",
     "preserved_tokens": "`return_tokens` gives every generated token",
@@ -156,5 +155,6 @@ FORMS: dict[str, Callable[[Any], Any]] = {
     "stop": _stop,
     "samplers": _samplers,
     "logit_bias": _logit_bias,
+    "lora": lambda value: value or (),
     "reasoning_format": lambda value: "deepseek" if value == "auto" else value,
 }

@@ -54,8 +54,7 @@ NO_EFFECT = {
     "it only tunes a feature that slotwise lacks": """
         --mtmd-batch-max-tokens X $MTMD_BATCH_MAX_TOKENS; --video-fps X $VIDEO_FPS;
         --video-timestamp-interval X $VIDEO_TIMESTAMP_INTERVAL; --video-ffmpeg-dir X $VIDEO_FFMPEG_DIR;
-        --lora-init-without-apply; --ui-config --webui-config X $UI_CONFIG;
-        --ui-config-file --webui-config-file X $UI_CONFIG_FILE
+        --ui-config --webui-config X $UI_CONFIG; --ui-config-file --webui-config-file X $UI_CONFIG_FILE
     """,
 }
 
@@ -64,7 +63,6 @@ REFUSED = {
         --tts-lang X; --tts-voice X
     """,
     "merge adapters, vectors and metadata into the GGUF": """
-        --lora X; --lora-scaled X; --control-vector X; --control-vector-scaled X; --control-vector-layer-range X X;
         --override-kv X
     """,
     "experts stay where they are placed; see --n-cpu-moe": """

@@ -10,7 +10,6 @@ from runtime.errors import StartupError
 from runtime.llama.batch import Run
 from runtime.llama.context import Context
 from runtime.llama.vocabulary import Vocabulary
-from runtime.settings.engine import EngineSettings
 from runtime.speculation.drafting import NO_DRAFT, Draft, HitRate
 from runtime.status import EngineInfo
 
@@ -20,7 +19,7 @@ _COMPARED_TOKENS = 512
 
 
 class DraftModel:
-    def __init__(self, context: Context, settings: EngineSettings, info: EngineInfo, target: Vocabulary) -> None:
+    def __init__(self, context: Context, info: EngineInfo, target: Vocabulary) -> None:
         self.context, model = context, context.model
         self.n_vocab = min(model.vocabulary.size, target.size)
         # Models of one family pad their vocabularies differently, and name their last few tokens differently.
