@@ -19,7 +19,7 @@ def endless_replies(server, prompts, **fields):
         streams = [stack.enter_context(server.stream("/completion", prompt=prompt, **fields)) for prompt in prompts]
         begun = ["".join(event["content"] for event in itertools.islice(stream, 300)) for stream in streams]
         yield texts
-        running = server.get("/requests")["active"]
+        running = [request for state in ("running", "queued") for request in server.get("/requests")[state]]
         assert len(running) == len(prompts)
         length = max(request["generated_tokens"] for request in running) + DISTANCE
         for text, stream in zip(begun, streams, strict=True):
@@ -34,7 +34,7 @@ def test_a_newcomer_gets_a_slot_and_the_reply_that_gave_way_is_exact(serve, echo
         recite(server, letters("light", 1100), user="light")
         recite(server, letters("urgent", 1100), user="heavy", priority=-1)
     assert texts == [recital(prompt, len(texts[0])) for prompt in prompts]
-    assert metric(server, PREEMPTIONS) >= 2
+    assert metric(server, "slotwise_preemptions_total") >= 2
 
 
 def test_a_seeded_reply_under_a_grammar_is_the_same_as_if_alone_even_with_no_cache(serve, echo_model):
