@@ -30,16 +30,18 @@ async def _reload(read: Callable[[], Loaded], started_with: Settings, keyring: K
         with anyio.fail_after(_READ_SECONDS):
             loaded = await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
         keyring.load(loaded.settings)
-    except (StartupError, TimeoutError) as error:
-        cause = str(error) or f"the files were not read within {_READ_SECONDS:g} s"
-        _log.error("SIGHUP: the keys were not reloaded, and the old ones stay in force", cause=cause)
+    except Exception as error:
+        # Even a bug that a file sets off must not end the streams.
+        cause = f"the files were not read within {_READ_SECONDS:g} s" if isinstance(error, TimeoutError) else str(error)
+        unexpected = not isinstance(error, StartupError | TimeoutError)
+        _log.error("SIGHUP: the keys were not reloaded, and the old ones stay", cause=cause, exc_info=unexpected)
         return
     quotas.load(keyring.named(), time.monotonic())
     for warning in loaded.warnings:
         _log.warning(warning)
     if _without_keys(loaded.settings) != _without_keys(started_with):
         _log.warning("settings other than keys have changed too, and those need a restart")
-    _log.info("SIGHUP: reloaded the keys", named=len(keyring.named()), unnamed=len(keyring) - len(keyring.named()))
+    _log.info("SIGHUP: reloaded the keys", named=len(keyring.named()))
 
 
 def _without_keys(settings: Settings) -> Settings:

@@ -57,7 +57,7 @@ async def act(slot: str) -> Response:
         raise RequestError("This model keeps nothing in its slots", fault=Fault.NOT_SUPPORTED)
 
     began = time.perf_counter()
-    key = _acting_for(request.args.get("key") if body.key is None else body.key)
+    key = _acting_for(body.key)
     path = _path(folder, key, body.filename) if names.size else ""
     done = await loaded.supervisor.act(names.action, int(slot), path, owner=key.owner, any_owner=context.key().admin)
     reply: Json = {"id_slot": int(slot), names.tokens: done.tokens}

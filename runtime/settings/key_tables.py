@@ -83,7 +83,8 @@ def _key(name: str, table: dict[str, Any], origin: str) -> Key:
     if len(digests) != 1:
         raise StartupError(f"{origin}: give key or key-sha256" + (", not both" if digests else ""))
     owner, group = named_owner(name), values.pop("cache-group", None)
-    fields = {"admin": False} | {setting.replace("-", "_"): value for setting, value in values.items()}
+    fields = {setting.replace("-", "_"): value for setting, value in values.items()}
+    fields.setdefault("admin", False)
     return Key(name=name, digest=digests[0], owner=owner, tenant=f"group:{group}" if group else owner, **fields)
 
 
