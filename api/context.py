@@ -13,14 +13,13 @@ from quart import request
 
 from actors.front.inflight import Channel
 from actors.front.manager import ModelManager
-from actors.front.model import LoadedModel
+from actors.front.model import Jobs, LoadedModel
 from api.keys.jobs import limited
 from api.keys.keyring import Keyring
 from api.observe.observer import ServerObserver
 from api.observe.scope import Scope
 from runtime.errors import Fault, RateLimited, RequestError
 from runtime.logs import without_quotations
-from runtime.request.job import Job
 from runtime.request.prompts import Conversation, Request
 from runtime.settings.keys import Key
 from runtime.settings.schema import Settings
@@ -130,7 +129,7 @@ async def hold(model: str | None, caller: Caller | None = None) -> LoadedModel:
     return manager().adapters.as_asked(loaded, model)
 
 
-def submit(loaded: LoadedModel, jobs: list[Job], caller: Caller) -> Channel:
+def submit(loaded: LoadedModel, jobs: Jobs, caller: Caller) -> Channel:
     """Batches of events, ending after every choice's Finish or one Failure.
 
     The jobs end when the request does. They take over the hold on the model, which lasts until the engine is done.
@@ -139,7 +138,9 @@ def submit(loaded: LoadedModel, jobs: list[Job], caller: Caller) -> Channel:
     # Again, since requests that arrive together all pass the first check.
     _check_quota(resolve(loaded.name))
     hold = context.holds.enter_context(context.model_hold.pop_all())
-    inflight, channel = loaded.supervisor.submit(limited(jobs, context.key, caller.user), caller, hold.close)
+    inflight, channel = loaded.supervisor.submit(
+        limited(jobs, context.key, caller.user), caller, hold.close, jobs.media
+    )
     inflight.backdate(context.waited)
     context.holds.enter_context(channel)
     context.holds.callback(loaded.supervisor.withdraw, inflight)

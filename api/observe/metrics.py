@@ -107,6 +107,17 @@ LIVE = (
     Series("slotwise_engine_restarts_total", "Engine processes replaced", lambda engine, _: engine.restarts),
 )
 
+# These read the encoder of a model that has a projector.
+ENCODER = (
+    Series(
+        "slotwise_encoder_chunks_total", "Pictures, tiles and stretches of audio encoded", lambda view: view.encoded
+    ),
+    Series("slotwise_encoder_hits_total", "Chunks needed again, and not encoded again", lambda view: view.hits),
+    Series("slotwise_encoder_seconds_total", "Time spent encoding", lambda view: view.seconds),
+    Series("slotwise_encoder_cache_bytes", "Size of the encoder's outputs in RAM", lambda view: view.kept_bytes),
+    Series("slotwise_encoder_requests_waiting", "Requests that wait for the encoder", lambda view: view.waiting),
+    Series("slotwise_encoder_restarts_total", "Encoder processes replaced", lambda view: view.restarts),
+)
 
 # These read one named key's figures, and are labelled with its name.
 KEYS = (
@@ -177,6 +188,7 @@ class Metrics:
         yield from (_family(series, totals, self._scraped[model]) for series in TOTALS)
         if live:
             yield from (_family(series, *live) for series in LIVE)
+            yield from (_family(series, live[0].encoder) for series in ENCODER if live[0].encoder)
         for series in KEYS if keys else ():
             yield _labelled(series._replace(label="key"), {name: series.read(key) for name, key in keys.items()})
         yield from self._latencies[model].registry.collect()

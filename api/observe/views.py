@@ -11,6 +11,7 @@ from api.observe.requests import RequestView, request_view
 from runtime.status import RequestStatus, SlotState
 
 if TYPE_CHECKING:
+    from actors.front.encoder import Encoder
     from actors.front.model import LoadedModel
 
 ModelState = Literal["unloaded", "loading", "loaded", "restarting"]
@@ -35,6 +36,17 @@ class StoreView(Struct, frozen=True):
     budget: int
 
 
+class EncoderView(Struct, frozen=True, kw_only=True):
+    """`encoded` and `hits` count chunks: pictures, their tiles, and stretches of audio."""
+
+    encoded: int
+    hits: int
+    seconds: float
+    kept_bytes: int
+    waiting: int
+    restarts: int
+
+
 class EngineView(Struct, frozen=True, kw_only=True):
     description: str
     devices: list[str]
@@ -47,6 +59,7 @@ class EngineView(Struct, frozen=True, kw_only=True):
     slots: list[SlotView]
     queued: int
     restarts: int
+    encoder: EncoderView | None = None
 
 
 class ModelView(Struct, frozen=True, kw_only=True):
@@ -126,4 +139,16 @@ def engine_view(loaded: "LoadedModel", now: float) -> EngineView:
         ],
         queued=len(loaded.supervisor.requests()) - len(running),
         restarts=loaded.supervisor.restarts,
+        encoder=_encoder_view(loaded.encoder) if loaded.encoder else None,
+    )
+
+
+def _encoder_view(encoder: "Encoder") -> EncoderView:
+    return EncoderView(
+        encoded=encoder.counts.encoded,
+        hits=encoder.counts.hits,
+        seconds=encoder.counts.seconds,
+        kept_bytes=encoder.kept_bytes,
+        waiting=encoder.requests_waiting,
+        restarts=encoder.process.restarts,
     )

@@ -56,4 +56,4 @@ def test_an_engine_restart_is_counted_and_loses_no_totals(server):
 def test_the_manual_lists_exactly_the_metrics_that_exist(server):
     served = re.findall(r"^# TYPE (\S+)", server.http.get("/metrics").text, re.MULTILINE)
     manual = (ROOT / "docs" / "monitoring.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"`((?:llamacpp:|slotwise_(?!key_))\w+)", manual)) == set(served)
+    assert set(re.findall(r"`((?:llamacpp:|slotwise_(?!key_|encoder_))\w+)", manual)) == set(served)
