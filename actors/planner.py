@@ -2,20 +2,22 @@
 
 import pickle
 import sys
-from collections.abc import Mapping
+from collections import Counter
 from pathlib import Path
 
 import structlog
+from msgspec.structs import replace
 
 from runtime.errors import StartupError
-from runtime.llama.devices import all_devices, unused_gpu
+from runtime.llama.devices import all_devices, projector_device, unused_gpu
 from runtime.llama.planning import place, read_machine
+from runtime.llama.projector_needs import projector_needs
 from runtime.logs import configure_logs
+from runtime.models.projectors import resolve_projector
 from runtime.models.resolve import resolve_model
-from runtime.placement.plan import HOST, DeviceMemory, Machine, Plan
-from runtime.placement.report import describe
+from runtime.placement.report import amount, describe
 from runtime.settings.models import offered_models
-from runtime.settings.schema import ModelSettings, Settings
+from runtime.settings.schema import Settings
 
 
 def list_devices(settings: Settings) -> None:
@@ -28,27 +30,26 @@ def list_devices(settings: Settings) -> None:
         print("  (none)")
 
 
-def print_plans(models: Mapping[str, ModelSettings], cache_dir: Path) -> None:
+def print_plans(settings: Settings) -> None:
     """Models that can all be loaded at once are planned as if they loaded in this order, and others each alone."""
-    earlier: list[Plan] = []
-    for name, model in models.items():
-        path, settings = resolve_model(model.source, cache_dir), model.engine
-        plan = place(path, model, _left_by(earlier, read_machine(settings))).plan
+    models = offered_models(settings) or {"": settings.model}
+    taken: Counter[str] = Counter()
+    for name, wanted in models.items():
+        if len(models) > wanted.engine.models_at_once:
+            taken.clear()
+        path = resolve_model(wanted.source, Path(settings.cache_dir))
+        projector = resolve_projector(wanted, path, settings)
+        model = replace(wanted, media=replace(wanted.media, mmproj=projector and str(projector)))
+        # The encoder loads first.
+        encoder = projector_needs(model, projector_device(model)).memory if projector else {}
+        taken.update(encoder)
+        plan = place(path, model, read_machine(model.engine).without(taken)).plan
+        taken.update({device: usage.total for device, usage in plan.usages.items()})
         print(name or path.name)
-        for field, text in describe(plan, settings).items():
+        if encoder:
+            print("  projector:", ", ".join(f"{amount(size)} on {device}" for device, size in encoder.items() if size))
+        for field, text in describe(plan, model.engine).items():
             print(f"  {field}: {text}", flush=True)
-        if len(models) <= settings.models_at_once:
-            earlier.append(plan)
-
-
-def _left_by(plans: list[Plan], machine: Machine) -> Machine:
-    def left(name: str, free: int) -> int:
-        return max(free - sum(plan.usage(name).total for plan in plans), 0)
-
-    def after(devices: tuple[DeviceMemory, ...]) -> tuple[DeviceMemory, ...]:
-        return tuple(device._replace(free=left(device.name, device.free)) for device in devices)
-
-    return Machine(left(HOST, machine.ram), machine.swap, after(machine.devices), after(machine.draft_devices))
 
 
 def main(settings: Settings) -> None:
@@ -58,7 +59,7 @@ def main(settings: Settings) -> None:
     if settings.model.engine.list_devices:
         list_devices(settings)
     else:
-        print_plans(offered_models(settings) or {"": settings.model}, Path(settings.cache_dir))
+        print_plans(settings)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,10 @@ def usages_of(context: int) -> dict[str, Usage]:
 
 def _place(buffer_type: int) -> str:
     """A GPU's pinned buffers are in RAM. The CPU's repacked weights do not count as "host", but its device is HOST."""
-    device = ggml("ggml_backend_buft_get_device", c_void_p, c_void_p)(buffer_type)
-    if not device or ggml("ggml_backend_buft_is_host", c_bool, c_void_p)(buffer_type):
+    if ggml("ggml_backend_buft_is_host", c_bool, c_void_p)(buffer_type):
         return HOST
-    return str(ggml("ggml_backend_dev_name", c_char_p, c_void_p)(device).decode())
+    return device_name(ggml("ggml_backend_buft_get_device", c_void_p, c_void_p)(buffer_type))
+
+
+def device_name(device: int | None) -> str:
+    return str(ggml("ggml_backend_dev_name", c_char_p, c_void_p)(device).decode()) if device else HOST

@@ -10,6 +10,7 @@ from runtime.accelerators import unused_gpu_warning
 from runtime.errors import StartupError
 from runtime.llama.native import ggml, initialise, take_error
 from runtime.settings.placement import PlacementSettings
+from runtime.settings.schema import ModelSettings
 
 _DISCRETE, _INTEGRATED = 1, 2  # in ggml_backend_dev_type
 _SIZE = ctypes.POINTER(c_size_t)
@@ -66,6 +67,21 @@ def select_devices(settings: PlacementSettings) -> list[Device]:
     if settings.main_gpu >= len(devices):
         raise StartupError(f"--main-gpu counts from 0, and the devices are {', '.join(d.name for d in devices)}")
     return [devices[settings.main_gpu]]
+
+
+def projector_device(settings: ModelSettings) -> Device | None:
+    """Never an RPC worker's, since a worker serves one client, which is the engine."""
+    name = settings.media.mmproj_device
+    if name == "none" or not settings.media.mmproj_offload:
+        return None
+    found = {device.name: device for device in all_devices()}
+    if name is None:
+        wanted = settings.engine.device
+        names = [device.name for device in _preferred(list(found.values()))] if wanted is None else wanted
+        return next((found[name] for name in names if name in found), None)
+    if name not in found:
+        raise StartupError(f"--mmproj-device: there is no device {name}; this build has {', '.join(found) or 'no GPU'}")
+    return found[name]
 
 
 def unused_gpu(settings: PlacementSettings) -> str | None:

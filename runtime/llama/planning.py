@@ -51,7 +51,7 @@ def read_machine(settings: EngineSettings) -> Machine:
 
 
 def place(path: Path, wanted: ModelSettings, machine: Machine) -> Placement:
-    given = wanted.engine
+    given = _with_room_for_pictures(wanted)
     # A file that is missing is reported when it is loaded.
     adapters = sum(os.path.getsize(file) for file in wanted.adapters.files if os.path.isfile(file))
     with quiet(), contextlib.ExitStack() as runs:
@@ -78,6 +78,18 @@ def place(path: Path, wanted: ModelSettings, machine: Machine) -> Placement:
     if warning := paging(plan):
         structlog.get_logger().warning(warning, model=path.name)
     return Placement(plan, replace(laid_out(plan.layout), ctx_size=plan.size.cells, parallel=plan.size.slots))
+
+
+def _with_room_for_pictures(wanted: ModelSettings) -> EngineSettings:
+    settings = wanted.engine
+    if not wanted.media.mmproj:
+        return settings
+    from runtime.llama.projector_needs import projector_needs
+
+    if (least := projector_needs(wanted, None).batch) <= min(settings.batch_size, settings.ubatch_size):
+        return settings
+    structlog.get_logger().info(f"the physical batch is raised to {least} tokens, since a picture must fit in one")
+    return replace(settings, batch_size=max(settings.batch_size, least), ubatch_size=least)
 
 
 def _memory(device: Device, margin: int | None) -> DeviceMemory:

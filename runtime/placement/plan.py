@@ -29,6 +29,16 @@ class Machine(NamedTuple):
     def all_devices(self) -> tuple[DeviceMemory, ...]:
         return self.devices + self.draft_devices
 
+    def without(self, taken: Mapping[str, int]) -> "Machine":
+        """The machine once others have taken this much, by the device's name."""
+
+        def left(device: DeviceMemory) -> DeviceMemory:
+            return device._replace(free=max(device.free - taken.get(device.name, 0), 0))
+
+        in_ram = [HOST, *(device.name for device in self.all_devices if device.shares_ram)]
+        ram = max(self.ram - sum(taken.get(name, 0) for name in in_ram), 0)
+        return Machine(ram, self.swap, tuple(map(left, self.devices)), tuple(map(left, self.draft_devices)))
+
 
 class ModelTraits(NamedTuple):
     """As for -ngl, the output counts as the last of the `layers`. `longest` is the most tokens of one request."""

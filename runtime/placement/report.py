@@ -15,7 +15,7 @@ def describe(plan: Plan, settings: EngineSettings) -> dict[str, str]:
         parts[HOST].append(f"the experts of {_layers(moved)}")
     free = {device.name: device.free for device in machine.all_devices} | {HOST: machine.ram}
     places = {
-        name: ", ".join([*parts.get(name, ()), f"{_itemised(plan.usage(name))} of {_amount(free[name])} free"])
+        name: ", ".join([*parts.get(name, ()), f"{_itemised(plan.usage(name))} of {amount(free[name])} free"])
         for name in free
         if plan.usage(name).total
     }
@@ -29,10 +29,10 @@ def shortage(plan: Plan, settings: EngineSettings) -> str | None:
     needed = host.pool + (host.weights if settings.mlock or not settings.mmap else 0)
     for device in machine.all_devices:
         if (usage := plan.usage(device.name)).total > device.free:
-            need = f"{device.name} needs {_itemised(usage)} and has {_amount(device.free)} free"
+            need = f"{device.name} needs {_itemised(usage)} and has {amount(device.free)} free"
             return _advised(need, plan, settings, _device_advice(plan, settings))
     if needed > machine.ram + machine.swap:
-        need = f"the CPU needs {_itemised(host)} and has {_amount(machine.ram + machine.swap)} free"
+        need = f"the CPU needs {_itemised(host)} and has {amount(machine.ram + machine.swap)} free"
         return _advised(need, plan, settings, {"map the weights with --load-mode mmap": needed > host.pool})
     return None
 
@@ -42,7 +42,7 @@ def paging(plan: Plan) -> str | None:
     in_ram = plan.in_ram()
     if in_ram.weights + in_ram.pool <= plan.machine.ram:
         return None
-    need = f"RAM must hold {_itemised(in_ram)} and has {_amount(plan.machine.ram)} free"
+    need = f"RAM must hold {_itemised(in_ram)} and has {amount(plan.machine.ram)} free"
     return f"{need}, so the disk will slow every reply; use a smaller quantisation"
 
 
@@ -84,9 +84,9 @@ def _layers(count: int) -> str:
 
 
 def _itemised(usage: Usage) -> str:
-    parts = ", ".join(f"{name} {_amount(size)}" for name, size in usage._asdict().items() if size)
-    return f"{_amount(usage.total)} ({parts})"
+    parts = ", ".join(f"{name} {amount(size)}" for name, size in usage._asdict().items() if size)
+    return f"{amount(usage.total)} ({parts})"
 
 
-def _amount(size: int) -> str:
+def amount(size: int) -> str:
     return f"{size / 2**30:.2f} GiB" if size >= 1 << 30 else f"{size / 2**20:.{0 if size >= 10 << 20 else 1}f} MiB"
