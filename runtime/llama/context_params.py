@@ -19,7 +19,10 @@ _WHOLE_POOL_BACKENDS = {"Vulkan", "SYCL", "ROCm"}
 
 
 class Shape(NamedTuple):
-    """How large a context is. `outputs` bounds the rows of logits in one call, and 0 allows one for every token."""
+    """How large a context is. `outputs` bounds the rows of logits in one call, and 0 allows one for every token.
+
+    With `spare` it has one more sequence, through which the cache saves and loads parts of the others.
+    """
 
     cells: int
     sequences: int
@@ -27,15 +30,16 @@ class Shape(NamedTuple):
     ubatch: int
     outputs: int
     threads: int
+    spare: bool = False
 
 
 def context_params(settings: EngineSettings, shape: Shape) -> object:
     params = lib.llama_context_default_params()
     # libllama lowers the batch to the context, then aborts if that is below the number of sequences.
-    params.n_ctx = max(shape.cells, shape.sequences)
-    params.n_batch = max(shape.batch, shape.sequences)
+    params.n_seq_max = shape.sequences + shape.spare
+    params.n_ctx = max(shape.cells, params.n_seq_max)
+    params.n_batch = max(shape.batch, params.n_seq_max)
     params.n_ubatch = shape.ubatch
-    params.n_seq_max = shape.sequences
     params.n_outputs_max = min(shape.outputs, params.n_batch, params.n_ctx)
     params.n_threads = shape.threads
     params.n_threads_batch = settings.threads_batch or shape.threads

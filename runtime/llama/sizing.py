@@ -6,6 +6,7 @@ from runtime.llama.batch import Run
 from runtime.llama.context import Context
 from runtime.llama.context_params import Shape, rope_stretch
 from runtime.llama.model import Model
+from runtime.llama.native import lib
 from runtime.machine import default_threads
 from runtime.placement.plan import PoolSize
 from runtime.settings.engine import EngineSettings
@@ -43,11 +44,12 @@ def with_embedding_sizes(settings: EngineSettings, longest: int) -> EngineSettin
 def shape_of(settings: EngineSettings, size: PoolSize) -> Shape:
     outputs = 0 if settings.embeds else size.slots + _DRAFT_ROWS
     threads = settings.threads or default_threads()
-    return Shape(size.cells, size.slots, settings.batch_size, settings.ubatch_size, outputs, threads)
+    spare = settings.kv_unified and not settings.embeds and size.slots < lib.llama_max_parallel_sequences()
+    return Shape(size.cells, size.slots, settings.batch_size, settings.ubatch_size, outputs, threads, spare)
 
 
 def draft_shape(shape: Shape) -> Shape:
-    return shape._replace(batch=_DRAFT_BATCH, ubatch=_DRAFT_BATCH, outputs=shape.sequences)
+    return shape._replace(batch=_DRAFT_BATCH, ubatch=_DRAFT_BATCH, outputs=shape.sequences, spare=False)
 
 
 def info_of(context: Context, shape: Shape, *, fitted: bool) -> EngineInfo:

@@ -91,15 +91,22 @@ class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
         ),
     ] = 8192
     cache_disk: Annotated[
-        int, Flag("Disk for prompts that have left RAM. 0 is off.", whole(0, units=MEBIBYTES, placeholder="MIB"))
+        int, Flag("Disk for each model's cached prompts. 0 is off.", whole(0, units=MEBIBYTES, placeholder="MIB"))
     ] = 2048
+    cache_disk_writes: Annotated[
+        int,
+        Flag(
+            "The most that the disk cache writes in an hour, to spare an SSD. -1 is no limit.",
+            whole(-1, units=MEBIBYTES, placeholder="MIB"),
+        ),
+    ] = 16384
     disk_timeout: Annotated[
         float, Flag("How long the disk may make no progress before the server goes on without it.", seconds())
     ] = 5.0
     ctx_checkpoints: Annotated[
         int,
         Flag(
-            "Checkpoints per slot, from which hybrid and sliding-window models resume.",
+            "Checkpoints per conversation, from which hybrid and sliding-window models resume.",
             whole(0),
             names="-ctxcp --swa-checkpoints",
             env="CTX_CHECKPOINTS",
