@@ -182,7 +182,9 @@ class Reply(ABC):
 
 
 def _prompt_text(exchange: Exchange, prompt: int) -> str:
-    return exchange.vocabulary.detokenize(exchange.jobs[prompt * exchange.params.n_cmpl].tokens)
+    """Without the placeholders of pictures and audio, which are negative."""
+    tokens = exchange.jobs[prompt * exchange.params.n_cmpl].tokens
+    return exchange.vocabulary.detokenize([token for token in tokens if token >= 0])
 
 
 class SchemaWrapper(Struct):

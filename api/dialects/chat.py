@@ -12,6 +12,7 @@ from api.dialects.custom import custom_tool
 from api.dialects.history import holds_results, newest_input, past_call, placed, read_message
 from api.dialects.openai import StreamOptions
 from api.dialects.parts import Content, PartReader
+from api.dialects.references import holding
 from api.dialects.tools import ToolName, Toolset, allowed_only, make_tool
 from api.dialects.wire import Json
 from runtime.errors import RequestError
@@ -91,14 +92,15 @@ class ChatMessage(Struct):
     def speaker(self) -> str:
         return "tool" if self.content is not UNSET and holds_results(self.content) else self.role
 
-    def translate(self, index: int, tools: Toolset, *, fresh: bool) -> list[Message]:
+    def translate(self, place: str, tools: Toolset, *, fresh: bool) -> list[Message]:
         if self.content is UNSET and self.role == "user":
-            raise RequestError(f"`messages[{index}]` has no `content`", param=f"messages[{index}].content")
+            raise RequestError(f"`{place}` has no `content`", param=f"{place}.content")
         content, name = None if self.content is UNSET else self.content, self.name or ""
         if self.role == "tool" or self.role == "function":
-            return [Message("tool", PartReader(tools).text(content), call_id=self.tool_call_id or "", name=name)]
+            pieces = PartReader(tools, place=f"{place}.content").pieces(content)
+            return [holding(Message("tool", call_id=self.tool_call_id or "", name=name), pieces)]
         role = "system" if self.role == "developer" else self.role
-        messages = read_message(role, content, tools, fresh=fresh)
+        messages = read_message(role, content, tools, place, fresh=fresh)
         if role == "assistant":
             messages.append(self._completed(messages.pop() if messages[-1].role == role else Message(role)))
         return [replace(each, name=name) if each.role == role else each for each in messages] if name else messages
@@ -134,7 +136,8 @@ class ChatBody(ConversationBody, kw_only=True):
         toolset.declare([tool.translate() for tool in self.tools], hosted_search=False)
         messages: list[Message] = []
         for index, message in enumerate(self.messages):
-            messages += placed(message.translate(index, toolset, fresh=index == newest), f"messages[{index}]")
+            place = f"messages[{index}]"
+            messages += placed(message.translate(place, toolset, fresh=index == newest), place)
         tools = toolset.offered(self._chosen())
         match self.tool_choice:
             case NarrowChoice(function=Definition(name=name)) | NarrowChoice(custom=Definition(name=name)):
@@ -157,7 +160,7 @@ class ChatBody(ConversationBody, kw_only=True):
         return set()
 
     def reply(self, exchange: Exchange) -> Reply:
-        last = self.messages[-1].translate(-1, Toolset(), fresh=False)[-1] if self.echo else None
+        last = self.messages[-1].translate("", Toolset(), fresh=False)[-1] if self.echo else None
         echo = last.content if last and last.role == "assistant" else ""
         custom = {tool.custom.name for tool in self.tools if tool.custom and not tool.function}
         return ChatReply(exchange, self.stream_options, echo, custom)

@@ -12,7 +12,7 @@ from api.dialects.base import Body, Exchange, Reply, check_shared
 from api.dialects.choice import Choice, Fragment, Probs
 from api.dialects.native import timings_json
 from api.dialects.openai import ChoicesReply, StreamOptions
-from api.dialects.raw import raw_prompts
+from api.dialects.raw import raw_prompts, without_files
 from api.dialects.wire import Json
 from runtime.errors import Fault, RequestError
 from runtime.request.events import Candidate, Delta, Event, Finish, PromptProbs, Text, TokenProbs
@@ -38,6 +38,8 @@ class CompletionsBody(Body, kw_only=True):
 
     def prompts(self, limits: Limits) -> tuple[Prompt, ...]:
         prompts = raw_prompts(self.prompt, "prompt")
+        for prompt in prompts if self.suffix or self.echo else ():
+            without_files(prompt, "prompt", "together with `suffix` or `echo`")
         if not self.suffix:
             return prompts
         if self.scores_prompt():
@@ -59,9 +61,8 @@ class CompletionsBody(Body, kw_only=True):
 
 
 def _spelled(prompt: RawPrompt, exchange: Exchange) -> bytes:
-    return b"".join(
-        each.encode() if isinstance(each, str) else exchange.vocabulary.piece(each) for each in prompt.pieces
-    )
+    pieces = (each for each in prompt.pieces if isinstance(each, str | int))
+    return b"".join(each.encode() if isinstance(each, str) else exchange.vocabulary.piece(each) for each in pieces)
 
 
 def _check_scoring(exchange: Exchange) -> None:

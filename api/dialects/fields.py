@@ -18,7 +18,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/=\n]{256,}")
 
 
 def omitted(medium: str) -> str:
-    return f"[{medium} omitted: the model takes only text]"
+    return f"[{medium} omitted: the model cannot read it]"
 
 
 def string(part: Json, key: str) -> str:

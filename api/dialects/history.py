@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from api.dialects.fields import as_json, string
 from api.dialects.parts import TEXT_PARTS, THOUGHT_PARTS, Content, PartReader
+from api.dialects.references import Piece, holding, pieces_of
 from api.dialects.tools import Toolset
 from api.dialects.wire import Json, encode
 from runtime.request.prompts import Message, ToolCall
@@ -43,23 +44,25 @@ def holds_results(content: Content) -> bool:
     return isinstance(content, list) and any(map(_is_result, content))
 
 
-def read_message(role: Role, content: Content, tools: Toolset, *, fresh: bool = False) -> list[Message]:
-    """Media that ends a `fresh` message is refused.
+def read_message(role: Role, content: Content, tools: Toolset, place: str, *, fresh: bool = False) -> list[Message]:
+    """Media that ends a `fresh` message is refused by a model that cannot take it.
 
     Clients send the history again with every turn, and some join a refused message to the next one. So refusing a
     picture in any other place would end the conversation for good.
     """
     if content is None or isinstance(content, str):
         return [Message(role, content or "")]
-    parts = content if isinstance(content, list) else [content]
-    reader = PartReader(tools)
+    listed = content if isinstance(content, list) else [content]
+    parts = [(f"{place}.content[{index}]", part) for index, part in enumerate(listed)]
     if role == "assistant":
         return list(join_assistant(_assistant_pieces(parts, tools), "\n")) or [Message(role)]
-    results = [_result(part, reader) for part in parts if isinstance(part, dict) and _is_result(part)]
-    rest = [part for part in parts if not _is_result(part)]
-    end = max((at for at, part in enumerate(rest) if _is_text(part)), default=0)
-    text = reader.text([reader.text(rest[:end]), PartReader(tools, strict=fresh and not results).text(rest[end:])])
-    return [*results, Message(role, text)] if text or not results else results
+    results = [_result(part, tools, at) for at, part in parts if isinstance(part, dict) and _is_result(part)]
+    rest = [(at, part) for at, part in parts if not _is_result(part)]
+    end = max((index for index, (_, part) in enumerate(rest) if _is_text(part)), default=0)
+    pieces: list[Piece] = []
+    for index, (at, part) in enumerate(rest):
+        pieces += PartReader(tools, strict=fresh and not results and index >= end, place=at).pieces(part)
+    return [*results, holding(Message(role), pieces)] if any(pieces) or not results else results
 
 
 def join_assistant(messages: Iterable[Message], separator: str) -> Iterator[Message]:
@@ -72,10 +75,10 @@ def join_assistant(messages: Iterable[Message], separator: str) -> Iterator[Mess
 
 
 def joined(pieces: Sequence[Message], separator: str) -> Message:
-    content = separator.join(piece.content for piece in pieces if piece.content)
     reasoning = separator.join(piece.reasoning for piece in pieces if piece.reasoning)
     calls = tuple(call for piece in pieces for call in piece.calls)
-    return Message(pieces[0].role, content, reasoning, calls, place=pieces[0].place)
+    whole = Message(pieces[0].role, "", reasoning, calls, place=pieces[0].place)
+    return holding(whole, itertools.chain.from_iterable(map(pieces_of, pieces)), separator)
 
 
 def placed(messages: Iterable[Message], place: str) -> list[Message]:
@@ -87,15 +90,15 @@ def past_call(call_id: str, name: str, arguments: Any) -> ToolCall:
     return ToolCall(call_id, name, text)
 
 
-def _assistant_pieces(parts: Sequence[str | Json], tools: Toolset) -> Iterator[Message]:
+def _assistant_pieces(parts: Sequence[tuple[str, str | Json]], tools: Toolset) -> Iterator[Message]:
     said, told = PartReader(tools, assistant=True), PartReader(tools)
-    for part in parts:
+    for place, part in parts:
         kind = _type(part)
         if isinstance(part, dict) and kind in CALL_BLOCKS:
             name = "__".join(filter(None, (string(part, key) for key in ("server_name", "toolset_name", "name"))))
             yield Message("assistant", calls=(past_call(string(part, "id"), name, part.get("input")),))
         elif isinstance(part, dict) and _is_result(part):
-            yield _result(part, told)
+            yield _result(part, tools, place)
         elif kind in THOUGHT_PARTS:
             yield Message("assistant", reasoning=said.text(part))
         elif kind not in _SERVICE_BLOCKS:
@@ -104,15 +107,16 @@ def _assistant_pieces(parts: Sequence[str | Json], tools: Toolset) -> Iterator[M
             yield Message("user", text)
 
 
-def _result(block: Json, reader: PartReader) -> Message:
-    content = block.get("content")
-    text = reader.text(content) if block["type"] in RESULT_BLOCKS else as_json(content)
+def _result(block: Json, tools: Toolset, place: str) -> Message:
+    content, reader = block.get("content"), PartReader(tools, place=f"{place}.content")
+    pieces = reader.pieces(content if block["type"] in RESULT_BLOCKS else as_json(content))
+    text = pieces.pop(0) if pieces and isinstance(pieces[0], str) else ""
     # Chat templates have no place for these, so the text must say them.
     if block.get("is_error") or block.get("status") == "failed":
         text = f"Error: {text}"
     elif block.get("status") == "running":
         text = f"Still running: {text}"
-    return Message("tool", text, call_id=string(block, "tool_use_id"))
+    return holding(Message("tool", call_id=string(block, "tool_use_id")), [text, *pieces])
 
 
 def _type(part: str | Json) -> Any:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 from api.dialects.base import Body, Exchange, Reply
 from api.dialects.choice import Choice, Fragment, Probs
 from api.dialects.native import progress_json, timings_json
-from api.dialects.raw import raw_prompt, raw_prompts
+from api.dialects.raw import raw_prompts, text_prompt
 from api.dialects.wire import Json, data_frame
 from api.errors import native_error
 from runtime.errors import RequestError
@@ -44,9 +44,9 @@ class InfillBody(NativeBody, kw_only=True):
     prompt: str = ""
 
     def prompts(self, limits: Limits) -> tuple[Prompt, ...]:
-        prefix, suffix = raw_prompt(self.input_prefix, "input_prefix"), raw_prompt(self.input_suffix, "input_suffix")
+        prefix, suffix = text_prompt(self.input_prefix, "input_prefix"), text_prompt(self.input_suffix, "input_suffix")
         extra = tuple(SourceFile(file.filename or "tmp", file.text) for file in self.input_extra)
-        return (Infill(prefix, suffix, raw_prompt(self.prompt, "prompt"), extra),)
+        return (Infill(prefix, suffix, text_prompt(self.prompt, "prompt"), extra),)
 
 
 class NativeReply(Reply):

@@ -45,6 +45,11 @@ def reference_in(part: Json, modality: Modality, place: str, *, strict: bool) ->
     return Reference(modality, b"", place, source, strict, problem)
 
 
+def named_file(source: Any, place: str) -> Reference:
+    """For a list of bare URLs or base64, which does not say what kind of file each is."""
+    return reference_in({"data": source}, "image", place, strict=True)
+
+
 def _source(value: Any) -> str:
     if isinstance(value, dict):
         return next(filter(None, (_source(value.get(key)) for key in _SOURCE_KEYS)), "")

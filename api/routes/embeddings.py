@@ -15,13 +15,17 @@ from api.body import digest, read_json, typed
 from api.dialects import pump
 from api.dialects.base import check_limit, check_shared, note_ignored
 from api.dialects.raw import raw_prompts
+from api.dialects.references import named_file
 from api.dialects.truncation import Truncation
 from api.dialects.wire import Json, json_response
+from api.media.preparing import prepare
 from runtime.errors import RequestError
 from runtime.request.events import Failure, Finish
+from runtime.request.media import Media
 from runtime.request.params import INT32_MAX, SamplingParams
 from runtime.request.prompts import Pair, Prompt, Request
 from runtime.request.reading import read_params
+from runtime.status import Caller
 
 blueprint = Blueprint("embeddings", __name__)
 
@@ -49,7 +53,8 @@ class EmbeddingsBody(Truncation, kw_only=True):
 
 class Document(Struct):
     text: str | list[str] | None = None
-    image: Any = None
+    image: str | list[str] | None = None
+    video: Any = None
 
 
 class RerankBody(Truncation, kw_only=True):
@@ -84,13 +89,14 @@ async def embeddings() -> Response:
         raise RequestError("`input` or `content` is required", param="input")
     param, given = ("content", body.content) if body.input is None else ("input", body.input)
     openai = request.path.startswith("/v1/") and param == "input"
-    loaded = await context.hold(body.model)
+    caller = context.caller("embeddings", body.user)
+    loaded = await context.hold(body.model, caller)
     pooled = loaded.info.pooling != "none"
     if openai and not pooled and loaded.settings.engine.embeddings:
         raise RequestError("Pooling `none` gives a vector for each token: use /embedding, or set another --pooling")
     if (body.dimensions or 0) > loaded.info.n_embd:
         raise RequestError(f"`dimensions` takes an integer from 1 to {loaded.info.n_embd}", param="dimensions")
-    results = await _run(loaded, await digest(lambda: raw_prompts(given, param)), param, body)
+    results = await _run(loaded, await digest(lambda: raw_prompts(given, param)), param, body, caller)
 
     def respond() -> Response:
         norm = body.embd_normalize if pooled else -1
@@ -112,13 +118,20 @@ async def embeddings() -> Response:
 async def rerank() -> Response:
     body = await _read(RerankBody)
     tei = body.texts is not None
-    texts = [_text(document) for document in body.texts or body.documents or ()]
+    documents = body.texts or body.documents or ()
+    texts = [_text(document) for document in documents]
     if not texts:
         raise RequestError("`documents` takes a list of at least one text", param="documents")
-    loaded, query = await context.hold(body.model), _text(body.query)
+    caller = context.caller("embeddings", body.user)
+    loaded, query = await context.hold(body.model, caller), _text(body.query)
     check_shared(context.settings().limits, query, len(texts), "query")
     most = body.max_tokens_per_query or None, body.max_tokens_per_doc or None
-    results = await _run(loaded, tuple(Pair(query, text, *most) for text in texts), "documents", body)
+    shown = _pictures(body.query, "query")
+    pairs = (
+        Pair(query, text, *most, shown, _pictures(document, f"documents[{index}]"))
+        for index, (text, document) in enumerate(zip(texts, documents, strict=True))
+    )
+    results = await _run(loaded, tuple(pairs), "documents", body, caller)
     scores = [float(np.frombuffer(result.vectors[0], np.float32)[0]) for result in results]
     ranked: list[Json] = []
     for index in sorted(range(len(texts)), key=lambda index: -scores[index])[: body.top_n]:
@@ -136,15 +149,15 @@ async def _read(kind: type[_Body]) -> _Body:
 
 
 async def _run(
-    loaded: LoadedModel, prompts: tuple[Prompt, ...], param: str, body: EmbeddingsBody | RerankBody
+    loaded: LoadedModel, prompts: tuple[Prompt, ...], param: str, body: EmbeddingsBody | RerankBody, caller: Caller
 ) -> list[Finish]:
-    user, most, side = body.user, body.most_tokens(), body.side()
+    most, side = body.most_tokens(), body.side()
     check_limit(context.settings().limits, "max_inputs", len(prompts), "inputs", param)
     params = read_params({"lora": body.lora}, SamplingParams(n_predict=0, lora=loaded.defaults.lora))
     asked = Request(prompts=prompts, params=params, embed=True, truncate=most, truncate_side=side)
-    jobs = await loaded.prepare(asked, context.tenant())
+    jobs = await prepare(loaded, asked)
     results: list[Finish] = []
-    with context.submit(loaded, jobs, context.caller("embeddings", user)) as channel:
+    with context.submit(loaded, jobs, caller) as channel:
         while len(results) < len(jobs):
             for event in await pump.receive(channel):
                 if isinstance(event, Failure):
@@ -178,6 +191,16 @@ def _envelope(loaded: LoadedModel, results: list[Finish]) -> Json:
 def _text(document: str | Document) -> str:
     if isinstance(document, str):
         return document
-    if document.image or document.text is None:
-        raise RequestError("A query or document must be a string, or an object with `text` alone", param="documents")
-    return document.text if isinstance(document.text, str) else "".join(document.text)
+    if document.video or (document.text is None and not document.image):
+        message = "A query or document must be a string, or an object with `text` or `image`, and no `video`"
+        raise RequestError(message, param="documents")
+    return document.text if isinstance(document.text, str) else "".join(document.text or ())
+
+
+def _pictures(document: str | Document, place: str) -> tuple[Media, ...]:
+    match document:
+        case Document(image=list(sources)):
+            return tuple(named_file(source, f"{place}.image[{index}]") for index, source in enumerate(sources))
+        case Document(image=str(source)) if source:
+            return (named_file(source, f"{place}.image"),)
+    return ()

@@ -11,11 +11,12 @@ from api.body import digest, read_json, typed
 from api.dialects.chat import ChatBody
 from api.dialects.conversation import ConversationBody
 from api.dialects.messages.body import MessagesBody
-from api.dialects.raw import raw_prompt
+from api.dialects.raw import text_prompt
 from api.dialects.responses.body import ResponsesBody
 from api.dialects.wire import json_response
+from api.media.preparing import render
 from runtime.request.params import INT32_MAX
-from runtime.request.tasks import PromptText, Render, Tokenize
+from runtime.request.tasks import PromptText, Tokenize
 
 blueprint = Blueprint("tokens", __name__)
 
@@ -45,7 +46,7 @@ class DetokenizeBody(Struct):
 async def tokenize() -> Response:
     body = typed(await read_json(), TokenizeBody)
     loaded = await context.hold(body.model)
-    prompt = await digest(lambda: raw_prompt(body.content, "content"))
+    prompt = await digest(lambda: text_prompt(body.content, "content"))
     loaded.vocabulary.check([piece for piece in prompt.pieces if isinstance(piece, int)], "content")
     tokens = await loaded.workers.run(Tokenize(prompt, body.add_special, body.parse_special))
     piece = functools.cache(lambda token: {"id": token, "piece": _spelling(loaded.vocabulary.piece(token))})
@@ -93,7 +94,7 @@ async def _render(dialect: type[ConversationBody]) -> PromptText:
     fields = await read_json()
     body = await digest(lambda: typed(fields, dialect))
     loaded = await context.hold(body.model)
-    return await loaded.workers.run(Render(await digest(lambda: body.conversation(limits)), context.tenant()))
+    return await render(loaded, await digest(lambda: body.conversation(limits)))
 
 
 def _spelling(data: bytes) -> str | list[int]:

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from api.body import typed
 from api.dialects.base import Exchange
+from api.media.placing import filled, references
+from api.media.preparing import unsupported
 from api.routes.generation import ROUTES as BODIES
 from runtime.request.params import SamplingParams
 from runtime.settings.schema import Limits
@@ -36,8 +38,9 @@ class Route:
         return server.http.post(self.path, json=self.body("ok") | fields)
 
     def conversation(self, **fields):
-        """Without the messages' places, in which dialects differ."""
+        """As a text model gets it, and without the messages' places, in which dialects differ."""
         chat = typed(fields, BODIES[self.path]).conversation(Limits())
+        chat = filled(chat, {each.part: unsupported(each, frozenset()) for each in references([chat])}, "")
         return replace(chat, messages=tuple(replace(message, place="") for message in chat.messages))
 
     def reply(self, params=None, prompts=(b"a",), *, stream=True, **fields):

@@ -12,6 +12,7 @@ from api.dialects.history import holds_results, newest_input, placed, read_messa
 from api.dialects.messages.reply import MessagesReply
 from api.dialects.messages.tools import MessagesTool
 from api.dialects.parts import Content, PartReader
+from api.dialects.references import holding
 from api.dialects.tools import ToolName, Toolset
 from api.dialects.wire import Json
 from runtime.errors import RequestError
@@ -78,8 +79,7 @@ class MessagesBody(ConversationBody, kw_only=True):
         toolset, choice = Toolset(), self.tool_choice.translate()
         declared = list(filter(None, (tool.translate() for tool in self.tools)))
         toolset.declare(declared, hosted_search=any(tool.hosted_search for tool in self.tools))
-        system = _BILLING_HEADER.sub("", PartReader(toolset).text(self.system))
-        messages = (*([Message("system", system, place="system")] if system else []), *self._history(toolset))
+        messages = (*self._system(toolset), *self._history(toolset))
         configs = (self.output_config, *(turn.output_config for turn in self.messages))
         return Conversation(
             messages=messages,
@@ -89,19 +89,25 @@ class MessagesBody(ConversationBody, kw_only=True):
             effort=next((config.effort for config in reversed(configs) if config and config.effort), None),
         )
 
+    def _system(self, toolset: Toolset) -> list[Message]:
+        pieces = PartReader(toolset, place="system").pieces(self.system)
+        if pieces and isinstance(pieces[0], str):
+            pieces[0] = _BILLING_HEADER.sub("", pieces[0])
+        return [holding(Message("system", place="system"), pieces)] if any(pieces) else []
+
     def _history(self, toolset: Toolset) -> Iterator[Message]:
         turns = self.messages
         newest = newest_input(["tool" if holds_results(turn.content or None) else turn.role for turn in turns])
         last_user = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=0)
         for index, turn in enumerate(turns):
+            place = f"messages[{index}]"
             if turn.content is UNSET:
                 if not turn.output_config:
-                    raise RequestError(f"`messages[{index}]` has no `content`", param=f"messages[{index}].content")
+                    raise RequestError(f"`{place}` has no `content`", param=f"{place}.content")
             elif turn.role == "system" and turn.clear_at == "next_user_message" and index < last_user:
                 note_ignored("a system message whose turn is over", "clear_at")
             else:
-                messages = read_message(turn.role, turn.content, toolset, fresh=index == newest)
-                yield from placed(messages, f"messages[{index}]")
+                yield from placed(read_message(turn.role, turn.content, toolset, place, fresh=index == newest), place)
 
     def implied(self) -> Json:
         output_format = self.output_config.format or self.output_format

@@ -9,6 +9,7 @@ from api.dialects.base import OutputFormat, note_ignored
 from api.dialects.fields import as_json, child, children, readable, record, string
 from api.dialects.history import Role, join_assistant, joined, newest_input, past_call, placed, read_message
 from api.dialects.parts import PartReader
+from api.dialects.references import Piece, holding
 from api.dialects.responses.tools import SEARCH, NamedTool, ResponsesTool, Toolbox
 from api.dialects.wire import Json
 from runtime.errors import RequestError
@@ -20,17 +21,18 @@ _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "u
 class History:
     """A request's items, read in order. `effort` and `format` are those that a `configuration_update` last set.
 
-    The first `recalled` items are those of the previous response, and not of this request's `input`.
+    The first `recalled` items are those of the previous response, and not of this request's `input`. `reader` is at
+    the item that is being read.
     """
 
     def __init__(
         self, instructions: str | None, tools: Sequence[ResponsesTool], items: Sequence[Json], recalled: int = 0
     ) -> None:
         self.toolbox = Toolbox()
-        self.reader = PartReader(self.toolbox.toolset)
         self.effort: str | None = None
         self.format: OutputFormat | None = None
-        self.place = ""
+        self.reader = PartReader(self.toolbox.toolset)
+        self._recalled = recalled
         self.last = items[-1]
         self.newest = None if (at := newest_input(list(map(_speaker, items)))) is None else items[at]
 
@@ -47,8 +49,9 @@ class History:
     def _read(self, items: Iterable[tuple[int, Json]]) -> list[Message]:
         messages: list[Message] = []
         for index, item in items:
-            self.place = f"input[{index}]" if index >= 0 else "the previous response"
-            messages += placed(ITEMS.get(string(item, "type") or "message", _unknown)(self, item), self.place)
+            place = f"input[{index}]" if index >= 0 else f"previous_response_id[{index + self._recalled}]"
+            self.reader = PartReader(self.toolbox.toolset, place=place)
+            messages += placed(ITEMS.get(string(item, "type") or "message", _unknown)(self, item), place)
         return messages
 
 
@@ -63,16 +66,20 @@ def _tools(item: Json) -> list[ResponsesTool]:
     return [typed(tool, ResponsesTool) for tool in children(item, "tools")]
 
 
-def _said(role: Role, text: str) -> list[Message]:
-    return [Message(role, text)] if text else []
+def _said(role: Role, *pieces: Piece) -> list[Message]:
+    return [holding(Message(role), pieces)] if any(pieces) else []
 
 
 def _called(item: Json, name: str, arguments: object) -> Message:
     return Message("assistant", calls=(past_call(_call_id(item), name, arguments),))
 
 
-def _answered(item: Json, text: str, name: str = "") -> Message:
-    return Message("tool", text, call_id=_call_id(item), name=name)
+def _answered(item: Json, *pieces: Piece, name: str = "") -> Message:
+    return holding(Message("tool", call_id=_call_id(item), name=name), pieces)
+
+
+def _field(history: History, item: Json, key: str) -> list[Piece]:
+    return history.reader.at(f".{key}").pieces(item.get(key))
 
 
 def _call_id(item: Json) -> str:
@@ -88,14 +95,14 @@ def _message(history: History, item: Json) -> list[Message]:
         raise RequestError(f"A message in `input` needs a `role`, one of {', '.join(_ROLES)}", param="input")
     if not isinstance(content := item.get("content"), str | list | dict | None):
         raise RequestError("A message's `content` takes a string or a list of parts", param="input")
-    return read_message(role, content, history.toolbox.toolset, fresh=item is history.newest)
+    return read_message(role, content, history.toolbox.toolset, history.reader.place, fresh=item is history.newest)
 
 
 def _agent_message(history: History, item: Json) -> list[Message]:
     """What another agent wrote to this one."""
     ends = [f"{word} {name}" for word, key in (("from", "author"), ("to", "recipient")) if (name := string(item, key))]
     heading = f"Message {' '.join(ends)}:" if ends else ""
-    return _said("user", history.reader.text([heading, item.get("content")]))
+    return _said("user", heading, *_field(history, item, "content"))
 
 
 def _reasoning(history: History, item: Json) -> list[Message]:
@@ -111,7 +118,7 @@ def _function_call(history: History, item: Json) -> list[Message]:
 
 
 def _function_output(history: History, item: Json) -> list[Message]:
-    return [_answered(item, history.reader.text(item.get("output")), _function_name(history, item))]
+    return [_answered(item, *_field(history, item, "output"), name=_function_name(history, item))]
 
 
 def _search_call(history: History, item: Json) -> list[Message]:
@@ -129,7 +136,7 @@ def _built_in_call(_: History, item: Json) -> list[Message]:
 
 def _built_in_output(history: History, item: Json) -> list[Message]:
     rest = readable(item, "output", *(["status"] if item.get("status") == "completed" else []))
-    return [_answered(item, history.reader.text([item.get("output"), as_json(rest) if rest else ""]))]
+    return [_answered(item, *_field(history, item, "output"), as_json(rest) if rest else "")]
 
 
 def _hosted_call(outcome: tuple[str, ...], _: History, item: Json) -> list[Message]:
@@ -140,8 +147,9 @@ def _hosted_call(outcome: tuple[str, ...], _: History, item: Json) -> list[Messa
 
 
 def _generated_image(history: History, item: Json) -> list[Message]:
-    picture = history.reader.unreadable("image") if item.get("result") else None
-    return _hosted_call(("result",), history, item | {"result": picture})
+    call, answer = _hosted_call((), history, item | {"result": None})
+    picture = history.reader.at(".result").file({"data": item["result"]}, "image") if item.get("result") else ""
+    return [call, holding(answer, [answer.content, picture])]
 
 
 def _configuration(history: History, item: Json) -> list[Message]:
