@@ -61,8 +61,8 @@ class Exchange:
     params: SamplingParams
     jobs: Sequence[Job]
     stream: bool
-    verbose: bool
-    top_probs: int
+    verbose: bool = False
+    top_probs: int = 0
 
 
 class Reply(ABC):

@@ -9,14 +9,8 @@ from runtime.errors import Fault, RequestError
 blueprint = Blueprint("foreign", __name__)
 
 REFUSED = {
-    "slotwise serves text only": (
-        "POST /v1/audio/transcriptions",
-        "POST /audio/transcriptions",
-        "POST /v1/audio/speech",
-        "POST /audio/speech",
-        "POST /tts",
-        "GET /v1/realtime",
-    ),
+    "slotwise replies only in text": ("POST /v1/audio/speech", "POST /audio/speech", "POST /tts"),
+    "send whole recordings to /v1/audio/transcriptions": ("GET /v1/realtime",),
     "decision models are not served": ("POST /v1/systemone",),
     "settings are fixed when the server starts": ("POST /props",),
     "bound reasoning with `reasoning_budget_tokens`": ("POST /v1/chat/completions/control",),
