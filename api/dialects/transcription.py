@@ -100,7 +100,7 @@ class TranscriptionReply(Reply):
             raise RequestError("The transcript does not fit the context; send the audio in parts", param="file")
         text, usage = choice.text(), choice.finish.usage
         counts = {"input_tokens": usage.prompt, "output_tokens": usage.generated}
-        details = {"input_tokens_details": {"cached_tokens": usage.cache.cached}}
+        details = {"input_tokens_details": {"cached_tokens": usage.cache.tokens}}
         return {
             "type": "transcript.text.done",
             "text": text.split(self._start, 1)[-1] if self._start else text,

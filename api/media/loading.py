@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import anyio
 import anyio.to_thread
 
-from api.body import digest
 from api.dialects.references import Reference
 from runtime.media.addresses import is_public
 from runtime.media.formats import Unusable
@@ -16,25 +15,33 @@ _CONNECTIONS = 8
 
 
 class Loader:
-    def __init__(self, settings: MediaSettings) -> None:
+    """Each source is loaded once: base64 by `decode`, and then URLs by `follow`."""
+
+    def __init__(self, references: Iterable[Reference], settings: MediaSettings) -> None:
+        self._sources = dict.fromkeys(each.source for each in references if each.source and not each.problem)
         self._settings = settings
         self._room = settings.max_fetched_size
-        self._connections = anyio.Semaphore(_CONNECTIONS)
         self._found: dict[str, bytes | Unusable] = {}
 
-    async def load(self, references: Iterable[Reference]) -> None:
-        """Each source once. The last ones go first, since they matter most if time runs out."""
-        sources = dict.fromkeys(each.source for each in references if each.source and not each.problem)
-        inline = [source for source in sources if scheme_of(source) == "data"]
-        await digest(lambda: list(map(self._decode, inline)))
+    def decode(self) -> None:
+        for source in self._sources:
+            try:
+                if scheme_of(source) == "data":
+                    self._found[source] = inline_bytes(source)
+            except Unusable as problem:
+                self._found[source] = problem
+
+    async def follow(self) -> None:
+        """The last ones go first, since they matter most if time runs out."""
+        connections = anyio.Semaphore(_CONNECTIONS)
         with anyio.move_on_after(self._settings.fetch_timeout):
             async with anyio.create_task_group() as tasks:
-                for source in reversed(sources):
+                for source in reversed(self._sources):
                     if source not in self._found:
-                        tasks.start_soon(self._follow, source)
+                        tasks.start_soon(self._follow, source, connections)
 
     def data(self, reference: Reference) -> bytes:
-        """After `load`. Raises Unusable."""
+        """Raises Unusable."""
         if reference.problem:
             raise Unusable(reference.problem)
         match self._found.get(reference.source) if reference.source else reference.data:
@@ -44,15 +51,9 @@ class Loader:
                 raise problem
         raise Unusable(f"did not arrive within {self._settings.fetch_timeout:g} s; raise --fetch-timeout")
 
-    def _decode(self, source: str) -> None:
+    async def _follow(self, url: str, connections: anyio.Semaphore) -> None:
         try:
-            self._found[source] = inline_bytes(source)
-        except Unusable as problem:
-            self._found[source] = problem
-
-    async def _follow(self, url: str) -> None:
-        try:
-            async with self._connections:
+            async with connections:
                 self._found[url] = await self._retrieve(url)
         except Unusable as problem:
             self._found[url] = problem

@@ -70,8 +70,9 @@ async def _load(loaded: LoadedModel, named: list[Reference], old: set[str]) -> d
     if len(wanted) > settings.max_media:
         counts = f"{settings.max_media + 1} of {len(wanted)}; at most {settings.max_media}"
         raise Unusable(f"is file {counts} are allowed by --max-media").at(wanted[settings.max_media].part)
-    loader = Loader(settings)
-    await loader.load(wanted)
+    loader = Loader(wanted, settings)
+    await digest(loader.decode)
+    await loader.follow()
     # A file that is named many times is sent to the workers as many times.
     room = context.settings().limits.max_body_size + settings.max_fetched_size
     for each in wanted:

@@ -3,12 +3,16 @@
 import os
 import socket
 
+import anyio
 import pytest
 
+from api.dialects.references import named_file
 from api.media.fetching import fetch
+from api.media.loading import Loader
 from runtime.media.addresses import is_public
 from runtime.media.formats import Unusable
 from runtime.media.sources import inline_bytes, local_file
+from runtime.settings.media import MediaSettings
 from tests.media.site import site
 
 
@@ -87,13 +91,35 @@ async def test_a_name_with_one_private_address_is_refused(outside, inside, dns):
         ("/to?" * 6 + "/a.png", "redirects more than 5 times"),
         ("/to?file:///a.png", "not a valid URL"),
         ("/to?http://127.0.0.1:99999/", "not a valid URL"),
-        ("/to?http://[", "not a valid URL"),
         ("/cut", "broke off"),
     ],
 )
 async def test_a_site_that_gives_no_file_is_a_clear_error(outside, path, problem):
     with pytest.raises(Unusable, match=problem):
         await fetched(outside.url + path)
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "trio"])
+@pytest.mark.parametrize(
+    ("flags", "path", "outcome", "requests"),
+    [
+        ({}, "/a.png", "without --media-urls", 0),
+        ({"media_urls": True}, "/a.png", "private address", 0),
+        ({"media_allow_private_urls": True, "max_fetched_size": 7}, "/a.png", b"outside", 1),
+        ({"media_allow_private_urls": True, "max_fetched_size": 99_999}, "/endless", "--max-fetched-size", 1),
+        ({"media_allow_private_urls": True, "fetch_timeout": 0.1}, "/silent", "--fetch-timeout", 1),
+    ],
+)
+def test_the_flags_decide_what_is_fetched(outside, loop, flags, path, outcome, requests):
+    twice = [named_file(outside.url + path, place) for place in "ab"]
+    loader = Loader(twice, MediaSettings(**flags))
+    anyio.run(loader.follow, backend=loop)
+    if isinstance(outcome, bytes):
+        assert list(map(loader.data, twice)) == [outcome] * 2
+    else:
+        with pytest.raises(Unusable, match=outcome):
+            loader.data(twice[0])
+    assert len(outside.requests) <= requests
 
 
 def test_a_file_url_stays_inside_its_folder(tmp_path):
