@@ -33,7 +33,10 @@ def offered_models(settings: Settings) -> dict[str, ModelSettings]:
     if folder is not None and not models:
         raise StartupError(f"--models-dir {folder} holds no GGUF file and no model's folder")
     _refuse_repeats(alias for model in models.values() for alias in model.source.alias)
-    return models
+    at_once = min(settings.supervision.models_max or len(models), len(models))
+    return {
+        name: replace(model, engine=replace(model.engine, models_at_once=at_once)) for name, model in models.items()
+    }
 
 
 def _scan(folder: Path) -> dict[str, Path]:
