@@ -56,9 +56,14 @@ class TranscriptionBody(Struct, kw_only=True):
     def conversation(self, convention: Convention) -> Conversation:
         """As in llama-server, `prompt` takes the place of the instruction."""
         if self.response_format not in ("json", "text"):
-            message = "`response_format` takes `json` or `text`: the others need times, which a chat model does not give"
+            message = (
+                "`response_format` takes `json` or `text`: the others need times, which a chat model does not give"
+            )
             raise RequestError(message, param="response_format")
-        hints = {"language": ", ".join(filter(None, (self.language, *self.languages))), "words": ", ".join(self.keywords)}
+        hints = {
+            "language": ", ".join(filter(None, (self.language, *self.languages))),
+            "words": ", ".join(self.keywords),
+        }
         words = [self.prompt or convention.instruction, *(f"({name}: {hint})" for name, hint in hints.items() if hint)]
         audio = Reference("audio", self.file, "file", strict=True)
         asked = holding(Message("user", place="file"), [" ".join(filter(None, words)), audio])

@@ -17,7 +17,7 @@ from runtime.media.formats import Unusable, identify
 from runtime.request.job import Job
 from runtime.request.media import Media, Modality
 from runtime.request.prompts import Conversation, Prompt, Request
-from runtime.request.tasks import PromptText, Render
+from runtime.request.tasks import PromptText
 
 _T = TypeVar("_T")
 _Prompts = tuple[Prompt, ...]
@@ -37,7 +37,7 @@ async def prepare(loaded: LoadedModel, request: Request) -> list[Job]:
 async def render(loaded: LoadedModel, conversation: Conversation) -> PromptText:
     async def work(prompts: _Prompts) -> PromptText:
         assert isinstance(prompts[0], Conversation)
-        return await loaded.workers.run(Render(prompts[0], context.tenant()))
+        return await loaded.render(prompts[0], context.tenant())
 
     return await _with_files(loaded, (conversation,), work)
 

@@ -14,11 +14,8 @@ REFUSED = {
     "decision models are not served": ("POST /v1/systemone",),
     "settings are fixed when the server starts": ("POST /props",),
     "bound reasoning with `reasoning_budget_tokens`": ("POST /v1/chat/completions/control",),
-    "a stream ends with its connection; send the request again, and its prompt comes from the cache": (
-        "GET /v1/stream",
-        "DELETE /v1/stream",
-        "POST /v1/streams/lookup",
-    ),
+    "chain responses with `previous_response_id`": ("POST /v1/conversations",),
+    'ask the model for a summary, or send `truncation: "auto"`': ("POST /v1/responses/compact",),
     "slotwise runs no tools and opens no connection for a client": (
         "GET /tools",
         "POST /tools",

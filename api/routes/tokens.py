@@ -15,6 +15,7 @@ from api.dialects.raw import text_prompt
 from api.dialects.responses.body import ResponsesBody
 from api.dialects.wire import json_response
 from api.media.preparing import render
+from api.store.recall import recall
 from runtime.request.params import INT32_MAX
 from runtime.request.tasks import PromptText, Tokenize
 
@@ -93,6 +94,8 @@ async def _render(dialect: type[ConversationBody]) -> PromptText:
     limits = context.settings().limits
     fields = await read_json()
     body = await digest(lambda: typed(fields, dialect))
+    if isinstance(body, ResponsesBody):
+        await recall(body)
     loaded = await context.hold(body.model)
     return await render(loaded, await digest(lambda: body.conversation(limits)))
 

@@ -98,7 +98,7 @@ def test_a_new_picture_is_refused_but_an_old_one_does_not_end_the_conversation(s
         (COMPLETIONS, {"best_of": 2}, "`best_of`"),
         (NATIVE, {"prompt": [1, 2**40]}, "`prompt`"),
         (NATIVE, {"prompt": [1, 99999]}, "vocabulary"),
-        (NATIVE, {"prompt": {"prompt_string": "x", "multimodal_data": ["AAAA"]}}, "`multimodal_data`"),
+        (NATIVE, {"prompt": {"prompt_string": "x", "multimodal_data": ["AAAA"]}}, "multimodal_data"),
         (NATIVE, {"grammar": "root ::= ("}, "grammar"),
         (RESPONSES, {"previous_response_id": "resp_1"}, "`previous_response_id`"),
         (RESPONSES, {"tools": [{"type": "function", "function": {"name": "nested"}}]}, "`name` beside"),

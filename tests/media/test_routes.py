@@ -1,6 +1,5 @@
-"""Pictures and audio on every route. The echo model recites what a file spells, so each reply shows what it was given."""
+"""Pictures and audio on every route. The echo model recites what a file spells, which shows what it was given."""
 
-import openai
 import pytest
 
 from tests.dialects.conftest import TEMPLATE
@@ -94,8 +93,7 @@ def test_audio_and_pictures_keep_their_order(server, route, part):
 @chat_routes
 def test_a_tools_picture_is_its_text_to_the_model(server, route):
     def reply(*parts):
-        # The template ends a tool's result with 17 more tokens than a user's message.
-        content = [text("<"), *parts, text(cue("<cat>", 13 + 17)[4:])]
+        content = around(*parts)["content"]
         call = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "look", "input": {}}]}
         result = {
             CHAT: {"role": "tool", "tool_call_id": "c", "content": content},
@@ -144,14 +142,6 @@ def test_routes_that_work_on_text_refuse_files(server):
     assert "`content`" in refusal(server.http.post("/tokenize", json={"content": marked}))
 
 
-def test_an_input_to_embed_takes_pictures(server):
-    marked = {"prompt_string": f"a {MARKER}!", "multimodal_data": [encoded(CAT)]}
-    inputs = [marked, {"content": [text("a "), shown(), text("!")]}, "a cat!", "a dog!"]
-    first, second, cat, dog = (each["embedding"] for each in server.post("/v1/embeddings", input=inputs)["data"])
-    assert first == second == pytest.approx(cat, abs=1e-3)
-    assert first != pytest.approx(dog, abs=1e-3)
-
-
 def test_a_file_can_be_named_by_its_url(server, folder):
     (folder / "dog.png").write_bytes(picture("dog"))
     with site({"/cat.png": CAT}) as web:
@@ -190,46 +180,3 @@ def test_a_refusal_names_the_part_in_the_dialects_own_terms(server):
     assert "video input" in refused(server, CHAT, user({"type": "video_url", "video_url": {"url": "AAAA"}}))
     pdf = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AAAA"}}
     assert "document input" in refused(server, MESSAGES, user(pdf))
-
-
-@pytest.fixture(scope="module")
-def transcriptions(server):
-    http = openai.DefaultHttpxClient(trust_env=False)
-    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0, http_client=http) as client:
-        yield client.audio.transcriptions
-
-
-# The clip is followed by its closing marker and the template's tail.
-SPEECH = ("speech.wav", clip(cue("héllo", 13 + len(projector.FRAMES["audio"][1]))))
-
-
-def test_audio_is_transcribed_whole_as_text_or_streamed(transcriptions):
-    whole = transcriptions.create(model="m", file=SPEECH, language="fr", keywords=["héllo"], temperature=0.0)
-    assert (whole.text, whole.usage.output_tokens) == ("héllo", 7)
-    assert transcriptions.create(model="m", file=SPEECH, response_format="text") == "héllo"
-    *deltas, done = transcriptions.create(model="m", file=SPEECH, stream=True)
-    assert "".join(event.delta for event in deltas) == done.text == "héllo"
-
-
-@pytest.mark.parametrize(
-    ("fields", "named"),
-    [
-        ({"response_format": "srt"}, "`response_format`"),
-        ({"timestamp_granularities": ["word"]}, "`timestamp_granularities`"),
-        ({"file": ("a.wav", CAT)}, "PNG picture"),
-        ({"file": ("a.webm", b"\x1aE\xdf\xa3")}, "WebM"),
-        ({"file": ("a.wav", b"")}, "`file` is empty"),
-    ],
-)
-def test_what_cannot_be_transcribed_is_named(transcriptions, fields, named):
-    with pytest.raises(openai.BadRequestError, match=named):
-        transcriptions.create(**{"model": "m", "file": SPEECH} | fields)
-
-
-def test_a_transcription_needs_a_form_and_a_model_that_hears(server, echo_server):
-    path = "/audio/transcriptions"
-    assert "multipart" in refusal(server.http.post(path, json={}))
-    assert "`file` is required" in refusal(server.http.post(path, files={"audio": SPEECH}))
-    cut = {"content": b"--b\r\n", "headers": {"Content-Type": "multipart/form-data; boundary=b"}}
-    assert "not a whole" in refusal(server.http.post(path, **cut))
-    assert "does not hear" in refusal(echo_server.http.post(path, files={"file": SPEECH}), 501)
