@@ -6,17 +6,18 @@ import pytest
 from runtime.errors import StartupError
 from runtime.llama.adapters import Adapters
 from runtime.llama.batch import Run
+from runtime.llama.context import Context
+from runtime.llama.context_params import Shape
 from runtime.llama.model import Model
-from runtime.llama.sizing import open_context
 from tests.adapters.files import LOWEST, flipped, write_flip, write_gguf, write_lora, write_lower_case
 from tests.settings.support import loaded
 
 
 def load(model, flags):
-    settings = loaded(f"-c 2048 -np 1 -t 1 {flags}").settings.model
+    settings = loaded(flags).settings.model
     weights = Model(model, settings.engine)
     adapters = Adapters(weights, settings.adapters)
-    context, _ = open_context(weights, settings.engine, None)
+    context = Context(weights, settings.engine, Shape(2048, 1, 2048, 512, 8, 1))
     adapters.attach(context)
     return adapters, context
 
