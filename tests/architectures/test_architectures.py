@@ -83,7 +83,7 @@ def test_a_fitted_pool_stays_within_the_devices_memory(serve, tmp_path, model):
     """Stretched, every model could use far more than the worker has."""
     with rpc.Worker(tmp_path, memory=model.stat().st_size + (64 << 20)) as worker:
         placed = ("--rpc", worker.address, "-ngl", "all", "--fit-target", 1, "--fit-ctx", 256)
-        server = serve("-m", model, *placed, "--rope-scale", 4096, "-ub", 32, env=rpc.environment())
+        server = serve("-m", model, *placed, "--rope-scale", 4096, "-ub", 128, env=rpc.environment())
         assert len(complete(server, [tokens(number, 34) for number in range(2)], 2)) == 2
         assert "trying a smaller placement" not in server.log()
 
