@@ -27,6 +27,7 @@ from api.routes import (
     slots,
     streams,
     tokens,
+    transcriptions,
     ui,
     usage,
 )
@@ -40,6 +41,7 @@ _ROUTES = (
     streams,
     embeddings,
     tokens,
+    transcriptions,
     models,
     adapters,
     slots,
