@@ -1,7 +1,7 @@
 """Carries a request's events to its reply, as a stream or all at once."""
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator
 
 import anyio
 import structlog
@@ -52,7 +52,8 @@ async def stream(reply: Reply, channel: Channel, ping_interval: float) -> AsyncG
         yield chunk
 
 
-def event_stream(chunks: AsyncIterator[bytes] | Iterable[bytes]) -> Response:
+def event_stream(chunks: AsyncIterator[bytes] | bytes) -> Response:
+    """Not a list of chunks, which Quart can send only on asyncio."""
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
     response = Response(chunks, content_type="text/event-stream; charset=utf-8", headers=headers)
     response.timeout = None

@@ -1,6 +1,7 @@
 """The routes that generate text. They differ only in their dialect."""
 
 import functools
+import math
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
@@ -96,7 +97,7 @@ async def generate(dialect: type[Body]) -> Response:
             raise
         context.log_refusal(overflow)
         reply = body.reply(exchange(jobs=[]))
-        return pump.event_stream([reply.start() + reply.error(overflow)])
+        return pump.event_stream(reply.start() + reply.error(overflow))
     reply = await digest(lambda: body.reply(exchange(jobs=jobs)))
     channel = context.submit(loaded, jobs, context.placed(caller, asked))
 
@@ -106,7 +107,8 @@ async def generate(dialect: type[Body]) -> Response:
 
 async def _prepare(loaded: LoadedModel, asked: Request, body: Body) -> tuple[Request, list[Job]]:
     if isinstance(body, ResponsesBody) and body.truncation == "auto":
-        return await prepare_truncated(asked, loaded.info.n_ctx, functools.partial(prepare, loaded))
+        most_files = loaded.settings.media.max_media if loaded.modalities else math.inf
+        return await prepare_truncated(asked, loaded.info.n_ctx, most_files, functools.partial(prepare, loaded))
     return asked, await prepare(loaded, asked)
 
 

@@ -47,7 +47,7 @@ async def resume() -> Response:
 @blueprint.delete("/v1/stream")
 async def stop() -> Response:
     await context.current().recorder.delete_stream(context.key().owner, _query().conv_id)
-    return Response(status=204)
+    return Response(b"", status=204)
 
 
 @blueprint.post("/v1/streams/lookup")

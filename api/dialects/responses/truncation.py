@@ -20,7 +20,7 @@ _MESSAGE_SIZE, _FILE_SIZE = 16, 2048
 
 
 async def prepare_truncated(
-    request: Request, n_ctx: int, prepare: Callable[[Request], Awaitable[list[Job]]]
+    request: Request, n_ctx: int, most_files: float, prepare: Callable[[Request], Awaitable[list[Job]]]
 ) -> tuple[Request, list[Job]]:
     """Leaves room for the reply, unless even the last turn alone does not."""
     (chat,) = request.prompts
@@ -33,6 +33,8 @@ async def prepare_truncated(
         return shorter, await prepare(shorter)
 
     async def fitted(messages: tuple[Message, ...]) -> tuple[Request, list[Job]] | None:
+        if sum(len(message.attachments) for message in messages) > most_files:
+            return None
         try:
             shorter, jobs = await prepared(messages)
         except ContextOverflow:
@@ -47,7 +49,7 @@ async def truncate(
 ) -> _T | None:
     """What `fitted` makes of the part that is kept. None if no part fits.
 
-    This bisects the offsets, and stops as soon as the part that fits is half as long as one that does not.
+    This bisects the offsets, and stops as soon as the part that fits is a third as long as one that does not.
     """
     starts = turns(messages)
     offsets = [0, *itertools.accumulate(map(_size, messages[starts[0] :]))]
@@ -63,7 +65,7 @@ async def truncate(
     if whole := await cut_at(0):
         return whole
     too_long, short_enough = 0, 1 << offsets[-1].bit_length()
-    while (gap := short_enough - too_long) > max(offsets[-1] - short_enough, 1):
+    while (gap := short_enough - too_long) > max(2 * (offsets[-1] - short_enough), 1):
         if await cut_at(middle := too_long + gap // 2):
             short_enough = middle
         else:
