@@ -12,13 +12,13 @@ from runtime.llama.batch import Run
 from runtime.llama.context import Context
 from runtime.llama.control_vectors import ControlVector, read_control_vectors
 from runtime.llama.model import Model
-from runtime.llama.native import lib, take_error
+from runtime.llama.native import failure, lib
 from runtime.request.job import AdapterSet
 from runtime.settings.adapters import AdapterSettings
 from runtime.status import AdapterInfo
 
 _BLOCK = 1 << 20
-_ANOTHER_MODEL = re.compile(r"arch mismatch|wrong base model")
+_ANOTHER_MODEL = re.compile(r"lora adapter: (.* arch mismatch|.*(?= \(hint: maybe wrong base model))")
 _NOT_GGUF = "is not a GGUF file; llama.cpp's convert_lora_to_gguf.py makes one from a PEFT adapter"
 _LONGEST_METADATA = 4096
 # Enough to be in the graph. At full scale, many adapters together could leave a cell that is not finite.
@@ -67,7 +67,7 @@ class Adapters:
         rows = vector.rows
         data = rows.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
         if lib.llama_set_adapter_cvec(self._context.pointer, data, rows.size, rows.shape[1], vector.first, vector.last):
-            raise StartupError(f"--control-vector: {take_error()}")
+            raise failure("--control-vector")
 
     def _time_a_token(self) -> float:
         context, began = self._context, time.perf_counter()
@@ -95,13 +95,12 @@ def _fingerprint(path: str) -> str:
 
 
 def _load(model: Model, path: str) -> object:
-    take_error()
     pointer: object = lib.llama_adapter_lora_init(model.pointer, os.fsencode(path))
     if not pointer:
-        reason = take_error().removeprefix("failed to apply lora adapter: ")
-        if _ANOTHER_MODEL.search(reason):
-            raise StartupError(f"--lora {path} was made for another model: {reason.partition(' (hint')[0]}")
-        raise StartupError(f"--lora {path} cannot be loaded as an adapter: {reason}")
+        error = failure(f"--lora {path} cannot be loaded")
+        if mismatch := _ANOTHER_MODEL.search(str(error)):
+            raise StartupError(f"--lora {path} was made for another model: {mismatch[1]}")
+        raise error
     if lib.llama_adapter_get_alora_n_invocation_tokens(pointer):
         raise StartupError(f"--lora {path} is an activated LoRA (aLoRA), and those are not supported")
     return pointer
