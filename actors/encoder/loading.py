@@ -7,12 +7,11 @@ from pathlib import Path
 import msgspec
 
 from runtime.errors import StartupError
-from runtime.llama.devices import Device, all_devices, select_devices
+from runtime.llama.devices import projector_device
 from runtime.llama.mtmd import Projector, ProjectorError
 from runtime.machine import default_threads
 from runtime.request.encoding import ProjectorInfo, Shape
 from runtime.settings.media import MediaSettings
-from runtime.settings.placement import PlacementSettings
 from runtime.settings.schema import ModelSettings
 
 _SAMPLE = Shape("image", 640, 480)
@@ -20,7 +19,7 @@ _SAMPLE = Shape("image", 640, 480)
 
 def load_projector(model: Path, settings: ModelSettings) -> tuple[Projector, ProjectorInfo]:
     media, engine = settings.media, settings.engine
-    device = _device(settings)
+    device = projector_device(settings)
     threads = media.mmproj_threads or engine.threads_batch or engine.threads or default_threads()
     with ThreadPoolExecutor(1) as beside:
         identity = beside.submit(_identity, media)
@@ -39,21 +38,6 @@ def load_projector(model: Path, settings: ModelSettings) -> tuple[Projector, Pro
         )
     except ProjectorError as error:
         raise StartupError(f"cannot use the projector {media.mmproj} for {model.name}: {error}") from None
-
-
-def _device(settings: ModelSettings) -> Device | None:
-    name = settings.media.mmproj_device
-    if name == "none" or not settings.media.mmproj_offload:
-        return None
-    # An RPC worker serves one client, which is the engine.
-    found = {device.name: device for device in all_devices()}
-    if name is None:
-        wanted = settings.engine.device
-        names = [device.name for device in select_devices(PlacementSettings())] if wanted is None else wanted
-        return next((found[name] for name in names if name in found), None)
-    if name not in found:
-        raise StartupError(f"--mmproj-device: there is no device {name}; this build has {', '.join(found) or 'no GPU'}")
-    return found[name]
 
 
 def _identity(media: MediaSettings) -> bytes:

@@ -2,8 +2,9 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import anyio
 from cachetools import LRUCache
@@ -26,12 +27,18 @@ class EncoderCounts:
     seconds: float = 0.0
 
 
+class Waiter(NamedTuple):
+    """`place` orders the chunks of one request."""
+
+    owner: str
+    request: bytes
+    place: tuple[int, int]
+
+
 @dataclass
 class _Wanted:
-    """`waiting` has the owner and the request of each wait."""
-
     task: Encode
-    waiting: list[tuple[str, Hashable]] = field(default_factory=list)
+    waiting: list[Waiter] = field(default_factory=list)
     done: anyio.Event = field(default_factory=anyio.Event)
     result: Embeddings | RequestError | None = None
     abandon: Callable[[], None] = lambda: None
@@ -44,7 +51,7 @@ class Encoder:
         self.process, self.counts = process, EncoderCounts()
         self._kept: LRUCache[bytes, Embeddings] = LRUCache(budget, _size)
         self._wanted: dict[bytes, _Wanted] = {}
-        self._last_turn: LRUCache[Hashable, int] = LRUCache(_REMEMBERED_TURNS)
+        self._last_turn: LRUCache[str | bytes, int] = LRUCache(_REMEMBERED_TURNS)
         self._arrived = anyio.Event()
 
     @property
@@ -53,20 +60,20 @@ class Encoder:
 
     @property
     def requests_waiting(self) -> int:
-        return len({wait for wanted in self._wanted.values() for wait in wanted.waiting})
+        return len({waiter.request for wanted in self._wanted.values() for waiter in wanted.waiting})
 
-    async def embeddings(self, key: bytes, task: Encode, owner: str, request: Hashable) -> Embeddings:
+    async def embeddings(self, key: bytes, task: Encode, waiter: Waiter) -> Embeddings:
         """Work that nobody waits for any more is stopped. Raises RequestError."""
         self.counts.hits += key in self._kept or key in self._wanted
         if kept := self._kept.get(key):
             return kept
         wanted = self._wanted.setdefault(key, _Wanted(task))
-        wanted.waiting.append((owner, request))
+        wanted.waiting.append(waiter)
         self._arrived.set()
         try:
             await wanted.done.wait()
         finally:
-            wanted.waiting.remove((owner, request))
+            wanted.waiting.remove(waiter)
             if not wanted.waiting and not wanted.done.is_set():
                 del self._wanted[key]
                 wanted.abandon()
@@ -85,10 +92,10 @@ class Encoder:
                 self._arrived = anyio.Event()
 
     def _take_turn(self, turn: int) -> bytes:
-        waits = ((wait, key) for key, wanted in self._wanted.items() for wait in wanted.waiting)
-        wait, key = min(waits, key=lambda found: [self._last_turn.get(caller, -1) for caller in found[0]])
-        self._last_turn.update(dict.fromkeys(wait, turn))
-        return key
+        keys = {waiter: key for key, wanted in self._wanted.items() for waiter in wanted.waiting}
+        owner, request, _ = min(keys, key=lambda w: [self._last_turn.get(name, -1) for name in (w.owner, w.request)])
+        self._last_turn[owner] = self._last_turn[request] = turn
+        return keys[min(waiter for waiter in keys if waiter.request == request)]
 
     async def _encode(self, key: bytes) -> None:
         wanted, began = self._wanted[key], anyio.current_time()

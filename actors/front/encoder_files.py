@@ -10,7 +10,7 @@ import anyio.to_thread
 from cachetools import LRUCache
 from msgspec.structs import replace
 
-from actors.front.encoder import Encoder
+from actors.front.encoder import Encoder, Waiter
 from actors.front.worker_pool import WorkerPool
 from runtime.errors import Fault, RequestError
 from runtime.request.encoding import Encode, LayOut, ProjectorInfo
@@ -37,7 +37,8 @@ class RequestFiles:
     async def __call__(self, key: bytes) -> Embeddings:
         file_id, index = split_key(key)
         task = Encode(file_id, *self.originals[file_id], index)
-        return await self.encoder.embeddings(key, task, self.owner, self.name)
+        place = list(self.originals).index(file_id), index
+        return await self.encoder.embeddings(key, task, Waiter(self.owner, self.name, place))
 
 
 class FileLayouts:

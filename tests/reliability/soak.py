@@ -23,6 +23,7 @@ from typing import NamedTuple
 
 import psutil
 
+from tests.adapters.files import lora, swapped, write_flip
 from tests.reliability import costly, wire
 from tests.reliability.dialects import DIALECTS, Dialect, error_of
 from tests.support import echo
@@ -34,6 +35,7 @@ FLAGS += ["--grammar-timeout", "1", "--max-work-memory", "300M"]
 SIGNALS = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT)
 WORDS = ("slot", "naïve", "缓存", "🦙", "<", "STO", "ST", '"', "\\", "a\nb", "0123456789", "Ωμέγα")
 STOP = "STOP"
+ADAPTER_CHOICES = ({}, {"model": "swap"}, {"lora": lora({0: 0.8})})
 HABITS = {"streams": 55, "waits for the whole": 15, "disconnects": 15, "stalls": 10, "never reads": 5, "costly": 2}
 COSTLY = [fields for kind in costly.KINDS if "tools" not in (fields := kind())]
 KILLING_SHARE = 2 / 3
@@ -96,10 +98,16 @@ class Soak:
         opening = f"Opening {author.randrange(3)}. " * 25
         script = " ".join(author.choices(WORDS, k=author.randrange(10, 70)))
         dialect, stops = choose.choice(DIALECTS), author.random() < 0.3
-        cue = echo.cue(script + f"{STOP} unsaid" * stops, dialect.tail)
+        cue, adapter = echo.cue(script + f"{STOP} unsaid" * stops, dialect.tail), {}
+        if author.random() < 0.25:
+            # The same prompt is asked with the adapter that swaps case and without it, and has an end for each.
+            script = "".join(author.choices("slotWISE", k=len(script)))
+            cue, adapter = echo.cue(swapped(script), dialect.tail), choose.choice(ADAPTER_CHOICES)
+            script = script if adapter else swapped(script)
+            self.counts["requests under an adapter"] += bool(adapter)
         [habit] = choose.choices(list(habits), list(habits.values()))
         fields = {"stream": habit != "waits for the whole", "temperature": 0, "extra_params": {"stop": [STOP]}}
-        body = dialect.body(opening + cue[:-4] + str(choose.randrange(3)) * 4) | fields
+        body = dialect.body(opening + cue[:-4] + str(choose.randrange(3)) * 4) | fields | adapter
         if habit == "costly":
             body |= choose.choice(COSTLY) | {"stream": False, "n_predict": 8}
         elif choose.random() < 0.1:
@@ -221,9 +229,8 @@ def echo_servers(folder: Path, loop: str):
         for arch in echo.ARCHITECTURES:
             (home := folder / arch).mkdir(parents=True)
             echo.write(str(home / "echo.gguf"), arch)
-            servers.append(
-                stack.enter_context(serving(home, "-m", home / "echo.gguf", "--loop", loop, *FLAGS, wait=False))
-            )
+            flags = ["-m", home / "echo.gguf", "--lora", f"{write_flip(home / 'swap.gguf', arch)}:0", "--loop", loop]
+            servers.append(stack.enter_context(serving(home, *flags, *FLAGS, wait=False)))
         wait_for(lambda: all(server.healthy() for server in servers), "healthy servers")
         yield servers
 
