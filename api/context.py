@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 SCOPE_KEY = "slotwise"
 _REQUEST_ID = re.compile(r"[!-~]{1,128}")
+_LONGEST_USER = 256
 _log = structlog.get_logger()
 
 
@@ -105,7 +106,7 @@ def request_id() -> str:
 
 
 def caller(dialect: str, user: str = "") -> Caller:
-    return Caller(id=request_id(), route=request.path, dialect=dialect, user=user, key=key().name)
+    return Caller(id=request_id(), route=request.path, dialect=dialect, user=user[:_LONGEST_USER], key=key().name)
 
 
 def placed(caller: Caller, asked: Request) -> Caller:

@@ -5,6 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from api.keys.jobs import limited
+from runtime.request.job import Job, Share
+from runtime.request.params import SamplingParams
+from runtime.settings.keys import Key
 from tests.keys.conftest import KEYS, auth
 from tests.support.server import wait_for
 
@@ -85,6 +89,20 @@ def test_a_key_at_max_running_queues_while_another_takes_the_free_slot(team):
     team.endless("one", "second")
     assert team.complete("bob").status_code == 200
     assert [request["state"] for request in team.live("one")] == ["generating", "queued"]
+
+
+def test_a_request_that_is_set_aside_for_another_key_is_shown_without_a_slot(team):
+    for number in range(3):
+        next(team.endless("ann", f"ann-{number}"))
+    next(team.endless("bob", "newcomer"))
+    waiting = wait_for(lambda: team.get("ann", "/requests")["queued"], "one to be set aside")
+    assert all(r["set_aside"] and r["slot"] is None and r["generated_tokens"] for r in waiting)
+
+
+def test_a_job_gets_its_keys_share_and_keeps_its_priority():
+    job = Job(choice=0, prompt=b"", params=SamplingParams(), seed=0, share=Share(priority=7))
+    [job] = limited([job], Key(owner="key:ann", weight=2.5, max_running=4), "agent")
+    assert job.share == Share(owner="key:ann", user="agent", weight=2.5, max_running=4, priority=7)
 
 
 def test_a_key_saves_restores_and_erases_only_its_own(team):
