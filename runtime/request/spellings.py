@@ -34,7 +34,7 @@ NO_EFFECT = frozenset(
     """.split()  # noqa: SIM905
 )
 
-_STATELESS = "nothing is stored between requests, so send the whole conversation"
+_RESPONSES_ONLY = "it is a field of /v1/responses, at the top level"
 _TEXT_ONLY = "only text goes in and out"
 _OWN_TAGS = "the reasoning tags come from the chat template"
 _CONSTRAIN = "use `json_schema` or `grammar`"
@@ -46,10 +46,10 @@ UNSUPPORTED = {
     "reasoning_budget_start_tag": _OWN_TAGS,
     "reasoning_budget_end_tag": _OWN_TAGS,
     "reasoning_budget_end_tags": _OWN_TAGS,
-    "previous_response_id": _STATELESS,
-    "conversation": _STATELESS,
-    "background": _STATELESS,
-    "container": _STATELESS,
+    "previous_response_id": _RESPONSES_ONLY,
+    "conversation": "send the whole conversation, or `previous_response_id` on /v1/responses",
+    "background": _RESPONSES_ONLY,
+    "container": "slotwise runs no code for a client",
     "compaction": "ask the model for a summary",
     "mcp_servers": "send the servers' tools in `tools`",
     "functions": "use `tools`",
