@@ -41,17 +41,22 @@ class Adapters:
         self.switch_seconds = 0.0
 
     def attach(self, context: Context) -> None:
-        """The context must be empty. All adapters are tried together, so that a lack of memory shows at the start."""
+        """The context must be empty. All adapters are tried together, so that a lack of memory shows at the start.
+
+        This sets `switch_seconds`: what it costs to change to a set of one adapter. Each further one adds less.
+        """
         self._context = context
         if self._vector:
             self._steer(self._vector)
         if self._pointers:
-            switched, steady = [], []
-            for chosen in (tuple((id, _FAINT) for id in range(len(self._pointers))), ()) * 2:
-                self.apply(chosen)
-                switched.append(self._time_a_token())
-                steady.append(self._time_a_token())
-            self.switch_seconds = max(min(switched) - min(steady), 0)
+            self.apply(tuple((id, _FAINT) for id in range(len(self._pointers))))
+            self._time_a_token()
+            times = []
+            for step in range(2, 5):
+                self.apply(((0, step * _FAINT),))
+                times.append(self._time_a_token() - self._time_a_token())
+            self.switch_seconds = max(sorted(times)[1], 0)
+            self.apply(())
 
     def apply(self, chosen: AdapterSet) -> None:
         """For all later batches. A change costs its time in the next decode, which reserves the graph again."""
