@@ -40,7 +40,9 @@ class Worker:
     def start(self):
         command = [programs() / "ggml-rpc-server", "--host", "127.0.0.1", "--port", str(self._port), "--threads", "1"]
         with self.log_path.open("a") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=linked(**self._limit))
+            # This leaves SIGPIPE ignored, by which a worker dies when its engine does so in the middle of an answer.
+            options = {"env": linked(**self._limit), "restore_signals": False}
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, **options)
         wait_for(self._listening, "the RPC worker")
 
     def kill(self):

@@ -1,11 +1,13 @@
 """A model spread over RPC workers, of which one goes away."""
 
+import signal
+
 import pytest
 
 from runtime.scheduling import recovery
 from tests.devices import rpc
 from tests.reliability.dialects import CHAT
-from tests.reliability.saboteur import FLAGS, Saboteur, restarts
+from tests.reliability.saboteur import FLAGS, Saboteur, background, restarts
 from tests.support.server import wait_for
 
 
@@ -33,3 +35,28 @@ def test_only_max_restarts_ends_the_wait_for_a_worker():
     assert recovery.restart_delay(a_week) == 10
     assert [recovery.most_restarts(asked, remote=True) for asked in (0, 5)] == [0, 5]
     assert recovery.most_restarts(None, remote=False) == 8
+
+
+@pytest.mark.slow
+@pytest.mark.restarts
+def test_a_worker_that_falls_silent_costs_a_pause(serve, tmp_path, echo_model):
+    with rpc.Worker(tmp_path) as worker:
+        server = serve("-m", echo_model, *FLAGS, "--rpc", worker.address, "--hang-timeout", 1, env=rpc.environment())
+        assert CHAT.say(server, "before") == "before"
+        worker.process.send_signal(signal.SIGSTOP)
+        reply = background(CHAT.say, server, "after")
+        wait_for(lambda: "stopped answering" in server.log(), "the engine to be given up")
+        worker.process.send_signal(signal.SIGCONT)
+        assert reply.result() == "after"
+
+
+@pytest.mark.slow
+def test_the_device_tests_put_the_pool_on_one_worker_and_compute_on_both(serve, tmp_path, echo_model, monkeypatch):
+    """By the workers' own account."""
+    monkeypatch.setenv("GGML_RPC_DEBUG", "1")
+    with rpc.two_workers(tmp_path) as placed:
+        assert CHAT.say(serve("-m", echo_model, "-c", 16384, env=placed), "remote") == "remote"
+    logs = [path.read_text() for path in tmp_path.glob("worker-*.log")]
+    assert ["[graph_compute]" in log for log in logs] == [True, True]
+    # A token has a key and a value of 64 half-precision numbers.
+    assert sorted("size: 4.00 MiB" in log for log in logs) == [False, True]

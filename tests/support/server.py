@@ -22,12 +22,18 @@ PATIENCE = 120
 _BYTECODE = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(user_cache_path("slotwise-dev") / "bytecode")}
 # The log of each server that this process has started, and how many bytes of it `new_restarts` has read.
 _logs: dict[Path, int] = {}
+_ports: set[int] = set()
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Never the same twice, since whoever got one may not be listening on it yet."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        if port not in _ports:
+            _ports.add(port)
+            return port
 
 
 def wait_for(condition, what="the condition", *, every=0.01):
