@@ -1,9 +1,11 @@
 """One log on stderr, for both processes and the libraries in them."""
 
+import contextlib
 import logging
 import re
 import sys
 from collections import UserString
+from typing import TextIO, cast
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -21,12 +23,24 @@ class _Forwarder(logging.Handler):
         report(record.getMessage().rstrip(), logger=record.name, exc_info=record.exc_info)
 
 
+class _Stderr:
+    """A log on a full disk loses lines. An error from it would fail whatever was being logged."""
+
+    def write(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            sys.stderr.write(line)
+            sys.stderr.flush()
+
+    def flush(self) -> None:
+        pass
+
+
 def configure_logs(settings: LogSettings) -> None:
     structlog.configure(
         processors=[structlog.contextvars.merge_contextvars, structlog.processors.add_log_level, *_rendering(settings)],
         wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
         # One write a line, so that the lines of two processes do not mix.
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, _Stderr())),
         cache_logger_on_first_use=True,
     )
     # Below WARNING, HTTP libraries log headers and signed addresses.
