@@ -45,8 +45,8 @@ def read_machine(settings: EngineSettings) -> Machine:
     ]
     devices = memories[: len(own)]
     if devices and settings.split_mode in _JOINT_MODES:
-        names, free, margins, shared = zip(*devices, strict=True)
-        devices = [DeviceMemory("+".join(names), sum(free), sum(margins), any(shared))]
+        names, free, totals, margins, shared = zip(*devices, strict=True)
+        devices = [DeviceMemory("+".join(names), sum(free), sum(totals), sum(margins), any(shared))]
     return Machine(available_memory(), free_swap(), tuple(devices), tuple(memories[len(own) :]))
 
 
@@ -95,8 +95,10 @@ def _with_room_for_pictures(wanted: ModelSettings) -> EngineSettings:
 def _memory(device: Device, margin: int | None) -> DeviceMemory:
     free, total = device.memory()
     if not total:  # it does not say, and libllama then takes it to use RAM
-        return DeviceMemory(device.name, available_memory(), margin or 0, shares_ram=True)
-    return DeviceMemory(device.name, free, default_margin(total) if margin is None else margin, device.shares_ram)
+        ram = available_memory()
+        return DeviceMemory(device.name, ram, ram, margin or 0, shares_ram=True)
+    margin = default_margin(total) if margin is None else margin
+    return DeviceMemory(device.name, free, total, margin, device.shares_ram)
 
 
 def _laid_out(settings: EngineSettings, model: ModelTraits, machine: Machine, layout: Layout) -> EngineSettings:

@@ -11,6 +11,9 @@ from runtime.llama.mtmd import context_params, mtmd
 from runtime.llama.native import initialise, log_callback
 from runtime.settings.schema import ModelSettings
 
+# libmtmd gives no bound for pictures of a fixed size. Of those only Gemma 3's are not causal.
+_FIXED_PICTURE = 256
+
 
 class _MemoryUsage(ctypes.Structure):
     _fields_ = (("by_device", StdMap), ("image_tokens", ctypes.c_int), ("non_causal", ctypes.c_bool))
@@ -34,4 +37,5 @@ def projector_needs(settings: ModelSettings, device: Device | None) -> Projector
     memory: Counter[str] = Counter()
     for pointer, size in usage.by_device.entries(2):
         memory[device_name(pointer)] += size
-    return ProjectorNeeds(memory, max(usage.image_tokens, 0) if usage.non_causal else 0)
+    picture = usage.image_tokens if usage.image_tokens > 0 else _FIXED_PICTURE
+    return ProjectorNeeds(memory, picture if usage.non_causal else 0)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import TypeVar
 
-from runtime.placement.plan import HOST, Layout, Machine, Measure, ModelTraits, Plan, PoolSize, Usage
+from runtime.placement.plan import HOST, DeviceMemory, Layout, Machine, Measure, ModelTraits, Plan, PoolSize, Usage
 from runtime.settings.engine import EngineSettings
 from runtime.settings.placement import ALL_LAYERS
 
@@ -83,7 +83,7 @@ class _Search:
             for slots in _MORE_SLOTS:
                 size = self._at_least(slots * min(_CELLS_PER_SLOT, self._model.longest), slots)
                 if self._fits(layout := self._balanced(whole, size), size, self._shared(layout, self._useful(slots))):
-                    return self._grown(layout, size, self._useful(slots))
+                    return self._grown(layout, size)
         slots = settings.parallel or self._affordable_slots(whole)
         useful, least = self._useful(slots), self._least(slots)
         if self._fits(layout := self._balanced(whole, useful), useful):
@@ -158,16 +158,16 @@ class _Search:
             layout = _last(options(layout, device), lambda option: self._fits(option, size))
         return layout
 
-    def _grown(self, layout: Layout, size: PoolSize, base: PoolSize | None = None) -> tuple[Layout, PoolSize]:
+    def _grown(self, layout: Layout, size: PoolSize) -> tuple[Layout, PoolSize]:
         """Give the pool the memory that is left, or with several models this one's part of it."""
         if self._settings.ctx_size is not None:
             return layout, size
-        longest, base = self._model.longest, base or size
+        longest = self._model.longest
         # RAM has other uses, so a pool there stops at what one request can use.
         for_one = (self._pool_in_ram or not any(layout.layers)) and self._settings.kv_unified
         most = longest if for_one else min(longest * size.slots, max(_MOST_CELLS, longest))
         sizes = [PoolSize(cells, size.slots) for cells in _steps(size.cells, most)]
-        budgets = self._shared(layout, base)
+        budgets = self._shared(layout, size)
 
         def arranged(size: PoolSize) -> Layout:
             return layout if any(layout.without_experts) else self._balanced(layout, size, budgets)
@@ -178,12 +178,17 @@ class _Search:
         size = sizes[-1] if fits(sizes[-1]) else _last(sizes, fits)
         return arranged(size), size
 
-    def _shared(self, layout: Layout, base: PoolSize) -> Budgets:
-        """Budgets that leave the other models equal parts of what this one does not need for the pool `base`."""
+    def _shared(self, layout: Layout, size: PoolSize) -> Budgets:
+        """Budgets for growing from `size`: a model's part of each device, or for a small pool half the rest."""
         if (models := self._settings.models_at_once) == 1:
             return self._budgets
-        needs = {name: self._measure(layout, base).get(name, Usage()).total for name in self._budgets}
-        return {name: min(needs[name] + (most - needs[name]) / models, most) for name, most in self._budgets.items()}
+        usages, small = self._measure(layout, size), size.cells < self._useful(size.slots).cells
+
+        def shared(device: DeviceMemory) -> float:
+            need, budget = usages.get(device.name, Usage()).total, self._budgets[device.name]
+            return min(max((need + budget) / 2 if small else need, (device.total - device.margin) / models), budget)
+
+        return {device.name: shared(device) for device in self._machine.all_devices}
 
     def _leaves_ram(self, layout: Layout, size: PoolSize) -> bool:
         """Half of what the weights leave stays free, for the RAM cache and the rest of the machine."""

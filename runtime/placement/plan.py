@@ -13,6 +13,7 @@ class DeviceMemory(NamedTuple):
 
     name: str
     free: int
+    total: int
     margin: int = 0
     shares_ram: bool = False
 

@@ -63,7 +63,9 @@ MODELS = {
 
 def cards(*sizes, ram=128, used=0.4):
     """A desktop and the driver take some of each."""
-    devices = (DeviceMemory(f"CUDA{i}", int((n - used) * GIB), default_margin(n * GIB)) for i, n in enumerate(sizes))
+    devices = (
+        DeviceMemory(f"CUDA{i}", int((n - used) * GIB), n * GIB, default_margin(n * GIB)) for i, n in enumerate(sizes)
+    )
     return Machine(ram * GIB, devices=tuple(devices))
 
 
@@ -73,7 +75,7 @@ MACHINES = {
     "24 + 12 GB": cards(24, 12),
     "H100": cards(80, ram=200),
     # Metal may use three quarters of 64 GB.
-    "Mac": Machine(56 * GIB, devices=(DeviceMemory("MTL0", 48 * GIB, GIB, shares_ram=True),)),
+    "Mac": Machine(56 * GIB, devices=(DeviceMemory("MTL0", 48 * GIB, 48 * GIB, GIB, shares_ram=True),)),
     "CPU": Machine(14 * GIB),
 }
 
