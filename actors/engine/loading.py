@@ -65,7 +65,12 @@ def _turn_on_devices(folder: Path, settings: EngineSettings) -> Iterator[None]:
         with contextlib.suppress(OSError):
             if select_devices(settings):
                 folder.mkdir(parents=True, exist_ok=True)
-                fcntl.flock(held.enter_context((folder / "devices.lock").open("a")), fcntl.LOCK_EX)
+                lock = held.enter_context((folder / "devices.lock").open("a"))
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    _log.info("waiting for another model to load")
+                    fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 

@@ -13,7 +13,7 @@ from runtime.llama.native import failure, ggml, initialise, lib
 from runtime.placement.plan import Usage
 from runtime.settings.engine import EngineSettings
 
-_STRING, _ARRAY = 8, 9  # in gguf_type
+_UINT32, _STRING, _ARRAY = 4, 8, 9  # in gguf_type
 
 
 class _GgufParams(ctypes.Structure):
@@ -64,7 +64,7 @@ def _without_vocabulary(path: Path) -> Any:
 
 
 def _architecture_and_tokens(path: Path) -> tuple[bytes, int] | None:
-    """None for a file without them. If it is damaged, loading it will say how."""
+    """None if the file lacks them, or pads its tensors past its tokens. If it is damaged, loading will say how."""
     initialise()
     file = ggml("gguf_init_from_file", c_void_p, c_char_p, _GgufParams)(os.fsencode(path), _GgufParams(True))
     if not file:
@@ -77,5 +77,6 @@ def _architecture_and_tokens(path: Path) -> tuple[bytes, int] | None:
 
     architecture = read(b"general.architecture", _STRING, "gguf_get_val_str", c_char_p)
     tokens = read(b"tokenizer.ggml.tokens", _ARRAY, "gguf_get_arr_n", c_size_t)
+    stated = read(b"%s.vocab_size" % (architecture or b""), _UINT32, "gguf_get_val_u32", ctypes.c_uint32)
     ggml("gguf_free", None, c_void_p)(file)
-    return (architecture, tokens) if architecture and tokens else None
+    return (architecture, tokens) if architecture and tokens and stated in (None, tokens) else None

@@ -50,7 +50,7 @@ class Model:
         if not self.pointer:
             raise failure(f"cannot load {path}")
 
-        self.devices = devices if params.n_gpu_layers or settings.override_tensor else []
+        self.devices = devices if params.n_gpu_layers or settings.overrides_to_device else []
         self.vocabulary = Vocabulary(self.pointer)
         self.architecture = self.vocabulary.metadata("general.architecture") or ""
         self.n_ctx_train: int = lib.llama_model_n_ctx_train(self.pointer)

@@ -108,9 +108,8 @@ def _laid_out(settings: EngineSettings, model: ModelTraits, machine: Machine, la
     chosen = replace(settings, n_gpu_layers=sum(layout.layers), override_tensor=overrides)
     if settings.split_mode in _JOINT_MODES and chosen.n_gpu_layers:
         return chosen
-    # A device without layers would still get compute buffers, which speed up prompts if there is room for them.
-    wanted = settings.n_gpu_layers == 0 or any(not rule.endswith(f"={HOST}") for rule in settings.override_tensor)
-    if wanted:
+    # A device without layers still gets compute buffers, to speed up prompts. Unless it is asked for, it is left out.
+    if settings.n_gpu_layers == 0 or settings.overrides_to_device:
         return replace(chosen, tensor_split=layout.layers)
     used = {device.name: count for device, count in zip(machine.devices, layout.layers, strict=True) if count}
     return replace(chosen, device=tuple(used), tensor_split=tuple(used.values()), split_mode="layer", main_gpu=0)
@@ -124,11 +123,11 @@ def _beside_layers(size: int, model: ModelTraits, machine: Machine, layout: Layo
 
 
 def _summed(parts: list[dict[str, Usage]], machine: Machine) -> Usages:
-    """What libllama lists under another name belongs to the joint device, or else is the CPU's accelerator."""
+    """libllama has its own names for the parts of a joint device."""
     names = {HOST, *(device.name for device in machine.all_devices)}
-    joint = next((name for name in names if "+" in name), None)
+    other = machine.devices[0].name if machine.devices else HOST
     usages: dict[str, Usage] = defaultdict(Usage)
     for name, usage in (item for part in parts for item in part.items()):
-        place = name if name in names else joint or (machine.devices[0].name if name.startswith("Meta") else HOST)
+        place = name if name in names else other
         usages[place] = usages[place].plus(usage)
     return dict(usages)

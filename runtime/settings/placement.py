@@ -155,3 +155,7 @@ class PlacementSettings(Struct, frozen=True, kw_only=True):
         ),
     ] = ()
     models_at_once: int = 1
+
+    @property
+    def overrides_to_device(self) -> bool:
+        return any(not rule.endswith("=CPU") for rule in self.override_tensor)

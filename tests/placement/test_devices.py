@@ -1,17 +1,19 @@
 """Placing on real devices: RPC workers with little memory, which refuse an allocation beyond it."""
 
 import contextlib
+import fcntl
 import json
 import os
 import re
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.devices import rpc
 from tests.placement.models import SMALL_DENSE, Sizes, write_hollow, write_random
-from tests.support.server import ROOT, SLOTWISE, serving
+from tests.support.server import ROOT, SLOTWISE, serving, wait_for
 
 MIB, GIB = 1 << 20, 1 << 30
 PROMPT = "Experts that stay in RAM must give the same text. " * 3
@@ -66,14 +68,27 @@ def test_experts_larger_than_their_device_need_no_flags(serve, workers, moe, on_
     assert placed["RPC0"].startswith("7 layers")
     assert placed["CPU"].startswith("the experts of 4 layers")
 
+    def libraries(process):
+        return {Path(region.path).name.partition(".")[0] for region in process.memory_maps()}
+
+    assert "libggml-rpc" in libraries(server.engines()[0]) - libraries(server.fork_servers()[0])
+    assert "libllama" not in libraries(psutil.Process(server.process.pid))
+
     server.engines()[0].kill()
     assert text(server) == on_the_host
     assert [line["pool"] for line in events(server, "placement")] == [planned["pool"]] * 2
 
 
-def test_a_device_that_has_less_than_it_says_gets_a_smaller_placement(serve, workers, moe, on_the_host):
+def test_an_engine_waits_its_turn_and_tries_smaller_when_memory_is_refused(serve, workers, moe, on_the_host, tmp_path):
     boastful = {"PYTHONPATH": str(Path(__file__).with_name("boastful"))}
-    server = serve("-m", moe, *workers(32 * MIB), env=rpc.environment() | JSON | boastful)
+    (tmp_path / "cache").mkdir()
+    # Another model is still loading.
+    with (tmp_path / "cache/devices.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        server = serve("-m", moe, *workers(32 * MIB), env=rpc.environment() | JSON | boastful, wait=False)
+        wait_for(lambda: events(server, "waiting for another model to load"))
+        assert not events(server, "placement")
+    wait_for(server.healthy)
     assert text(server) == on_the_host
     assert events(server, "trying a smaller placement")
     assert any("allocate" in line["line"] for line in events(server, "libllama") if line["level"] == "error")

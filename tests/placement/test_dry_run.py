@@ -50,7 +50,8 @@ def test_a_dry_run_is_exact_for_every_architecture():
         try:
             plan, real = planned_and_real(path, "-c 4096 -np 2", ram=1 << 40)
         except StartupError as error:
-            assert "diffusion and encoder-decoder models" in str(error)
+            if "diffusion and encoder-decoder models" not in str(error):
+                wrong[name] = error
             continue
         if real != plan.usage(HOST):
             wrong[name] = real, plan.usage(HOST)
