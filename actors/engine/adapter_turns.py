@@ -16,12 +16,13 @@ class AdapterTurns:
 
     def __init__(self, adapters: Adapters) -> None:
         self.order: list[AdapterSet] = [()]
-        self.info, self.switch_seconds, self.switches = adapters.info, adapters.switch_seconds, 0
+        self.info, self.switches, self.switching_seconds = adapters.info, 0, 0.0
+        self._seconds_each, self._turn = adapters.switch_seconds, 0.0
         self._apply, self._since = adapters.apply, 0.0
 
     @property
     def turn_over(self) -> bool:
-        return time.perf_counter() - self._since > _TURN * self.switch_seconds
+        return time.perf_counter() - self._since > self._turn
 
     def switch_to(self, adapters: AdapterSet) -> float:
         """Return what that adds to the next call, in which libllama reserves its graphs again."""
@@ -30,4 +31,7 @@ class AdapterTurns:
         self._apply(adapters)
         self.order = [*(other for other in self.order[-_REMEMBERED:] if other != adapters), adapters]
         self.switches, self._since = self.switches + 1, time.perf_counter()
-        return self.switch_seconds
+        seconds = self._seconds_each * max(len(adapters), 1)
+        self._turn = _TURN * seconds
+        self.switching_seconds += seconds
+        return seconds

@@ -96,7 +96,7 @@ class Scheduler:
             parkings=self._jobs.parkings,
             preemptions=self._jobs.preemptions,
             adapter_switches=self._adapters.switches if self._adapters else 0,
-            switching_seconds=self._adapters.switches * self._adapters.switch_seconds if self._adapters else 0.0,
+            switching_seconds=self._adapters.switching_seconds if self._adapters else 0.0,
             disk_stalls=store.stalls + self._actions.stalls,
         )
 
