@@ -35,8 +35,15 @@ def visit(server, prompt, count, leaves_after, fields):
     assert text == recital(prompt, len(text))
 
 
-@pytest.mark.parametrize("unified", [True, False], ids=["unified", "split"])
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize(
+    ("arch", "unified"),
+    [
+        *((arch, True) for arch in ARCHITECTURES),
+        ("lfm2", False),
+        *(pytest.param(arch, False, marks=pytest.mark.slow) for arch in ("llama", "gemma3")),
+    ],
+    ids={True: "unified", False: "split"}.get,
+)
 def test_every_reply_is_exact_and_the_counts_come_back(tmp_path, echo_models, arch, unified):
     rng, said = random.Random(f"{arch} {unified}"), []
     pool = ["-c", 4096] if unified else ["-c", LONGEST * SLOTS, "--no-kv-unified"]
