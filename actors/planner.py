@@ -43,12 +43,12 @@ def print_plans(settings: Settings) -> None:
         # The encoder loads first.
         encoder = projector_needs(model, projector_device(model)).memory if projector else {}
         taken.update(encoder)
-        plan = place(path, model, read_machine(model.engine).without(taken)).plan
+        plan, complete = place(path, model, read_machine(model.engine).without(taken))
         taken.update({device: usage.total for device, usage in plan.usages.items()})
         print(name or path.name)
         if encoder:
             print("  projector:", ", ".join(f"{amount(size)} on {device}" for device, size in encoder.items() if size))
-        for field, text in describe(plan, model.engine).items():
+        for field, text in describe(plan, complete).items():
             print(f"  {field}: {text}", flush=True)
 
 

@@ -114,9 +114,9 @@ def _pull(flags: Layer, name: str | None) -> int:
     from runtime.models.resolve import resolve_model
 
     for model in offered_models(settings).values() or [settings.model]:
-        path = resolve_model(model.source, Path(settings.cache_dir), refresh=True)
-        resolve_projector(model, path, settings, refresh=True)
-        print(path, flush=True)
+        gguf = resolve_model(model.source, Path(settings.cache_dir), refresh=True)
+        resolve_projector(model, gguf, settings, refresh=True)
+        print(gguf, flush=True)
     return 0
 
 

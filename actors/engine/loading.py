@@ -46,7 +46,7 @@ def load_engine(load: LoadModel) -> Loaded:
     with _turn_on_devices(Path(load.cache_dir), settings):
         placement, retries = place(path, load.settings, read_machine(settings)), _RETRIES if settings.fit else 0
         while True:
-            _log.info("placement", model=path.name, **describe(placement.plan, settings))
+            _log.info("placement", model=path.name, **describe(*placement))
             try:
                 return _allocate(load, placement)
             except OutOfMemory as error:

@@ -94,10 +94,11 @@ def _in_ram(layers: Iterable[int], tensors: str) -> tuple[str, ...]:
 
 
 def _overrides(settings: EngineSettings, devices: list[Device]) -> "ctypes.Array[_Override]":
-    rules = (
+    rules: tuple[str, ...] = (
         *settings.override_tensor,
         *((f"{_EXPERTS}=CPU",) if settings.cpu_moe else experts_in_ram(range(settings.n_cpu_moe or 0))),
         *_in_ram(range(settings.n_cpu_ffn), _FEED_FORWARD),
     )
     pairs = (rule.split("=", 1) for rule in rules)
-    return (_Override * (len(rules) + 1))(*((pattern.encode(), buffer_type(name, devices)) for pattern, name in pairs))
+    overrides = [_Override(pattern.encode(), buffer_type(name, devices)) for pattern, name in pairs]
+    return (_Override * (len(rules) + 1))(*overrides)

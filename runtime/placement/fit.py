@@ -11,7 +11,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import TypeVar
 
-from runtime.placement.plan import HOST, DeviceMemory, Layout, Machine, Measure, ModelTraits, Plan, PoolSize, Usage
+from runtime.placement.plan import (
+    HOST,
+    PAGE,
+    DeviceMemory,
+    Layout,
+    Machine,
+    Measure,
+    ModelTraits,
+    Plan,
+    PoolSize,
+    Usage,
+)
 from runtime.settings.engine import EngineSettings
 from runtime.settings.placement import ALL_LAYERS
 
@@ -25,7 +36,6 @@ _LEAST_CELLS = 4096
 # A coding agent's first prompt needs most of this.
 _USEFUL_CELLS = 32768
 _MOST_CELLS = 1 << 19
-_PAGE = 256
 _MARGIN = 1 << 30
 _RETRY_SHARE = 0.8
 
@@ -102,7 +112,7 @@ class _Search:
         settings, longest = self._settings, self._model.longest
         if settings.ctx_size is not None:
             return PoolSize(settings.ctx_size or longest, slots)
-        least = min(_LEAST_CELLS, longest) if settings.fit_ctx is None else max(settings.fit_ctx, _PAGE)
+        least = min(_LEAST_CELLS, longest) if settings.fit_ctx is None else max(settings.fit_ctx, PAGE)
         least *= 1 if settings.kv_unified else slots
         return PoolSize(min(max(cells, least), longest * slots), slots)
 
@@ -214,6 +224,6 @@ def _steps(least: int, most: int) -> Iterator[int]:
     cells = least
     while cells < most:
         yield cells
-        step = max(1 << cells.bit_length() >> 6, _PAGE)
+        step = max(1 << cells.bit_length() >> 6, PAGE)
         cells = (cells // step + 1) * step
     yield max(least, most)

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 HOST = "CPU"
+PAGE = 256  # cells
 
 
 class DeviceMemory(NamedTuple):

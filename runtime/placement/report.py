@@ -1,6 +1,8 @@
 """A plan in words: what goes where, or why it cannot."""
 
-from runtime.placement.plan import HOST, Plan, Usage
+import math
+
+from runtime.placement.plan import HOST, PAGE, Plan, PoolSize, Usage
 from runtime.settings.engine import EngineSettings
 
 
@@ -19,7 +21,9 @@ def describe(plan: Plan, settings: EngineSettings) -> dict[str, str]:
         for name in free
         if plan.usage(name).total
     }
-    return places | {"pool": f"{plan.size.cells} tokens for {plan.size.slots} slot{'s' * (plan.size.slots > 1)}"}
+    return places | {
+        "pool": f"{_padded(plan.size, settings)} tokens for {plan.size.slots} slot{'s' * (plan.size.slots > 1)}"
+    }
 
 
 def shortage(plan: Plan, settings: EngineSettings) -> str | None:
@@ -65,6 +69,12 @@ def _advised(need: str, plan: Plan, settings: EngineSettings, advice: dict[str, 
     }
     *others, last = (text for text, applies in advice.items() if applies)
     return f"with a pool of {plan.size.cells} tokens, {need}; {', '.join(others)}, or {last} (--fit off tries anyway)"
+
+
+def _padded(size: PoolSize, settings: EngineSettings) -> int:
+    """libllama rounds the pool, or each slot's part, up to whole pages."""
+    parts = 1 if settings.kv_unified else size.slots
+    return math.ceil(math.ceil(size.cells / PAGE) / parts) * PAGE * parts
 
 
 def _experts_in_ram(plan: Plan, settings: EngineSettings) -> int:
