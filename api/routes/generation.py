@@ -11,7 +11,7 @@ import structlog
 from quart import Blueprint, Response, request
 from werkzeug.datastructures import Headers
 
-from actors.front.model import LoadedModel
+from actors.front.model import Jobs, LoadedModel
 from api import context
 from api.body import digest, read_json, typed
 from api.dialects import pump
@@ -28,7 +28,6 @@ from api.routes import streams
 from api.store.keeping import Keeping
 from api.store.recall import recall
 from runtime.errors import ContextOverflow, RequestError
-from runtime.request.job import Job
 from runtime.request.params import SamplingParams
 from runtime.request.prompts import Request
 from runtime.request.reading import KNOWN_KEYS, read_params, read_placement
@@ -105,7 +104,7 @@ async def generate(dialect: type[Body]) -> Response:
     return await _answer(body, reply, channel, keeping, logged_as=caller.id if debug else None)
 
 
-async def _prepare(loaded: LoadedModel, asked: Request, body: Body) -> tuple[Request, list[Job]]:
+async def _prepare(loaded: LoadedModel, asked: Request, body: Body) -> tuple[Request, Jobs]:
     if isinstance(body, ResponsesBody) and body.truncation == "auto":
         most_files = loaded.settings.media.max_media if loaded.modalities else math.inf
         return await prepare_truncated(asked, loaded.info.n_ctx, most_files, functools.partial(prepare, loaded))

@@ -90,9 +90,8 @@ class Database:
         begun = self._running.get(entry.key)
         self.release(entry)
         with self._transaction():
-            for (number,) in self._sql(
-                "SELECT number FROM records WHERE number = ? OR id = ?", [begun, entry.id]
-            ).fetchall():
+            query = "SELECT number FROM records WHERE number = ? OR id = ?"
+            for (number,) in self._sql(query, [begun, entry.id]).fetchall():
                 self._remove(number)
 
     def response(self, owner: str, id: str) -> Record | None:
@@ -155,12 +154,8 @@ class Database:
     def delete_stream(self, owner: str, name: str) -> None:
         """A response that was streamed under this name stays, and is cancelled if it still runs."""
         with self._transaction():
-            update = (
-                "UPDATE records SET stream = NULL, cancelled = 1 WHERE owner = ? AND stream = ? RETURNING number, id"
-            )
-            for number, id in self._sql(update, [owner, name]).fetchall():
-                if id is None:
-                    self._remove(number)
+            self._sql("DELETE FROM records WHERE owner = ? AND stream = ? AND id IS NULL", [owner, name])
+            self._sql("UPDATE records SET stream = NULL, cancelled = 1 WHERE owner = ? AND stream = ?", [owner, name])
         self._empty_journal()
 
     def sweep(self) -> bool:
@@ -215,8 +210,9 @@ class Database:
         self._sql("UPDATE records SET stream = NULL WHERE owner = ? AND stream = ?", [entry.owner, entry.stream])
         last = self.items.extend(entry.owner, None, entry.items)
         values = entry.owner, entry.id, entry.stream, time.time(), last, len(entry.items), entry.interruption
-        insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, NULL, 0, ?, ?, ?, ?) RETURNING number"
-        number: int = self._sql(insert, [*values, _packed(response)]).fetchall()[0][0]
+        insert = "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, NULL, 0, ?, ?, ?, ?)"
+        number = self._sql(insert, [*values, _packed(response)]).lastrowid
+        assert number
         fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, number)
         self._running[entry.key] = number
         return number
@@ -239,8 +235,9 @@ class Database:
         return False
 
     def _remove(self, number: int) -> None:
-        for (last,) in self._sql("DELETE FROM records WHERE number = ? RETURNING last_item", [number]).fetchall():
-            self.items.prune(last)
+        if found := self._sql("SELECT last_item FROM records WHERE number = ?", [number]).fetchone():
+            self._sql("DELETE FROM records WHERE number = ?", [number])
+            self.items.prune(found[0])
 
     def _idle(self, query: str, *values: object) -> Iterator[int]:
         with contextlib.closing(self._sql(query, values)) as rows:

@@ -17,11 +17,10 @@ _HISTORY = """
     )
     SELECT number, id, digest, length(body) FROM history JOIN items USING (number) ORDER BY number
 """
-_REMOVE_UNUSED = """
-    DELETE FROM items WHERE number = :item
+_PARENT_IF_UNUSED = """
+    SELECT parent FROM items WHERE number = :item
         AND NOT EXISTS (SELECT 1 FROM items WHERE parent = :item)
         AND NOT EXISTS (SELECT 1 FROM records WHERE last_item = :item)
-    RETURNING parent
 """
 
 
@@ -60,9 +59,9 @@ class ItemTree:
 
     def prune(self, last: int | None) -> None:
         """Remove the end of a history, as far back as nothing else uses it."""
-        while last is not None:
-            removed = self._sql(_REMOVE_UNUSED, {"item": last}).fetchall()
-            last = removed[0][0] if removed else None
+        while unused := self._sql(_PARENT_IF_UNUSED, {"item": last}).fetchone():
+            self._sql("DELETE FROM items WHERE number = ?", [last])
+            (last,) = unused
 
     def history(self, last: int | None) -> list[Place]:
         # Some clients give all their items one id, and paging by it would never end.

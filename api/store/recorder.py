@@ -5,7 +5,8 @@ and never wait.
 """
 
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
+from typing import TYPE_CHECKING
 
 import anyio
 import structlog
@@ -20,6 +21,9 @@ from api.store.run import Run
 from api.store.store import Store
 from runtime.errors import Fault, RequestError
 from runtime.settings.schema import Settings
+
+if TYPE_CHECKING:
+    from api.store.database import Database
 
 FLUSH_SECONDS = 0.5
 _SWEEP_SECONDS = 60
@@ -61,9 +65,8 @@ class Recorder:
         """Store a response that was not streamed. Return it, saying whether it is stored."""
         stored = response | {"store": True}
         try:
-            await self.store.write(lambda database: database.finish(entry, stored, b""))
+            await self._add(entry, lambda database: database.finish(entry, stored, b""))
         except RequestError:
-            self.store.post(lambda database: database.discard(entry))
             if required:
                 raise
             return response
@@ -94,6 +97,9 @@ class Recorder:
         if run := self._streams.pop((owner, name), None) or self._unsaved.pop((owner, name), None):
             run.stream = None
         return run
+
+    async def _add(self, entry: Entry, work: Callable[["Database"], None]) -> None:
+        await self.store.write(work, undo=lambda database: database.discard(entry))
 
     async def _carry(
         self, run: Run, chunks: AsyncGenerator[bytes, None], holds: contextlib.ExitStack, disk: bool, required: bool
@@ -126,9 +132,8 @@ class Recorder:
         entry, reply = run.entry, run.reply
         response = reply.response | {"store": True} if isinstance(reply, ResponsesReply) else {}
         try:
-            await self.store.write(lambda database: database.begin(entry, response))
+            await self._add(entry, lambda database: database.begin(entry, response))
         except RequestError:
-            self.store.post(lambda database: database.discard(entry))
             if required:
                 raise
             return

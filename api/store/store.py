@@ -1,8 +1,8 @@
 """The database as the event loop uses it. It is opened on first use, and a disk that hangs holds up nobody for long."""
 
+import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -26,12 +26,12 @@ class Store:
     def __init__(self, folder: str, settings: ResponseSettings) -> None:
         self.enabled = settings.store_responses
         self._path, self._settings = Path(folder, "responses.sqlite"), settings
-        self._thread: DiskThread | None = None
         self._database: Database | None = None
         self._trouble = ""
 
-    async def write(self, work: Callable[["Database"], _T]) -> _T:
-        result = await self._wait(lambda: work(self._open()))
+    async def write(self, work: Callable[["Database"], _T], undo: Callable[["Database"], None] | None = None) -> _T:
+        """`undo` follows work that lands after it was given up."""
+        result = await self._wait(lambda: work(self._open()), undo)
         self._trouble = ""
         return result
 
@@ -40,12 +40,16 @@ class Store:
         return await self._wait(lambda: work(self._open()) if self._exists() else None) if self.enabled else None
 
     def post(self, work: Callable[["Database"], object]) -> None:
-        """Tidy up after a write that failed, or that was given up and may still land."""
-        self._submit(lambda: self._database and work(self._database))
+        """Tidy up after a failure, whenever the disk allows."""
+        self._thread.submit(lambda: self._database and work(self._database))
 
     async def close(self) -> None:
         if self._database:
-            await self._wait(self._database.close)
+            await self._wait(self._close)
+
+    @functools.cached_property
+    def _thread(self) -> DiskThread:
+        return DiskThread(self._settings.store_timeout, wake=lambda: None)
 
     def _exists(self) -> bool:
         return bool(self._database) or os.path.exists(self._path)
@@ -56,21 +60,30 @@ class Store:
         self._database = self._database or Database(self._path, self._settings)
         return self._database
 
-    def _submit(self, work: Callable[[], _T]) -> Future[_T]:
-        self._thread = self._thread or DiskThread(self._settings.store_timeout, wake=lambda: None)
-        return self._thread.submit(work)
+    def _close(self) -> None:
+        self._open().close()
+        self._database = None
 
-    async def _wait(self, work: Callable[[], _T]) -> _T:
+    async def _wait(self, work: Callable[[], _T], undo: Callable[["Database"], None] | None = None) -> _T:
         import sqlite3
         import zlib
 
+        given_up = False
+
+        def unless_given_up() -> _T:
+            if given_up:
+                raise TimeoutError
+            return work()
+
         try:
-            if not (self._thread and self._thread.stalled):
-                future = self._submit(work)
-                assert self._thread
+            if not self._thread.stalled:
+                future = self._thread.submit(unless_given_up)
                 await anyio.to_thread.run_sync(self._thread.wait, future)
                 if future.done():
                     return future.result()
+                given_up = True
+                if undo:
+                    self.post(lambda database: future.exception() or undo(database))
             cause = f"it has not answered for {self._settings.store_timeout:g} s"
         except (OSError, sqlite3.Error, zlib.error) as error:
             cause = getattr(error, "strerror", None) or str(error)

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from actors.front.model import Jobs
 from runtime.errors import ContextOverflow
-from runtime.request.job import Job
 from runtime.request.prompts import Conversation, Message, Request
 
 _T = TypeVar("_T")
@@ -20,19 +20,19 @@ _MESSAGE_SIZE, _FILE_SIZE = 16, 2048
 
 
 async def prepare_truncated(
-    request: Request, n_ctx: int, most_files: float, prepare: Callable[[Request], Awaitable[list[Job]]]
-) -> tuple[Request, list[Job]]:
+    request: Request, n_ctx: int, most_files: float, prepare: Callable[[Request], Awaitable[Jobs]]
+) -> tuple[Request, Jobs]:
     """Leaves room for the reply, unless even the last turn alone does not."""
     (chat,) = request.prompts
     assert isinstance(chat, Conversation)
     limit = request.params.n_predict
     room = n_ctx - (min(limit, n_ctx // 4) if limit >= 0 else n_ctx // 8)
 
-    async def prepared(messages: tuple[Message, ...]) -> tuple[Request, list[Job]]:
+    async def prepared(messages: tuple[Message, ...]) -> tuple[Request, Jobs]:
         shorter = replace(request, prompts=(replace(chat, messages=messages),))
         return shorter, await prepare(shorter)
 
-    async def fitted(messages: tuple[Message, ...]) -> tuple[Request, list[Job]] | None:
+    async def fitted(messages: tuple[Message, ...]) -> tuple[Request, Jobs] | None:
         if sum(len(message.attachments) for message in messages) > most_files:
             return None
         try:
