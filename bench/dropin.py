@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from bench import build, dropin_lora
+from bench import build, dropin_lora, dropin_vision
 from bench.dropin_differences import explain
 from runtime.logs import configure_logs
 from runtime.settings.schema import LogSettings
@@ -32,6 +32,7 @@ from tests.support.upstream import llama_cpp_source
 MODULES = (
     "basic", "completion", "chat_completion", "compat_anthropic", "compat_oai_responses", "tokenize", "template",
     "infill", "ctx_shift", "ignore_eos", "security", "slot_save", "metrics", "embedding", "rerank", "tool_call", "lora",
+    "vision_api",
 )  # fmt: skip
 
 
@@ -92,7 +93,10 @@ def local_models(folder: Path) -> dict[str, str]:
         return str(folder / name)
 
     phrases, adapter = map(str, dropin_lora.write(folder))
+    animals, mmproj = map(str, dropin_vision.write(folder))
     return {
+        "tinygemma3-GGUF:Q8_0": animals,
+        "mmproj": mmproj,
         "phrases": phrases,
         "moe_shakespeare15M.gguf": adapter,
         "stories260K": write("stories.gguf", infill=False),

@@ -1,5 +1,6 @@
 """The pytest plugin by which `bench.dropin` runs llama-server's tests on local models and on loopback alone."""
 
+import contextlib
 import copy
 import importlib
 import ipaddress
@@ -10,9 +11,13 @@ import time
 import types
 from pathlib import Path
 from unittest import mock
+from urllib.parse import urlsplit
 
 import pytest
+import requests
 
+from bench import dropin_vision
+from tests.media.site import site
 from tests.support.server import free_port
 
 PLAN = json.loads(os.environ["DROPIN_PLAN"])
@@ -23,6 +28,7 @@ MOST_KEPT = 3
 sys.modules["wget"] = types.ModuleType("wget")
 utils = importlib.import_module("utils")
 _kept = {}
+_sites = contextlib.ExitStack()
 # The suite asks a starting server for its health a hundred times a second, which takes a core from it.
 _UNHURRIED = types.SimpleNamespace(time=time.time, sleep=lambda _: time.sleep(0.2))
 
@@ -32,11 +38,14 @@ def pytest_configure():
     utils.ServerPreset.load_all = staticmethod(lambda: None)
     utils.download_file = lambda url, output_file_path=None: _stand_in(url)
     utils.ServerProcess.start = _start_locally(utils.ServerProcess.start)
+    pictures = _sites.enter_context(site(dropin_vision.files()))
+    requests.Session.request = _request_locally(requests.Session.request, pictures.url)
 
 
 def pytest_unconfigure():
     for server in _kept.values():
         server.stop()
+    _sites.close()
 
 
 def pytest_collection_modifyitems(items):
@@ -75,6 +84,27 @@ def _stay_on_loopback(event, args):
         pytest.skip("reaches beyond loopback")
 
 
+def _request_locally(request, site_url):
+    """Tests download pictures, and name URLs for the server to fetch. The audit hook cannot stop the server."""
+
+    def local(url):
+        parts = urlsplit(url)
+        foreign = parts.scheme in ("http", "https") and not _is_loopback(parts.hostname)
+        return f"{site_url}/{parts.path.rpartition('/')[2]}" if foreign else url
+
+    def within(value):
+        if isinstance(value, dict):
+            return {key: within(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [within(item) for item in value]
+        return local(value) if isinstance(value, str) and value.startswith("http") else value
+
+    def request_locally(session, method, url, json=None, **options):
+        return request(session, method, local(url) if url.endswith(".png") else url, json=within(json), **options)
+
+    return request_locally
+
+
 def _start_locally(start):
     def start_locally(server, timeout_seconds=None):
         # One test puts a foreign address there, and counts on --host to win.
@@ -83,6 +113,11 @@ def _start_locally(start):
             pytest.skip("reaches beyond loopback")
         if server.server_tools or server.ui_mcp_proxy:
             pytest.skip("has the server run commands or open connections")
+        # As `-hf` would fetch it. The suite has no field for --mmproj.
+        os.environ.pop("LLAMA_ARG_MMPROJ", None)
+        server.sees = getattr(server, "sees", False) or "tinygemma3" in (server.model_hf_repo or "")
+        if server.sees and not server.no_mmproj:
+            os.environ["LLAMA_ARG_MMPROJ"] = _stand_in("mmproj")
         if server.lora_files:
             server.model_file = _stand_in("phrases")
         elif server.model_hf_repo or not server.model_file:

@@ -36,7 +36,7 @@ def local_file(url: str, folder: str | None) -> Path:
     if folder is None:
         raise Unusable("is a file:// URL, and the server was started without --media-path")
     name = url.strip().partition(":")[2].removeprefix("//")
-    for spelling in (name, unquote(name)) if len(name) < _LONGEST_PATH else ():
+    for spelling in (name, unquote(name), name.lstrip("/")) if len(name) < _LONGEST_PATH else ():
         # A name can be too long or hold a NUL, and links can form a loop.
         with contextlib.suppress(OSError, ValueError, RuntimeError):
             path = Path(folder, spelling).resolve()

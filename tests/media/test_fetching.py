@@ -130,7 +130,7 @@ def test_a_file_url_stays_inside_its_folder(tmp_path):
     (folder / "out").symlink_to(tmp_path)
     (folder / "loop").symlink_to(folder / "loop")
     os.mkfifo(folder / "pipe")
-    for name in ("cats/a b.png", "cats/a%20b.png", "cats/../cats/a b.png", picture):
+    for name in ("cats/a b.png", "cats/a%20b.png", "//cats//a b.png", "cats/../cats/a b.png", picture):
         assert local_file(f"file://{name}", str(folder)) == picture
     escapes = (f"../{secret.name}", f"%2e%2e%2f{secret.name}", f"out/{secret.name}", secret)
     for name in (*escapes, "", "cats", "pipe", "loop", "a\0", "a" * 999):

@@ -1,8 +1,8 @@
 """Pictures and audio on every route. The echo model recites what a file spells, which shows what it was given."""
 
+import openai
 import pytest
 
-from tests.dialects.conftest import TEMPLATE
 from tests.dialects.routes import CHAT, COMPLETIONS, INFILL, MESSAGES, NATIVE, RESPONSES, chat_routes, refusal
 from tests.media.site import site
 from tests.support import projector
@@ -24,9 +24,8 @@ def folder(tmp_path_factory):
 def server(folder, echo_model):
     projector.write(str(folder / "mmproj.gguf"))
     flags = f"""
-        -m {echo_model} --mmproj {folder}/mmproj.gguf -c 4096 -np 1 -n 64 --chat-template-file {TEMPLATE} --embeddings
-        --pooling mean --media-path {folder} --media-allow-private-urls --max-media 4 --max-image-pixels 99999
-        --max-audio-seconds 45
+        -m {echo_model} --mmproj {folder}/mmproj.gguf -c 4096 -np 1 -n 64 --media-path {folder}
+        --media-allow-private-urls --max-media 4 --max-image-pixels 99999 --max-audio-seconds 45
     """
     with serving(folder, *flags.split()) as server:
         yield server
@@ -180,3 +179,46 @@ def test_a_refusal_names_the_part_in_the_dialects_own_terms(server):
     assert "video input" in refused(server, CHAT, user({"type": "video_url", "video_url": {"url": "AAAA"}}))
     pdf = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AAAA"}}
     assert "document input" in refused(server, MESSAGES, user(pdf))
+
+
+@pytest.fixture(scope="module")
+def transcriptions(server):
+    http = openai.DefaultHttpxClient(trust_env=False)
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0, http_client=http) as client:
+        yield client.audio.transcriptions
+
+
+# The clip is followed by its closing marker and the template's tail.
+SPEECH = ("speech.wav", clip(cue("héllo", 13 + len(projector.FRAMES["audio"][1]))))
+
+
+def test_audio_is_transcribed_whole_as_text_or_streamed(transcriptions):
+    whole = transcriptions.create(model="m", file=SPEECH, language="fr", keywords=["héllo"], temperature=0.0)
+    assert (whole.text, whole.usage.output_tokens) == ("héllo", 7)
+    assert transcriptions.create(model="m", file=SPEECH, response_format="text") == "héllo"
+    *deltas, done = transcriptions.create(model="m", file=SPEECH, stream=True)
+    assert "".join(event.delta for event in deltas) == done.text == "héllo"
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"response_format": "srt"}, "`response_format`"),
+        ({"timestamp_granularities": ["word"]}, "`timestamp_granularities`"),
+        ({"file": ("a.wav", CAT)}, "PNG picture"),
+        ({"file": ("a.webm", b"\x1aE\xdf\xa3")}, "WebM"),
+        ({"file": ("a.wav", b"")}, "`file` is empty"),
+    ],
+)
+def test_what_cannot_be_transcribed_is_named(transcriptions, fields, named):
+    with pytest.raises(openai.BadRequestError, match=named):
+        transcriptions.create(**{"model": "m", "file": SPEECH} | fields)
+
+
+def test_a_transcription_needs_a_form_and_a_model_that_hears(server, echo_server):
+    path = "/audio/transcriptions"
+    assert "multipart" in refusal(server.http.post(path, json={}))
+    assert "`file` is required" in refusal(server.http.post(path, files={"audio": SPEECH}))
+    cut = {"content": b"--b\r\n", "headers": {"Content-Type": "multipart/form-data; boundary=b"}}
+    assert "not a whole" in refusal(server.http.post(path, **cut))
+    assert "does not hear" in refusal(echo_server.http.post(path, files={"file": SPEECH}), 501)
