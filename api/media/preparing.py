@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from actors.front.model import LoadedModel
+from actors.front.model import Jobs, LoadedModel
 from api import context
 from api.body import digest
 from api.dialects.base import note_ignored
@@ -14,7 +14,6 @@ from api.media.loading import Loader
 from api.media.placing import filled, parts_in_history, references
 from runtime.errors import Fault, RequestError
 from runtime.media.formats import Unusable, identify
-from runtime.request.job import Job
 from runtime.request.media import Media, Modality
 from runtime.request.prompts import Conversation, Prompt, Request
 from runtime.request.tasks import PromptText
@@ -27,8 +26,8 @@ _MOST_REPAIRS = 16
 _NOUNS: dict[Modality, str] = {"image": "pictures", "audio": "audio"}
 
 
-async def prepare(loaded: LoadedModel, request: Request) -> list[Job]:
-    async def work(prompts: _Prompts) -> list[Job]:
+async def prepare(loaded: LoadedModel, request: Request) -> Jobs:
+    async def work(prompts: _Prompts) -> Jobs:
         return await loaded.prepare(replace(request, prompts=prompts), context.tenant())
 
     return await _with_files(loaded, request.prompts, work)

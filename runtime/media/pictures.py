@@ -27,21 +27,26 @@ def decode_picture(data: bytes, max_pixels: int) -> Pixels:
     """An animation gives its first frame. Raises Unusable."""
     name = identify(data).name
     try:
-        # Only these decoders are tried: Pillow has dozens more, and one of them starts Ghostscript.
-        with Image.open(io.BytesIO(data), formats=[known.upper() for known in PICTURES]) as image:
-            if image.width * image.height > max_pixels:
-                size = f"{image.width} x {image.height}"
-                raise Unusable(f"has {size} pixels; at most {max_pixels} are allowed by --max-image-pixels")
-            image.load()
-            # Viewers show a picture whose EXIF is damaged.
-            with contextlib.suppress(Exception):
-                ImageOps.exif_transpose(image, in_place=True)
-            return Pixels(image.width, image.height, _as_rgb(image).tobytes())
+        image = _as_rgb(_upright(data, max_pixels))
+        return Pixels(image.width, image.height, image.tobytes())
     except (Unusable, MemoryError):
         raise
     # Pillow's decoders raise errors of many types.
     except Exception as error:
         raise Unusable(f"is a {name} file that is damaged or cut short") from error
+
+
+def _upright(data: bytes, max_pixels: int) -> Image.Image:
+    # Only these decoders are tried: Pillow has dozens more, and one of them starts Ghostscript.
+    image = Image.open(io.BytesIO(data), formats=[known.upper() for known in PICTURES])
+    if image.width * image.height > max_pixels:
+        size = f"{image.width} x {image.height}"
+        raise Unusable(f"has {size} pixels; at most {max_pixels} are allowed by --max-image-pixels")
+    image.load()
+    # Viewers show a picture whose EXIF is damaged.
+    with contextlib.suppress(Exception):
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
@@ -51,6 +56,6 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     if not image.has_transparency_data:
         return image if image.mode == "RGB" else image.convert("RGB")
     # Dropping the alpha would show what it hides, which is mostly black, like the text on it.
-    page, layer = Image.new("RGB", image.size, "white"), image.convert("RGBA")
+    page, layer = Image.new("RGB", image.size, "white"), image if image.mode == "RGBA" else image.convert("RGBA")
     page.paste(layer, mask=layer)
     return page

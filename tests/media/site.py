@@ -6,9 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextlib.contextmanager
-def site(files, address=("127.0.0.1", 0)):
+def site(files, address=("127.0.0.1", 0), tls=None):
     """Serves `files` by path. /to?URL redirects, /cut breaks off, /endless never ends, and /silent never answers."""
     with ThreadingHTTPServer(address, _Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
         server.files, server.requests, server.closing = files, [], threading.Event()
         server.url = f"http://{address[0]}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()

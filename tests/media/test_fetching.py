@@ -1,12 +1,16 @@
 """Where a client's URL may lead. Nothing here connects to anything but the test's own sites on loopback."""
 
 import os
+import shutil
 import socket
+import ssl
+import subprocess
 
 import anyio
 import pytest
 
 from api.dialects.references import named_file
+from api.media import fetching
 from api.media.fetching import fetch
 from api.media.loading import Loader
 from runtime.media.addresses import is_public
@@ -76,6 +80,20 @@ async def test_a_name_that_changes_its_address_gets_the_one_that_was_checked(out
     assert outside.requests == [(host, "/a.png")]
     with pytest.raises(Unusable, match="private address"):
         await fetched(f"http://{host}/a.png")
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+async def test_a_certificate_must_be_for_the_name_and_not_for_the_address(dns, tmp_path, monkeypatch):
+    dns.append("127.0.0.1")
+    pem, tls = tmp_path / "site.pem", ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=DNS:pictures.test"
+    subprocess.run([*request.split(), "-out", pem, "-keyout", pem], check=True, capture_output=True)  # noqa: ASYNC221
+    tls.load_cert_chain(pem)
+    monkeypatch.setattr(fetching, "_tls", lambda: ssl.create_default_context(cafile=pem))
+    with site({"/a.png": b"secure"}, tls=tls) as secure:
+        assert await fetched(f"https://pictures.test:{secure.server_port}/a.png") == b"secure"
+        with pytest.raises(Unusable, match="certificate"):
+            await fetched(f"https://127.0.0.1:{secure.server_port}/a.png")
 
 
 async def test_a_name_with_one_private_address_is_refused(outside, inside, dns):

@@ -6,7 +6,7 @@ import pytest
 from tests.dialects.routes import CHAT, COMPLETIONS, INFILL, MESSAGES, NATIVE, RESPONSES, chat_routes, refusal
 from tests.media.site import site
 from tests.support import projector
-from tests.support.echo import cue
+from tests.support.echo import CHATML_TAIL, cue
 from tests.support.projector import clip, data_url, encoded, picture, spelt
 from tests.support.server import serving
 
@@ -90,18 +90,15 @@ def test_audio_and_pictures_keep_their_order(server, route, part):
 
 
 @chat_routes
-def test_a_tools_picture_is_its_text_to_the_model(server, route):
-    def reply(*parts):
-        content = around(*parts)["content"]
-        call = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "look", "input": {}}]}
-        result = {
-            CHAT: {"role": "tool", "tool_call_id": "c", "content": content},
-            MESSAGES: user({"type": "tool_result", "tool_use_id": "c", "content": content}),
-            RESPONSES: {"type": "function_call_output", "call_id": "c", "output": content},
-        }
-        return say(server, route, HI, call, result[route])
-
-    assert reply(shown()) == "<cat>"
+def test_a_tools_result_holds_a_picture(server, route):
+    content = [text("<"), shown(), text(cue("<cat>", CHATML_TAIL + len("\n</tool_response>")).removeprefix("<cat"))]
+    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "look", "input": {}}]}
+    result = {
+        CHAT: {"role": "tool", "tool_call_id": "c", "content": content},
+        MESSAGES: user({"type": "tool_result", "tool_use_id": "c", "content": content}),
+        RESPONSES: {"type": "function_call_output", "call_id": "c", "output": content},
+    }
+    assert say(server, route, HI, call, result[route]) == "<cat>"
 
 
 @chat_routes
@@ -139,6 +136,13 @@ def test_routes_that_work_on_text_refuse_files(server):
     assert "`echo`" in refusal(COMPLETIONS.send(server, prompt=marked, echo=True))
     assert "`input_prefix`" in refusal(INFILL.send(server, input_prefix=marked))
     assert "`content`" in refusal(server.http.post("/tokenize", json={"content": marked}))
+
+
+def test_a_stored_response_keeps_its_pictures(server):
+    first = server.post("/v1/responses", input=[user(shown(), shown(picture("mouse")))], store=True, max_tokens=1)
+    later = {"previous_response_id": first["id"], "input": [HI]}
+    whole = [user(text("catmouse")), *first["output"], HI]
+    assert server.post("/v1/responses/input_tokens", **later) == server.post("/v1/responses/input_tokens", input=whole)
 
 
 def test_a_file_can_be_named_by_its_url(server, folder):
@@ -189,7 +193,7 @@ def transcriptions(server):
 
 
 # The clip is followed by its closing marker and the template's tail.
-SPEECH = ("speech.wav", clip(cue("héllo", 13 + len(projector.FRAMES["audio"][1]))))
+SPEECH = ("speech.wav", clip(cue("héllo", CHATML_TAIL + len(projector.FRAMES["audio"][1]))))
 
 
 def test_audio_is_transcribed_whole_as_text_or_streamed(transcriptions):
