@@ -22,6 +22,7 @@ HOSTED_RESULT_BLOCKS = tuple(
     f"{tool}_tool_result"
     for tool in "web_search web_fetch advisor code_execution bash_code_execution text_editor_code_execution".split()  # noqa: SIM905
 )
+_ALL_RESULT_BLOCKS = RESULT_BLOCKS + HOSTED_RESULT_BLOCKS
 # A service puts these into the assistant's message, but the model did not write them.
 _SERVICE_BLOCKS = ("compaction", "tool_addition", "tool_removal", "mcp_tool_listing")
 
@@ -58,7 +59,7 @@ def read_message(role: Role, content: Content, tools: Toolset, place: str, *, fr
         return list(join_assistant(_assistant_pieces(parts, tools), "\n")) or [Message(role)]
     results = [_result(part, tools, at) for at, part in parts if isinstance(part, dict) and _is_result(part)]
     rest = [(at, part) for at, part in parts if not _is_result(part)]
-    end = max((index for index, (_, part) in enumerate(rest) if _is_text(part)), default=0)
+    end = max((index for index, (_, part) in enumerate(rest) if _is_text(part)), default=0) if fresh else 0
     pieces: list[Piece] = []
     for index, (at, part) in enumerate(rest):
         pieces += PartReader(tools, strict=fresh and not results and index >= end, place=at).pieces(part)
@@ -78,7 +79,7 @@ def joined(pieces: Sequence[Message], separator: str) -> Message:
     reasoning = separator.join(piece.reasoning for piece in pieces if piece.reasoning)
     calls = tuple(call for piece in pieces for call in piece.calls)
     whole = Message(pieces[0].role, "", reasoning, calls, place=pieces[0].place)
-    return holding(whole, itertools.chain.from_iterable(map(pieces_of, pieces)), separator)
+    return holding(whole, [each for piece in pieces for each in pieces_of(piece)], separator)
 
 
 def placed(messages: Iterable[Message], place: str) -> list[Message]:
@@ -124,7 +125,7 @@ def _type(part: str | Json) -> Any:
 
 
 def _is_result(part: str | Json) -> bool:
-    return _type(part) in RESULT_BLOCKS or _type(part) in HOSTED_RESULT_BLOCKS
+    return isinstance(part, dict) and part.get("type") in _ALL_RESULT_BLOCKS
 
 
 def _is_text(part: str | Json) -> bool:

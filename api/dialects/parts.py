@@ -3,8 +3,10 @@
 import base64
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from api.dialects.base import note_ignored
 from api.dialects.fields import as_json, child, children, omitted, readable, record, string
@@ -30,8 +32,7 @@ _TEXT_FILE = re.compile(r"data:(?:text/|application/(?:json|xml|yaml))[^,]{0,256
 _MEDIA_FILE = re.compile(r"data:(image|audio)/")
 
 
-@dataclass(frozen=True, slots=True)
-class PartReader:
+class PartReader(Struct, frozen=True):
     """Reads the content at `place` in a request. What no model can read becomes a note.
 
     A `strict` reader refuses it instead. The `assistant`'s reader leaves it out, and pictures too: a note there would
@@ -52,9 +53,9 @@ class PartReader:
                 return [content] if content else []
             case list():
                 return merged(piece for at, part in enumerate(content) for piece in self.at(f"[{at}]").pieces(part))
-            case {"type": str(kind)}:
+            case dict() if isinstance(kind := content.get("type"), str):
                 read = PARTS.get(kind, _unknown)(self, content)
-                return merged(read if isinstance(read, list) else [read])
+                return read if isinstance(read, list) else [read]
             case {"text": str(text)} if len(readable(content)) == 1:
                 return [text]
         # Most likely a tool's result that was never serialised.
@@ -63,7 +64,7 @@ class PartReader:
     def text(self, content: Any) -> str:
         """For a place where no file can stand."""
         pieces = self.pieces(content)
-        return _lines(*(piece if isinstance(piece, str) else self.unreadable(piece.modality) for piece in pieces))
+        return _lines(*[piece if isinstance(piece, str) else self.unreadable(piece.modality) for piece in pieces])
 
     def file(self, part: Json, modality: Modality) -> Piece:
         if self.assistant:

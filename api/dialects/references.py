@@ -1,6 +1,5 @@
 """Pictures and audio as a request names them. A dialect only says where they stand; `api.media` gets their bytes."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -59,10 +58,14 @@ def _source(value: Any) -> str:
 def merged(pieces: Iterable[Piece], separator: str = "\n") -> list[Piece]:
     """Adjacent texts as one. Nothing goes between a text and a file, as in llama-server."""
     result: list[Piece] = []
-    for is_text, run in itertools.groupby(filter(None, pieces), lambda piece: isinstance(piece, str)):
-        alike = list(run)
-        result += [separator.join(map(str, alike))] if is_text else alike
-    return result
+    texts: list[str] = []
+    for piece in pieces:
+        if not isinstance(piece, str):
+            result += (separator.join(texts), piece) if texts else (piece,)
+            texts = []
+        elif piece:
+            texts.append(piece)
+    return [*result, separator.join(texts)] if texts else result
 
 
 def holding(message: Message, pieces: Iterable[Piece], separator: str = "\n") -> Message:

@@ -63,7 +63,7 @@ class Loader:
         if scheme == "file":
             return await anyio.to_thread.run_sync(self._read, url, abandon_on_cancel=True)
         if scheme not in ("http", "https"):
-            raise Unusable(f"is a {scheme}: URL; send the file as base64")
+            raise Unusable("is a URL whose scheme is not data, file, http or https; send the file as base64")
         if not (settings.media_urls or settings.media_allow_private_urls):
             raise Unusable("is a URL, and the server was started without --media-urls; send the file as base64")
         # Most servers fetch nothing, and need not load an HTTP client.
