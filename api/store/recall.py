@@ -77,7 +77,8 @@ def _check_size(size: int, room: int) -> None:
 
 def _no_response(body: ResponsesBody) -> RequestError:
     # OpenAI's words, by which clients know to send the whole history instead.
-    return RequestError(f"Previous response with id '{body.previous_response_id!s:.128}' not found.", param=_PREVIOUS)
+    message = f"Previous response with id '{body.previous_response_id!s:.128}' not found."
+    return RequestError(f"{message} Send the whole history in place of `{_PREVIOUS}`.", param=_PREVIOUS)
 
 
 def _no_item(reference: Json) -> RequestError:
