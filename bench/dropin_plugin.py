@@ -7,6 +7,7 @@ import ipaddress
 import json
 import os
 import sys
+import tempfile
 import time
 import types
 from pathlib import Path
@@ -125,6 +126,9 @@ def _start_locally(start):
         if server.model_draft_hf_repo:
             server.model_draft = _stand_in(server.model_draft_hf_repo)
         server.model_hf_repo = server.model_hf_file = server.model_draft_hf_repo = None
+        # The suite counts on its downloads to have made this folder.
+        if server.slot_save_path == "./tmp":
+            server.slot_save_path = tempfile.mkdtemp(prefix="slots-", dir=Path(PLAN["results"]).parent)
         server.offline, server.n_threads = True, 1
         # The suite passes --no-jinja unless a test says otherwise, and slotwise refuses that flag.
         server.jinja = server.jinja or PLAN["slotwise"]

@@ -18,6 +18,10 @@ from runtime.settings.schema import Limits
 from tests.support.echo import cue
 
 
+def for_a_text_model(prompt):
+    return filled(prompt, {each.part: unsupported(each, frozenset()) for each in references([prompt])}, "")
+
+
 @dataclass(frozen=True)
 class Route:
     path: str
@@ -39,8 +43,7 @@ class Route:
 
     def conversation(self, **fields):
         """As a text model gets it, and without the messages' places, in which dialects differ."""
-        chat = typed(fields, BODIES[self.path]).conversation(Limits())
-        chat = filled(chat, {each.part: unsupported(each, frozenset()) for each in references([chat])}, "")
+        chat = for_a_text_model(typed(fields, BODIES[self.path]).conversation(Limits()))
         return replace(chat, messages=tuple(replace(message, place="") for message in chat.messages))
 
     def reply(self, params=None, prompts=(b"a",), *, stream=True, **fields):

@@ -100,7 +100,7 @@ def test_a_new_picture_is_refused_but_an_old_one_does_not_end_the_conversation(s
         (NATIVE, {"prompt": [1, 99999]}, "vocabulary"),
         (NATIVE, {"prompt": {"prompt_string": "x", "multimodal_data": ["AAAA"]}}, "multimodal_data"),
         (NATIVE, {"grammar": "root ::= ("}, "grammar"),
-        (RESPONSES, {"previous_response_id": "resp_1"}, "`previous_response_id`"),
+        (RESPONSES, {"previous_response_id": "resp_1"}, "resp_1"),
         (RESPONSES, {"tools": [{"type": "function", "function": {"name": "nested"}}]}, "`name` beside"),
         (MESSAGES, {"tool_choice": {"type": "tool"}}, "`name`"),
     ],

@@ -37,7 +37,6 @@ LEFT_OUT = {
     r"|tool_result\.toolset_name",
     "is the format of the answer, and not a part of the prompt": r"configuration_update\.text\.",
 }
-REFUSED = {"item_reference"}
 
 
 @pytest.fixture(autouse=True)
@@ -60,14 +59,11 @@ def unknown(logged):
 
 @pytest.mark.parametrize("union", [responses.ResponseInputItemParam, gpt_beta.BetaResponseInputItemParam])
 def test_every_responses_item_has_a_rule(union, logged):
-    items, missing = samples(union), set()
+    # The store puts an item in the place of each reference.
+    items, missing = [item for item in samples(union) if item["type"] != "item_reference"], set()
     assert {item["type"] for item in items} - ITEMS.keys() == set()
     assert len(items) > 200
     for item in items:
-        if item["type"] in REFUSED:
-            with pytest.raises(RequestError, match=item["type"]):
-                RESPONSES.conversation(input=[HI, item, HI])
-            continue
         logged_before = len(logged)
         base._ignored.clear()
         conversation = RESPONSES.conversation(input=[HI, item, HI, HI], tools=[{"type": "function", "name": "f"}])

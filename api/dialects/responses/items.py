@@ -190,11 +190,6 @@ def _compaction_trigger(history: History, item: Json) -> list[Message]:
     return _left_out(history, item)
 
 
-def _reference(_: History, item: Json) -> list[Message]:
-    message = "`item_reference` is not supported: nothing is stored, so send `store: false` and whole items"
-    raise RequestError(message, param="input")
-
-
 def _unknown(_: History, item: Json) -> list[Message]:
     """Who wrote it is not known, so it is shown as something that the model was told."""
     note_ignored("the meaning of an unknown type of input item", item["type"])
@@ -221,5 +216,4 @@ ITEMS: dict[str, Callable[[History, Json], list[Message]]] = {
     **dict.fromkeys(("mcp_list_tools", "mcp_approval_request", "mcp_approval_response"), _notice),
     **dict.fromkeys(("compaction", "compaction_summary", "context_compaction", "ghost_snapshot", "other"), _left_out),
     "compaction_trigger": _compaction_trigger,
-    "item_reference": _reference,
 }

@@ -12,6 +12,8 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from msgspec.structs import replace
+
 from api.body import typed
 from api.dialects.base import Exchange
 from api.dialects.wire import encode
@@ -28,6 +30,7 @@ from runtime.request.tasks import Compile, Prepare
 from runtime.settings.schema import ChatSettings, Limits
 from tests.compat.fuzz.mutation import containers, graft, splice
 from tests.compat.fuzz.request_bodies import BODIES
+from tests.dialects.routes import for_a_text_model
 from tests.support import echo
 from tests.support.jobs import ENGINE, toolkit
 from tests.support.upstream import llama_cpp_source
@@ -97,6 +100,7 @@ def _serve(path: str, worker: Toolkit, data: bytes) -> None:
     body = typed(fields, ROUTES[path])
     body.end_user()
     request = _translate(body, fields, SamplingParams(), "", LIMITS)
+    request = replace(request, prompts=tuple(map(for_a_text_model, request.prompts)))
     top_probs = _top_probs(body.implied() | fields, request.params)
     jobs = pickle.loads(pickle.dumps(worker.run(pickle.loads(pickle.dumps(Prepare(request, "", ENGINE))))))
     if (job := jobs[0]).needs_grammar:
