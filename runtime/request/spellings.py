@@ -35,7 +35,7 @@ NO_EFFECT = frozenset(
 )
 
 _RESPONSES_ONLY = "it is a field of /v1/responses, at the top level"
-_TEXT_ONLY = "only text goes in and out"
+_TEXT_ONLY = "replies are only text"
 _OWN_TAGS = "the reasoning tags come from the chat template"
 _CONSTRAIN = "use `json_schema` or `grammar`"
 # These would change the answer, so each is refused, with this advice, unless it is empty or has its neutral value.
@@ -56,7 +56,7 @@ UNSUPPORTED = {
     "function_call": "use `tool_choice`",
     "modalities": _TEXT_ONLY,
     "audio": _TEXT_ONLY,
-    "image_data": _TEXT_ONLY,
+    "image_data": "send pictures as `multimodal_data` in the `prompt`",
     "guided_json": _CONSTRAIN,
     "guided_regex": _CONSTRAIN,
     "guided_choice": _CONSTRAIN,
