@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Iterator
 
 import anyio
+from msgspec.structs import replace
 
 from api.dialects.base import Reply
 from api.dialects.wire import Json
@@ -59,6 +60,9 @@ class Run:
     def end(self, last: bytes) -> None:
         self.ended = time.time()
         self._append(last)
+        # A run may be kept for its log, and only that counts towards the limit.
+        self.entry = replace(self.entry, items=())
+        del self.reply
         self.started.set()
         self.done.set()
 
