@@ -20,7 +20,13 @@ _PLAIN = {"GGML_NO_BACKTRACE": "1", "OPENBLAS_NUM_THREADS": "1"}
 # Huge pages for the repacked weights and the KV pool make a step on the CPU some 4% faster. Only glibc reads this.
 _UNLESS_SET = {ENGINE: {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **_PLAIN}, PLANNER: _PLAIN}
 # A process that forks must have no threads and no GPU. Backtraces are slow, and would end up in clients' errors.
-_NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1", "GGML_DISABLE_VULKAN": "1", "GGML_BACKEND_PATH": ""}
+_NO_GPU = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "HIP_VISIBLE_DEVICES": "-1",
+    "GGML_DISABLE_VULKAN": "1",
+    "GGML_BACKEND_PATH": "",
+    "GGML_METAL_DEVICES": "0",
+}
 _FORKING = {**_NO_GPU, **_PLAIN, "RUST_BACKTRACE": "0"}
 # The encoder's threads may have to share cores, so one that waits for the others must sleep, and not spin.
 _ALWAYS = {FORK_SERVER: _FORKING, ENCODER: {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "0"}}

@@ -99,12 +99,17 @@ class _Search:
         if self._fits(layout := self._balanced(whole, useful), useful):
             return self._grown(layout, useful)
         lightest = functools.partial(self._spread, experts=not self._moves_experts)
-        for size in (useful, least) if self._moves_experts else (least,):
-            if self._fits(layout := self._balanced(lightest(self._layers), size), size):
-                return self._grown(self._with_experts(layout, size) if size == useful else layout, size)
+        if self._fits(layout := self._balanced(lightest(self._layers), useful), useful):
+            return self._grown(self._with_experts(layout, useful), useful)
+        if self._fits(layout := self._balanced(lightest(self._layers), least), least):
+            layout, size = self._grown(layout, least)
+            return self._with_experts(layout, size), size
         if not self._moves_layers:
             return layout, least
-        count = _last(range(self._layers), lambda count: self._fits(self._balanced(lightest(count), least), least))
+        # The output alone is not worth a device.
+        count = _last(
+            [0, *range(2, self._layers)], lambda count: self._fits(self._balanced(lightest(count), least), least)
+        )
         return self._grown(self._with_experts(self._balanced(lightest(count), least), least), least)
 
     def _at_least(self, cells: int, slots: int) -> PoolSize:
@@ -148,13 +153,15 @@ class _Search:
         if len(layout.layers) < 2 or any(self._settings.tensor_split):
             return layout
         loads = self._loads(layout, size, budgets)[: len(layout.layers)]
-        source, target = loads.index(max(loads)), loads.index(min(loads))
-        if loads[source] <= 1 or loads[target] >= 1 or not layout.layers[source]:
+        source = loads.index(max(loads))
+        if loads[source] <= 1 or not layout.layers[source]:
             return layout
-        layers = tuple(count - (i == source) + (i == target) for i, count in enumerate(layout.layers))
-        moved = Layout(layers, layers if any(layout.without_experts) else layout.without_experts)
-        better = max(self._loads(moved, size, budgets)[: len(layers)]) < loads[source]
-        return self._balanced(moved, size, budgets) if better else layout
+        for target in sorted((i for i, load in enumerate(loads) if load < 1), key=loads.__getitem__):
+            layers = tuple(count - (i == source) + (i == target) for i, count in enumerate(layout.layers))
+            moved = Layout(layers, layers if any(layout.without_experts) else layout.without_experts)
+            if sorted(self._loads(moved, size, budgets)[: len(layers)], reverse=True) < sorted(loads, reverse=True):
+                return self._balanced(moved, size, budgets)
+        return layout
 
     def _with_experts(self, layout: Layout, size: PoolSize) -> Layout:
         """Bring back as many layers' experts as each device has room for."""
@@ -174,7 +181,7 @@ class _Search:
             return layout, size
         longest = self._model.longest
         # RAM has other uses, so a pool there stops at what one request can use.
-        for_one = (self._pool_in_ram or not any(layout.layers)) and self._settings.kv_unified
+        for_one = (self._pool_in_ram or sum(layout.layers) < self._model.layers) and self._settings.kv_unified
         most = longest if for_one else min(longest * size.slots, max(_MOST_CELLS, longest))
         sizes = [PoolSize(cells, size.slots) for cells in _steps(size.cells, most)]
         budgets = self._shared(layout, size)

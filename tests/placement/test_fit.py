@@ -1,7 +1,7 @@
 """The choice of layers, experts, pool and slots, on real models' shapes."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from runtime.placement.fit import after_refusal, split_layers
@@ -46,6 +46,8 @@ def test_a_model_is_placed_without_flags(model, machine, layers, without_experts
 
 
 @settings(max_examples=60)
+@example("gemma3-27b", [1, 8, 1])
+@example("qwen3-30b-a3b", [2, 2, 1, 1])
 @given(st.sampled_from(sorted(MODELS)), st.lists(st.integers(1, 96), min_size=1, max_size=4))
 def test_any_cards_keep_their_margins_and_are_not_left_idle(model, sizes):
     plan, _ = planned(model, cards(*sizes))
@@ -114,6 +116,11 @@ def test_mapped_weights_beyond_ram_are_only_a_warning():
     assert shortage(plan, engine) is None
     assert "56.00 GiB free" in paging(plan)
     assert paging(planned("llama-70b", "Mac")[0]) is None
+
+
+def test_a_card_with_room_for_only_the_output_is_not_used():
+    plan, _ = planned("qwen3-14b", cards(24).without({"CUDA0": int(21.7 * GIB)}))
+    assert (plan.layout.layers, plan.size.cells) == ((0,), 40_960)
 
 
 def test_a_card_that_others_have_filled_is_left_out():
