@@ -18,6 +18,11 @@ DIFFERENCES = {
         "test_anthropic_tool_result_with_image": 458,
         "test_anthropic_empty_messages": 780,
     },
+    "An input to embed takes no pictures": {"test_vision_embeddings": 177, "test_vision_embeddings_oai_content": 204},
+    "A slot with pictures is restored without the projector too": {"test_slot_restore_media_file_without_mmproj": 577},
+    "Checkpoints stand at other places, and count toward --cache-ram": {
+        "test_completion_checkpoint_kept_after_restore": 813
+    },
     "A response that a limit cut is incomplete": {"test_responses_stream_with_llama_telemetry": 112},
     "A prefill's parts are joined as they will be in the history": {"test_chat_template_assistant_prefill": 179},
     "An effort that the template refuses becomes the nearest": {"test_reasoning_effort_rejected_by_template": 40},

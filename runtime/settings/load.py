@@ -1,5 +1,6 @@
 """Lay flags over the environment over the config file, and build the settings."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -122,6 +123,8 @@ def _build(section: type[S], values: Mapping[str, Any]) -> S:
 def _model(values: Mapping[str, Any]) -> ModelSettings:
     if "hf_file" in values and "hf_repo" not in values:
         raise StartupError(f"--hf-file {values['hf_file']} needs its repository: give --hf-repo too")
+    if (folder := values.get("media_path")) and not os.path.isdir(folder):
+        raise StartupError(f"--media-path {folder} is not a folder")
     given = {name: value for name, value in values.items() if name in SAMPLING_FLAGS}
     try:
         sampling = read_sampling(given)

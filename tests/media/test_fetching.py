@@ -13,9 +13,12 @@ from api.dialects.references import named_file
 from api.media import fetching
 from api.media.fetching import fetch
 from api.media.loading import Loader
+from runtime.errors import StartupError
 from runtime.media.addresses import is_public
 from runtime.media.formats import Unusable
 from runtime.media.sources import inline_bytes, local_file
+from runtime.settings.layers import read_flags
+from runtime.settings.load import load
 from runtime.settings.media import MediaSettings
 from tests.media.site import site
 
@@ -138,6 +141,11 @@ def test_the_flags_decide_what_is_fetched(outside, loop, flags, path, outcome, r
         with pytest.raises(Unusable, match=outcome):
             loader.data(twice[0])
     assert len(outside.requests) <= requests
+
+
+def test_a_media_path_that_is_no_folder_stops_the_start(tmp_path):
+    with pytest.raises(StartupError, match=r"--media-path .* is not a folder"):
+        load(read_flags(["--media-path", str(tmp_path / "lost")])[0], {})
 
 
 def test_a_file_url_stays_inside_its_folder(tmp_path):
