@@ -23,6 +23,7 @@ from runtime.logs import without_quotations
 from runtime.request.prompts import Conversation, Request
 from runtime.settings.keys import Key
 from runtime.settings.schema import Settings
+from runtime.settings.values import TRUTH
 from runtime.status import Caller
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class RequestContext:
     """One HTTP request. `holds` is closed when it ends, however it ends: no handler or generator can promise that.
 
     `model_hold` is closed sooner, when the handler returns, so that a client that stops reading pins no model.
+    `model` is the own name of the model that it holds.
     `logged` says that the request has a log line of its own, and `waited` how many seconds its model took to load.
     """
 
@@ -51,6 +53,7 @@ class RequestContext:
     model_hold: contextlib.ExitStack
     id: str = field(default_factory=lambda: f"req_{secrets.token_hex(8)}")
     key: Key = field(default_factory=Key)
+    model: str = ""
     logged: bool = False
     waited: float = 0.0
 
@@ -117,16 +120,18 @@ def placed(caller: Caller, asked: Request) -> Caller:
 
 async def hold(model: str | None, caller: Caller | None = None) -> LoadedModel:
     """A request that will submit jobs gives its `caller`: it needs quota, and is listed while its model loads."""
-    context, name = current(), resolve(model)
+    await manager().catalog.look_for(model)
+    context, name, autoload = current(), resolve(model), _may_load()
+    context.model = name
     if caller:
         _check_quota(name)
     if caller and manager().must_wait(name):
         began, context.logged = time.perf_counter(), True
         with observer().waiting.listed(name, caller):
-            loaded = await manager().hold(name, context.model_hold)
+            loaded = await manager().hold(name, context.model_hold, autoload=autoload)
         context.waited, context.logged = time.perf_counter() - began, False
     else:
-        loaded = await manager().hold(name, context.model_hold)
+        loaded = await manager().hold(name, context.model_hold, autoload=autoload)
     return manager().adapters.as_asked(loaded, model)
 
 
@@ -137,7 +142,7 @@ def submit(loaded: LoadedModel, jobs: Jobs, caller: Caller) -> Channel:
     """
     context = current()
     # Again, since requests that arrive together all pass the first check.
-    _check_quota(resolve(loaded.name))
+    _check_quota(context.model)
     hold = context.holds.enter_context(context.model_hold.pop_all())
     inflight, channel = loaded.supervisor.submit(
         limited(jobs, context.key, caller.user), caller, hold.close, jobs.media
@@ -154,6 +159,22 @@ def log_refusal(error: RequestError) -> None:
         cause = without_quotations(error.message)
         named = {"key": key().name} if key().name else {}
         _log.info("refused", id=request_id(), route=request.path, **named, finish=error.fault.value, cause=cause)
+
+
+def query_switch(name: str) -> bool | None:
+    if (given := request.args.get(name)) is None:
+        return None
+    if given.lower() not in TRUTH:
+        raise RequestError(f"`{name}` in the query must be true or false", param=name)
+    return TRUTH[given.lower()]
+
+
+def _may_load() -> bool:
+    """Under --no-models-autoload, `?autoload=true` is a way to load a model."""
+    usual, asked = settings().supervision.models_autoload or not manager().several, query_switch("autoload")
+    if asked and not usual:
+        require_admin("load a model")
+    return usual if asked is None else asked
 
 
 def _check_quota(model: str) -> None:

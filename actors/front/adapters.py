@@ -41,8 +41,10 @@ class AdapterCatalog:
         """
         if asked in self.names:
             return self.names[asked].model
-        (name, model), *others = self._models.items()
-        strict = not others and any(file.name for file in model.adapters.lora)
+        if len(self._models) != 1:
+            return asked
+        [(name, model)] = self._models.items()
+        strict = any(file.name for file in model.adapters.lora)
         if strict and asked and asked not in (name, *model.source.alias):
             message = f"model '{asked}' not found; this server has: {', '.join([name, *self.names])}"
             raise RequestError(message, param="model", fault=Fault.NOT_FOUND)

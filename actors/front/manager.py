@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Literal
 
@@ -10,77 +11,113 @@ import structlog
 from anyio.abc import TaskGroup
 
 from actors.front.adapters import AdapterCatalog
-from actors.front.lifecycle import ModelLifecycle
+from actors.front.catalog import Catalog
+from actors.front.managed import ManagedModel, ModelStatus
 from actors.front.model import LoadedModel
 from actors.front.observer import Observer
 from runtime.errors import Fault, RequestError
-from runtime.models.resolve import model_name
-from runtime.settings.models import offered_models
+from runtime.models.offers import sharing
+from runtime.request.events import Failure
 from runtime.settings.schema import Settings, SourceSettings
 
+_UNLOADED = Failure(Fault.UNAVAILABLE, "an admin unloaded the model")
 _log = structlog.get_logger()
 
 
 class ModelManager:
     def __init__(self, settings: Settings, observer: Observer) -> None:
-        offered = offered_models(settings)
-        self.several = bool(offered)
+        self.several = settings.several
         self.closing = self.closed = False
         self.starting = not self.several
-        self._settings = settings
-        models = offered or {model_name(settings.model.source): settings.model}
-        self._lifecycles = {name: ModelLifecycle(name, model, settings, observer) for name, model in models.items()}
-        self.adapters = AdapterCatalog(models)
+        self._settings, self._observer = settings, observer
+        self._models: dict[str, ManagedModel] = {}
         self._changed = anyio.Event()
         self._drained_by = math.inf
         self._heavy_work = 0
+        self.catalog = Catalog(settings, lambda name: self._models[name].state != "unloaded", self._follow_catalog)
+        self._follow_catalog()
+
+    @property
+    def adapters(self) -> AdapterCatalog:
+        return self.catalog.adapters
 
     def names(self) -> list[str]:
-        return list(self._lifecycles)
+        return list(self.catalog.offers)
 
     def aliases(self) -> dict[str, str]:
-        """A model's own name, for every name that it goes by."""
-        return {alias: name for name in self._lifecycles for alias in (name, *self.source(name).alias)}
+        return self.catalog.aliases
 
     def source(self, name: str) -> SourceSettings:
-        return self._lifecycles[name].model.source
+        return self.catalog.offers[name].settings.source
 
     def state(self, name: str) -> Literal["unloaded", "loading", "loaded"]:
-        state = self._lifecycles[name].state
+        state = self._models[name].state
         return "unloaded" if state == "unloading" else state
 
+    def status(self, name: str) -> ModelStatus:
+        model = self._models[name]
+        idle_for = 0 if model.users or model.waiting else anyio.current_time() - model.last_used
+        left = min(self._idle_seconds(model) - idle_for, model.leave_by - anyio.current_time())
+        return ModelStatus(
+            name=name,
+            offer=self.catalog.offers[name],
+            state="loading" if model.requested is not None else self.state(name),
+            loaded=model.loaded,
+            expires=time.time() + left if model.loaded and left < math.inf else None,
+            asleep=model.asleep,
+            error=str(model.error) if model.error else None,
+        )
+
     def loaded_models(self) -> list[LoadedModel]:
-        return [lifecycle.loaded for lifecycle in self._lifecycles.values() if lifecycle.loaded]
+        return [model.loaded for model in self._models.values() if model.loaded]
 
     def resolve(self, model: str | None, allowed: Callable[[str], bool] = lambda _: True) -> str:
-        """A single-model server takes any name. A model that is not `allowed` is as one that does not exist."""
-        names = list(filter(allowed, self._lifecycles))
-        base = self.adapters.model_of(model)
-        for name in names:
-            if not self.several or base == name or base in self.source(name).alias:
-                return name
-        problem = f"model '{model}' not found" if model else "the request names no model"
-        fault = Fault.NOT_FOUND if model else Fault.INVALID
-        offer = "this server has" if len(names) == len(self._lifecycles) else "this key may use"
-        raise RequestError(f"{problem}; {offer}: {', '.join(names) or 'none'}", param="model", fault=fault)
+        return self.catalog.resolve(model, allowed)
 
     def must_wait(self, name: str) -> bool:
         """Whether `hold` would wait for this model."""
-        lifecycle = self._lifecycles[name]
-        return not self.starting and (not lifecycle.loaded or lifecycle.yielding)
+        return not self.starting and not self._models[name].takes_users
 
-    async def hold(self, model: str | None, holds: contextlib.ExitStack) -> LoadedModel:
-        """The model, loaded if need be. It stays loaded until `holds` is closed."""
-        lifecycle = self._lifecycles[self.resolve(model)]
+    async def hold(self, name: str, holds: contextlib.ExitStack, *, autoload: bool = True) -> LoadedModel:
+        """The model, loaded if need be and if `autoload` allows. It stays loaded until `holds` is closed."""
+        model = self._models[name]
         if self.starting:
             raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
-        if self.must_wait(lifecycle.name):
-            await self._wait_for(lifecycle)
-        if self.closing or not lifecycle.loaded:
+        if not model.takes_users:
+            await self._wait_for(model, autoload)
+        if self.closing or not model.loaded:
             raise RequestError("the server is shutting down", fault=Fault.UNAVAILABLE)
-        lifecycle.users += 1
-        holds.callback(self._release, lifecycle)
-        return lifecycle.loaded
+        model.users += 1
+        holds.callback(self._release, model)
+        return model.loaded
+
+    def load(self, name: str) -> None:
+        """Start to load it, as soon as there is room."""
+        model = self._models[name]
+        model.last_used = anyio.current_time()
+        if model.requested is None and not model.is_coming and not model.takes_users:
+            model.requested, model.error = anyio.current_time(), None
+        self.notify()
+
+    def unload(self, name: str) -> None:
+        """It takes no more requests, and those that it has get until the drain timeout."""
+        model = self._models[name]
+        model.requested, model.asleep = None, False
+        model.dismiss(anyio.current_time() + self._settings.supervision.drain_timeout)
+        self.notify()
+
+    def keep_alive(self, name: str, seconds: float) -> None:
+        """Replace --sleep-idle-seconds for this model until it is next unloaded. It still makes way for others."""
+        self._models[name].idle_seconds = seconds
+        self.notify()
+
+    def next_change(self) -> anyio.Event:
+        """Set when any model's status may have changed."""
+        return self._changed
+
+    def notify(self) -> None:
+        changed, self._changed = self._changed, anyio.Event()
+        changed.set()
 
     @contextlib.contextmanager
     def sparing_a_core(self) -> Iterator[None]:
@@ -97,100 +134,128 @@ class ModelManager:
         for loaded in self.loaded_models():
             loaded.workers.close()
         self._drained_by = anyio.current_time() + self._settings.supervision.drain_timeout
-        self._notify()
+        self.notify()
 
     async def run(self) -> None:
         """Until closed. Raises StartupError if a single-model server loses its model."""
-        lifecycles = self._lifecycles.values()
+        models = self._models.values()
         error = None
         async with anyio.create_task_group() as tasks:
-            while not error and not (self.closing and all(lifecycle.state == "unloaded" for lifecycle in lifecycles)):
+            while not error and not (self.closing and all(model.state == "unloaded" for model in models)):
                 changed = self._changed
                 with anyio.CancelScope(deadline=self._unload_expired()):
                     self._load_wanted(tasks)
                     await changed.wait()
                 self.starting = self.starting and not self.loaded_models()
-                error = None if self.several else next(iter(lifecycles)).error
+                error = None if self.several else next(iter(models)).error
         self.closed = True
+        self.notify()
         if error:
             raise error
 
+    def _follow_catalog(self) -> None:
+        """A model that is no longer offered, or is offered with other settings, leaves when its requests have ended."""
+        offers = self.catalog.offers
+        for name in offers.keys() - self._models.keys():
+            self._models[name] = ManagedModel(name, offers[name].settings, self._settings, self._observer)
+        for name, model in list(self._models.items()):
+            if name not in offers:
+                model.requested = None
+                if model.state == "unloaded" and not model.waiting:
+                    del self._models[name]
+            if name not in offers or sharing(offers[name].settings, 1) != sharing(model.model, 1):
+                model.dismiss(math.inf)
+        self.notify()
+
     def _unload_expired(self) -> float:
         """Return when the next model's time is up."""
-        expiries = {lifecycle: self._expiry(lifecycle) for lifecycle in self._lifecycles.values()}
+        expiries = {model: self._expiry(model) for model in self._models.values()}
         now = anyio.current_time()
-        for lifecycle, expiry in expiries.items():
+        for model, expiry in expiries.items():
             if expiry <= now:
-                self._unload(lifecycle)
+                model.asleep = not model.dismissed
+                self._unload(model)
         return min((expiry for expiry in expiries.values() if expiry > now), default=math.inf)
 
-    def _expiry(self, lifecycle: ModelLifecycle) -> float:
-        idle_seconds = self._settings.supervision.sleep_idle_seconds
-        if lifecycle.state in ("unloaded", "unloading"):
+    def _expiry(self, model: ManagedModel) -> float:
+        if model.state in ("unloaded", "unloading"):
             return math.inf
-        if self.closing:
-            return self._drained_by if lifecycle.users and lifecycle.loaded else -math.inf
-        idle = lifecycle.loaded and not lifecycle.users and not lifecycle.waiting
-        return lifecycle.last_used + idle_seconds if idle and idle_seconds >= 0 else math.inf
+        if self.closing or model.dismissed:
+            return min(self._drained_by, model.leave_by) if model.users and model.loaded else -math.inf
+        idle = model.loaded and not model.users and not model.waiting
+        return model.last_used + self._idle_seconds(model) if idle else math.inf
 
-    async def _wait_for(self, lifecycle: ModelLifecycle) -> None:
-        lifecycle.error = None
-        lifecycle.waiting.append(arrived := anyio.current_time())
-        self._notify()
+    def _idle_seconds(self, model: ManagedModel) -> float:
+        seconds = self._settings.supervision.sleep_idle_seconds if model.idle_seconds is None else model.idle_seconds
+        return seconds if seconds >= 0 else math.inf
+
+    async def _wait_for(self, model: ManagedModel, autoload: bool) -> None:
+        self._check_wanted(model, autoload)
+        model.error = None
+        model.waiting.append(arrived := anyio.current_time())
+        self.notify()
         try:
-            while not self.closing and (not lifecycle.loaded or lifecycle.yielding):
+            while not self.closing and not model.takes_users:
                 await self._changed.wait()
-                if lifecycle.error:
-                    raise RequestError(f"cannot load {lifecycle.name}: {lifecycle.error}", fault=Fault.UNAVAILABLE)
+                if model.error:
+                    raise RequestError(f"cannot load {model.name}: {model.error}", fault=Fault.UNAVAILABLE)
+                self._check_wanted(model, autoload)
         finally:
-            lifecycle.waiting.remove(arrived)
-            self._notify()
+            model.waiting.remove(arrived)
+            self.notify()
+
+    def _check_wanted(self, model: ManagedModel, autoload: bool) -> None:
+        if model.name not in self.catalog.offers:
+            raise RequestError(f"model '{model.name}' is no longer offered", param="model", fault=Fault.NOT_FOUND)
+        if not (autoload or model.asleep or model.is_coming or model.takes_users):
+            message = f"model '{model.name}' is not loaded, and autoload is off; an admin can POST /models/load"
+            raise RequestError(message, param="model")
 
     def _load_wanted(self, tasks: TaskGroup) -> None:
         """Longest waiting first. Beyond --models-max an idle model makes way, or else a busy one once it is idle."""
-        lifecycles = list(self._lifecycles.values())
-        wanted = [b for b in lifecycles if b.state == "unloaded" and not b.error and (b.waiting or self.starting)]
-        wanted = [] if self.closing else sorted(wanted, key=lambda lifecycle: lifecycle.waiting[:1])
-        room = (self._settings.supervision.models_max or len(lifecycles)) - sum(
-            b.state != "unloaded" for b in lifecycles
-        )
-        for lifecycle in wanted[:room]:
-            lifecycle.begin()
-            tasks.start_soon(self._live, lifecycle)
-        short = len(wanted) - room - sum(lifecycle.state == "unloading" for lifecycle in lifecycles)
+        models = list(self._models.values())
+        absent = (m for m in models if m.state == "unloaded" and not m.error and m.name in self.catalog.offers)
+        wanted = [] if self.closing else [m for m in absent if m.wanted_since < math.inf or self.starting]
+        wanted.sort(key=lambda model: model.wanted_since)
+        room = (self._settings.supervision.models_max or len(models)) - sum(m.state != "unloaded" for m in models)
+        for model in wanted[:room]:
+            model.begin_as(self.catalog.offers[model.name].settings)
+            tasks.start_soon(self._live, model)
+            self.notify()
+        short = len(wanted) - room - sum(model.state == "unloading" or model.dismissed for model in models)
         # A model that has just loaded is left to those who waited for it.
-        movable = (
-            lifecycle for lifecycle in lifecycles if lifecycle.loaded and (lifecycle.yielding or not lifecycle.waiting)
-        )
-        leaving = sorted(movable, key=lambda b: (bool(b.users), not b.yielding, b.last_used))[: max(short, 0)]
-        for lifecycle in lifecycles:
-            if lifecycle.yielding != (lifecycle in leaving):
-                lifecycle.yielding = not lifecycle.yielding
-                self._notify()
-            if lifecycle.yielding and not lifecycle.users:
-                self._unload(lifecycle)
+        movable = (m for m in models if m.loaded and not m.dismissed and (m.yielding or not m.waiting))
+        leaving = sorted(movable, key=lambda m: (bool(m.users), not m.yielding, m.last_used))[: max(short, 0)]
+        for model in models:
+            if model.yielding != (model in leaving):
+                model.yielding = not model.yielding
+                self.notify()
+            if model.yielding and not model.users:
+                self._unload(model)
 
-    async def _live(self, lifecycle: ModelLifecycle) -> None:
-        _log.info("loading", model=lifecycle.name)
-        await lifecycle.live(self._notify, self.sparing_a_core)
-        if lifecycle.error and self.several:
-            _log.error("model failed", model=lifecycle.name, cause=str(lifecycle.error))
+    async def _live(self, model: ManagedModel) -> None:
+        _log.info("loading", model=model.name)
+        await model.live(self.notify, self.sparing_a_core)
+        model.forget_dismissal()
+        if model.error and self.several:
+            _log.error("model failed", model=model.name, cause=str(model.error))
 
-    def _unload(self, lifecycle: ModelLifecycle) -> None:
-        _log.info("unloading", model=lifecycle.name)
-        lifecycle.unload()
+    def _unload(self, model: ManagedModel) -> None:
+        _log.info("unloading", model=model.name)
+        if model.loaded and model.dismissed and not self.closing:
+            model.loaded.supervisor.stop(_UNLOADED)
+        model.unload()
+        model.forget_dismissal()
+        model.idle_seconds = None
+        self.notify()
 
-    def _release(self, lifecycle: ModelLifecycle) -> None:
-        lifecycle.users -= 1
-        lifecycle.last_used = anyio.current_time()
-        if not lifecycle.users:
-            self._notify()
+    def _release(self, model: ManagedModel) -> None:
+        model.users -= 1
+        model.last_used = anyio.current_time()
+        if not model.users:
+            self.notify()
 
     def _count_heavy_work(self, change: int) -> None:
         self._heavy_work += change
         for loaded in self.loaded_models():
             loaded.supervisor.spare_cores(self._heavy_work)
-
-    def _notify(self) -> None:
-        changed, self._changed = self._changed, anyio.Event()
-        changed.set()

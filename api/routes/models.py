@@ -34,6 +34,7 @@ async def health() -> Response:
 @blueprint.get("/models")
 @blueprint.get("/v1/models")
 async def models() -> Response:
+    await context.manager().catalog.rescan()
     usable, adapters = context.model_names(), context.manager().adapters.names
     names = [*usable, *(name for name, adapter in adapters.items() if adapter.model in usable)]
     # `models` is the list in Ollama's shape, which some clients read instead.
@@ -44,6 +45,7 @@ async def models() -> Response:
 
 @blueprint.get("/v1/models/<path:name>")
 async def model(name: str) -> Response:
+    await context.manager().catalog.look_for(name)
     own = context.resolve(name)
     return json_response(_model(name if name in context.manager().adapters.names else own))
 

@@ -37,6 +37,18 @@ def resolve_model(source: SourceSettings, cache_dir: Path, *, refresh: bool = Fa
         raise StartupError(f"cannot read the model: {error}") from error
 
 
+def on_disk(source: SourceSettings, cache_dir: Path) -> Path | None:
+    """The file or folder that the settings name, or that their repository was last pulled to."""
+    if source.model and not source.hf_repo:
+        return Path(os.path.expanduser(source.model))
+    spec = _REPO.fullmatch(source.hf_repo or DEFAULT_REPO)
+    return ModelStore(cache_dir).recall(_order(spec, source, cache_dir).key) if spec else None
+
+
+def _order(spec: re.Match[str], source: SourceSettings, cache_dir: Path) -> Pull:
+    return Pull(str(cache_dir), spec["repo"], spec["quant"], source.hf_file, source.hf_token, source.offline)
+
+
 def _local(name: str, cache_dir: Path) -> Path:
     path = Path(os.path.expanduser(name))
     if path.is_dir():
@@ -81,7 +93,7 @@ def _remote(source: SourceSettings, cache_dir: Path, refresh: bool) -> Path:
         raise StartupError(f"a Hugging Face repository is written owner/name[:quant], not {name!r}")
     if source.model:
         _log.warning("--hf-repo takes precedence over --model", ignored=source.model)
-    order = Pull(str(cache_dir), spec["repo"], spec["quant"], source.hf_file, source.hf_token, source.offline)
+    order = _order(spec, source, cache_dir)
     if (source.offline or not refresh) and (known := ModelStore(cache_dir).recall(order.key)):
         CachedRepo(order.repo).adopt(known)
         return known

@@ -10,7 +10,7 @@ ALWAYS = "slotwise always works this way"
 # None of these can change an answer.
 NO_EFFECT = {
     ALWAYS: """
-        --jinja $JINJA; -cb --cont-batching $CONT_BATCHING; -e --escape; --models-autoload $MODELS_AUTOLOAD;
+        --jinja $JINJA; -cb --cont-batching $CONT_BATCHING; -e --escape;
         --spec-default; --no-skip-chat-parsing; -no-ag --no-agent; --no-ui-mcp-proxy --no-webui-mcp-proxy;
         --cors-credentials $CORS_CREDENTIALS
     """,
@@ -75,7 +75,7 @@ REFUSED = {
         --gpt-oss-20b-default; --gpt-oss-120b-default; --vision-gemma-4b-default; --vision-gemma-12b-default
     """,
     "list models with --config or --models-dir, and bound them with --models-max": """
-        --models-preset X $MODELS_PRESET; --models-memory-margin X $MODELS_MEMORY_MARGIN; --no-models-autoload
+        --models-preset X $MODELS_PRESET; --models-memory-margin X $MODELS_MEMORY_MARGIN
     """,
     "slotwise runs no tools and opens no connection for a client": """
         --tools X $TOOLS; --tools-runtime X $TOOLS_RUNTIME; -ag --agent $AGENT;

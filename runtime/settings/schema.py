@@ -130,9 +130,12 @@ class SupervisionSettings(Struct, frozen=True, kw_only=True):
     max_restarts: Annotated[
         int | None, Flag("Engine restarts in a row before giving up. Unset, 8, or with --rpc no limit.", whole(0))
     ] = None
-    drain_timeout: Annotated[float, Flag("Time for running requests to finish at shutdown.", seconds(0))] = 20.0
+    drain_timeout: Annotated[float, Flag("Time for requests to end at a shutdown or unload.", seconds(0))] = 20.0
     models_dir: Annotated[str | None, Flag("Offer every model in this folder.", PATH, env="MODELS_DIR")] = None
     models_max: Annotated[int, Flag("Most models loaded at once. 0 is no limit.", whole(0), env="MODELS_MAX")] = 4
+    models_autoload: Annotated[
+        bool, Flag("Load a model when a request names it. Off, an admin must load it.", env="MODELS_AUTOLOAD")
+    ] = True
     sleep_idle_seconds: Annotated[float, Flag("Unload a model that is idle this long. -1 is never.", seconds(-1))] = -1
 
 
@@ -189,3 +192,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
     supervision: SupervisionSettings = SupervisionSettings()
     log: LogSettings = LogSettings()
+
+    @property
+    def several(self) -> bool:
+        """Whether requests choose their model by name, however many there are."""
+        return bool(self.models or self.supervision.models_dir)

@@ -1,0 +1,98 @@
+"""What a server offers, kept up to date while it runs."""
+
+from collections.abc import Callable
+
+import anyio
+import anyio.to_thread
+import structlog
+from msgspec.structs import replace
+
+from actors.front.adapters import AdapterCatalog
+from runtime.errors import Fault, RequestError, StartupError
+from runtime.models.offers import Offer, find_offers
+from runtime.settings.schema import Settings
+
+_SCAN_SECONDS = 5.0
+_log = structlog.get_logger()
+
+
+class Catalog:
+    """`aliases` has a model's own name for every name that it goes by, and stays the same object.
+
+    A model whose file is removed while it is `in_use` stays on offer until it has been unloaded.
+    """
+
+    def __init__(self, settings: Settings, in_use: Callable[[str], bool], changed: Callable[[], None]) -> None:
+        self.several = settings.several
+        self.offers: dict[str, Offer] = {}
+        self.aliases: dict[str, str] = {}
+        self.adapters = AdapterCatalog({})
+        self._settings, self._in_use, self._changed = settings, in_use, changed
+        self._scanning = anyio.Lock()
+        self._scanned = -1.0
+        self._problem = ""
+        self._take(find_offers(settings))
+        if not self.offers:
+            _log.warning("there is no model to offer yet", models_dir=settings.supervision.models_dir)
+
+    def resolve(self, model: str | None, allowed: Callable[[str], bool]) -> str:
+        """A single-model server takes any name. A model that is not `allowed` is as one that does not exist."""
+        base = self.adapters.model_of(model)
+        name = self.aliases.get(base or "") if self.several else next(iter(self.offers))
+        if name and allowed(name):
+            return name
+        names = list(filter(allowed, self.offers))
+        problem = f"model '{model}' not found" if model else "the request names no model"
+        fault = Fault.NOT_FOUND if model else Fault.INVALID
+        offer = "this server has" if len(names) == len(self.offers) else "this key may use"
+        raise RequestError(f"{problem}; {offer}: {', '.join(names) or 'none'}", param="model", fault=fault)
+
+    async def look_for(self, model: str | None) -> None:
+        """Rescan if that name is not known."""
+        if self.several and model and model not in self.aliases and model not in self.adapters.names:
+            await self.rescan()
+
+    async def rescan(self) -> None:
+        """Take in the files that have come and gone. Callers that arrive during one scan share the next."""
+        asked = anyio.current_time()
+        with anyio.move_on_after(_SCAN_SECONDS):
+            async with self._scanning:
+                if self._scanned <= asked:
+                    self._scanned = anyio.current_time()
+                    await self._rescan()
+
+    async def reload(self, reread: Callable[[], Settings]) -> None:
+        """Read the models' settings again too. Raises StartupError and changes nothing if they are wrong."""
+
+        def read() -> tuple[Settings, dict[str, Offer]]:
+            if not (fresh := reread()).several:
+                raise StartupError("the settings no longer name several models")
+            settings = replace(self._settings, model=fresh.model, models=fresh.models)
+            return settings, find_offers(settings)
+
+        async with self._scanning:
+            settings, offers = await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
+            self._take(offers)
+            self._settings = settings
+        self._changed()
+
+    async def _rescan(self) -> None:
+        try:
+            offers = await anyio.to_thread.run_sync(find_offers, self._settings, abandon_on_cancel=True)
+            self._take(offers | {n: o for n, o in self.offers.items() if n not in offers and self._in_use(n)})
+        except StartupError as error:
+            if self._problem != str(error):
+                _log.warning("the list of models stays as it was", cause=str(error))
+            self._problem = str(error)
+        else:
+            self._problem = ""
+            self._changed()
+
+    def _take(self, offers: dict[str, Offer]) -> None:
+        adapters = AdapterCatalog({name: offer.settings for name, offer in offers.items()})
+        for name, scales in self.adapters.defaults.items():
+            if adapters.files.get(name) == self.adapters.files[name]:
+                adapters.defaults[name] = scales
+        self.offers, self.adapters = offers, adapters
+        self.aliases.clear()
+        self.aliases.update({alias: name for name in offers for alias in (name, *offers[name].settings.source.alias)})
