@@ -22,7 +22,7 @@ lib: Any = llama_cpp
 _WARNING_LEVEL, _ERROR_LEVEL = 3, 4
 _NUMA_STRATEGIES = {"distribute": 1, "isolate": 2, "numactl": 3}
 # A pool is shared, so it may be longer than the trained length, and a full one is the scheduler's business.
-_EXPECTED = re.compile(r"possible training context overflow|failed to find a memory slot")
+_EXPECTED = re.compile(r"possible training context overflow|failed to find a memory slot|prepare attention .*ubatches")
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOf\w+Memory|(failed|unable) to allocate|bad_alloc", re.IGNORECASE)
 _DETAILS = re.compile(r"\d+|'.*'")
 _MOST_WARNINGS = 200
@@ -42,7 +42,7 @@ def _receive(level: int, text: bytes, _: object) -> None:
     if level == _ERROR_LEVEL:
         _errors.append(line)
     # An error is logged at once, since libllama's next step may be to abort.
-    if _forwarding and level == _ERROR_LEVEL and line:
+    if _forwarding and level == _ERROR_LEVEL and line and not _EXPECTED.search(line):
         _log.error("libllama", line=line)
     elif _forwarding and level == _WARNING_LEVEL and _is_news(line):
         _log.warning("libllama", line=line)
