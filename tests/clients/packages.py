@@ -17,11 +17,17 @@ def from_npm(package, version, program):
 
 
 def from_pypi(package, version, program):
+    return python_with(f"{program}-{version}", f"{package}=={version}").with_name(program)
+
+
+def python_with(name, *requirements):
+    """The interpreter of an environment that has these libraries."""
+
     def install(folder):
         _run(sys.executable, "-m", "venv", folder)
-        _run(folder / "bin/python", "-m", "pip", "install", "--no-compile", f"{package}=={version}")
+        _run(folder / "bin/python", "-m", "pip", "install", "--no-compile", *requirements)
 
-    return _once(f"{program}-{version}", install) / "bin" / program
+    return _once(name, install) / "bin/python"
 
 
 def _once(name, install) -> Path:
