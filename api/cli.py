@@ -26,6 +26,7 @@ usage: slotwise serve [FLAGS]        serve a model, or several
        slotwise plan [FLAGS]         print where serve would put the model, without loading its weights
        slotwise pull [NAME] [FLAGS]  download and convert a model, and print the path of its GGUF
        slotwise top [URL] [FLAGS]    watch a running server's slots
+       slotwise cache [clear] [-m MODEL]  list or clear the prompts that are cached on disk
        slotwise --version
 
 The flags are llama-server's; `slotwise serve --help` lists them. Without NAME or URL, pull and top take
@@ -63,9 +64,9 @@ def _run(arguments: Sequence[str]) -> int:
         return _run(["serve", *arguments])
     if name not in _COMMANDS:
         hint = suggestion(name, _COMMANDS) or ", as in `slotwise serve -m model.gguf`"
-        raise StartupError(f"the first argument must be serve, plan, pull or top{hint}")
+        raise StartupError(f"the first argument must be serve, plan, pull, cache or top{hint}")
     flags, words = read_flags(arguments[1:])
-    if len(words) > (name in ("pull", "top")):
+    if len(words) > (name in ("pull", "cache", "top")):
         # Not quoted: the stray word may be a key.
         raise StartupError(f"argument {arguments.index(words[-1], 1)} of {name} belongs to no flag; see --help")
     return _COMMANDS[name](flags, words[0] if words else None)
@@ -120,6 +121,14 @@ def _pull(flags: Layer, name: str | None) -> int:
     return 0
 
 
+def _cache(flags: Layer, action: str | None) -> int:
+    from api.cache_command import run_cache
+
+    # The model may be gone, or be named as the list shows it.
+    model = flags.values.pop(BY_NAME["model"], None)
+    return run_cache(_load(flags).settings.cache_dir, action, model)
+
+
 def _top(flags: Layer, url: str | None) -> int:
     http = _load(flags).settings.http
 
@@ -135,4 +144,10 @@ def _own_url(http: HttpSettings) -> str:
     return f"{'https' if http.ssl_cert_file else 'http'}://{f'[{host}]' if ':' in host else host}:{http.port}"
 
 
-_COMMANDS: dict[str, Callable[[Layer, str | None], int]] = {"serve": _serve, "plan": _plan, "pull": _pull, "top": _top}
+_COMMANDS: dict[str, Callable[[Layer, str | None], int]] = {
+    "serve": _serve,
+    "plan": _plan,
+    "pull": _pull,
+    "cache": _cache,
+    "top": _top,
+}

@@ -171,6 +171,18 @@ async def restart(client: Client) -> Figures:
     return {"restart": reply.arrivals[0] - reply.started}
 
 
+async def flood(client: Client) -> Figures:
+    """One user has 60 requests open when another asks a question: that one's wait, and the rate of all together."""
+    start, begun = time.perf_counter(), asyncio.Event()
+    async with asyncio.TaskGroup() as group:
+        asks = ([user(f"{prose(300 + i, 1)} Write a long essay on that.")] for i in range(60))
+        heavy = [group.create_task(client.fill(ask, 128, begun, user="heavy")) for ask in asks]
+        await begun.wait()
+        light = await client.fill([essay("bees")], 16, user="light")
+    tokens = light.tokens + sum(task.result().tokens for task in heavy)
+    return {"flood": light.arrivals[0] - light.started, "flood-total": tokens / (time.perf_counter() - start)}
+
+
 async def echoes(client: Client, count: int, tokens: int) -> float:
     start = time.perf_counter()
     await asyncio.gather(*(client.complete([letters(seed, 16)], tokens) for seed in range(count)))
@@ -218,6 +230,8 @@ WORKLOADS = {
     "edit": Workload(edit, "tokens/s", higher_is_better=True),
     "forms": Workload(forms, "characters/s", higher_is_better=True),
     "restart": Workload(restart, "s to first token", starts=2),
+    "flood": Workload(flood, "s to first token"),
+    "flood-total": Workload(flood, "tokens/s", higher_is_better=True),
     "host-solo": Workload(host_solo, "tokens/s", higher_is_better=True, echo=True),
     "host-swarm": Workload(host_swarm, "tokens/s", higher_is_better=True, slots=32, echo=True),
     "host-requests": Workload(host_requests, "requests/s", higher_is_better=True, echo=True),

@@ -83,11 +83,15 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     ram_entries: int = 0
     disk_bytes: int = 0
     disk_entries: int = 0
+    shared_bytes: int = 0  # what RAM and the disk would hold more if every sequence were stored whole
     disk_stalled: bool = False
     decodes: int = 0
     slots_decoded: int = 0
     parkings: int = 0
     disk_stalls: int = 0
+    copied_bytes: int = 0
+    written_bytes: int = 0
+    unwritten_bytes: int = 0  # for --cache-disk-writes
     preemptions: int = 0
     adapter_switches: int = 0
     switching_seconds: float = 0.0

@@ -17,10 +17,12 @@ from actors.engine.matcher_workers import MatcherWorkers
 from actors.engine.scheduler import Scheduler
 from actors.engine.slot import SlotConfig
 from actors.pipe import ChildEnd, Mailbox
-from actors.protocol import Ready
+from actors.protocol import LoadModel, Ready
+from runtime.cache.archive import Archive
 from runtime.cache.disk import DiskFolder
-from runtime.cache.disk_thread import DiskThread
+from runtime.cache.disk_tier import DiskTier
 from runtime.cache.files import Provenance
+from runtime.cache.folders import PROMPTS
 from runtime.cache.provenance import provenance_of
 from runtime.cache.store import Store
 from runtime.llama.context import Context
@@ -33,6 +35,8 @@ from runtime.status import EngineInfo
 
 _MIB = 1 << 20
 _FORCED_MAX = 32
+# The share of --pause-target that one sequence is copied for in a step, in or out of the pool.
+_COPYING = 1 / 8
 
 
 def main() -> None:
@@ -51,13 +55,14 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
     context, info, draft, adapters = load_engine(load)
     path, model, settings = Path(load.path), context.model, context.model.settings
     provenance = provenance_of(path, settings, context, adapters.vector_fingerprint)
-    folder = None
-    if settings.cache_disk > 0 and context.memory != "none":
-        # The fingerprint samples the weights, so a cache, which may be lost, also goes by the file's time.
-        strict = Provenance(f"{provenance.model}-{path.stat().st_mtime_ns}", provenance.layout)
-        folder = DiskFolder(Path(load.cache_dir, "prompts"), settings.cache_disk * _MIB, strict)
-    ram = math.inf if settings.cache_ram < 0 else settings.cache_ram * _MIB
-    store = Store(context.memory, ram, folder, DiskThread(settings.disk_timeout, mailbox.wake))
+    archive = Archive(
+        context,
+        Store(_budget(settings.cache_ram), _disk_tier(load, context, provenance, mailbox), info.cell_bytes),
+        cell_bytes=info.cell_bytes,
+        max_checkpoints=settings.ctx_checkpoints,
+        seconds=settings.pause_target / 1000 * _COPYING,
+        wake=mailbox.wake,
+    )
     config = SlotConfig(
         context=context,
         n_ctx=info.n_ctx,
@@ -79,13 +84,27 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
         level_drafts=context.memory == "window",
     )
     scheduler = Scheduler(
-        mailbox, front.send, n_slots=info.n_slots, config=config, limits=limits, store=store, provenance=provenance,
-        settings=settings, adapters=AdapterTurns(adapters) if adapters.info else None,
+        mailbox, front.send, n_slots=info.n_slots, config=config, limits=limits, archive=archive,
+        provenance=provenance, settings=settings, adapters=AdapterTurns(adapters) if adapters.info else None,
     )  # fmt: skip
     # On a CPU the first call is no slower than the next, and a full batch would add seconds to every start.
     if limits.device.asynchronous and not (settings.embeddings or settings.reranking):
         scheduler.runner.warm_up()
     return scheduler, info
+
+
+def _disk_tier(load: LoadModel, context: Context, provenance: Provenance, mailbox: Mailbox) -> DiskTier | None:
+    path, settings = Path(load.path), load.settings.engine
+    if not settings.cache_disk or context.memory == "none":
+        return None
+    # The fingerprint samples the weights, so a cache, which may be lost, also goes by the file's time.
+    strict = Provenance(f"{provenance.model}-{path.stat().st_mtime_ns}", f"{provenance.layout}-{context.saves_ranges}")
+    folder = DiskFolder(Path(load.cache_dir, PROMPTS), settings.cache_disk * _MIB, strict, path.name)
+    return DiskTier(folder, _budget(settings.cache_disk_writes), settings.disk_timeout, mailbox.wake)
+
+
+def _budget(mebibytes: int) -> float:
+    return math.inf if mebibytes < 0 else mebibytes * _MIB
 
 
 def _drafter(info: EngineInfo, model: Model, draft: Context | None) -> Callable[[int, str], Drafter] | None:

@@ -10,7 +10,7 @@ from actors.protocol import Encoded
 from runtime.cache.admission import Admission, Allocation, Wait
 from runtime.cache.entry import PrefixKey
 from runtime.cache.pool import Pool
-from runtime.request.events import CacheReport
+from runtime.request.events import CacheReport, CallStart, Delta, Ending, Event, Finish
 from runtime.request.job import Job
 from runtime.scheduling.plan import Plan
 from runtime.scheduling.queue import JobQueue
@@ -94,13 +94,23 @@ class JobTable:
             self._allocate(job, output.pending)
         elif state is JobState.FINISHED:
             del self.active[job.slot]
-            holds_input = job.job.embed and sequence in self._pool.running
+            begun = sequence in self._pool.running
             self._release(job)
-            self._pool.retire(sequence, keep=not holds_input)
+            calls_tool = any(isinstance(e, Finish) and e.ending is Ending.TOOL_CALLS for e in output.events[-1:])
+            self._pool.retire(sequence, keep=not (job.job.embed and begun), calls_tool=calls_tool)
+        elif self._pool.needs_checkpoints and job.job.output.tools and _begins_call(output.events):
+            # Agents send their calls back rewritten.
+            self._pool.archive.checkpoint(sequence)
 
     def checkpoint(self, job: ScheduledJob) -> None:
         if job.state is not JobState.FINISHED and job.held in job.marks:
-            self._pool.checkpoint(self._pool.sequences[job.slot])
+            junction = job.held in self._allocations[job.slot].junctions
+            self._pool.archive.checkpoint(self._pool.sequences[job.slot], junction=junction)
+
+    def load(self) -> None:
+        """Fill the sequences that are being restored a little further."""
+        if loading := [job for job in self.active.values() if job.state is JobState.LOADING]:
+            self._admit(loading)
 
     def status(self) -> list[SlotStatus]:
         return [
@@ -132,10 +142,17 @@ class JobTable:
             outcome = self._admission.meet(self._allocations[job.slot])
             changed |= outcome is Wait.ROOM and not job.short_of_cells
             job.short_of_cells = outcome is Wait.ROOM
-            if outcome is Wait.ROOM:
-                break
-            if isinstance(outcome, CacheReport):
+            if outcome is Wait.LOADING or isinstance(outcome, CacheReport):
                 self._pool.owners[job.slot] = job.job.share.owner
+            if outcome is Wait.LOADING:
+                job.become(JobState.LOADING)
+                job.held = len(self._pool.sequences[job.slot])
+            elif isinstance(outcome, Wait):
+                if job.state is JobState.LOADING:
+                    job.become(JobState.ALLOCATING)
+                elif outcome is Wait.ROOM:
+                    break
+            else:
                 self.send(job, Admitted(outcome))
                 job.protected = max(2 * job.reached - job.held, job.reached) + 1 if job.reached else 0
                 changed = True
@@ -146,9 +163,12 @@ class JobTable:
         return changed
 
     def _park(self, job: ScheduledJob) -> None:
+        length = (
+            len(self._allocations[job.slot].wanted) + 1 if job.state is JobState.LOADING else job.held + job.pending
+        )
         job.become(JobState.PARKED)
         job.reached = job.held
-        self._allocate(job, job.held + job.pending)
+        self._allocate(job, length)
         self._pool.evict(self._pool.sequences[job.slot], urgent=True)
         self.parkings += 1
 
@@ -179,6 +199,10 @@ class JobTable:
         if allocation := self._allocations.pop(job.slot, None):
             self._admission.release(allocation)
             self.crowded = False
+
+
+def _begins_call(events: Sequence[Event]) -> bool:
+    return any(isinstance(part, CallStart) for event in events if isinstance(event, Delta) for part in event.parts)
 
 
 def _shown_state(job: ScheduledJob | None) -> SlotState:

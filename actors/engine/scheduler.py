@@ -14,9 +14,9 @@ from actors.engine.slot_messages import SlotMessage
 from actors.pipe import Mailbox
 from actors.protocol import Cancel, Encoded, LoadModel, Report, Shutdown, SlotAction, SpareCores, Submit
 from runtime.cache.admission import Admission
+from runtime.cache.archive import Archive
 from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
-from runtime.cache.store import Store
 from runtime.machine import usable_cpus
 from runtime.scheduling.plan import Batch, BatchKind, EngineState
 from runtime.scheduling.schedule import charge, schedule
@@ -40,7 +40,7 @@ class Scheduler:
         n_slots: int,
         config: SlotConfig,
         limits: BatchLimits,
-        store: Store,
+        archive: Archive,
         provenance: Provenance,
         settings: EngineSettings,
         adapters: AdapterTurns | None = None,
@@ -48,9 +48,7 @@ class Scheduler:
         self._mailbox, self._send, self._limits, self._config = mailbox, send, limits, config
         self._slots = slots = [Slot(id, config) for id in range(n_slots)]
         sequences = [slot.sequence for slot in slots]
-        self._pool = Pool(
-            config.context, store, sequences, lambda id, move: slots[id].move(move), settings.ctx_checkpoints
-        )
+        self._pool = Pool(config.context, archive, sequences, lambda id, move: slots[id].move(move))
         self.runner = ModelRunner(config.context, slots, limits.device, adapters)
         self._accounts, self._adapters = Accounts(), adapters
         self._admission = Admission(self._pool, self.runner.costs[BatchKind.PREFILL].seconds)
@@ -75,6 +73,8 @@ class Scheduler:
         while not self._stopping:
             self._read_mailbox()
             self._obey()
+            self._jobs.load()
+            self._pool.back_up()
             blocked = self._jobs.resume()
             if not (self._step() or self._stopping):
                 self._rest(blocked)
@@ -82,14 +82,18 @@ class Scheduler:
 
     def snapshot(self) -> Snapshot:
         store = self._pool.store
-        ram_entries, disk_entries = store.counts
+        disk = store.disk
         return Snapshot(
             slots=self._jobs.status(),
             cells_used=self._pool.cells_used(),
-            ram_bytes=store.ram_bytes,
-            ram_entries=ram_entries,
-            disk_bytes=store.disk_bytes,
-            disk_entries=disk_entries,
+            ram_bytes=store.ram.bytes,
+            ram_entries=len(store.ram),
+            disk_bytes=0 if disk is None else disk.bytes,
+            disk_entries=0 if disk is None else len(disk),
+            shared_bytes=store.tree.shared_bytes,
+            copied_bytes=self._pool.archive.copied_bytes,
+            written_bytes=0 if disk is None else disk.allowance.total,
+            unwritten_bytes=0 if disk is None else disk.refused_bytes,
             disk_stalled=store.stalled or self._actions.stalled,
             decodes=self.runner.decodes,
             slots_decoded=self.runner.slots_decoded,
@@ -97,7 +101,7 @@ class Scheduler:
             preemptions=self._jobs.preemptions,
             adapter_switches=self._adapters.switches if self._adapters else 0,
             switching_seconds=self._adapters.switching_seconds if self._adapters else 0.0,
-            disk_stalls=store.stalls + self._actions.stalls,
+            disk_stalls=(0 if disk is None else disk.stalls) + self._actions.stalls,
         )
 
     def _step(self) -> bool:
@@ -150,7 +154,6 @@ class Scheduler:
         return self.runner.finish(batch)
 
     def _sample(self, batch: Batch, messages: list[SlotMessage]) -> None:
-        self._admission.note_decoded()
         for slot, passed in batch.passed.items():
             self._jobs.active[slot].passed = passed
         slots = [self._slots[item.job.slot] for item in batch.items]
@@ -168,7 +171,7 @@ class Scheduler:
             self._reporter.before_work(0)
         else:
             self._reporter.flush()
-        waiting = self._jobs.queue or self._jobs.active or self._actions.busy or self._pool.store.busy
+        waiting = self._jobs.queue or self._jobs.active or self._actions.busy or self._pool.busy
         self._read_mailbox(_POLL_SECONDS if blocked else _PULSE_SECONDS if waiting else None)
 
     def _read_mailbox(self, seconds: float | None = 0) -> None:

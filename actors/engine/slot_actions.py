@@ -11,9 +11,11 @@ import structlog
 from actors.protocol import ActionDone, SlotAction
 from runtime.cache import saved_slots
 from runtime.cache.disk_thread import DiskThread
-from runtime.cache.entry import Entry
+from runtime.cache.entry import Entry, PrefixKey
 from runtime.cache.files import Provenance
+from runtime.cache.loading import Interrupted, Loading
 from runtime.cache.pool import Pool
+from runtime.cache.routes import find_route
 from runtime.cache.sequence import Adopt, LoadFailed, Restore, SequenceView
 from runtime.errors import Fault, RequestError
 from runtime.request.adapters import adapters_of
@@ -91,25 +93,46 @@ class SlotActions:
     def _save(self, action: SlotAction, sequence: SequenceView) -> Waiting[ActionDone]:
         yield from self._until_idle(action)
         key, provenance = self._pool.evicted.get(sequence.id), self._provenance
-        if not (entry := (yield from self._pool.store.find(key)) if key else sequence.export()):
-            assert key
+        if key:
+            yield from self._bring_back(sequence, key)
+        if (key := key or sequence.key()).tokens == sequence.key().tokens and sequence.continuable:
+            entry = self._pool.archive.export(sequence)
+        else:
             entry, provenance = saved_slots.tokens_only(key, provenance)
         size = yield from self._on_disk(lambda: saved_slots.write(Path(action.path), entry, provenance))
         return ActionDone(action.id, len(entry.key), size)
+
+    def _bring_back(self, sequence: SequenceView, key: PrefixKey) -> Waiting[None]:
+        """Load a conversation that has left the pool, if the store has all of it and the pool has room."""
+        route = find_route(self._pool, sequence, key, lambda _start, _end: 0.0, load_cells=True).route
+        if route.length == len(key):
+            self.reserved.add(sequence.id)
+            with contextlib.suppress(LoadFailed, Interrupted):
+                loading = Loading(self._pool, sequence, key, route)
+                while not loading.advance():
+                    held = len(sequence)
+                    yield
+                    if len(sequence) != held:  # it has been evicted again
+                        break
+            self.reserved.remove(sequence.id)
+        if sequence.key().tokens != key.tokens or not sequence.continuable:
+            self._pool.clear(sequence)
+            self._pool.evicted[sequence.id] = key
 
     def _restore(self, action: SlotAction, sequence: SequenceView) -> Waiting[ActionDone]:
         path, model = Path(action.path), self._provenance.model
         entry, provenance, size = yield from self._on_disk(lambda: saved_slots.read(path, model, self._n_ctx))
         adapters = adapters_of(entry.key.tenant, self._adapters)
         yield from self._until_idle(action)
-        self._pool.keep(sequence, urgent=True)
+        self._pool.archive.keep(sequence, urgent=True)
         self._pool.clear(sequence)
         self._pool.owners[action.slot] = action.owner
         if len(key := entry.key) and not (provenance == self._provenance and self._load(sequence, entry)):
             # The tokens outlive any change of engine or KV settings: the state can always be made again from them.
             # Pictures are not in the file, and are evaluated when the conversation's next request brings them.
             if text := leading_text(key.tokens):
-                marks = tuple(min(mark, len(text) // 4) for mark in key.checkpoints or (key.anchor,))
+                stops = [checkpoint.position for checkpoint in entry.checkpoints] or [key.anchor]
+                marks = tuple(min(stop, len(text) // 4) for stop in stops)
                 share = Share(owner=action.owner, priority=-INT32_MAX - 1)
                 self._evaluate(
                     Job(choice=0, prompt=text, params=SamplingParams(n_predict=0), seed=0, id_slot=sequence.id,
@@ -121,7 +144,8 @@ class SlotActions:
     def _load(self, sequence: SequenceView, entry: Entry) -> bool:
         if self._pool.make_room(len(entry.key)):
             with contextlib.suppress(LoadFailed):
-                self._pool.move(sequence, Restore(entry, len(entry.key)), Adopt(entry.key))
+                self._pool.move(sequence, Restore(entry.key.tokens, entry.state), Adopt(entry.key))
+                self._pool.archive.take_checkpoints(entry)
         return len(sequence) > 0
 
     def _until_idle(self, action: SlotAction) -> Waiting[None]:

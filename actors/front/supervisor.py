@@ -252,8 +252,12 @@ class Supervisor:
 
     def _send(self, ids: list[int]) -> None:
         if self._engine and ids:
-            self._engine.send(Submit(tuple((id, self._inflight.jobs[id].dispatch()) for id in ids)))
+            self._engine.send(Submit(tuple((id, self._dispatched(id)) for id in ids)))
             self._arm(self._step_seconds)
+
+    def _dispatched(self, id: int) -> Job:
+        entry = self._inflight.jobs[id]
+        return replace(entry.dispatch(), suspect=True) if recovery.is_suspect(entry.strikes) else entry.dispatch()
 
     def _arm(self, expected_seconds: float) -> None:
         if self._watch.deadline == math.inf:

@@ -1,160 +1,191 @@
-"""The disk cache's folder. Everything here blocks, and other servers may be using the same folder."""
+"""The disk cache's folders: one for each model, with a file for each segment.
+
+Everything here blocks, and other servers may be using the same folder. A file is the length of its header as a u32,
+the header's XXH3-64 as a u64, the header as msgpack, and the blob. The folder's name covers the format's version.
+"""
 
 import contextlib
+import fcntl
 import os
 import secrets
-from collections.abc import Collection, Sequence
+import struct
+import time
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, BinaryIO, NamedTuple
 
-import filelock
+import msgspec
 import structlog
 import xxhash
 
 from runtime.cache import files
 from runtime.cache.disk_thread import note_progress
-from runtime.cache.entry import Entry, PrefixKey
+from runtime.cache.entry import Blob
 from runtime.cache.files import BadFile, Provenance
+from runtime.cache.folders import LABEL, LEASE, SEGMENT, age_out
+from runtime.cache.segments import Block, Segment
 
-_ENTRY = ".kv"
-_ON_TRIAL = ".trial"
+VERSION = 2
+# What a file takes beyond its tokens and its blob, at most.
+OVERHEAD = 128
+_PREAMBLE = struct.Struct("<IQ")
+_AGEING_SECONDS = 3600
+# A file system's clock is coarse, so a folder that has just changed may change again under the same time.
+_SETTLED_SECONDS = 2
+_Count = Annotated[int, msgspec.Meta(ge=0)]
 _log = structlog.get_logger()
 
 
-class CacheFile(NamedTuple):
-    name: str
-    key: PrefixKey
-    size: int
+class _Header(msgspec.Struct, frozen=True, array_like=True):
+    block: Block
+    checkpoint: bool
+    junction: bool
+    owner: bytes
+    anchor: _Count
+    size: _Count
+    checksum: int
 
 
 class Listing(NamedTuple):
-    """The names of all this model's files, and the contents of those that were not known."""
+    """The names of all segments, those that were not known with their age in seconds, and the servers' budget."""
 
-    names: frozenset[str]
-    new: list[CacheFile]
+    names: set[bytes] | None  # None: as in the last listing
+    new: list[tuple[Segment, float]]
+    budget: int
+
+
+class Changes(msgspec.Struct):
+    """Carried out in this order, so that the budget holds and what is replaced outlasts a kill."""
+
+    evicted: list[bytes] = []
+    written: dict[Segment, Blob] = {}
+    superseded: list[bytes] = []
+    used: list[bytes] = []
 
 
 class DiskFolder:
     """A problem with a file or with the disk is one log line and a miss, never an exception."""
 
-    def __init__(self, path: Path, budget: int, provenance: Provenance) -> None:
-        self.budget = budget
-        self._path = path
-        self._provenance = provenance
-        self._prefix = xxhash.xxh3_64_hexdigest((provenance.model + provenance.layout).encode()) + "-"
-        self._isolated: set[str] = set()
+    def __init__(self, root: Path, budget: int, provenance: Provenance, label: str) -> None:
+        identity = msgspec.json.encode([VERSION, provenance])
+        self.budget, self.path = budget, root / xxhash.xxh3_64_hexdigest(identity)
+        self._seed, self._label = xxhash.xxh3_64_intdigest(identity), label
+        self._lease_path = self.path / f"{secrets.token_hex(8)}{LEASE}"
+        self._lease: BinaryIO | None = None
+        self._listed_at: int | None = None
+        self._aged_at = -float(_AGEING_SECONDS)
 
-    def scan(self, known: Collection[str] = ()) -> Listing:
-        names, new = {name for name in self._isolated if os.path.exists(self._isolated_path(name))}, []
+    def scan(self, known: Container[bytes]) -> Listing:
+        names, new, budget = set(), [], self.budget
         try:
-            paths = list(self._path.glob(f"{self._prefix}*{_ENTRY}"))
+            self._open()
+            changed = self.path.stat().st_mtime_ns
+            for lease in self._leases():
+                budget = max(budget, lease)
+            if changed == self._listed_at:
+                return Listing(None, [], budget)
+            for entry in os.scandir(self.path):
+                note_progress()
+                with contextlib.suppress(ValueError):
+                    name = bytes.fromhex(entry.name.removesuffix(SEGMENT))
+                    if name in known or (found := self._identify(name)):
+                        names.add(name)
+                        new += [] if name in known or not found else [found]
+            self._listed_at = changed if time.time() - changed / 1e9 > _SETTLED_SECONDS else None
         except OSError as error:
-            _log.warning("cannot read the disk cache", folder=str(self._path), reason=str(error))
-            paths = []
-        for path in paths:
+            _log.debug("cannot read the disk cache", folder=str(self.path), reason=str(error))
+        return Listing(names, sorted(new, key=lambda found: found[0].end), budget)
+
+    def apply(self, changes: Changes) -> list[Segment]:
+        """Return the segments that were written."""
+        written = []
+        self._delete(changes.evicted)
+        try:
+            self._open()
+            for segment, blob in changes.written.items():
+                files.write(self._file(segment.name), self._encode(segment, blob))
+                written.append(segment)
+        except OSError as error:
+            _log.warning("cannot write to the disk cache", folder=str(self.path), reason=str(error))
+        self._delete(changes.superseded)
+        # One time for a whole prefix, so that a later start sees no parent as older than its child.
+        now = time.time_ns()
+        for name in [*changes.used, *(segment.name for segment in written)]:
             note_progress()
-            if path.name not in known:
-                try:
-                    with path.open("rb") as file:
-                        header = files.read_header(file)
-                        self._check(header.provenance)
-                        new.append(CacheFile(path.name, header.key(), file.seek(0, os.SEEK_END)))
-                except (BadFile, OSError) as error:
-                    self._discard(path, error)
-                    continue
-            names.add(path.name)
-        return Listing(frozenset(names), new)
-
-    def write(self, entries: Sequence[Entry], replaces: Collection[str] = ()) -> list[CacheFile]:
-        """Write as many of the entries as fit the budget, the last first. The folder is counted once for them all."""
-        room, chosen, written = self.budget, [], []
-        for entry in reversed(entries):
-            pieces = files.encode(entry, self._provenance)
-            if (size := sum(piece.nbytes for piece in pieces)) <= room:
-                room -= size
-                chosen.append((CacheFile(self._prefix + secrets.token_hex(8) + _ENTRY, entry.key, size), pieces))
-        if not chosen:
-            return []
-        try:
-            self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with self._lock():
-                for old in replaces:
-                    (self._path / old).unlink(missing_ok=True)
-                self._shrink(room)
-                for file, pieces in reversed(chosen):
-                    files.write(self._path / file.name, pieces)
-                    written.append(file)
-        except OSError as error:
-            _log.warning("cannot write to the disk cache", folder=str(self._path), reason=str(error))
+            with contextlib.suppress(OSError):
+                os.utime(self._file(name), ns=(now, now))
         return written
 
-    def read(self, name: str) -> Entry | None:
-        """The file has another name until `end_isolation`, so an engine that it crashes is the last to read it."""
-        path = self._isolated_path(name)
+    def read(self, name: bytes) -> Blob | None:
         try:
-            if name not in self._isolated:
-                self._rename(self._path / name, path)
-                self._isolated.add(name)
-            os.utime(path)
-            with path.open("rb") as file:
-                entry, provenance = files.read(file)
-            self._check(provenance)
+            with self._file(name).open("rb") as file:
+                header, _ = self._header(file, name)
+                return files.read_blobs(file, [header.size], header.checksum)[0]
         except (BadFile, OSError) as error:
-            self._isolated.discard(name)
-            self._discard(path, error)
+            self._discard(name, error)
             return None
-        return entry
 
-    def end_isolation(self, name: str) -> None:
-        self._isolated.discard(name)
-        with contextlib.suppress(OSError):
-            self._rename(self._isolated_path(name), self._path / name)
+    def _open(self) -> None:
+        """Make the folder, again if it has been cleared, and tell other servers of this one's budget."""
+        if time.monotonic() - self._aged_at > _AGEING_SECONDS:
+            self._aged_at = time.monotonic()
+            age_out(self.path.parent)
+        if not self._lease_path.exists():
+            for folder in (self.path.parent, self.path):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            files.write(self.path / LABEL, [memoryview(os.fsencode(self._label))])
+            files.write(self._lease_path, [memoryview(str(self.budget).encode())])
+            self._lease = self._lease_path.open("rb")
+            fcntl.flock(self._lease, fcntl.LOCK_SH)
 
-    def enforce_budget(self) -> None:
-        """For a start with a smaller budget than the last."""
-        with contextlib.suppress(OSError):
-            if self._path.is_dir():
-                with self._lock():
-                    self._shrink(self.budget)
-
-    def _lock(self) -> filelock.BaseFileLock:
-        return filelock.FileLock(self._path / "lock", timeout=30, mode=0o600)
-
-    def _isolated_path(self, name: str) -> Path:
-        return (self._path / name).with_suffix(_ON_TRIAL)
-
-    def _rename(self, path: Path, target: Path) -> None:
-        """Under the lock, or another server that is counting the folder could miss the file."""
-        if not path.exists():  # The lock would make a folder that has been cleared anew, with the wrong permissions.
-            raise FileNotFoundError(path)
-        with self._lock():
-            path.rename(target)
-
-    def _shrink(self, limit: int) -> None:
-        """Delete the least recently used files, of any model. Under the lock, an unfinished one has no writer."""
-        found = []
-        for path in self._path.iterdir():
-            note_progress()
-            with contextlib.suppress(FileNotFoundError):
-                if path.suffix == files.UNFINISHED:
+    def _leases(self) -> Iterable[int]:
+        """The budgets of the servers that are running."""
+        for path in self.path.glob(f"*{LEASE}"):
+            with contextlib.suppress(FileNotFoundError, ValueError), path.open("rb+") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     path.unlink()
-                elif path.suffix in (_ENTRY, _ON_TRIAL):
-                    status = path.stat()
-                    found.append((status.st_mtime_ns, status.st_size, path))
-        total = sum(size for _, size, _ in found)
-        for _, size, path in sorted(found):
-            if total <= limit:
-                break
+                except BlockingIOError:
+                    yield int(file.read())
+
+    def _identify(self, name: bytes) -> tuple[Segment, float] | None:
+        try:
+            with self._file(name).open("rb") as file:
+                return self._header(file, name)[1], time.time() - os.fstat(file.fileno()).st_mtime
+        except (BadFile, OSError) as error:
+            self._discard(name, error)
+            return None
+
+    def _encode(self, segment: Segment, blob: Blob) -> list[memoryview]:
+        facts = segment.block, segment.checkpoint, segment.junction, segment.owner, segment.anchor
+        header = msgspec.msgpack.encode(_Header(*facts, blob.size, files.checksum([blob])))
+        return [
+            memoryview(_PREAMBLE.pack(len(header), xxhash.xxh3_64_intdigest(header, self._seed)) + header),
+            blob.data,
+        ]
+
+    def _header(self, file: BinaryIO, name: bytes) -> tuple[_Header, Segment]:
+        left = os.fstat(file.fileno()).st_size - _PREAMBLE.size
+        length, checksum = _PREAMBLE.unpack(file.read(_PREAMBLE.size)) if left > 0 else (0, 0)
+        if length > left or xxhash.xxh3_64_intdigest(data := file.read(length), self._seed) != checksum:
+            raise BadFile("has a damaged header, or belongs to another model")
+        header = msgspec.msgpack.decode(data, type=_Header)
+        size = header.size + len(header.block.tokens) + OVERHEAD
+        segment = Segment(header.block, header.checkpoint, size, header.owner, header.anchor, 0, header.junction)
+        if header.size != left - length or segment.name != name:
+            raise BadFile("is truncated, or has been renamed")
+        return header, segment
+
+    def _file(self, name: bytes) -> Path:
+        return self.path / (name.hex() + SEGMENT)
+
+    def _delete(self, names: Sequence[bytes]) -> None:
+        for name in names:
             note_progress()
-            path.unlink(missing_ok=True)
-            total -= size
-
-    def _check(self, provenance: Provenance) -> None:
-        if provenance != self._provenance:
-            raise BadFile("belongs to another model or other settings")
-
-    def _discard(self, path: Path, error: Exception) -> None:
-        if not isinstance(error, FileNotFoundError):
-            _log.warning("ignoring a disk cache entry", file=str(path), reason=str(error))
             with contextlib.suppress(OSError):
-                path.unlink()
+                self._file(name).unlink()
+
+    def _discard(self, name: bytes, error: Exception) -> None:
+        if not isinstance(error, FileNotFoundError):
+            _log.warning("ignoring a disk cache entry", file=str(self._file(name)), reason=str(error))
+            self._delete([name])

@@ -1,8 +1,7 @@
-"""A sequence outside the pool."""
+"""What names a sequence, and a whole one outside the pool."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +16,24 @@ WORTHWHILE = 32
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Checkpoint:
-    """A window or recurrent state as it was after `position` tokens. Sequences and entries share these objects."""
+    """A window or recurrent state as it was after `position` tokens."""
 
     position: int
     state: Blob
+
+
+class Prospect(NamedTuple):
+    """Whose conversation it is, and the signs that it will go on. `asked` says that the client wants it cached."""
+
+    owner: str = ""
+    returned: bool = False
+    calls_tool: bool = False
+    asked: bool = False
+
+    @property
+    def lasting(self) -> bool:
+        """Whether it is worth writing to disk while RAM still has room."""
+        return self.returned or self.calls_tool or self.asked
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,15 +45,19 @@ class PrefixKey:
 
     tenant: str
     tokens: bytes
-    checkpoints: tuple[int, ...] = ()
     hint: str = ""
     anchor: int = 0
+    prospect: Prospect = Prospect()  # noqa: RUF009
 
     @classmethod
     def of(cls, job: Job, tokens: bytes | None = None) -> Self:
         """For a job's prompt, or for other tokens of that job's."""
         anchor = job.boundaries[-1] if job.boundaries else len(job.tokens) - 1
-        return cls(job.tenant, job.prompt if tokens is None else tokens, hint=job.hint, anchor=anchor)
+        prospect = Prospect(job.share.owner, returned=bool(job.replay), asked=job.retain)
+        return cls(job.tenant, job.prompt if tokens is None else tokens, job.hint, anchor, prospect)
+
+    def until(self, length: int) -> Self:
+        return replace(self, tokens=self.tokens[: 4 * length])
 
     def __len__(self) -> int:
         return len(self.tokens) // 4
@@ -48,14 +65,8 @@ class PrefixKey:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Entry:
+    """A saved slot."""
+
     key: PrefixKey
     state: Blob
     checkpoints: tuple[Checkpoint, ...] = ()
-
-    @property
-    def size(self) -> int:
-        return len(self.key.tokens) + self.state.size + checkpoint_bytes(self.checkpoints)
-
-
-def checkpoint_bytes(checkpoints: Iterable[Checkpoint]) -> int:
-    return sum(checkpoint.state.size for checkpoint in checkpoints)

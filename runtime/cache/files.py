@@ -1,4 +1,4 @@
-"""The file that holds one sequence, for the disk cache and for saved slots.
+"""The file that holds a saved slot, and writing any of the cache's files safely.
 
 Format 1, little-endian: the magic, a u32 version, a u32 header length, the header's XXH3-64 as a u64, the header as
 msgpack, then the blobs that it lists: the sequence's state, and one for each checkpoint.
@@ -58,7 +58,7 @@ class Header(msgspec.Struct, frozen=True):
     checksum: int
 
     def key(self) -> PrefixKey:
-        return PrefixKey(self.tenant, self.tokens, self.checkpoints, self.hint, self.anchor)
+        return PrefixKey(self.tenant, self.tokens, self.hint, self.anchor)
 
 
 def encode(entry: Entry, provenance: Provenance) -> list[memoryview]:
@@ -66,8 +66,9 @@ def encode(entry: Entry, provenance: Provenance) -> list[memoryview]:
     key = entry.key
     blobs = [entry.state, *(checkpoint.state for checkpoint in entry.checkpoints)]
     sizes = tuple(blob.size for blob in blobs)
+    positions = tuple(checkpoint.position for checkpoint in entry.checkpoints)
     header = msgspec.msgpack.encode(
-        Header(provenance, key.tenant, key.tokens, key.checkpoints, key.hint, key.anchor, sizes, _sum(blobs))
+        Header(provenance, key.tenant, key.tokens, positions, key.hint, key.anchor, sizes, checksum(blobs))
     )
     version = VERSION if has_placeholders(key.tokens) else TEXT_VERSION
     preamble = _PREAMBLE.pack(_MAGIC, version, len(header), xxhash.xxh3_64_intdigest(header))
@@ -98,10 +99,10 @@ def read_header(file: BinaryIO) -> Header:
     file.seek(0)
     if left < 0 or not (preamble := file.read(_PREAMBLE.size)).startswith(_MAGIC):
         raise BadFile("was not saved by slotwise")
-    _, version, length, checksum = _PREAMBLE.unpack(preamble)
+    _, version, length, expected = _PREAMBLE.unpack(preamble)
     if not TEXT_VERSION <= version <= VERSION:
         raise BadFile(f"has format {version}, and this release reads formats up to {VERSION}")
-    if length > left or xxhash.xxh3_64_intdigest(data := file.read(length)) != checksum:
+    if length > left or xxhash.xxh3_64_intdigest(data := file.read(length)) != expected:
         raise BadFile("has a damaged header")
     try:
         header = msgspec.msgpack.decode(data, type=Header)
@@ -119,15 +120,21 @@ def read_header(file: BinaryIO) -> Header:
 def read(file: BinaryIO) -> tuple[Entry, Provenance]:
     """Raises BadFile."""
     header = read_header(file)
-    state, *states = blobs = [np.zeros(size, np.uint8) for size in header.sizes]
-    for block in _blocks(blob.data for blob in blobs):
-        file.readinto(block)  # type: ignore[attr-defined]
-    if _sum(blobs) != header.checksum:
-        raise BadFile("is damaged: its checksum does not match")
+    state, *states = read_blobs(file, header.sizes, header.checksum)
     return Entry(header.key(), state, tuple(map(Checkpoint, header.checkpoints, states))), header.provenance
 
 
-def _sum(blobs: Iterable[Blob]) -> int:
+def read_blobs(file: BinaryIO, sizes: Iterable[int], expected: int) -> list[Blob]:
+    """Raises BadFile."""
+    blobs = [np.zeros(size, np.uint8) for size in sizes]
+    for block in _blocks(blob.data for blob in blobs):
+        file.readinto(block)  # type: ignore[attr-defined]
+    if checksum(blobs) != expected:
+        raise BadFile("is damaged: its checksum does not match")
+    return blobs
+
+
+def checksum(blobs: Iterable[Blob]) -> int:
     digest = xxhash.xxh3_64()
     for block in _blocks(blob.data for blob in blobs):
         digest.update(block)

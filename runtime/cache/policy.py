@@ -1,19 +1,27 @@
-"""The cache's decisions: what is reusable, which slot a request gets, where checkpoints go."""
+"""The cache's decisions: what is worth keeping, which slot a request gets, where checkpoints go."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+import math
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from runtime.cache.entry import WORTHWHILE, PrefixKey
+from runtime.cache.entry import WORTHWHILE, PrefixKey, Prospect
 from runtime.request.media import whole_chunks
-from runtime.status import MemoryKind, Span
+from runtime.status import Span
 
-# A client that names its conversation is likely to come back, so its cache counts as this much more recent.
-_HINT_SECONDS = 60.0
+# The chance that a conversation goes on: if it waits for a tool, if its client says so, if it has before, or else.
+_AFTER_CALL, _ASKED, _RETURNED, _SEEN_ONCE = 0.95, 0.8, 0.5, 0.05
+# The chance that it goes on from an earlier place than its last turn.
+EDITED = 0.1
+# In the pool, a sequence that is e times as likely to go on counts as this much more recent. A name counts the same.
+_POOL_SECONDS = 60.0
 _CHECKPOINTED_MESSAGES = 3
-_CHECKPOINT_STRIDE = 8192
+_LATEST_CHECKPOINTS = 5
+# The share of a matching prefix that may lie past its last checkpoint.
+_LOSS = 0.02
+# Prefill stops for a checkpoint, and would be slower in smaller pieces than this.
+_LEAST_STRIDE, _MOST_STRIDE = 512, 8192
 
 
 def common_prefix(first: bytes, second: bytes) -> int:
@@ -26,40 +34,57 @@ def common_prefix(first: bytes, second: bytes) -> int:
     return whole_chunks(first, at if differs[at] else count)
 
 
-def reusable(memory: MemoryKind, held: PrefixKey, common: int) -> int:
-    """How much of a common prefix can be continued from.
-
-    A window or a recurrent state that is cut anywhere else gives wrong logits, and libllama does not say so.
-    """
-    if memory == "attention" or common == len(held):
-        return common
-    return max((position for position in held.checkpoints if position <= common), default=0)
+def chance(prospect: Prospect) -> float:
+    signs = (prospect.calls_tool, _AFTER_CALL), (prospect.asked, _ASKED), (prospect.returned, _RETURNED)
+    return max((chance for shown, chance in signs if shown), default=_SEEN_ONCE)
 
 
-def supersedes(new: PrefixKey, old: PrefixKey, usable: int) -> bool:
-    """Whether `new`, which can serve `usable` tokens of `old`, is the same sequence again or a later turn of it."""
-    return len(old) - usable < WORTHWHILE or 0 < old.anchor <= usable < new.anchor
-
-
-def checkpoint_marks(length: int, boundaries: Sequence[int]) -> set[int]:
-    """Where later prompts are likely to leave this one: after the system prompt, and around the last messages."""
-    strides = range(_CHECKPOINT_STRIDE, length, _CHECKPOINT_STRIDE)
-    marks = {*boundaries[:1], *boundaries[-_CHECKPOINTED_MESSAGES:], *strides, length - 1}
-    return {mark for mark in marks if 0 < mark < length}
-
-
-def least_useful(positions: Sequence[int]) -> int:
-    """The checkpoint to give up: the one that saves the fewest tokens over the one before it.
-
-    Later prompts mostly leave a sequence near its end, so a saving counts for less the further back it lies.
-    """
-    end = positions[-1] + _CHECKPOINT_STRIDE
-    return min(pairwise([0, *positions]), key=lambda pair: (pair[1] - pair[0]) / (end - pair[1]) ** 2)[1]
+def worth(prospect: Prospect, tokens: int, size: int) -> float:
+    """The tokens of evaluation that a byte is expected to save."""
+    return chance(prospect) * max(tokens, 1) / max(size, 1)
 
 
 def recency(key: PrefixKey, last_used: float) -> float:
-    """What has the lowest value is evicted first."""
-    return last_used + (_HINT_SECONDS if key.hint else 0)
+    """What has the lowest value leaves the pool first."""
+    return last_used + _POOL_SECONDS * (math.log(chance(key.prospect)) + bool(key.hint))
+
+
+def spacing(position: int, checkpoint_tokens: int) -> float:
+    """How far apart checkpoints may be. They are never so close that they take more room than the cells between."""
+    return max(_LOSS * position, min(checkpoint_tokens, _MOST_STRIDE), WORTHWHILE)
+
+
+def checkpoint_marks(held: int, length: int, boundaries: Sequence[int], checkpoint_tokens: int) -> set[int]:
+    """Where later prompts may leave this one: around its last messages, at earlier ones, and within long ones."""
+    marks, last = {*boundaries[-_CHECKPOINTED_MESSAGES:], length - 1}, held
+    stops = [*(boundary for boundary in boundaries if held < boundary < length), length]
+    for stop, following in zip(stops, [*stops[1:], length], strict=True):
+        while (last := last + (stride := _stride(last, checkpoint_tokens))) < stop:
+            marks.add(last)
+        last -= stride
+        if following - last > stride and stop - last >= min(checkpoint_tokens, _MOST_STRIDE):
+            marks.add(last := stop)
+    return {mark for mark in marks if held <= mark < length} - {0}
+
+
+def _stride(position: int, checkpoint_tokens: int) -> int:
+    return max(int(spacing(position, checkpoint_tokens)), _LEAST_STRIDE)
+
+
+def surplus_checkpoints(
+    positions: Sequence[int], needed: Container[int], checkpoint_tokens: int, most: int
+) -> set[int]:
+    """Those of a conversation that its others make up for. Beyond `most` and its last, those that save least go too."""
+    kept = [0]
+    for index, position in enumerate(positions):
+        latest = index >= len(positions) - _LATEST_CHECKPOINTS
+        if latest or position in needed or positions[index + 1] - kept[-1] > spacing(position, checkpoint_tokens):
+            kept.append(position)
+    while len(kept) > most + 2:
+        # Later prompts mostly leave a sequence near its end, so a saving counts for less the further back it lies.
+        end = kept[-1] + _MOST_STRIDE
+        del kept[min(range(1, len(kept) - 1), key=lambda i: (kept[i] - kept[i - 1]) / (end - kept[i]) ** 2)]
+    return set(positions) - set(kept)
 
 
 class IdleSlot(NamedTuple):

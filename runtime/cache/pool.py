@@ -1,13 +1,19 @@
 """The KV pool: who holds its cells, and how idle sequences leave it. It changes a sequence only by asking its slot."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
-from runtime.cache.entry import WORTHWHILE, Checkpoint, PrefixKey, checkpoint_bytes
-from runtime.cache.policy import IdleSlot, count_cells, least_useful, recency
-from runtime.cache.sequence import KeepCheckpoints, Move, Rewind, SequenceView
-from runtime.cache.store import Store
+from runtime.cache.archive import Archive
+from runtime.cache.entry import WORTHWHILE, PrefixKey
+from runtime.cache.policy import IdleSlot, count_cells, recency
+from runtime.cache.returns import Returns
+from runtime.cache.segments import Block, Segment
+from runtime.cache.sequence import Adopt, Move, Rewind, SequenceView
 from runtime.llama.context import Context
+
+# An agent whose tool is quick is back by then, and two turns are written as one.
+_BACKUP_SECONDS = 1.0
 
 
 class Pool:
@@ -17,67 +23,73 @@ class Pool:
     """
 
     def __init__(
-        self,
-        context: Context,
-        store: Store,
-        sequences: Sequence[SequenceView],
-        send: Callable[[int, Move], None],
-        max_checkpoints: int,
+        self, context: Context, archive: Archive, sequences: Sequence[SequenceView], send: Callable[[int, Move], None]
     ) -> None:
         self.sequences, self._send = sequences, send
         self.evicted: dict[int, PrefixKey] = {}
         self.owners: dict[int, str] = {}
-        self._last_used = [0.0] * len(sequences)
         self.running: set[SequenceView] = set()
-        self.store = store
-        self.memory = context.memory
+        self.context, self.archive, self.store, self.returns = context, archive, archive.store, Returns()
+        self.wake, self.copying_seconds, self.in_ranges = archive.wake, archive.seconds, context.saves_ranges
+        self.memory, self.n_cells = context.memory, context.n_cells
         self.needs_checkpoints = context.memory in ("window", "recurrent")
         # In a split pool each sequence has cells of its own, and a recurrent model has none.
         self.shares_cells = context.unified and context.memory != "none" and not context.model.recurrent
-        self.n_cells = context.n_cells
-        self.context = context
-        self._max_checkpoints = max_checkpoints
+        self._last_used = [0.0] * len(sequences)
+        self._backups: dict[SequenceView, float] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._backups) or self.store.busy
+
+    def path(self, key: PrefixKey) -> list[Block]:
+        return self.archive.path(key)
 
     def idle(self, busy: Container[int]) -> dict[int, IdleSlot]:
         return {s.id: IdleSlot(s.key(), self._last_used[s.id]) for s in self.sequences if s.id not in busy}
 
     def move(self, sequence: SequenceView, *moves: Move) -> None:
-        """Raises LoadFailed. The sequences' checkpoints stay counted, and within the RAM budget."""
+        """Raises LoadFailed."""
         self.evicted.pop(sequence.id, None)
-        try:
-            for move in moves:
-                self._send(sequence.id, move)
-        finally:
-            if self.needs_checkpoints:
-                self._fit_checkpoints(0)
+        self.archive.start_over(sequence)
+        for move in moves:
+            self._send(sequence.id, move)
 
-    def retire(self, sequence: SequenceView, *, keep: bool) -> None:
+    def retire(self, sequence: SequenceView, *, keep: bool, calls_tool: bool = False) -> None:
         """Its job has ended."""
-        self._last_used[sequence.id] = time.monotonic()
+        self._last_used[sequence.id] = now = time.monotonic()
         if not keep:
-            self.clear(sequence)
-        elif self.context.pays_for_idle_cells:
+            return self.clear(sequence)
+        if len(key := sequence.key()) >= WORTHWHILE:
+            self.returns.note(key)
+            key = dataclasses.replace(key, prospect=key.prospect._replace(calls_tool=calls_tool))
+            self._send(sequence.id, Adopt(key))
+            if key.prospect.lasting and self.store.has_disk:
+                self._backups.setdefault(sequence, now + _BACKUP_SECONDS)
+        if self.context.pays_for_idle_cells:
             self.evict(sequence, urgent=True)
+        return None
+
+    def back_up(self) -> None:
+        """Store one of the conversations that have come back, so that it outlives the process."""
+        for sequence, due in self._backups.items():
+            # Copying a sequence whole would pause the streams.
+            if due <= time.monotonic() and (self.in_ranges or not self.running):
+                if not sequence.key().prospect.lasting or self.archive.keep(sequence, urgent=False):
+                    del self._backups[sequence]
+                return
 
     def cells_used(self, sequences: Iterable[SequenceView] | None = None) -> int:
         return count_cells(span for s in (self.sequences if sequences is None else sequences) for span in s.spans())
 
-    def keep(self, sequence: SequenceView, *, kept: int = 0, urgent: bool = False) -> bool:
-        """Copy a sequence to the store if cutting it to `kept` tokens loses much. False: try again later."""
-        key = sequence.key()
-        if len(sequence) - kept < WORTHWHILE or self.store.covers(key):
-            return True
-        size = self.context.state_size(sequence.id) + len(key.tokens) + checkpoint_bytes(sequence.checkpoints)
-        if not self.store.accepts(size):
-            return True
-        if self.store.reserve(size, urgent=urgent):
-            self.store.put(sequence.export())
-            return True
-        return urgent or self.store.stalled
+    def fits(self, segment: Segment) -> bool:
+        """Whether there can be room to load it."""
+        occupied = self.cells_used(self.running) if self.shares_cells else 0
+        return self.in_ranges or occupied + segment.end <= self.context.n_cells_per_sequence
 
     def evict(self, sequence: SequenceView, *, urgent: bool = False) -> bool:
         """Move a sequence to the store. False: try again later."""
-        if not self.keep(sequence, urgent=urgent):
+        if not self.archive.keep(sequence, urgent=urgent):
             return False
         if len(key := sequence.key()):
             self.clear(sequence)
@@ -85,18 +97,19 @@ class Pool:
         return True
 
     def clear(self, sequence: SequenceView) -> None:
+        self._backups.pop(sequence, None)
         self.move(sequence, Rewind(0))
 
-    def make_room(self, cells: int) -> bool:
+    def make_room(self, cells: int, spared: Collection[SequenceView] = ()) -> bool:
         """Evict idle sequences until this many cells are free, if that is enough."""
         while self.shares_cells and self.cells_used() + cells > self.n_cells:
-            if (victim := self.next_victim()) is None:
+            if (victim := self.next_victim(spared)) is None:
                 return False
             self.evict(victim, urgent=True)
         return True
 
     def write_out(self) -> None:
-        """Block until the disk has as much of the pool and of RAM as fits it, the most recent first."""
+        """Block until the disk has the best of the pool and of RAM."""
         if self.store.has_disk:
             self.running.clear()
             while (victim := self.next_victim()) is not None:
@@ -107,33 +120,3 @@ class Pool:
     def next_victim(self, spared: Collection[SequenceView] = ()) -> SequenceView | None:
         idle = (s for s in self.sequences if len(s) and s not in self.running and s not in spared)
         return min(idle, key=lambda sequence: recency(sequence.key(), self._last_used[sequence.id]), default=None)
-
-    def checkpoint(self, sequence: SequenceView) -> None:
-        """Let later requests fork from the sequence as it is now."""
-        if not self.needs_checkpoints or not len(sequence) or not self._max_checkpoints:
-            return
-        if sequence.checkpoints and sequence.checkpoints[-1].position == len(sequence):
-            return
-        while len(sequence.checkpoints) >= self._max_checkpoints:
-            self._thin(sequence)
-        size = self.context.state_size(sequence.id, partial=True)
-        if self._fit_checkpoints(size) and (state := sequence.state_at(len(sequence))) is not None:
-            self.move(sequence, KeepCheckpoints((*sequence.checkpoints, Checkpoint(len(sequence), state))))
-
-    def _fit_checkpoints(self, extra: int) -> bool:
-        """Live checkpoints get at most half of the RAM budget, taken from whichever sequence has the most."""
-        allowance = self.store.ram_budget / 2 - extra
-        if allowance < 0:
-            self.store.track_live(self._live())
-            return False
-        while checkpoint_bytes(self._live()) > allowance:
-            self._thin(max(self.sequences, key=lambda sequence: len(sequence.checkpoints)))
-        self.store.track_live(self._live())
-        return self.store.reserve(extra, urgent=True)
-
-    def _live(self) -> set[Checkpoint]:
-        return {checkpoint for sequence in self.sequences for checkpoint in sequence.checkpoints}
-
-    def _thin(self, sequence: SequenceView) -> None:
-        dropped = least_useful([checkpoint.position for checkpoint in sequence.checkpoints])
-        self._send(sequence.id, KeepCheckpoints(tuple(c for c in sequence.checkpoints if c.position != dropped)))

@@ -1,7 +1,6 @@
 """The files of saved slots, which are users' data. Everything here blocks, and raises RequestError."""
 
 import contextlib
-import dataclasses
 import fcntl
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from runtime.settings.keys import KEY_FOLDER
 
 def tokens_only(key: PrefixKey, provenance: Provenance) -> tuple[Entry, Provenance]:
     """For a conversation whose state is lost. No engine has this layout, so a restore evaluates the tokens."""
-    return Entry(dataclasses.replace(key, checkpoints=()), np.empty(0, np.uint8)), Provenance(provenance.model, "")
+    return Entry(key, np.empty(0, np.uint8)), Provenance(provenance.model, "")
 
 
 def write(path: Path, entry: Entry, provenance: Provenance) -> int:

@@ -1,5 +1,6 @@
 """A slot's KV sequence, with the ledger of what is in it, and the moves that the cache asks of it."""
 
+import dataclasses
 import itertools
 from array import array
 from collections.abc import Iterable, Sequence
@@ -7,7 +8,7 @@ from typing import assert_never
 
 from msgspec import Struct
 
-from runtime.cache.entry import Blob, Checkpoint, Entry, PrefixKey
+from runtime.cache.entry import Blob, PrefixKey
 from runtime.cache.policy import clip
 from runtime.llama.context import Context
 from runtime.request.media import positionless
@@ -21,33 +22,35 @@ class LoadFailed(Exception):
 
 
 class Rewind(Struct, frozen=True):
-    """Keep the first `length` tokens, which must be `reusable`."""
+    """Keep the first `length` tokens, and go on from `state`, the window or recurrent state after them.
+
+    Without the state that its model needs, the sequence only holds cells until another `Rewind` brings one.
+    """
 
     length: int
+    state: Blob | None = None
 
 
 class Share(Struct, frozen=True):
-    """Become the beginning of the sequence `source`, in the same cells. `state` is its window or recurrent state."""
+    """Hold the cells of these first tokens of the sequence `source` too."""
 
     source: int
     tokens: bytes
     spans: tuple[Span, ...]
-    checkpoints: tuple[Checkpoint, ...]
-    state: Blob | None
 
 
 class Restore(Struct, frozen=True):
-    """Become the first `length` tokens of a saved sequence, in new cells."""
+    """Become a whole saved sequence, in new cells."""
 
-    entry: Entry
-    length: int
+    tokens: bytes
+    saved: Blob
 
 
-class Merge(Struct, frozen=True):
-    """Swap the first cells for these of the sequence `source`, which hold the same tokens."""
+class Append(Struct, frozen=True):
+    """Go on with `tokens`, whose cells are among those of a saved range."""
 
-    source: int
-    spans: tuple[Span, ...]
+    tokens: bytes
+    saved: Blob
 
 
 class Adopt(Struct, frozen=True):
@@ -56,23 +59,19 @@ class Adopt(Struct, frozen=True):
     key: PrefixKey
 
 
-class KeepCheckpoints(Struct, frozen=True):
-    checkpoints: tuple[Checkpoint, ...]
-
-
-Move = Rewind | Share | Restore | Merge | Adopt | KeepCheckpoints
+Move = Rewind | Share | Restore | Append | Adopt
 
 
 class SequenceView:
-    """What anyone may know of a sequence."""
+    """What anyone may know of a sequence. It is `continuable` if its model can go on from its last token."""
 
     def __init__(self, context: Context, id: int) -> None:
         self.id = id
+        self.continuable = True
         self._context = context
         self._stateful = context.memory in ("window", "recurrent")
         self._tokens = array("i")
         self._positionless = 0
-        self._checkpoints: tuple[Checkpoint, ...] = ()
         self._owner = PrefixKey("", b"")
         self._key: PrefixKey | None = None
         self._sealed: list[Span] = []
@@ -80,10 +79,6 @@ class SequenceView:
 
     def __len__(self) -> int:
         return len(self._tokens)
-
-    @property
-    def checkpoints(self) -> tuple[Checkpoint, ...]:
-        return self._checkpoints
 
     def position(self, length: int) -> int:
         """Where the token after the first `length` stands. With M-RoPE, a picture has fewer positions than cells."""
@@ -93,31 +88,29 @@ class SequenceView:
 
     def key(self) -> PrefixKey:
         if self._key is None:
-            owner, positions = self._owner, tuple(checkpoint.position for checkpoint in self._checkpoints)
-            self._key = PrefixKey(owner.tenant, self._tokens.tobytes(), positions, owner.hint, owner.anchor)
+            self._key = dataclasses.replace(self._owner, tokens=self._tokens.tobytes())
         return self._key
 
     def spans(self) -> list[Span]:
         start = self._sealed[-1].end if self._sealed else 0
         return [*self._sealed, Span(self._origin, start, len(self))] if start < len(self) else self._sealed[:]
 
-    def export(self) -> Entry:
-        return Entry(self.key(), self._context.save(self.id), self._checkpoints)
+    def save(self) -> Blob:
+        return self._context.save(self.id)
 
-    def state_at(self, position: int) -> Blob | None:
-        """The window or recurrent state, where the model has one."""
-        if saved := next((checkpoint for checkpoint in self._checkpoints if checkpoint.position == position), None):
-            return saved.state
-        assert position == len(self) or not self._stateful, "only the tip and the checkpoints are reusable"
+    def save_range(self, start: int, end: int) -> Blob:
+        return self._context.save_range(self.id, self.position(start), self.position(end))
+
+    def state(self) -> Blob | None:
+        """The window or recurrent state after its last token, where the model has one."""
         return self._context.save(self.id, partial=True) if self._stateful else None
 
     def fork(self, length: int) -> Share | Restore:
-        """The move by which another sequence becomes the first `length` tokens of this one."""
+        """The move by which another sequence gets at least the first `length` cells of this one."""
         if not self._context.can_share:
             # libllama's own copy between split pools is put off until the next decode, after any rewind.
-            return Restore(self.export(), length)
-        tokens = self._tokens[:length].tobytes()
-        return Share(self.id, tokens, tuple(self.spans()), self._checkpoints, self.state_at(length))
+            return Restore(self._tokens.tobytes(), self.save())
+        return Share(self.id, self._tokens[:length].tobytes(), tuple(self.spans()))
 
 
 class KvSequence(SequenceView):
@@ -137,52 +130,49 @@ class KvSequence(SequenceView):
     def cut(self, length: int) -> None:
         """Drop the cells after `length`, and leave a window or a recurrent state as it is."""
         self._context.remove(self.id, self.position(length))
-        self._become(self._tokens[:length], self.spans(), self._checkpoints)
+        self._become(self._tokens[:length], self.spans(), continuable=True)
 
     def apply(self, move: Move) -> None:
         """Raises LoadFailed."""
         self._key = None
         match move:
-            case Rewind(length):
-                self._rewind(length)
-            case Share(source, tokens, spans, checkpoints, state):
+            case Rewind(length, state):
+                self._rewind(length, state)
+            case Share(source, tokens, spans):
                 self._context.remove(self.id)
-                self._become(array("i", tokens), spans, checkpoints)
-                self._share(source, len(self), state)
-            case Restore(entry, length):
+                self._become(array("i", tokens), spans, continuable=not self._stateful)
+                self._context.share(source, self.id, self.position(len(self)))
+            case Restore(tokens, saved):
                 self.cut(0)
-                self._load(entry.state, partial=False)
-                self._become(array("i", entry.key.tokens), [], entry.checkpoints)
-                self._rewind(length)
-            case Merge(source, spans):
-                state = self._context.save(self.id, partial=True) if self._stateful else None
-                self._context.remove(self.id, 0, self.position(spans[-1].end))
-                self._share(source, spans[-1].end, state)
-                self._become(self._tokens, spans, self._checkpoints)
+                self._check(self._context.load(self.id, saved))
+                self._become(array("i", tokens), [], continuable=True)
+            case Append(tokens, saved):
+                start = self.position(len(self))
+                self.extend_media(array("i", tokens))
+                self.continuable = not self._stateful
+                self._check(self._context.load_range(self.id, saved, start, self.position(len(self))))
             case Adopt(key):
-                self._owner = PrefixKey(key.tenant, b"", hint=key.hint, anchor=key.anchor)
-            case KeepCheckpoints(checkpoints):
-                self._checkpoints = checkpoints
+                self._owner = key.until(0)
             case _:
                 assert_never(move)
 
-    def _rewind(self, length: int) -> None:
-        if 0 < length < len(self):
-            self._load(self.state_at(length), partial=True)
-        if length < len(self) or not length:
+    def _rewind(self, length: int, state: Blob | None) -> None:
+        if state is not None:
+            self._check(self._context.load(self.id, state, partial=True))
+            self.continuable = True
+        if length and length == len(self):
+            return
+        if length and self._stateful and state is None:
+            self._context.keep_cells(self.id, self.position(length))
+            self._become(self._tokens[:length], self.spans(), continuable=False)
+        else:
             self.cut(length)
 
-    def _share(self, source: int, length: int, state: Blob | None) -> None:
-        self._context.share(source, self.id, self.position(length))
-        self._load(state, partial=True)
-
-    def _load(self, state: Blob | None, *, partial: bool) -> None:
-        if state is not None and not self._context.load(self.id, state, partial=partial):
+    def _check(self, loaded: bool) -> None:
+        if not loaded:
             self.cut(0)
             raise LoadFailed
 
-    def _become(self, tokens: "array[int]", spans: Sequence[Span], checkpoints: Iterable[Checkpoint]) -> None:
+    def _become(self, tokens: "array[int]", spans: Sequence[Span], *, continuable: bool) -> None:
         self._tokens, self._key, self._positionless = tokens, None, positionless(tokens.tobytes())
-        self._checkpoints = tuple(checkpoint for checkpoint in checkpoints if checkpoint.position <= len(tokens))
-        self._sealed = clip(spans, len(tokens))
-        self._origin = next(_origins)
+        self._sealed, self._origin, self.continuable = clip(spans, len(tokens)), next(_origins), continuable

@@ -19,6 +19,8 @@ Blob = NDArray[np.uint8]
 Rows = NDArray[np.float32]
 
 _NO_ROOM = 1
+# A saved state begins with a magic number and its sequence's id.
+_STATE_HEADER = 8
 _NO_ROWS: Rows = np.empty((0, 0), np.float32)
 _BYTES = ctypes.POINTER(ctypes.c_uint8)
 
@@ -44,6 +46,8 @@ class Context:
         self.can_share = can_share(model, settings)
         self.memory: MemoryKind = memory_kind(model) if self._memory else "none"
         self.pays_for_idle_cells = pays_for_idle_cells(model, settings)
+        self._spare = shape.sequences
+        self.saves_ranges = shape.spare and self.can_share and self.memory != "none"
         self._embedding = settings.embeddings or settings.reranking
         self._batch = TokenBatch(self.n_batch)
         self._threads = self.threads
@@ -108,9 +112,41 @@ class Context:
         if self._memory and not lib.llama_memory_seq_rm(self._memory, sequence, start, end):
             raise DecodeError(f"cannot remove positions {start} to {end} of sequence {sequence}")
 
-    def share(self, source: int, target: int, end: int) -> None:
+    def share(self, source: int, target: int, end: int, start: int = 0) -> None:
         """Let `target` hold the cells of `source` before position `end` too. Only where `can_share`."""
-        lib.llama_memory_seq_cp(self._memory, source, target, 0, end)
+        lib.llama_memory_seq_cp(self._memory, source, target, start, end)
+
+    def keep_cells(self, sequence: int, end: int) -> None:
+        """Cut a sequence where its window or recurrent state cannot be cut. That state is wrong until one is loaded."""
+        self.share(sequence, self._spare, end)
+        self.remove(sequence)
+        self.share(self._spare, sequence, end)
+        self.remove(self._spare)
+
+    def save_range(self, sequence: int, start: int, end: int) -> Blob:
+        """The cells between two positions, without a window or recurrent state. Only where `saves_ranges`."""
+        stateless = self._no_state
+        self.share(sequence, self._spare, end, start)
+        # Loading an empty state drops a recurrent one. A window stays, and is cut off the end of the copy.
+        self.load(self._spare, stateless, partial=True)
+        window = self.state_size(self._spare, partial=True) - stateless.size
+        blob = self.save(self._spare)
+        self.remove(self._spare)
+        if not window:
+            return blob
+        empty = stateless[_STATE_HEADER:]
+        return np.concatenate([blob[: blob.size - window - empty.size], empty])
+
+    def load_range(self, sequence: int, blob: Blob, start: int, end: int) -> bool:
+        """Add those of a saved range's cells that lie between two positions."""
+        if loaded := self.load(self._spare, blob):
+            self.share(self._spare, sequence, end, start)
+        self.remove(self._spare)
+        return loaded
+
+    @functools.cached_property
+    def _no_state(self) -> Blob:
+        return self.save(self._spare, partial=True)
 
     def state_size(self, sequence: int, *, partial: bool = False) -> int:
         return int(lib.llama_state_seq_get_size_ext(self.pointer, sequence, partial))

@@ -97,6 +97,8 @@ class Job(Struct, frozen=True, kw_only=True):
     media: tuple[MediaChunk, ...] = ()
     adapters: AdapterSet = ()
     share: Share = Share()
+    retain: bool = False  # the client has asked for its prompt to be cached
+    suspect: bool = False  # engines have died while they ran it
 
     @property
     def tokens(self) -> Sequence[int]:

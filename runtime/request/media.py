@@ -89,9 +89,9 @@ def leading_text(tokens: bytes) -> bytes:
     return tokens[: 4 * places[0]] if len(places) else tokens
 
 
-def whole_chunks(tokens: bytes, length: int) -> int:
-    """The most tokens, up to `length`, that do not end inside a chunk."""
+def whole_chunks(tokens: bytes, length: int, step: int = -1) -> int:
+    """The nearest length, going down or up from this one, that does not end inside a chunk."""
     ids, inside = memoryview(tokens).cast("I"), _PLACEHOLDER | _CONTINUES
     while length and ids[length - 1] & inside == inside:
-        length -= 1
+        length += step
     return length

@@ -113,11 +113,16 @@ class Placement(Struct, frozen=True, kw_only=True):
 
     id_slot: Annotated[int, _int("The slot to run in; -1 is any, and a number past the last wraps", -1)] = -1
     prompt_cache_key: Annotated[str, _any("Names a conversation, as a hint for choosing its slot", 1024)] = ""
+    prompt_cache_retention: Annotated[str, _any("Anything but in_memory asks to have the prompt kept longer", 64)] = ""
     cache_salt: Annotated[str, _any("Only requests with the same salt share cached tokens", 1024)] = ""
     priority: Annotated[int, _int("Among its key's requests, a lower number runs first", -INT32_MAX)] = 0
     service_tier: Annotated[str, _any("With flex, the request runs after all of its key's others", 64)] = ""
 
     @property
+    def retain(self) -> bool:
+        return self.prompt_cache_retention not in ("", "in_memory", "in-memory")
+
+    @property
     def urgency(self) -> int:
-        """Both of the above, as one priority."""
+        """`priority` and `service_tier`, as one number."""
         return self.priority + (self.service_tier == "flex") * 2**32

@@ -13,7 +13,7 @@ from runtime.request.params import FLOAT32_MAX, INT32_MAX, MAX_ADAPTER_SCALE, Pl
 from runtime.request.spellings import ALIASES, FORMS, NEUTRAL, NO_EFFECT, SWITCHES, UNSUPPORTED, probs_asked, whole
 
 FIELDS = {field.name: field.type for group in (SamplingParams, Placement) for field in structs.fields(group)}
-KNOWN_KEYS = frozenset({*FIELDS, *ALIASES, *UNSUPPORTED, *NO_EFFECT})
+KNOWN_KEYS = frozenset({*FIELDS, *ALIASES, *UNSUPPORTED, *NO_EFFECT, "cache_control"})
 
 # Clients send these for "no opinion", so they leave the operator's setting in force.
 _NO_OPINION: dict[str, Any] = {"n_predict": -1, "reasoning_budget_tokens": -1, "stop": (), "grammar": "", "lora": ()}
@@ -45,7 +45,18 @@ def read_params(
 
 
 def read_placement(body: Mapping[str, Any], conversation_key: str = "") -> Placement:
-    return Placement(**_read(Placement(), body, {"prompt_cache_key": conversation_key}))
+    implied = {"prompt_cache_key": conversation_key, "prompt_cache_retention": "5m" if _marks_cache(body) else None}
+    return Placement(**_read(Placement(), body, implied))
+
+
+def _marks_cache(value: Any, depth: int = 3) -> bool:
+    """Whether Anthropic's `cache_control` stands on the request, a tool, a message or a block of content."""
+    if isinstance(value, list):
+        return any(_marks_cache(item, depth) for item in value if isinstance(item, dict))
+    if not isinstance(value, dict) or not depth:
+        return False
+    inner = (value[name] for name in ("system", "tools", "messages", "content") if name in value)
+    return bool(value.get("cache_control")) or any(_marks_cache(part, depth - 1) for part in inner)
 
 
 def describe(name: str) -> str:

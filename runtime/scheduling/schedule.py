@@ -109,7 +109,7 @@ def _giving_way(
         return job.held if job.state in RUNNING else 0
 
     def gives_way(job: ScheduledJob) -> bool:
-        if job.job.embed or job.state in (JobState.STARTING, JobState.BLOCKED):
+        if job.job.embed or job.state in (JobState.STARTING, JobState.LOADING, JobState.BLOCKED):
             return False
         if job.state in RUNNING and job.held < job.protected:
             return False

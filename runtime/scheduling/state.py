@@ -16,6 +16,7 @@ class JobState(Enum):
     STARTING = auto()  # its slot is setting up its sampler and grammar
     ALLOCATING = auto()  # waits for cells, for the disk, or for a prefix that another job is evaluating
     PARKED = auto()  # gave its cells up to older jobs, and waits for them again
+    LOADING = auto()  # has its cells, which are being filled from RAM or the disk
     PREFILL = auto()  # has prompt tokens to evaluate
     ENCODING = auto()  # waits for the embeddings of a picture or of audio
     DECODE = auto()  # needs the logits for its next token
@@ -23,7 +24,7 @@ class JobState(Enum):
     FINISHED = auto()
 
 
-RUNNING = (JobState.PREFILL, JobState.ENCODING, JobState.DECODE, JobState.BLOCKED)
+RUNNING = (JobState.LOADING, JobState.PREFILL, JobState.ENCODING, JobState.DECODE, JobState.BLOCKED)
 WAITING_FOR_CELLS = (JobState.ALLOCATING, JobState.PARKED)
 # A job can also finish from any state. A running one allocates again after a context shift, and one that is preempted
 # queues again.

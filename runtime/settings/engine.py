@@ -111,7 +111,7 @@ class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
             names="-ctxcp --swa-checkpoints",
             env="CTX_CHECKPOINTS",
         ),
-    ] = 8
+    ] = 128
     slot_save_path: Annotated[str | None, Flag("The folder for saved slots.", PATH, env="SLOT_SAVE_PATH")] = None
     pause_target: Annotated[
         int,

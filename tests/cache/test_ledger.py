@@ -1,20 +1,18 @@
 """The cache without a server, so that its own counts can be held against libllama's and against a recount."""
 
+import math
 import random
-from array import array
-from pathlib import Path
-from unittest import mock
 
-import numpy as np
 import pytest
-from filelock import FileLock, Timeout
 
 from runtime.cache.admission import Admission, Wait
+from runtime.cache.archive import Archive
 from runtime.cache.disk import DiskFolder
-from runtime.cache.disk_thread import DiskThread
-from runtime.cache.entry import Entry, PrefixKey
+from runtime.cache.disk_tier import DiskTier
+from runtime.cache.entry import PrefixKey
 from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
+from runtime.cache.segments import BLOCK
 from runtime.cache.sequence import KvSequence
 from runtime.cache.store import Store
 from runtime.llama.batch import Run
@@ -26,27 +24,36 @@ from tests.support.echo import ARCHITECTURES
 from tests.support.jobs import make_job
 from tests.support.server import PATIENCE
 
-SLOTS, CELLS, RAM = 4, 1024, 600_000
+SLOTS, CELLS, RAM, CELL = 4, 1024, 600_000, 256
 
 
-def disk_thread():
-    return DiskThread(PATIENCE, lambda: None)
+def open_pool(path, folder, *, ram=RAM, cells=CELLS, seconds=math.inf):
+    settings = EngineSettings()
+    context = Context(Model(path, settings), settings, Shape(cells, SLOTS + 1, cells, cells, 0, 1, spare=True))
+    disk = DiskTier(DiskFolder(folder, 2 * RAM, Provenance("echo", ""), "echo"), math.inf, PATIENCE, lambda: None)
+    store = Store(ram, disk, CELL)
+    archive = Archive(context, store, cell_bytes=CELL, max_checkpoints=3, seconds=seconds, wake=lambda: None)
+    sequences = [KvSequence(context, id) for id in range(SLOTS)]
+    return Pool(context, archive, sequences, lambda id, move: sequences[id].apply(move))
 
 
-def evaluate(context, pool, admission, sequence, tokens):
-    job = make_job(tokens)
+def evaluate(pool, sequence, tokens):
+    """Return where the cached tokens came from, and how often the allocation had to wait."""
+    job, admission, waits = make_job(tokens), Admission(pool, lambda tokens, depth: 0.0), []
     allocation = admission.open(sequence, job, PrefixKey.of(job, job.prompt[:-4]))
-    while isinstance(admission.meet(allocation), Wait):
+    while isinstance(outcome := admission.meet(allocation), Wait):
         pool.store.poll()
+        waits.append(outcome)
     for end in sorted(mark for mark in {*allocation.marks, len(tokens)} if mark > len(sequence)):
         run = Run(sequence.id, len(sequence), tokens[len(sequence) : end])
-        while not context.decode([run]):
+        while not pool.context.decode([run]):
             pool.evict(pool.next_victim(), urgent=True)
         sequence.extend(run.tokens)
-        pool.checkpoint(sequence)
-    admission.note_decoded()
+        pool.archive.checkpoint(sequence)
     admission.release(allocation)
+    pool.retire(sequence, keep=True)
     pool.store.wait_for_disk()
+    return outcome, waits
 
 
 def takes(context, cells):
@@ -56,86 +63,60 @@ def takes(context, cells):
     return fits
 
 
+def text(seed, count):
+    return random.Random(seed).choices(range(65, 91), k=count)
+
+
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_cells_and_bytes_are_counted_exactly(echo_models, tmp_path, arch):
-    settings = EngineSettings()
-    context = Context(Model(echo_models[arch], settings), settings, Shape(CELLS, SLOTS + 1, CELLS, CELLS, 0, 1))
-    store = Store(context.memory, RAM, DiskFolder(tmp_path, 2 * RAM, Provenance("echo", arch)), disk_thread())
-    sequences = [KvSequence(context, id) for id in range(SLOTS)]
-    pool = Pool(context, store, sequences, lambda id, move: sequences[id].apply(move), 3)
-    admission = Admission(pool, lambda tokens, depth: 0.0)
-    rng, said, most_shared = random.Random(5), [[]], 0
+    pool = open_pool(echo_models[arch], tmp_path)
+    store, rng, said, most_shared = pool.store, random.Random(5), [[]], 0
     for _ in range(120):
         base = rng.choice(said[-8:])
-        tokens = base[: rng.choice([400, rng.randint(0, 400)])] + rng.choices(range(65, 91), k=rng.randint(2, 200))
+        tokens = base[: rng.choice([400, rng.randint(0, 400)])] + text(rng.random(), rng.randint(2, 200))
         said.append(tokens)
-        evaluate(context, pool, admission, rng.choice(pool.sequences), tokens)
+        evaluate(pool, rng.choice(pool.sequences), tokens)
 
         free = CELLS - pool.cells_used()
         most_shared = max(most_shared, sum(map(len, pool.sequences)) - pool.cells_used())
-        assert not takes(context, free + 1)
+        assert not takes(pool.context, free + 1)
         # A window's copies fill a pool of their own first.
-        assert not free or arch == "gemma3" or takes(context, free)
-        entries = store._in_ram.values()
-        checkpoints = {checkpoint for holder in [*entries, *pool.sequences] for checkpoint in holder.checkpoints}
-        held = sum(entry.state.size + len(entry.key.tokens) for entry in entries)
-        assert store.ram_bytes == held + sum(checkpoint.state.size for checkpoint in checkpoints) <= RAM
-        store._thread.submit(int).result()
-        assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= 2 * RAM
+        assert not free or arch == "gemma3" or takes(pool.context, free)
+        held = [segment for segment in store.tree.named.values() if segment.blob is not None]
+        assert sum(segment.blob.size for segment in held) <= sum(s.size for s in held) == store.ram.bytes <= RAM
+        assert set(store.tree.named.values()) == {*store.ram, *store.disk}
+        files = list(tmp_path.glob("*/*.kv"))
+        assert {file.stem for file in files} == {segment.name.hex() for segment in store.disk}
+        assert sum(file.stat().st_size for file in files) <= store.disk.bytes <= 2 * RAM
     assert most_shared > 300
-    context.close()
 
 
-def test_entries_that_do_not_fit_the_disk_together_are_written_once(tmp_path):
-    folder = mock.Mock(wraps=DiskFolder(tmp_path, 2048_000, Provenance("echo", "")), budget=2048_000)
-    store = Store("attention", 8192_000, folder, disk_thread())
-    for i in range(10):
-        assert store.reserve(800_400, urgent=False)
-        store.put(Entry(PrefixKey("", bytes([i]) * 400), np.zeros(800_000, np.uint8)))
-        store.wait_for_disk()
-    assert folder.write.call_count == 3
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_a_turn_copies_only_what_it_added(echo_models, tmp_path, arch):
+    pool = open_pool(echo_models[arch], tmp_path, ram=math.inf, cells=4096)
+    sequence, history = pool.sequences[0], text(0, 3000)
+    evaluate(pool, sequence, history)
+    pool.evict(sequence)
+    report, _ = evaluate(pool, sequence, history + text(1, 100))
+    before, state = pool.archive.copied_bytes, sequence.state()
+    pool.evict(sequence)
+    assert report.ram == 3000
+    assert (
+        100 * CELL
+        < pool.archive.copied_bytes - before
+        < (100 + BLOCK) * CELL * 1.1 + (0 if state is None else state.size)
+    )
 
 
-def test_a_shutdown_counts_the_folder_once_however_many_entries_it_writes(tmp_path):
-    store = Store("attention", 10**9, DiskFolder(tmp_path, 10**9, Provenance("echo", "")), disk_thread())
-    for token in range(300):
-        store.put(filler(token))
-    with mock.patch.object(Path, "stat", autospec=True, side_effect=Path.stat) as stat:
-        store.flush()
-    assert len(list(tmp_path.glob("*.kv"))) == 300
-    assert stat.call_count < 300
-
-
-def filler(token):
-    return Entry(PrefixKey("", array("i", [token] * 100).tobytes()), np.zeros(6000, np.uint8))
-
-
-def test_a_file_that_is_evicted_while_it_is_being_restored_stops_counting(tmp_path):
-    store = Store("attention", 0, DiskFolder(tmp_path, 10_000, Provenance("echo", "llama")), disk_thread())
-    store.put(filler(1))
-    store.wait_for_disk()
-    match, _ = store.lookup(filler(1).key)
-    assert store.fetch(match.stored).result().key == filler(1).key
-
-    store.put(filler(2))
-    store.wait_for_disk()
-    assert store.disk_bytes == sum(file.stat().st_size for file in tmp_path.iterdir()) <= 10_000
-    assert store.lookup(filler(1).key)[0] is None
-
-
-def test_no_file_changes_its_name_while_another_server_counts_the_folder(tmp_path, monkeypatch):
-    folder, locked = DiskFolder(tmp_path, 10_000, Provenance("echo", "llama")), []
-    name, rename = folder.write([filler(1)])[0].name, Path.rename
-
-    def watched(path, target):
-        try:
-            with FileLock(tmp_path / "lock", timeout=0):
-                locked.append(False)
-        except Timeout:
-            locked.append(True)
-        return rename(path, target)
-
-    monkeypatch.setattr(Path, "rename", watched)
-    assert folder.read(name)
-    folder.end_isolation(name)
-    assert locked == [True, True]
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_a_restore_takes_only_what_the_pool_lacks_and_goes_a_segment_at_a_time(echo_models, tmp_path, arch):
+    pool = open_pool(echo_models[arch], tmp_path, ram=math.inf, cells=4096, seconds=0)
+    first, second, trunk = *pool.sequences[:2], text(0, 10 * BLOCK)
+    evaluate(pool, first, chat := trunk + text(1, 4 * BLOCK))
+    tries = 1
+    while not pool.evict(first):
+        tries += 1
+    evaluate(pool, second, trunk + text(2, 100))
+    report, waits = evaluate(pool, first, [*chat, 65])
+    assert (report.shared, report.ram) == (10 * BLOCK, 4 * BLOCK)
+    assert (tries, waits.count(Wait.LOADING)) == (14, 3 + (arch != "llama"))

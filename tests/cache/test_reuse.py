@@ -68,10 +68,8 @@ def test_a_reply_that_comes_back_shorter_costs_only_itself(server):
     """As when a template drops the reasoning of earlier turns."""
     history = [message("system", letters("drop", 2000)), message("user", cue("hmm " * 50 + "yes"))]
     first, _ = chat(server, history, "hmm " * 50 + "yes")
-    stored = engine(server)["ram"]["entries"]
     _, cached = chat(server, [*history, message("assistant", "yes"), message("user", cue("more"))], "more")
     assert cached >= first - 1
-    assert engine(server)["ram"]["entries"] == stored
 
 
 def test_a_branch_leaves_the_rest_of_its_conversation_cached(server):
@@ -91,6 +89,18 @@ def test_a_restored_prefix_is_shared_again(server):
     recite(server, trunk + letters("branch", 1000), 40, id_slot=1)
     assert latest(server)["cache"]["ram"] >= 990
     assert engine(server)["slots"][1]["shared_tokens"] >= 1999
+
+
+def test_passers_by_do_not_push_agents_out_of_ram(serve, echo_model):
+    server = serve("-m", echo_model, "-np", 1, "-c", 8192, "--cache-ram", 4, "--cache-disk", 0)
+    agents = [letters(f"agent {i}", 2000) for i in range(4)]
+    for added in (0, 500):
+        for i, prompt in enumerate(agents):
+            agents[i] = prompt + letters(added, added)
+            recite(server, agents[i])
+    for i in range(30):
+        recite(server, letters(f"passer-by {i}", 2000))
+    assert [evaluated(recite(server, prompt)) for prompt in agents] == [1] * 4
 
 
 def test_salts_share_nothing(server):

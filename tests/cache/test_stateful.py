@@ -73,5 +73,5 @@ def test_every_reply_is_exact_and_the_counts_come_back(tmp_path, echo_models, ar
             assert (now["cells_used"], now["restarts"]) == (0, 0), server.log()
             assert bool(now["ram"]["bytes"]) == bool(now["ram"]["entries"])
         assert server.process.returncode == 0
-        assert sum(file.stat().st_size for file in (tmp_path / "cache/prompts").iterdir()) <= 4 * MIB
+        assert sum(file.stat().st_size for file in tmp_path.glob("cache/prompts/*/*.kv")) <= 4 * MIB
     assert tiers & {"ram", "disk"}, "the traffic never reached the lower tiers"

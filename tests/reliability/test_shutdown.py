@@ -27,7 +27,7 @@ def test_accepted_requests_finish_new_ones_are_refused_and_the_cache_is_written(
     assert CHAT.text(running.result()) == "half and half"
     assert queued.result() == "queued"
     assert server.process.wait(PATIENCE) == 0
-    assert len(list(saboteur.folder.glob("cache/prompts/*.kv"))) == 2
+    assert len(list(saboteur.folder.glob("cache/prompts/*/*.kv"))) == 2 * 9  # segments
     assert has_ended(engine)
     assert "[error]" not in server.log()
 

@@ -8,6 +8,7 @@ import signal
 import gguf
 import pytest
 
+from tests.cache.test_disk import holding
 from tests.reliability import wire
 from tests.reliability.dialects import CHAT, NATIVE, error_of
 from tests.reliability.saboteur import FLAGS, POISON, background, restarts, unfinished
@@ -35,8 +36,8 @@ def test_a_disk_cache_that_hangs_is_done_without_until_it_answers(serve, echo_mo
     server, first = serve(*flags), letters("first", 1100)
     recite(server, first)
     recite(server, letters("second", 1100))
-    [entry] = wait_for(lambda: list(tmp_path.glob("cache/prompts/*.kv")))
-    wait_for(lambda: metric(server, r'slotwise_cache_entries\{tier="disk"\}'))
+    wait_for(lambda: len(list(tmp_path.glob("cache/prompts/*/*.kv"))) == 9)
+    [entry] = holding(tmp_path, first[:50])
     entry.unlink()
     os.mkfifo(entry)
     assert evaluated(recite(server, first)) == 1100
@@ -44,12 +45,13 @@ def test_a_disk_cache_that_hangs_is_done_without_until_it_answers(serve, echo_mo
     assert metric(server, "slotwise_disk_stalled") == 1
     assert server.log().count("the disk cache does not answer") == 1
 
-    os.close(os.open(entry.with_suffix(".trial"), os.O_WRONLY))
+    os.close(os.open(entry, os.O_WRONLY))
     wait_for(lambda: not metric(server, "slotwise_disk_stalled"), "the disk to be back")
     recite(server, letters("evicts", 1100))
     assert evaluated(recite(server, letters(2, 1100))) == 1
 
     # One that hangs from the start holds up neither the start nor the exit.
+    entry.unlink(missing_ok=True)
     os.mkfifo(entry)
     late = serve(*flags)
     recite(late, first)

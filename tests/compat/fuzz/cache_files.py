@@ -27,7 +27,7 @@ def seeds() -> list[bytes]:
     state = np.arange(40, dtype=np.uint8)
     entries = (
         Entry(
-            PrefixKey("tenant", array("i", range(8)).tobytes(), positions, "hint", 7),
+            PrefixKey("tenant", array("i", range(8)).tobytes(), "hint", 7),
             state,
             tuple(Checkpoint(position, state[:4]) for position in positions),
         )
@@ -63,7 +63,7 @@ def run(data: bytes) -> bool:
         return False
     key = entry.key
     assert len(array("i", key.tokens)) == len(key)
-    assert all(position <= len(key) for position in key.checkpoints)
+    assert all(checkpoint.position <= len(key) for checkpoint in entry.checkpoints)
     again, _ = files.read(io.BytesIO(b"".join(files.encode(entry, provenance))))
-    assert (again.key, again.size) == (key, entry.size)
+    assert (again.key, again.state.size, len(again.checkpoints)) == (key, entry.state.size, len(entry.checkpoints))
     return True

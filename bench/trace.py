@@ -1,0 +1,60 @@
+"""A seeded day in miniature: agents with tool waits and sub-agents, chats, and prompts that never come back."""
+
+import json
+import random
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tests.support.recital import letters
+
+AGENTS, CHATS, ONE_OFFS, SECONDS = 8, 24, 80, 1800
+TOOLS = [{"type": "function", "function": {"name": "run", "parameters": {"type": "object"}}}]
+
+# Ends a message of some role so that the echo model replies with a text.
+Cue = Callable[[str, str], str]
+
+
+class Turn(NamedTuple):
+    at: float
+    messages: list[dict[str, Any]]
+    tools: bool
+    reply: str
+
+
+def trace(seed: int, cue: Cue) -> list[Turn]:
+    rng = random.Random(seed)
+
+    def text(least: int, most: int) -> str:
+        return letters(rng.random(), rng.randint(least, most))
+
+    def converse(at: float, system: str, turns: int, *, tools: bool, delegates: bool = False) -> Iterator[Turn]:
+        history: list[dict[str, Any]] = [{"role": "system", "content": system}]
+        asking: dict[str, Any] = {"role": "user"}
+        for turn in range(turns):
+            calls = tools and turn < turns - 1 and rng.random() < 0.88
+            call = {"name": "run", "arguments": {"x": text(8, 16)}}
+            reply = f"<tool_call>\n{json.dumps(call)}\n</tool_call>" if calls else text(20, 60)
+            history.append(asking | {"content": text(10, 300) + cue(asking["role"], reply)})
+            yield Turn(at, history[:], tools, reply)
+            at += rng.uniform(2, 6)
+            if not calls:
+                history.append({"role": "assistant", "content": reply})
+                asking, at = {"role": "user"}, at + rng.lognormvariate(3.5, 1)
+                continue
+            function = {"name": "run", "arguments": json.dumps(call["arguments"])}
+            history.append({"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": function}]})
+            asking, at = {"role": "tool", "tool_call_id": "c"}, at + rng.lognormvariate(0.7, 1.3)
+            if delegates and rng.random() < 0.06:
+                for inner in converse(at, helper, rng.randint(4, 10), tools=True):
+                    at = inner.at + 4
+                    yield inner
+
+    agent, helper, assistant = text(2000, 2000), text(1000, 1000), text(300, 300)
+    turns: list[Turn] = []
+    for _ in range(AGENTS):
+        turns += converse(rng.uniform(0, SECONDS / 2), agent, rng.randint(35, 45), tools=True, delegates=True)
+    for _ in range(CHATS):
+        turns += converse(rng.uniform(0, SECONDS * 0.8), assistant, rng.randint(2, 8), tools=False)
+    for _ in range(ONE_OFFS):
+        turns += converse(rng.uniform(0, SECONDS), text(500, 3000), 1, tools=False)
+    return sorted(turns, key=lambda turn: turn.at)

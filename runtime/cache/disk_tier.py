@@ -1,0 +1,183 @@
+"""The disk tier as the scheduler's thread sees it. One thread changes the folder, and another reads it."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+
+import structlog
+
+from runtime.cache.disk import Changes, DiskFolder, Listing
+from runtime.cache.disk_thread import DiskThread
+from runtime.cache.entry import Blob
+from runtime.cache.segments import Segment
+from runtime.cache.tier import Tier
+
+# The most that is on its way to disk, but for one segment.
+BUFFER = 256 << 20
+# Hopeful, because only a read can correct it.
+_FIRST_RATE = 1e9
+_TIMED_READ = 4 << 20
+_LISTING_SECONDS = 1.0
+_HOUR = 3600.0
+_log = structlog.get_logger()
+
+
+class WriteAllowance:
+    """At most `most` bytes in any hour."""
+
+    def __init__(self, most: float) -> None:
+        self.total = self._spent = 0
+        self._most = most
+        self._writes: deque[tuple[float, int]] = deque()
+
+    def allows(self, size: int, now: float, *, needed: bool) -> bool:
+        """Half is kept for what is `needed`, so that prompts seen once cannot use it all."""
+        while self._writes and self._writes[0][0] <= now - _HOUR:
+            self._spent -= self._writes.popleft()[1]
+        return self._spent + size <= self._most / (1 if needed else 2)
+
+    def spend(self, size: int, now: float) -> None:
+        self._spent, self.total = self._spent + size, self.total + size
+        if self._most < math.inf:
+            self._writes.append((now, size))
+
+
+class DiskTier(Tier):
+    """A segment counts from when it is sent to be written. `released` hears of each that has been, or has left.
+
+    `found` is given a file that another server wrote, and returns the segment to stand for it.
+    """
+
+    def __init__(self, folder: DiskFolder, hourly: float, timeout: float, wake: Callable[[], None]) -> None:
+        super().__init__(folder.budget)
+        self.allowance, self.rate = WriteAllowance(hourly), _FIRST_RATE
+        self.stalled = False
+        self.buffered = self.stalls = self.refused_bytes = 0
+        self.released: Callable[[Segment], None] = lambda _: None
+        self.found: Callable[[Segment], Segment] = lambda segment: segment
+        self._folder, self._writer, self._reader = folder, DiskThread(timeout, wake), DiskThread(timeout, wake)
+        self._changes = Changes()
+        self._sent: deque[tuple[Changes, Future[list[Segment]]]] = deque()
+        self._listing: tuple[dict[bytes, Segment], Future[Listing]] | None = None
+        self._listed_at = -math.inf
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._sent or self._listing or self.stalled)
+
+    def write(self, segment: Segment, *, needed: bool) -> None:
+        """Unless the disk is behind, has been written enough this hour, or has only better things."""
+        if segment in self or segment.blob is None or segment.size > self.budget:
+            return
+        if self.stalled or self.buffered >= BUFFER:
+            return
+        if not self.allowance.allows(segment.size, time.monotonic(), needed=needed):
+            self.refused_bytes += segment.size
+            return
+        self.add(segment)
+        self._changes.written[segment] = segment.blob
+        self.buffered += segment.size
+        self._shrink()
+        if segment in self:
+            self.allowance.spend(segment.size, time.monotonic())
+
+    def use(self, segments: Iterable[Segment]) -> None:
+        for segment in segments:
+            if segment in self:
+                self.refresh(segment)
+                self._changes.used.append(segment.name)
+
+    def delete(self, segment: Segment) -> None:
+        if segment in self:
+            self.discard(segment)
+            self._remove(segment, self._changes.superseded)
+
+    def commit(self) -> None:
+        """Send off the changes so far."""
+        if (changes := self._changes) != Changes():
+            self._changes = Changes()
+            self._sent.append((changes, self._writer.submit(lambda: self._folder.apply(changes))))
+
+    def read(self, segment: Segment) -> Future[Blob | None]:
+        def read() -> Blob | None:
+            began = time.perf_counter()
+            blob = self._folder.read(segment.name)
+            if blob is not None and blob.size >= _TIMED_READ:
+                self.rate = 0.8 * self.rate + 0.2 * blob.size / (time.perf_counter() - began)
+            return blob
+
+        return self._reader.submit(read)
+
+    def look(self) -> bool:
+        """Have the folder listed, unless it just was, for what other servers did. Return whether that is under way."""
+        if not (self._listing or self.stalled) and time.monotonic() - self._listed_at > _LISTING_SECONDS:
+            filed = {segment.name: segment for segment in self if segment.filed}
+            leaving = (name for changes, _ in self._sent for name in changes.evicted + changes.superseded)
+            known = {*(segment.name for segment in self), *leaving}
+            self._listing = filed, self._reader.submit(lambda: self._folder.scan(known))
+        return self._listing is not None and not self.stalled
+
+    def poll(self) -> bool:
+        """Take in the threads' work, and notice a disk that hangs or is back. Return whether anything changed."""
+        changed = self.stalled != (self._writer.stalled or self._reader.stalled)
+        if changed:
+            self.stalled = not self.stalled
+            self.stalls += self.stalled
+            if self.stalled:
+                _log.error("the disk cache does not answer (--disk-timeout); going on without it")
+            else:
+                _log.info("the disk cache answers again")
+        while self._sent and self._sent[0][1].done():
+            changes, future = self._sent.popleft()
+            self._take_written(changes, set(future.result()))
+            changed = True
+        if self._listing and self._listing[1].done():
+            (filed, listing), self._listing, self._listed_at = self._listing, None, time.monotonic()
+            self._take_listing(filed, listing.result())
+            changed = True
+        return changed
+
+    def wait(self) -> None:
+        """Block until nothing is under way, or the disk has stalled."""
+        self.commit()
+        while not self.stalled and (self._sent or self._listing):
+            if self._listing:
+                self._reader.wait(self._listing[1])
+            else:
+                self._writer.wait(self._sent[0][1])
+            self.poll()
+
+    def _take_written(self, changes: Changes, written: set[Segment]) -> None:
+        for segment in changes.written:
+            self.buffered -= segment.size
+            if segment not in written:
+                self.discard(segment)
+            segment.filed = segment in self
+            self.released(segment)
+
+    def _take_listing(self, filed: dict[bytes, Segment], listing: Listing) -> None:
+        self.budget = listing.budget
+        for name in () if listing.names is None else filed.keys() - listing.names:
+            self.discard(segment := filed[name])
+            segment.filed = False
+            self.released(segment)
+        for new, age in listing.new:
+            if (segment := self.found(new)) not in self:
+                segment.filed = True
+                self.add(segment, math.log1p(max(age, 0) / _HOUR))
+        self._shrink()
+        self.commit()
+
+    def _shrink(self) -> None:
+        for victim in self.overflow():
+            self._remove(victim, self._changes.evicted)
+
+    def _remove(self, segment: Segment, names: list[bytes]) -> None:
+        if self._changes.written.pop(segment, None) is None:
+            names.append(segment.name)
+        else:
+            self.buffered -= segment.size
+        segment.filed = False
+        self.released(segment)

@@ -1,0 +1,88 @@
+"""Filling a sequence along a route, a little in each step, while a thread reads ahead from the disk."""
+
+import time
+from collections import deque
+from concurrent.futures import Future
+
+from runtime.cache.entry import Blob, PrefixKey
+from runtime.cache.pool import Pool
+from runtime.cache.routes import Route
+from runtime.cache.segments import Segment
+from runtime.cache.sequence import Adopt, Append, Restore, Rewind, SequenceView
+
+_READ_AHEAD = 128 << 20
+
+
+class Interrupted(Exception):
+    """A segment is gone, or has no room. The sequence keeps the cells that it has got so far."""
+
+
+class Loading:
+    """Raises LoadFailed. `from_ram` and `from_disk` count the tokens that it has loaded."""
+
+    def __init__(self, pool: Pool, sequence: SequenceView, wanted: PrefixKey, route: Route) -> None:
+        self.from_ram = self.from_disk = 0
+        self._pool, self._sequence, self._wanted, self._route = pool, sequence, wanted, route
+        self._left = deque(route.stored)
+        self._reads: dict[Segment, Future[Blob | None]] = {}
+        self._state = None
+        if not route.kept:
+            pool.move(sequence, Rewind(0))
+        elif route.source is not sequence:
+            self._state = None if route.checkpoint else route.source.state()
+            pool.move(sequence, route.source.fork(route.kept))
+        elif route.segments:
+            pool.move(sequence, Rewind(route.kept))
+        pool.move(sequence, Adopt(wanted))
+
+    def advance(self) -> bool:
+        """Return whether it is done. If not, the scheduler is woken when it can go on. Raises Interrupted."""
+        pool, deadline = self._pool, time.perf_counter() + self._pool.copying_seconds
+        while self._left:
+            self._read_ahead()
+            segment = self._left[0]
+            reading = self._reads.get(segment)
+            if reading and not (reading.done() or pool.store.stalled):
+                return False
+            self._take(segment, self._blob(segment, self._reads.pop(segment, None)), from_disk=bool(reading))
+            self._left.popleft()
+            if self._left and time.perf_counter() > deadline:
+                pool.wake()
+                return False
+        pool.move(self._sequence, Rewind(self._route.length, self._state))
+        return True
+
+    def _read_ahead(self) -> None:
+        disk, size = self._pool.store.disk, 0
+        if disk is None or self._left[0] in self._reads or self._left[0].blob is not None:
+            return
+        for segment in self._left:
+            if segment.blob is None and segment.filed and not disk.stalled:
+                self._reads[segment] = disk.read(segment)
+                if (size := size + segment.size) > _READ_AHEAD:
+                    break
+
+    def _blob(self, segment: Segment, reading: Future[Blob | None] | None) -> Blob:
+        store, blob = self._pool.store, segment.blob
+        if reading and reading.done():
+            if (blob := reading.result()) is None:
+                store.forget([segment])
+            else:
+                store.hold(segment, blob)
+        if blob is None:
+            raise Interrupted
+        return blob
+
+    def _take(self, segment: Segment, blob: Blob, *, from_disk: bool) -> None:
+        if segment.checkpoint:
+            self._state = blob
+            return
+        pool, sequence = self._pool, self._sequence
+        start, end = len(sequence), min(segment.end, self._route.length)
+        # All of a segment is loaded before it is cut.
+        if not pool.make_room(len(segment.tokens) // 4, spared=[sequence]):
+            raise Interrupted
+        tokens = self._wanted.tokens[4 * start : 4 * end]
+        pool.move(sequence, Append(tokens, blob) if pool.in_ranges else Restore(segment.tokens, blob))
+        self.from_disk += (end - start) * from_disk
+        self.from_ram += (end - start) * (not from_disk)

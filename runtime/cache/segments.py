@@ -1,0 +1,178 @@
+"""The tree of stored segments, in which every token stands once.
+
+A sequence is divided into blocks at the same places whoever stores it. A segment is named by the hash of its parent's
+name and its own tokens, so its name stands for its whole prefix, in any process.
+"""
+
+import hashlib
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
+
+from runtime.cache.entry import Blob, PrefixKey
+from runtime.cache.policy import common_prefix
+from runtime.request.media import whole_chunks
+
+# A turn stores its conversation's last, unfinished block again, and each block costs a file and some calls.
+BLOCK = 128
+# For a memory that can only be saved whole: a sequence is one block.
+WHOLE = 2**31
+_NEIGHBOURS = 4
+_tokens = attrgetter("tokens")
+
+
+class Block(NamedTuple):
+    """Packed tokens that stand at `start`, after the prefix named `parent`."""
+
+    parent: bytes
+    start: int
+    tokens: bytes
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens) // 4
+
+    def name(self, kind: bytes = b"") -> bytes:
+        return hashlib.blake2b(self.parent + self.tokens, digest_size=16, person=kind).digest()
+
+    def until(self, end: int) -> "Block":
+        return self._replace(tokens=self.tokens[: 4 * (end - self.start)])
+
+
+def blocks(key: PrefixKey, size: int = BLOCK) -> list[Block]:
+    """A block goes on to the end of a picture, and a picture that is not all there is left out."""
+    path, start, length = [], 0, whole_chunks(key.tokens, len(key))
+    parent = hashlib.blake2b(key.tenant.encode(), digest_size=16, person=b"tenant").digest()
+    while start < length:
+        end = whole_chunks(key.tokens, min(start + size, length), step=1)
+        path.append(block := Block(parent, start, key.tokens[4 * start : 4 * end]))
+        parent, start = block.name() if end < length else b"", end
+    return path
+
+
+@dataclass(eq=False, slots=True)
+class Segment:
+    """A block's cells, or as a `checkpoint` the window or recurrent state at its end.
+
+    `anchor` is that of the latest turn that it is part of, and `worth` what that turn makes a byte of it worth. At a
+    `junction` conversations part. `blob` is set while it is in RAM or on its way to disk, and `filed` once it is there.
+    """
+
+    block: Block
+    checkpoint: bool
+    size: int
+    owner: bytes
+    anchor: int
+    worth: float
+    junction: bool = False
+    lasting: bool = False
+    blob: Blob | None = None
+    filed: bool = False
+    name: bytes = field(init=False)
+    tokens: bytes = field(init=False)
+    end: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.name, self.tokens, self.end = name_of(self.block, self.checkpoint), self.block.tokens, self.block.end
+
+
+def name_of(block: Block, checkpoint: bool) -> bytes:
+    return block.name(b"checkpoint" if checkpoint else b"")
+
+
+class Cover(NamedTuple):
+    """The `segments` carry a prompt on to `end`. What is stored there `goes_on` to at least this length."""
+
+    segments: list[Segment]
+    end: int
+    goes_on: int
+
+
+class SegmentTree:
+    """A segment may lack its parent, whose cells can be in the pool. `shared_bytes` is what whole copies would add."""
+
+    def __init__(self) -> None:
+        self.named: dict[bytes, Segment] = {}
+        self.shared_bytes = 0
+        self._children: dict[bytes, list[Segment]] = {}  # sorted, so that the best matches stand beside a block's place
+        self._checkpoints: dict[bytes, list[Segment]] = {}
+        self._prefix_bytes: dict[bytes, int] = {}
+
+    def add(self, segment: Segment) -> None:
+        self.named[segment.name], parent = segment, segment.block.parent
+        siblings = (self._checkpoints if segment.checkpoint else self._children).setdefault(parent, [])
+        if siblings and not segment.checkpoint:
+            if parent not in self._prefix_bytes:
+                self._prefix_bytes[parent] = sum(ancestor.size for ancestor in self._ancestors(segment))
+            self.shared_bytes += self._prefix_bytes[parent]
+        siblings.insert(bisect_left(siblings, segment.tokens, key=_tokens), segment)
+
+    def remove(self, segment: Segment) -> None:
+        del self.named[segment.name]
+        family, parent = self._checkpoints if segment.checkpoint else self._children, segment.block.parent
+        siblings = family[parent]
+        del siblings[bisect_left(siblings, segment.tokens, key=_tokens)]
+        if not siblings:
+            del family[parent]
+        elif not segment.checkpoint:
+            self.shared_bytes -= self._prefix_bytes.pop(parent) if len(siblings) == 1 else self._prefix_bytes[parent]
+
+    def cover(self, path: Sequence[Block], have: int, usable: Callable[[Segment], bool]) -> Cover:
+        """What adds to a prompt's first `have` tokens."""
+        found, goes_on = [], 0
+        for block in path:
+            if block.end <= have:
+                continue
+            matches = [(common, segment) for segment, common in self.near(block) if usable(segment)]
+            if not matches:
+                break
+            common, segment = max(matches, key=lambda match: (match[0], match[1].blob is not None, -match[1].size))
+            goes_on = segment.end if common >= have else goes_on
+            if common > have:
+                found.append(segment)
+                have = common
+            if common < block.end:
+                break
+        return Cover(found, have, goes_on)
+
+    def holding(self, block: Block) -> Segment | None:
+        """The segment that has all of a block's cells."""
+        siblings = self._children.get(block.parent, ())
+        at = bisect_left(siblings, block.tokens, key=_tokens)
+        return siblings[at] if at < len(siblings) and siblings[at].tokens.startswith(block.tokens) else None
+
+    def near(self, block: Block) -> Iterator[tuple[Segment, int]]:
+        """The segments that are most like a block, each with the length to which it agrees."""
+        siblings = self._children.get(block.parent, [])
+        at = bisect_left(siblings, block.tokens, key=_tokens)
+        for segment in siblings[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]:
+            same = segment.tokens == block.tokens
+            yield segment, block.end if same else block.start + common_prefix(segment.tokens, block.tokens)
+
+    def checkpoints(self, path: Sequence[Block]) -> list[Segment]:
+        """Those along a path, in order."""
+        return [
+            checkpoint
+            for block in path
+            for checkpoint in self._checkpoints.get(block.parent, ())
+            if block.tokens.startswith(checkpoint.tokens)
+        ]
+
+    def is_leaf(self, segment: Segment) -> bool:
+        return segment.name not in self._children
+
+    def branch(self, segment: Segment, fork: int) -> list[Segment]:
+        """A segment, and all that depends on its tokens past `fork`."""
+        found = [checkpoint for checkpoint in self.checkpoints([segment.block]) if checkpoint.end > fork]
+        left = [segment]
+        while left:
+            found.append(last := left.pop())
+            found += self._checkpoints.get(last.name, ())
+            left += self._children.get(last.name, ())
+        return found
+
+    def _ancestors(self, segment: Segment) -> Iterator[Segment]:
+        while parent := self.named.get(segment.block.parent):
+            yield (segment := parent)
