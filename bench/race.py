@@ -3,6 +3,8 @@
 Each round starts each server afresh on loopback, in rotating order, with the same model, threads, slots and
 context. Noise on a shared machine only ever slows a run, so each side's best round counts. "Evaluated" is the
 prompt tokens that a server reported as not cached, a figure that noise does not touch.
+
+The picture workloads run on SmolVLM-256M, whatever --model says. The first run downloads and converts it.
 """
 
 import argparse
@@ -20,6 +22,7 @@ from bench.results import BASELINE, BEFORE, TWIN, Results, Run, report
 from bench.servers import CHAT_MODEL, OURS, THREADS, contest_parser, in_turns, prepare, serving
 from bench.workloads import WORKLOADS, Figures, Workload
 from tests.support import echo
+from tests.support.smolvlm import smolvlm
 
 PEERS = {
     BASELINE: "",
@@ -38,6 +41,9 @@ def measure(command: list[str], model: Path, workload: Workload) -> tuple[Figure
     with tempfile.TemporaryDirectory() as cache:
         if workload.echo:
             echo.write(str(model := Path(cache, "echo.gguf")))
+        if workload.pictures:
+            model, projector = smolvlm()
+            command += ["--mmproj", str(projector)]
         for _ in range(workload.starts):
             with serving(command, model, cache, threads=1 if workload.echo else THREADS) as server:
                 asyncio.run(asyncio.wait_for(Client(server.port).fill([user("Hello.")], 4), SCENE_TIMEOUT))

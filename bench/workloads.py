@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from bench.client import Client, Reply, WrongAnswer, system, user
+from tests.support.projector import data_url
 from tests.support.recital import letters
+from tests.support.smolvlm import QUESTION, banner
 
 Figures = dict[str, float]
 
@@ -181,6 +183,37 @@ async def flood(client: Client) -> Figures:
         light = await client.fill([essay("bees")], 16, user="light")
     tokens = light.tokens + sum(task.result().tokens for task in heavy)
     return {"flood": light.arrivals[0] - light.started, "flood-total": tokens / (time.perf_counter() - start)}
+async def look(client: Client, rules: str, question: str) -> float:
+    """Seconds to the first token of an answer about a red picture."""
+    parts = [{"type": "image_url", "image_url": {"url": data_url(banner("red"))}}, {"type": "text", "text": question}]
+    reply = await client.chat([system(rules), {"role": "user", "content": parts}], 16, temperature=0)
+    if "red" not in reply.text.lower():
+        raise WrongAnswer(f"the picture is red: {reply.text!r}")
+    return reply.arrivals[0] - reply.started
+
+
+async def second_look(client: Client) -> Figures:
+    """One user sends a picture, and then the same picture with a new question and a changed system prompt."""
+    first = await look(client, "You describe pictures.", QUESTION)
+    return {"picture": first, "picture-again": await look(client, "Be brief.", "Name the colour of this picture.")}
+
+
+async def picture_intrusion(client: Client) -> Figures:
+    """Three users are reading for as long as a picture takes: their longest pause, and its sender's wait."""
+    begun, answered = {topic: asyncio.Event() for topic in TOPICS[:3]}, asyncio.Event()
+    async with asyncio.TaskGroup() as group:
+        chats = (client.chat([essay(t)], 3500, event, answered, ignore_eos=True) for t, event in begun.items())
+        readers = [group.create_task(chat) for chat in chats]
+        for event in begun.values():
+            await event.wait()
+        start = time.perf_counter()
+        waited = await look(client, "You describe pictures.", QUESTION)
+        answered.set()
+    replies = [reader.result() for reader in readers]
+    if any(reply.arrivals[-1] < start + waited for reply in replies):
+        raise WrongAnswer("a reader had finished before the picture was answered")
+    pause = max(b - a for reply in replies for a, b in pairwise(reply.arrivals) if b > start)
+    return {"picture-pause": pause, "picture-newcomer": waited}
 
 
 async def echoes(client: Client, count: int, tokens: int) -> float:
@@ -216,6 +249,7 @@ class Workload:
     slots: int = 8
     starts: int = 1
     echo: bool = False  # the echo model on one thread, without drafts
+    pictures: bool = False  # SmolVLM-256M
 
 
 WORKLOADS = {
@@ -232,6 +266,10 @@ WORKLOADS = {
     "restart": Workload(restart, "s to first token", starts=2),
     "flood": Workload(flood, "s to first token"),
     "flood-total": Workload(flood, "tokens/s", higher_is_better=True),
+    "picture": Workload(second_look, "s to first token", pictures=True),
+    "picture-again": Workload(second_look, "s to first token", pictures=True),
+    "picture-pause": Workload(picture_intrusion, "s, longest pause", pictures=True),
+    "picture-newcomer": Workload(picture_intrusion, "s to first token", pictures=True),
     "host-solo": Workload(host_solo, "tokens/s", higher_is_better=True, echo=True),
     "host-swarm": Workload(host_swarm, "tokens/s", higher_is_better=True, slots=32, echo=True),
     "host-requests": Workload(host_requests, "requests/s", higher_is_better=True, echo=True),

@@ -41,6 +41,9 @@ class EngineInfo(Struct, frozen=True, kw_only=True):
     context_fitted: bool
     speculation: Literal["ngram", "model", "none"]
     adapters: tuple[AdapterInfo, ...] = ()
+    # For the weights, the pool and the compute buffers, as they were planned.
+    host_bytes: int = 0
+    device_bytes: int = 0
 
 
 class ChatInfo(Struct, frozen=True, kw_only=True):

@@ -20,6 +20,7 @@ from runtime.llama.native import OutOfMemory, log_warnings, spread_over_nodes
 from runtime.llama.planning import Placement, place, read_machine
 from runtime.llama.sizing import draft_shape, info_of, shape_of
 from runtime.placement.fit import after_refusal
+from runtime.placement.plan import HOST
 from runtime.placement.report import describe
 from runtime.settings.engine import EngineSettings
 from runtime.status import EngineInfo
@@ -96,4 +97,6 @@ def _allocate(load: LoadModel, placement: Placement) -> Loaded:
             info = info_of(context, shape, fitted=settings.fit and load.settings.engine.ctx_size is None)
         adapters.attach(context)
         allocated.pop_all()
-    return Loaded(context, replace(info, adapters=adapters.info), draft, adapters)
+    host, whole = placement.plan.usage(HOST).total, sum(usage.total for usage in placement.plan.usages.values())
+    info = replace(info, adapters=adapters.info, host_bytes=host, device_bytes=whole - host)
+    return Loaded(context, info, draft, adapters)
