@@ -10,7 +10,7 @@ from typing import Any
 
 HOST = "127.0.0.1"
 
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
 
 
 class WrongAnswer(Exception):
@@ -48,9 +48,14 @@ class Client:
         return reply
 
     async def chat(
-        self, messages: Messages, max_tokens: int, reading: asyncio.Event | None = None, **extra: object
+        self,
+        messages: Messages,
+        max_tokens: int,
+        reading: asyncio.Event | None = None,
+        until: asyncio.Event | None = None,
+        **extra: object,
     ) -> Reply:
-        """`reading` is set once the reply is well under way."""
+        """`reading` is set once the reply is well under way. The client leaves at the first token after `until`."""
         request = {"model": "m", "messages": messages, "max_tokens": max_tokens, "stream": True}
         body = json.dumps(request | {"stream_options": {"include_usage": True}, "seed": 7} | extra).encode()
         reply = Reply(time.perf_counter())
@@ -72,6 +77,8 @@ class Client:
                     reply.text += piece
                     if reading and len(reply.text) > 40:
                         reading.set()
+                    if until and until.is_set():
+                        break
         return reply
 
     async def complete(self, prompts: list[str], tokens: int) -> None:

@@ -21,6 +21,7 @@ from runtime.scheduling.recovery import restart_delay
 _Report = EncoderReady | LoadError | Answer
 _decode: Callable[[bytes], _Report] = msgspec.msgpack.Decoder(_Report).decode
 _ATTEMPTS = 3
+_START_SECONDS = 600.0
 _log = structlog.get_logger()
 
 
@@ -43,7 +44,7 @@ class EncoderProcess:
         self._pending: dict[int, _Pending] = {}
         self._retrying = anyio.Lock()
         self._cores: int | None = None
-        self._failed_starts = 0
+        self._became_ready = False
         self._refusal = ""
         self._changed = anyio.Event()
         self._watch = anyio.CancelScope()
@@ -66,24 +67,22 @@ class EncoderProcess:
 
     async def run(self, task_status: TaskStatus[ProjectorInfo]) -> None:
         """Raises StartupError if the first process does not start, and ModelChanged if a later one finds new files."""
+        failed_starts = 0
         try:
             while True:
+                self._became_ready = False
                 end = await self._run_one(anyio.TASK_STATUS_IGNORED if self.restarts else task_status)
-                if end.changed or not (self.restarts or self._child):
+                if end.changed or not (self.restarts or self._became_ready):
                     raise (ModelChanged if end.changed else StartupError)(end.message)
-                if self._child:
-                    self._child = None
-                else:
+                failed_starts = 0 if self._became_ready else failed_starts + 1
+                if failed_starts:
                     # Text is still served, and the memory that it lacks may come free.
-                    self._failed_starts += 1
                     self._refuse(f"the encoder cannot start: {end.message}")
                 self.restarts += 1
                 _log.error("restarting the encoder", model=self._name, cause=end.message)
-                await anyio.sleep(restart_delay(self._failed_starts))
+                await anyio.sleep(restart_delay(failed_starts))
         finally:
-            self._child = None
             self._refuse("the model is shutting down")
-            self._end_calls("was stopped", blame=False)
 
     async def _attempt(self, task: LayOut | Encode, sent: Callable[[Callable[[], None]], None]) -> _Pending:
         while not (child := self._child) or self._watch.cancel_called:
@@ -111,12 +110,13 @@ class EncoderProcess:
         end = None
         try:
             async with ChildProcess.spawn(ENCODER, self._load, self._forks) as child:
-                with anyio.move_on_after(self._timeout) as self._watch:
-                    while not end and (report := await child.receive_with(_decode)):
-                        end = self._take(report, child, status)
-                hung = self._watch.cancel_called
-                self._watch.cancel()
-                self._end_calls(child.fate(), blame=not hung)
+                try:
+                    with anyio.move_on_after(_START_SECONDS) as self._watch:
+                        while not end and (report := await child.receive_with(_decode)):
+                            end = self._take(report, child, status)
+                finally:
+                    self._child = None
+                    self._end_calls(child.fate(), blame=not self._watch.cancel_called)
                 return end or LoadError(f"the encoder for {self._load.settings.media.mmproj} {child.fate()}")
         except OSError as error:
             return LoadError(f"cannot start an encoder process: {error.strerror}")
@@ -128,7 +128,7 @@ class EncoderProcess:
                 call.done.set()
             case EncoderReady(info):
                 self._watch.deadline = math.inf
-                self._child, self._cores, self._failed_starts, self._refusal = child, None, 0, ""
+                self._child, self._cores, self._became_ready, self._refusal = child, None, True, ""
                 self._notify()
                 status.started(info)
             case LoadError():

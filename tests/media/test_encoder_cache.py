@@ -8,14 +8,16 @@ from types import SimpleNamespace
 import pytest
 
 from tests.reliability.saboteur import Saboteur, strike
+from tests.support import echo, projector
 from tests.support.echo import DISTANCE
 from tests.support.recital import evaluated, latest, letters, metric, recital, together
 from tests.support.server import serving
-from tests.support.showing import PROJECTORS, cells, clip, in_view, native, picture, show, spelt, write_pair
+from tests.support.showing import PROJECTORS, Shown, cells, clip, in_view, native, picture, show, spelt, write_pair
 
 pytestmark = pytest.mark.device
 
-FLAGS = ("-np", 3, "-c", 4096, "--metrics", "--spec-type", "none")
+# The batch is smaller than a picture: one that is causal is split, and for the other the batch is raised.
+FLAGS = ("-np", 3, "-c", 4096, "-ub", 48, "--metrics", "--spec-type", "none")
 
 
 @pytest.fixture(scope="module", params=PROJECTORS)
@@ -120,6 +122,21 @@ def test_a_reply_goes_on_across_a_crash_without_encoding_again(setup, server, dr
         reply, engine = setup.saboteur.freeze(server, b"first wo", lambda: show(server, prompt))
         strike(engine, signal.SIGKILL)
         reply.result()
+
+
+@pytest.mark.slow
+def test_each_tile_of_a_picture_is_a_chunk_of_its_own(serve, tmp_path):
+    echo.write(str(tmp_path / "echo.gguf"), words=projector.TILING_WORDS)
+    projector.write(str(tmp_path / "mmproj.gguf"), "idefics3")
+    server = serve("-m", tmp_path / "echo.gguf", "--mmproj", tmp_path / "mmproj.gguf", *FLAGS)
+    tiles = [letters(side, 64) for side in ("left", "right")]
+    file = projector.picture(*(tiles[0][at : at + 8] + tiles[1][at : at + 8] for at in range(0, 64, 8)))
+    tiled = "".join(f"<fake_token_around_image><row_1_col_{n}>{tile}" for n, tile in enumerate(tiles, 1))
+    # The overview and the four tokens around it follow, and are a blur that the reply stops short of.
+    shown = Shown(file, tiled + "?" * 68, len(tiled) + 68)
+    with encoding(server, 3, hits=3):
+        for lead in ("One. ", "Another. "):
+            show(server, [lead, *in_view(shown)], len(tiled))
 
 
 def next_prompt(rng, earlier, files):

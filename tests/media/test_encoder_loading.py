@@ -41,6 +41,12 @@ def test_a_projector_for_another_model_is_refused_with_both_widths(echo_model, p
         load(echo_model, path)
 
 
+def test_a_projector_whose_tokens_the_model_lacks_is_refused(echo_model, path):
+    projector.write(str(path), "idefics3")
+    with pytest.raises(StartupError, match="lacks the tokens"):
+        load(echo_model, path)
+
+
 def test_a_model_is_no_projector(echo_model):
     with pytest.raises(StartupError, match="cannot load the projector"):
         load(echo_model, echo_model)

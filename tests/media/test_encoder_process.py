@@ -186,7 +186,7 @@ def test_a_file_whose_layout_crashes_does_not_fail_the_encode_beside_it(server, 
 
 @pytest.mark.slow
 def test_a_hang_fails_its_request_and_text_is_served_while_no_encoder_starts(serve, tmp_path, drawn):
-    server = serve(*write_pair(tmp_path, "llama"), "--mmproj-timeout", 20, env=faults(tmp_path))
+    server = serve(*write_pair(tmp_path, "llama"), "--mmproj-timeout", 10, "--hang-timeout", 3, env=faults(tmp_path))
     (tmp_path / "fail-to-start").touch()
     assert "--mmproj-timeout" in ask(server, drawn(HANGS)).json()["error"]["message"]
     assert ask(server, drawn(20)).status_code == 503

@@ -1,7 +1,8 @@
 """Many clients, some badly behaved, against engines that keep being killed. Every byte of every reply is checked.
 
 There is one server for each echo architecture, with a pool too small for its slots and caches too small for the
-prompts. All clients ask at once, in waves; after each wave every slot must be idle, and the processes are measured.
+prompts. Part of many a script is sent as a picture, and some are read under an adapter.
+All clients ask at once, in waves; after each wave every slot must be idle, and the processes are measured.
 The kills fall in the first two thirds, so that the last engines live long enough to show a leak.
 """
 
@@ -26,12 +27,13 @@ import psutil
 from tests.adapters.files import lora, swapped, write_flip
 from tests.reliability import costly, wire
 from tests.reliability.dialects import DIALECTS, Dialect, error_of
-from tests.support import echo
-from tests.support.server import Server, serving, wait_for
+from tests.support import echo, projector
+from tests.support.server import Server, children, serving, wait_for
+from tests.support.showing import bodies
 
 READER_TIMEOUT = 15
 FLAGS = f"-np 4 -c 4096 --cache-ram 4 --cache-disk 8 --reader-timeout {READER_TIMEOUT}".split()
-FLAGS += ["--grammar-timeout", "1", "--max-work-memory", "300M"]
+FLAGS += ["--grammar-timeout", "1", "--max-work-memory", "300M", "--mmproj-cache", "1"]
 SIGNALS = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT)
 WORDS = ("slot", "naïve", "缓存", "🦙", "<", "STO", "ST", '"', "\\", "a\nb", "0123456789", "Ωμέγα")
 STOP = "STOP"
@@ -97,6 +99,7 @@ class Soak:
         author = random.Random(choose.randrange(40))
         opening = f"Opening {author.randrange(3)}. " * 25
         script = " ".join(author.choices(WORDS, k=author.randrange(10, 70)))
+        server, shown = choose.choice(self.servers), None
         dialect, stops = choose.choice(DIALECTS), author.random() < 0.3
         cue, adapter = echo.cue(script + f"{STOP} unsaid" * stops, dialect.tail), {}
         if author.random() < 0.25:
@@ -105,14 +108,21 @@ class Soak:
             cue, adapter = echo.cue(swapped(script), dialect.tail), choose.choice(ADAPTER_CHOICES)
             script = script if adapter else swapped(script)
             self.counts["requests under an adapter"] += bool(adapter)
+        elif author.random() < 0.5 and _encoders(server):
+            shown = sorted(len(opening) + at for at in author.sample(range(len(script)), 2))
         [habit] = choose.choices(list(habits), list(habits.values()))
         fields = {"stream": habit != "waits for the whole", "temperature": 0, "extra_params": {"stop": [STOP]}}
-        body = dialect.body(opening + cue[:-4] + str(choose.randrange(3)) * 4) | fields | adapter
+        text = opening + cue[:-4] + str(choose.randrange(3)) * 4
+        body = dialect.body(text) | fields | adapter
+        if shown:
+            start, end = shown
+            body |= bodies(text[:start], projector.picture(text[start:end]), text[end:])[dialect.path]
+            self.counts["requests with a picture"] += 1
         if habit == "costly":
             body |= choose.choice(COSTLY) | {"stream": False, "n_predict": 8}
         elif choose.random() < 0.1:
             body |= {"grammar": "root ::= .*"}
-        return Visit(choose.choice(self.servers), dialect, habit, body, script, choose.random())
+        return Visit(server, dialect, habit, body, script, choose.random())
 
     async def _wave(self, visits: list[Visit]) -> None:
         await asyncio.gather(*map(self._visit, visits))
@@ -188,7 +198,7 @@ class Soak:
             wait_for(lambda server=server: _at_rest(server), "every slot to be idle")
         fronts = [psutil.Process(server.process.pid) for server in self.servers]
         engines = [engine for server in self.servers for engine in server.engines()]
-        fronts += [process for server in self.servers for process in server.fork_servers()]
+        fronts += [process for server in self.servers for process in server.fork_servers() + _encoders(server)]
         # Idle workers come and go. Each has two sockets in its user, and one in the fork server.
         workers = sum(len(server.workers()) for server in self.servers)
         files = sum(process.num_fds() for process in fronts + engines) - 3 * workers
@@ -198,6 +208,8 @@ class Soak:
         self.counts["restarts"] += log.count("restarting the engine")
         for tier, tokens in re.findall(r"cached_(\w+)=(\d+)", log):
             self.counts[f"cached tokens: {tier}"] += int(tokens)
+        if "restarting the encoder" in log:
+            self.problems.append("an encoder died")
         if "Traceback" in log:
             self.problems.append(log[log.index("Traceback") :][:3000])
 
@@ -208,6 +220,10 @@ class Soak:
         series = {"front_bytes": fronts, "engine_bytes": engines, "files": fronts}
         values = {name: [getattr(sample, name) for sample in samples] for name, samples in series.items()}
         return {name: (statistics.mean(v[:2]), statistics.mean(v[-2:])) for name, v in values.items() if len(v) > 2}
+
+
+def _encoders(server: Server) -> list[psutil.Process]:
+    return children(server.process.pid, "actors.encoder")
 
 
 def _at_rest(server: Server) -> bool:
@@ -222,7 +238,7 @@ def _memory(processes: list[psutil.Process]) -> int:
 
 
 @contextlib.contextmanager
-def echo_servers(folder: Path, loop: str):
+def echo_servers(folder: Path, loop: str, seeing: tuple[str, ...] = echo.ARCHITECTURES):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.ExitStack() as stack:
         servers = []
@@ -230,6 +246,9 @@ def echo_servers(folder: Path, loop: str):
             (home := folder / arch).mkdir(parents=True)
             echo.write(str(home / "echo.gguf"), arch)
             flags = ["-m", home / "echo.gguf", "--lora", f"{write_flip(home / 'swap.gguf', arch)}:0", "--loop", loop]
+            if arch in seeing:
+                projector.write(str(home / "mmproj.gguf"))
+                flags += ["--mmproj", home / "mmproj.gguf"]
             servers.append(stack.enter_context(serving(home, *flags, *FLAGS, wait=False)))
         wait_for(lambda: all(server.healthy() for server in servers), "healthy servers")
         yield servers

@@ -1,6 +1,6 @@
 """Write a real projector, of some 100 kB, that turns a picture or a clip into the echo model's bytes.
 
-    python -m tests.support.projector mmproj.gguf [phi4 | gemma3 | qwen2vl]
+    python -m tests.support.projector mmproj.gguf [phi4 | gemma3 | qwen2vl | idefics3]
 
 `picture(text)` draws a bar code with one cell for each byte, and `clip(text)` is the same as sound. The echo model
 recites those cells as it recites text, so a wrong, misplaced or confused picture shows as wrong text.
@@ -9,6 +9,7 @@ recites those cells as it recites text, so a wrong, misplaced or confused pictur
 - gemma3 is not causal, and takes exactly SIDE rows of SIDE bytes.
 - qwen2vl goes with the echo model of that name. A picture whose rows are all the same takes a cell for each byte of
   each row, and is recited as one row: a position is not a cell.
+- idefics3 cuts SIDE rows of twice SIDE bytes into two tiles and an overview. Its echo model needs TILING_WORDS.
 
 Each of them also hears. `spelt` gives what the model recites for a file, with the tokens that libmtmd puts around it.
 """
@@ -33,6 +34,7 @@ FRAMES = {
     "qwen2vl": ("<|vision_start|>", "<|vision_end|>"),
     "audio": ("<|audio>", "<audio|>"),
 }
+TILING_WORDS = ("ĊĊ", "<fake_token_around_image>", "<global-img>")
 _INNER = 16
 _SAMPLES_A_BIT, _SAMPLES_A_CELL = 64, 640
 # Far enough from zero that a GELU changes nothing.
@@ -76,19 +78,29 @@ def _bits(text: str):
 
 def _vision(kind: str, width: int) -> dict:
     """The patches' convolution reads the bits, and the projection puts them where the echo model has its."""
-    # qwen2vl makes a cell from four patches, of which the upper two hold half the bits each.
-    patch = CELL // 2 if kind == "qwen2vl" else CELL
+    # Two kinds make a cell from four patches, of which the upper two hold half the bits each.
+    patch = CELL // 2 if kind in ("qwen2vl", "idefics3") else CELL
+    halves = np.zeros((_INNER, 4 * _INNER))
+    halves[:4, :4] = halves[4:8, _INNER : _INNER + 4] = np.eye(4)
+    halves[8, 8] = 1
     stripes = np.zeros((_INNER, 3, patch, patch))
     for bit in range(patch):
         stripes[bit, :, :, bit] = 1 / (3 * patch)
     place = np.eye(width, _INNER)
     place[8:] = 0
     constant = np.eye(width)[8]
+    square = {
+        "v.patch_embd.weight": stripes,
+        "v.patch_embd.bias": np.eye(_INNER)[8],
+        "v.position_embd.weight": np.zeros(((SIDE * CELL // patch) ** 2, _INNER)),
+    }
+    if kind == "idefics3":
+        # The overview is a blur. A layer norm gives its cells the usual length, or they would draw all the attention.
+        stripes[4:8] = -stripes[:4]
+        norm = {"v.post_ln.weight": np.full(_INNER, 0.5**0.5), "v.post_ln.bias": square.pop("v.patch_embd.bias")}
+        return square | norm | {"mm.model.fc.weight": np.eye(width, _INNER) @ halves}
     if kind == "gemma3":
-        return {
-            "v.patch_embd.weight": stripes,
-            "v.patch_embd.bias": np.eye(_INNER)[8],
-            "v.position_embd.weight": np.zeros((SIDE * SIDE, _INNER)),
+        return square | {
             "mm.soft_emb_norm.weight": np.full(_INNER, (9 / _INNER) ** 0.5),
             "mm.input_projection.weight": np.eye(_INNER, width),
         }
@@ -100,8 +112,6 @@ def _vision(kind: str, width: int) -> dict:
     }
     if kind == "phi4":
         return tensors | {"v.position_embd.weight": np.zeros((4, _INNER)), "mm.0.weight": np.eye(_INNER)}
-    halves = np.zeros((_INNER, 4 * _INNER))
-    halves[:4, :4] = halves[4:8, _INNER : _INNER + 4] = np.eye(4)
     # Its graph must have a layer, which here adds nothing.
     for name in ("attn_q", "attn_k", "attn_v", "attn_out", "ffn_up", "ffn_down"):
         tensors |= {f"v.blk.0.{name}.weight": np.zeros((_INNER, _INNER)), f"v.blk.0.{name}.bias": np.zeros(_INNER)}
@@ -132,7 +142,8 @@ def write(path: str, kind: str = "phi4", *, sees: bool = True, hears: bool = Tru
     if sees:
         tensors |= _vision(kind, width)
         sizes = {"image_size": SIDE * CELL, "patch_size": tensors["v.patch_embd.weight"].shape[-1]}
-        sizes |= {"image_min_pixels": CELL**2, "image_max_pixels": 2048 * CELL**2, "projector.scale_factor": 1}
+        sizes |= {"image_min_pixels": CELL**2, "image_max_pixels": 2048 * CELL**2}
+        sizes |= {"preproc_image_size": 2 * SIDE * CELL, "projector.scale_factor": CELL // sizes["patch_size"]}
         for name, value in sizes.items():
             writer.add_uint32(f"clip.vision.{name}", value)
         writer.add_array("clip.vision.image_mean", [0.5] * 3)

@@ -70,3 +70,24 @@ def show(server, pieces, count=120, headers=None, **fields):
     assert reply["content"] == recital(spelt(pieces), count)
     assert reply["tokens_evaluated"] == cells(pieces)
     return reply
+
+
+def bodies(before, file, after):
+    """By route, a prompt of one picture between two texts."""
+    url, source = (
+        projector.data_url(file),
+        {"type": "base64", "media_type": "image/png", "data": projector.encoded(file)},
+    )
+
+    def user(text_type, picture):
+        content = [{"type": text_type, "text": before}, picture, {"type": text_type, "text": after}]
+        return [{"role": "user", "content": [part for part in content if part.get("text") != ""]}]
+
+    raw = {"prompt": native([before, Shown(file, "", 0), after])}
+    return {
+        "/v1/chat/completions": {"messages": user("text", {"type": "image_url", "image_url": {"url": url}})},
+        "/v1/responses": {"input": user("input_text", {"type": "input_image", "image_url": url})},
+        "/v1/messages": {"messages": user("text", {"type": "image", "source": source})},
+        "/v1/completions": raw,
+        "/completion": raw,
+    }
