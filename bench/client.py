@@ -40,9 +40,11 @@ class Client:
     port: int
     evaluated: int = 0
 
-    async def fill(self, messages: Messages, tokens: int, reading: asyncio.Event | None = None) -> Reply:
+    async def fill(
+        self, messages: Messages, tokens: int, reading: asyncio.Event | None = None, **extra: object
+    ) -> Reply:
         """Ask for exactly so many tokens."""
-        reply = await self.chat(messages, tokens, reading, ignore_eos=True)
+        reply = await self.chat(messages, tokens, reading, ignore_eos=True, **extra)
         if reply.tokens != tokens:
             raise WrongAnswer(f"asked for {tokens} tokens, got {reply.tokens}")
         return reply

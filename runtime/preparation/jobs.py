@@ -72,6 +72,7 @@ class Preparer:
                     reasoning_end=closing,
                     id_slot=placement.id_slot,
                     hint=placement.prompt_cache_key,
+                    retain=placement.retain,
                     tenant=tenant,
                     stream=request.stream,
                     embed=request.embed,
