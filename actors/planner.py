@@ -13,10 +13,10 @@ from runtime.llama.devices import all_devices, projector_device, unused_gpu
 from runtime.llama.planning import place, read_machine
 from runtime.llama.projector_needs import projector_needs
 from runtime.logs import configure_logs
+from runtime.models.offers import offered_models
 from runtime.models.projectors import resolve_projector
-from runtime.models.resolve import resolve_model
+from runtime.models.resolve import resolve_model, with_draft
 from runtime.placement.report import amount, describe
-from runtime.settings.models import offered_models
 from runtime.settings.schema import Settings
 
 
@@ -32,20 +32,23 @@ def list_devices(settings: Settings) -> None:
 
 def print_plans(settings: Settings) -> None:
     """Models that can all be loaded at once are planned as if they loaded in this order, and others each alone."""
-    models = offered_models(settings) or {"": settings.model}
+    models = offered_models(settings)
     taken: Counter[str] = Counter()
     for name, wanted in models.items():
         if len(models) > wanted.engine.models_at_once:
             taken.clear()
         path = resolve_model(wanted.source, Path(settings.cache_dir))
         projector = resolve_projector(wanted, path, settings)
-        model = replace(wanted, media=replace(wanted.media, mmproj=projector and str(projector)))
+        model = replace(
+            with_draft(wanted, Path(settings.cache_dir)),
+            media=replace(wanted.media, mmproj=projector and str(projector)),
+        )
         # The encoder loads first.
         encoder = projector_needs(model, projector_device(model)).memory if projector else {}
         taken.update(encoder)
         plan, complete = place(path, model, read_machine(model.engine).without(taken))
         taken.update({device: usage.total for device, usage in plan.usages.items()})
-        print(name or path.name)
+        print(name if settings.several else path.name)
         if encoder:
             print("  projector:", ", ".join(f"{amount(size)} on {device}" for device, size in encoder.items() if size))
         for field, text in describe(plan, complete).items():

@@ -51,9 +51,11 @@ async def admit() -> Response | None:
     settings, keyring = context.settings().http, context.current().keyring
     if request.method == "OPTIONS":
         # A page that is not allowed gets no Access-Control-Allow-Origin, and its browser goes no further.
+        # A browser's `*` does not cover Authorization.
+        asked = request.headers.get("Access-Control-Request-Headers", "*")
         headers = {
-            "Access-Control-Allow-Methods": "GET, POST, DELETE, OPTIONS",
-            "Access-Control-Allow-Headers": request.headers.get("Access-Control-Request-Headers", "*"),
+            "Access-Control-Allow-Methods": ", ".join(settings.cors_methods),
+            "Access-Control-Allow-Headers": asked if "*" in settings.cors_headers else ", ".join(settings.cors_headers),
             "Access-Control-Max-Age": "600",
         }
         return Response("", headers=headers)
@@ -74,7 +76,8 @@ def add_cors_headers(response: Response) -> None:
     if origin and origin_allowed(origin, request.headers.get("Host", ""), context.settings().http, keyed=keyed):
         quota = [name for name, _ in response.headers if "ratelimit" in name]
         response.headers["Access-Control-Allow-Origin"] = origin
-        response.headers["Access-Control-Allow-Credentials"] = "true"
+        if context.settings().http.cors_credentials:
+            response.headers["Access-Control-Allow-Credentials"] = "true"
         response.headers["Access-Control-Expose-Headers"] = ", ".join(["X-Request-Id", "Retry-After", *quota])
         response.headers.add("Vary", "Origin")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import Any
 
 import structlog
@@ -10,7 +11,7 @@ from quart import Quart, Response, request
 from werkzeug.exceptions import HTTPException
 
 from actors.front.manager import ModelManager
-from api import access, context
+from api import access, context, prefix
 from api.errors import error_response
 from api.keys.headers import quota_headers
 from api.keys.keyring import Keyring
@@ -21,8 +22,11 @@ from api.routes import (
     foreign,
     generation,
     metrics,
+    model_events,
     models,
+    props,
     responses,
+    router,
     slot_actions,
     slots,
     streams,
@@ -43,6 +47,9 @@ _ROUTES = (
     tokens,
     transcriptions,
     models,
+    props,
+    router,
+    model_events,
     adapters,
     slots,
     slot_actions,
@@ -55,21 +62,29 @@ _log = structlog.get_logger()
 
 
 def create_app(
-    settings: Settings, manager: ModelManager, observer: ServerObserver, keyring: Keyring, recorder: Recorder
+    settings: Settings,
+    manager: ModelManager,
+    observer: ServerObserver,
+    keyring: Keyring,
+    recorder: Recorder,
+    reread: Callable[[], Settings],
 ) -> ASGIFramework:
     app = _application_class(settings.http.loop)(__name__, static_folder=None)
     # Quart would cut a stream after 60 s without a word. The body's limits are enforced where it is read.
     app.config.update(RESPONSE_TIMEOUT=None, BODY_TIMEOUT=None, MAX_CONTENT_LENGTH=settings.limits.max_body_size)
     for module in _ROUTES:
         app.register_blueprint(module.blueprint)
+    if settings.http.api_prefix:
+        app.before_request(prefix.refuse_outside)
     app.before_request(access.admit)
     app.after_request(_finish)
     app.register_error_handler(Exception, _report)
 
     async def serve(scope: Any, receive: Any, send: Any) -> None:
+        prefix.mount(scope, settings.http.api_prefix)
         with contextlib.ExitStack() as holds, contextlib.ExitStack() as model_hold:
             scope[context.SCOPE_KEY] = context.RequestContext(
-                settings, manager, observer, keyring, recorder, holds, model_hold
+                settings, manager, observer, keyring, recorder, reread, holds, model_hold
             )
             await app(scope, receive, send)
 

@@ -16,7 +16,6 @@ from runtime.errors import StartupError
 from runtime.logs import configure_logs
 from runtime.settings.layers import Layer, read_flags, suggestion
 from runtime.settings.load import Loaded, load
-from runtime.settings.models import offered_models
 from runtime.settings.reference import flags_help
 from runtime.settings.schema import HttpSettings
 from runtime.settings.table import BY_NAME
@@ -60,7 +59,7 @@ def _run(arguments: Sequence[str]) -> int:
             flush=True,
         )
         return 0
-    if name.startswith("-") and "--list-devices" in arguments:
+    if name.startswith("-") and {"--list-devices", "--cache-list", "-cl"} & set(arguments):
         return _run(["serve", *arguments])
     if name not in _COMMANDS:
         hint = suggestion(name, _COMMANDS) or ", as in `slotwise serve -m model.gguf`"
@@ -85,10 +84,12 @@ def _serve(flags: Layer, _: str | None) -> int:
     loaded = _load(flags)
     if loaded.settings.model.engine.list_devices:
         return run_planner(loaded.settings)
+    if loaded.settings.cache_list:
+        return _list_cache()
     for origin, values in loaded.origins.items():
         _log.info("settings", origin=origin, **values)
 
-    if not offered_models(loaded.settings):
+    if not loaded.settings.several:
         launch_ahead()
 
     # Imports make many objects and no garbage.
@@ -98,6 +99,15 @@ def _serve(flags: Layer, _: str | None) -> int:
     gc.freeze()
     gc.enable()
     return serve(loaded.settings, loaded.again)
+
+
+def _list_cache() -> int:
+    from runtime.models.cached import cached_models
+
+    print(f"number of models in cache: {len(names := cached_models())}")
+    for number, name in enumerate(names, 1):
+        print(f"{number:4}. {name}")
+    return 0
 
 
 def _plan(flags: Layer, _: str | None) -> int:
@@ -111,12 +121,14 @@ def _pull(flags: Layer, name: str | None) -> int:
         flags.give(BY_NAME["model" if local else "hf_repo"], name, "pull")
     settings = _load(flags).settings
 
+    from runtime.models.offers import offered_models
     from runtime.models.projectors import resolve_projector
-    from runtime.models.resolve import resolve_model
+    from runtime.models.resolve import resolve_model, with_draft
 
-    for model in offered_models(settings).values() or [settings.model]:
+    for model in offered_models(settings).values():
         gguf = resolve_model(model.source, Path(settings.cache_dir), refresh=True)
         resolve_projector(model, gguf, settings, refresh=True)
+        with_draft(model, Path(settings.cache_dir), refresh=True)
         print(gguf, flush=True)
     return 0
 
@@ -139,9 +151,11 @@ def _top(flags: Layer, url: str | None) -> int:
 
 
 def _own_url(http: HttpSettings) -> str:
-    first = http.host.partition(",")[0]
+    if not (first := next((host for host in http.host.split(",") if not host.endswith(".sock")), None)):
+        raise StartupError("top cannot watch a Unix socket; give the server an address too, as in --host A.sock,::1")
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(first, first)
-    return f"{'https' if http.ssl_cert_file else 'http'}://{f'[{host}]' if ':' in host else host}:{http.port}"
+    scheme = "https" if http.ssl_cert_file else "http"
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{http.port}{http.api_prefix}"
 
 
 _COMMANDS: dict[str, Callable[[Layer, str | None], int]] = {

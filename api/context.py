@@ -4,6 +4,7 @@ import contextlib
 import re
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
@@ -49,6 +50,7 @@ class RequestContext:
     observer: ServerObserver
     keyring: Keyring
     recorder: "Recorder"
+    reread: Callable[[], Settings]
     holds: contextlib.ExitStack
     model_hold: contextlib.ExitStack
     id: str = field(default_factory=lambda: f"req_{secrets.token_hex(8)}")
@@ -132,7 +134,7 @@ async def hold(model: str | None, caller: Caller | None = None) -> LoadedModel:
         context.waited, context.logged = time.perf_counter() - began, False
     else:
         loaded = await manager().hold(name, context.model_hold, autoload=autoload)
-    return manager().adapters.as_asked(loaded, model)
+    return manager().adapters.as_asked(loaded, manager().catalog.known_as(model))
 
 
 def submit(loaded: LoadedModel, jobs: Jobs, caller: Caller) -> Channel:
@@ -171,7 +173,7 @@ def query_switch(name: str) -> bool | None:
 
 def _may_load() -> bool:
     """Under --no-models-autoload, `?autoload=true` is a way to load a model."""
-    usual, asked = settings().supervision.models_autoload or not manager().several, query_switch("autoload")
+    usual, asked = settings().router.models_autoload or not manager().several, query_switch("autoload")
     if asked and not usual:
         require_admin("load a model")
     return usual if asked is None else asked

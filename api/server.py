@@ -5,7 +5,6 @@ import logging
 import os
 import resource
 import signal
-import socket
 import ssl
 import sys
 import time
@@ -16,18 +15,17 @@ import structlog
 from hypercorn.config import Config
 
 from actors.front.manager import ModelManager
-from api.access import is_loopback
 from api.app import create_app
 from api.connections import serve_http
 from api.keys.keyring import Keyring
 from api.keys.reload import reload_on_hangup
+from api.listening import BACKLOG, listen
 from api.observe.observer import ServerObserver
 from api.store.recorder import Recorder
 from runtime.errors import StartupError
 from runtime.settings.load import Loaded
 from runtime.settings.schema import Settings
 
-_BACKLOG = 4096
 # Once the last events are written, a connection that is still open has a reader that has stopped reading.
 _LAST_WRITES_SECONDS = 3.0
 _log = structlog.get_logger()
@@ -35,6 +33,7 @@ _log = structlog.get_logger()
 
 def serve(settings: Settings, reread: Callable[[], Loaded]) -> int:
     _raise_file_limit()
+    _check_log_file(settings.log.log_file)
     config = _hypercorn_config(settings)
     if error := anyio.run(_serve, settings, reread, config, backend=settings.http.loop):
         raise error
@@ -47,14 +46,14 @@ async def _serve(settings: Settings, reread: Callable[[], Loaded], config: Confi
     keyring = Keyring(settings, manager.aliases())
     observer.quotas.load(keyring.named(), time.monotonic())
     recorder = Recorder(settings)
-    app = create_app(settings, manager, observer, keyring, recorder)
+    app = create_app(settings, manager, observer, keyring, recorder, lambda: reread().settings)
     gc.freeze()
     # At the default, the objects of every few requests set off a collection.
     gc.set_threshold(10_000)
     ended, closed = anyio.Event(), anyio.Event()
     error = None
 
-    async def listen() -> None:
+    async def answer() -> None:
         await serve_http(app, config, settings.http.loop, until=ended.wait)
         closed.set()
 
@@ -62,7 +61,7 @@ async def _serve(settings: Settings, reread: Callable[[], Loaded], config: Confi
         tasks.start_soon(_watch_signals, manager)
         tasks.start_soon(reload_on_hangup, reread, settings, keyring, observer.quotas)
         recorder.open(tasks)
-        tasks.start_soon(listen)
+        tasks.start_soon(answer)
         if observer.usage:
             tasks.start_soon(observer.usage.run)
         try:
@@ -103,8 +102,8 @@ def _hypercorn_config(settings: Settings) -> Config:
         config.create_ssl_context()
     except (ssl.SSLError, OSError) as error:
         raise StartupError(f"cannot use {http.ssl_cert_file} and {http.ssl_key_file} for TLS: {error}") from error
-    config.bind = [f"fd://{_listen(host.strip(), settings).detach()}" for host in http.host.split(",")]
-    config.backlog = _BACKLOG
+    config.bind = [f"fd://{listen(host.strip(), settings).detach()}" for host in http.host.split(",")]
+    config.backlog = BACKLOG
     # A connection counts as idle until a request's headers are complete.
     config.keep_alive_timeout = config.ssl_handshake_timeout = settings.limits.header_timeout
     config.graceful_timeout = _LAST_WRITES_SECONDS - 1
@@ -115,23 +114,12 @@ def _hypercorn_config(settings: Settings) -> Config:
     return config
 
 
-def _listen(host: str, settings: Settings) -> socket.socket:
-    port = settings.http.port
+def _check_log_file(path: str | None) -> None:
     try:
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server(address[:2], family=family, backlog=_BACKLOG)
+        if path:
+            open(path, "ab").close()
     except OSError as error:
-        reason = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
-        raise StartupError(f"cannot listen on {host}:{port}: {reason}") from error
-    # Connections inherit these. Nothing else ends a write to a client that has stopped reading, on either loop.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if hasattr(socket, "TCP_USER_TIMEOUT"):
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(settings.limits.reader_timeout * 1000))
-    scheme = "https" if settings.http.ssl_cert_file else "http"
-    _log.info("listening", url=f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
-    if not (settings.http.api_key or settings.keys) and not is_loopback(str(address[0])):
-        _log.warning("anyone who can reach this address can use the server: set --api-key", host=host)
-    return listener
+        raise StartupError(f"--log-file: cannot write {path}: {error.strerror}") from None
 
 
 def _raise_file_limit() -> None:

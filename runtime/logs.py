@@ -1,4 +1,4 @@
-"""One log on stderr, for both processes and the libraries in them."""
+"""One log, on stderr and in --log-file, for all processes and the libraries in them."""
 
 import contextlib
 import logging
@@ -23,16 +23,27 @@ class _Forwarder(logging.Handler):
         report(record.getMessage().rstrip(), logger=record.name, exc_info=record.exc_info)
 
 
-class _Stderr:
+class _Output:
     """A log on a full disk loses lines. An error from it would fail whatever was being logged."""
+
+    def __init__(self, path: str | None) -> None:
+        # It is opened for each line, so that it can be rotated by renaming, which no child process would hear of.
+        self._path = path
 
     def write(self, line: str) -> None:
         with contextlib.suppress(OSError):
             sys.stderr.write(line)
             sys.stderr.flush()
+        with contextlib.suppress(OSError):
+            self._append(line)
 
     def flush(self) -> None:
         pass
+
+    def _append(self, line: str) -> None:
+        if self._path:
+            with open(self._path, "ab") as file:
+                file.write(line.encode(errors="backslashreplace"))
 
 
 def configure_logs(settings: LogSettings) -> None:
@@ -40,7 +51,7 @@ def configure_logs(settings: LogSettings) -> None:
         processors=[structlog.contextvars.merge_contextvars, structlog.processors.add_log_level, *_rendering(settings)],
         wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
         # One write a line, so that the lines of two processes do not mix.
-        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, _Stderr())),
+        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, _Output(settings.log_file))),
         cache_logger_on_first_use=True,
     )
     # Below WARNING, HTTP libraries log headers and signed addresses.
@@ -66,7 +77,7 @@ def _rendering(settings: LogSettings) -> list[Processor]:
         structlog.processors.format_exc_info,
         _escape_fields,
         structlog.dev.ConsoleRenderer(
-            colors=sys.stderr.isatty(),
+            colors=sys.stderr.isatty() and not settings.log_file,
             sort_keys=False,
             pad_event_to=0,
             pad_level=False,

@@ -1,5 +1,6 @@
 """What a server offers, kept up to date while it runs."""
 
+import functools
 from collections.abc import Callable
 
 import anyio
@@ -19,7 +20,7 @@ _log = structlog.get_logger()
 class Catalog:
     """`aliases` has a model's own name for every name that it goes by, and stays the same object.
 
-    A model whose file is removed while it is `in_use` stays on offer until it has been unloaded.
+    A model that is removed from the folder while it is `in_use` stays on offer until it has been unloaded.
     """
 
     def __init__(self, settings: Settings, in_use: Callable[[str], bool], changed: Callable[[], None]) -> None:
@@ -31,13 +32,20 @@ class Catalog:
         self._scanning = anyio.Lock()
         self._scanned = -1.0
         self._problem = ""
+        self._spellings: dict[str, str] = {}
         self._take(find_offers(settings))
         if not self.offers:
-            _log.warning("there is no model to offer yet", models_dir=settings.supervision.models_dir)
+            _log.warning("there is no model to offer yet", models_dir=settings.router.models_dir)
+
+    def known_as(self, model: str | None) -> str | None:
+        """As in Ollama, a name may have `:latest` after it, and be in either case."""
+        if not model or model in self.aliases or model in self.adapters.names:
+            return model
+        return self._spellings.get(model.lower().removesuffix(":latest"), model)
 
     def resolve(self, model: str | None, allowed: Callable[[str], bool]) -> str:
         """A single-model server takes any name. A model that is not `allowed` is as one that does not exist."""
-        base = self.adapters.model_of(model)
+        base = self.adapters.model_of(self.known_as(model))
         name = self.aliases.get(base or "") if self.several else next(iter(self.offers))
         if name and allowed(name):
             return name
@@ -49,6 +57,7 @@ class Catalog:
 
     async def look_for(self, model: str | None) -> None:
         """Rescan if that name is not known."""
+        model = self.known_as(model)
         if self.several and model and model not in self.aliases and model not in self.adapters.names:
             await self.rescan()
 
@@ -57,7 +66,7 @@ class Catalog:
         asked = anyio.current_time()
         with anyio.move_on_after(_SCAN_SECONDS):
             async with self._scanning:
-                if self._scanned <= asked:
+                if self.several and self._scanned <= asked:
                     self._scanned = anyio.current_time()
                     await self._rescan()
 
@@ -78,8 +87,11 @@ class Catalog:
 
     async def _rescan(self) -> None:
         try:
-            offers = await anyio.to_thread.run_sync(find_offers, self._settings, abandon_on_cancel=True)
-            self._take(offers | {n: o for n, o in self.offers.items() if n not in offers and self._in_use(n)})
+            offers = await anyio.to_thread.run_sync(
+                functools.partial(find_offers, self._settings, strict=False), abandon_on_cancel=True
+            )
+            gone = {n: o for n, o in self.offers.items() if n not in offers and o.origin != "cache"}
+            self._take(offers | {name: offer for name, offer in gone.items() if self._in_use(name)})
         except StartupError as error:
             if self._problem != str(error):
                 _log.warning("the list of models stays as it was", cause=str(error))
@@ -96,3 +108,4 @@ class Catalog:
         self.offers, self.adapters = offers, adapters
         self.aliases.clear()
         self.aliases.update({alias: name for name in offers for alias in (name, *offers[name].settings.source.alias)})
+        self._spellings = {name.lower(): name for name in (*adapters.names, *self.aliases)}

@@ -18,6 +18,7 @@ class ModelStatus:
     offer: Offer
     state: Literal["unloaded", "loading", "loaded"]
     loaded: LoadedModel | None
+    last: LoadedModel | None
     expires: float | None
     asleep: bool
     error: str | None
@@ -27,13 +28,15 @@ class ManagedModel(ModelLifecycle):
     """`requested` is when an admin asked for it, until it starts to load.
 
     A `dismissed` model takes no new users, and is unloaded once it has none or at `leave_by`. One that is `asleep` was
-    unloaded for being idle, so any request may wake it. `idle_seconds` replaces --sleep-idle-seconds.
+    unloaded for being idle, so any request may wake it, and `last` says what it was like.
+    `idle_seconds` replaces --sleep-idle-seconds.
     """
 
     requested: float | None = None
     dismissed = False
     leave_by = math.inf
     asleep = False
+    last: LoadedModel | None = None
     idle_seconds: float | None = None
 
     @property
@@ -50,6 +53,7 @@ class ManagedModel(ModelLifecycle):
 
     def begin_as(self, model: ModelSettings) -> None:
         self.model, self.requested, self.asleep = model, None, False
+        self.last = None
         self.begin()
 
     def dismiss(self, leave_by: float) -> None:

@@ -12,11 +12,13 @@ from anyio.abc import TaskGroup
 
 from actors.front.adapters import AdapterCatalog
 from actors.front.catalog import Catalog
+from actors.front.downloads import Downloads
 from actors.front.managed import ManagedModel, ModelStatus
 from actors.front.model import LoadedModel
 from actors.front.observer import Observer
-from runtime.errors import Fault, RequestError
+from runtime.errors import Fault, RequestError, StartupError
 from runtime.models.offers import sharing
+from runtime.models.ollama.failures import explained
 from runtime.request.events import Failure
 from runtime.settings.schema import Settings, SourceSettings
 
@@ -35,7 +37,9 @@ class ModelManager:
         self._drained_by = math.inf
         self._heavy_work = 0
         self.catalog = Catalog(settings, lambda name: self._models[name].state != "unloaded", self._follow_catalog)
+        self.downloads = Downloads(self.catalog, self.notify)
         self._follow_catalog()
+        self._load_first()
 
     @property
     def adapters(self) -> AdapterCatalog:
@@ -63,6 +67,7 @@ class ModelManager:
             offer=self.catalog.offers[name],
             state="loading" if model.requested is not None else self.state(name),
             loaded=model.loaded,
+            last=model.last,
             expires=time.time() + left if model.loaded and left < math.inf else None,
             asleep=model.asleep,
             error=str(model.error) if model.error else None,
@@ -102,7 +107,7 @@ class ModelManager:
     def unload(self, name: str) -> None:
         """It takes no more requests, and those that it has get until the drain timeout."""
         model = self._models[name]
-        model.requested, model.asleep = None, False
+        model.requested, model.asleep, model.last = None, False, None
         model.dismiss(anyio.current_time() + self._settings.supervision.drain_timeout)
         self.notify()
 
@@ -140,7 +145,7 @@ class ModelManager:
         """Until closed. Raises StartupError if a single-model server loses its model."""
         models = self._models.values()
         error = None
-        async with anyio.create_task_group() as tasks:
+        async with self.downloads.open(), anyio.create_task_group() as tasks:
             while not error and not (self.closing and all(model.state == "unloaded" for model in models)):
                 changed = self._changed
                 with anyio.CancelScope(deadline=self._unload_expired()):
@@ -152,6 +157,13 @@ class ModelManager:
         self.notify()
         if error:
             raise error
+
+    def _load_first(self) -> None:
+        names = [name for name, offer in self.catalog.offers.items() if offer.settings.loading.load_on_startup]
+        if len(names) > (most := self._settings.router.models_max or len(names)):
+            raise StartupError(f"{len(names)} models have load-on-startup, and --models-max is {most}")
+        for name in names:
+            self.load(name)
 
     def _follow_catalog(self) -> None:
         """A model that is no longer offered, or is offered with other settings, leaves when its requests have ended."""
@@ -165,6 +177,7 @@ class ModelManager:
                     del self._models[name]
             if name not in offers or sharing(offers[name].settings, 1) != sharing(model.model, 1):
                 model.dismiss(math.inf)
+                model.last = None
         self.notify()
 
     def _unload_expired(self) -> float:
@@ -186,7 +199,7 @@ class ModelManager:
         return model.last_used + self._idle_seconds(model) if idle else math.inf
 
     def _idle_seconds(self, model: ManagedModel) -> float:
-        seconds = self._settings.supervision.sleep_idle_seconds if model.idle_seconds is None else model.idle_seconds
+        seconds = model.model.loading.sleep_idle_seconds if model.idle_seconds is None else model.idle_seconds
         return seconds if seconds >= 0 else math.inf
 
     async def _wait_for(self, model: ManagedModel, autoload: bool) -> None:
@@ -217,7 +230,7 @@ class ModelManager:
         absent = (m for m in models if m.state == "unloaded" and not m.error and m.name in self.catalog.offers)
         wanted = [] if self.closing else [m for m in absent if m.wanted_since < math.inf or self.starting]
         wanted.sort(key=lambda model: model.wanted_since)
-        room = (self._settings.supervision.models_max or len(models)) - sum(m.state != "unloaded" for m in models)
+        room = (self._settings.router.models_max or len(models)) - sum(m.state != "unloaded" for m in models)
         for model in wanted[:room]:
             model.begin_as(self.catalog.offers[model.name].settings)
             tasks.start_soon(self._live, model)
@@ -237,6 +250,7 @@ class ModelManager:
         _log.info("loading", model=model.name)
         await model.live(self.notify, self.sparing_a_core)
         model.forget_dismissal()
+        model.error = model.error and explained(model.error)
         if model.error and self.several:
             _log.error("model failed", model=model.name, cause=str(model.error))
 
@@ -244,6 +258,7 @@ class ModelManager:
         _log.info("unloading", model=model.name)
         if model.loaded and model.dismissed and not self.closing:
             model.loaded.supervisor.stop(_UNLOADED)
+        model.last = model.loaded if model.asleep else None
         model.unload()
         model.forget_dismissal()
         model.idle_seconds = None

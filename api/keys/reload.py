@@ -40,7 +40,7 @@ async def _reload(read: Callable[[], Loaded], started_with: Settings, keyring: K
     for warning in loaded.warnings:
         _log.warning(warning)
     if _without_keys(loaded.settings) != _without_keys(started_with):
-        _log.warning("settings other than keys have changed too, and those need a restart")
+        _log.warning("settings other than keys have changed too, and those need a restart or /models?reload=1")
     _log.info("SIGHUP: reloaded the keys", named=len(keyring.named()))
 
 

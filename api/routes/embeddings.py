@@ -41,7 +41,7 @@ class EmbeddingsBody(Truncation, kw_only=True):
     content: Any = None
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Annotated[int, Meta(ge=1)] | None = None
-    embd_normalize: Annotated[int, Meta(ge=-1, le=64)] = 2
+    embd_normalize: Annotated[int, Meta(ge=-1, le=64)] | None = None
     max_tokens: int = 0
     lora: Any = None
 
@@ -96,11 +96,12 @@ async def embeddings() -> Response:
         raise RequestError("Pooling `none` gives a vector for each token: use /embedding, or set another --pooling")
     if (body.dimensions or 0) > loaded.info.n_embd:
         raise RequestError(f"`dimensions` takes an integer from 1 to {loaded.info.n_embd}", param="dimensions")
-    results = await _run(loaded, await digest(lambda: raw_prompts(given, param)), param, body, caller)
+    results = await evaluate(loaded, await digest(lambda: raw_prompts(given, param)), param, body, caller)
 
     def respond() -> Response:
-        norm = body.embd_normalize if pooled else -1
-        vectors = [[_vector(row, body.dimensions, norm) for row in result.vectors] for result in results]
+        asked = loaded.settings.engine.embd_normalize if body.embd_normalize is None else body.embd_normalize
+        norm = asked if pooled else -1
+        vectors = [[read_vector(row, body.dimensions, norm) for row in result.vectors] for result in results]
         if not openai:
             lists = ([vector.tolist() for vector in rows] for rows in vectors)
             return json_response([{"index": index, "embedding": rows} for index, rows in enumerate(lists)])
@@ -131,7 +132,7 @@ async def rerank() -> Response:
         Pair(query, text, *most, shown, _pictures(document, f"documents[{index}]"))
         for index, (text, document) in enumerate(zip(texts, documents, strict=True))
     )
-    results = await _run(loaded, tuple(pairs), "documents", body, caller)
+    results = await evaluate(loaded, tuple(pairs), "documents", body, caller)
     scores = [float(np.frombuffer(result.vectors[0], np.float32)[0]) for result in results]
     ranked: list[Json] = []
     for index in sorted(range(len(texts)), key=lambda index: -scores[index])[: body.top_n]:
@@ -148,7 +149,7 @@ async def _read(kind: type[_Body]) -> _Body:
     return await digest(lambda: typed(fields, kind))
 
 
-async def _run(
+async def evaluate(
     loaded: LoadedModel, prompts: tuple[Prompt, ...], param: str, body: EmbeddingsBody | RerankBody, caller: Caller
 ) -> list[Finish]:
     most, side = body.most_tokens(), body.side()
@@ -167,7 +168,7 @@ async def _run(
     return sorted(results, key=lambda result: result.choice)
 
 
-def _vector(row: bytes, dimensions: int | None, norm: int) -> NDArray[np.float32]:
+def read_vector(row: bytes, dimensions: int | None, norm: int) -> NDArray[np.float32]:
     vector = np.frombuffer(row, np.float32)[:dimensions]
     if norm < 0:
         return vector

@@ -22,15 +22,6 @@ REFUSED = {
         "GET /cors-proxy",
         "POST /cors-proxy",
     ),
-    "list models with --config or --models-dir, and fetch them with `slotwise pull`": (
-        "POST /models",
-        "DELETE /models",
-    ),
-    "a model loads on its first request, and unloads as --models-max and --sleep-idle-seconds say": (
-        "POST /models/load",
-        "POST /models/unload",
-    ),
-    "poll GET /v1/models or GET /health": ("GET /models/sse",),
 }
 
 

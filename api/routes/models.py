@@ -2,14 +2,18 @@
 
 import time
 
+import anyio.to_thread
 from quart import Blueprint, Response, request
 
+from actors.front.downloads import Download
+from actors.front.managed import ModelStatus
+from actors.front.manager import ModelManager
 from actors.front.model import LoadedModel
 from api import context
-from api.dialects.native import params_json
 from api.dialects.wire import Json, json_response
-from runtime import __version__
-from runtime.errors import Fault, RequestError
+from runtime.errors import Fault, RequestError, StartupError
+from runtime.models.downloaded import DownloadRecords
+from runtime.settings.keys import Key
 
 blueprint = Blueprint("models", __name__)
 _STARTED = int(time.time())
@@ -34,95 +38,72 @@ async def health() -> Response:
 @blueprint.get("/models")
 @blueprint.get("/v1/models")
 async def models() -> Response:
-    await context.manager().catalog.rescan()
-    usable, adapters = context.model_names(), context.manager().adapters.names
-    names = [*usable, *(name for name, adapter in adapters.items() if adapter.model in usable)]
+    manager, key = context.manager(), context.key()
+    if manager.several and context.query_switch("reload"):
+        await _reload()
+    else:
+        await manager.catalog.rescan()
+    downloads = await _downloads() if key.admin and manager.several else {}
+    usable = [name for name in context.model_names() if not manager.catalog.offers[name].hidden]
+    names = [*usable, *(name for name, adapter in manager.adapters.names.items() if adapter.model in usable)]
     # `models` is the list in Ollama's shape, which some clients read instead.
     ollama = [{"name": name, "model": name, "type": "model", "capabilities": _capabilities(name)} for name in names]
+    data = {name: model_json(manager, key, name) for name in names}
+    for name, status in downloads.items():
+        data[name] = data.get(name, {"id": name, "object": "model", "source": "cache"}) | {"status": status}
     page = {"has_more": False, "first_id": names[0] if names else None, "last_id": names[-1] if names else None}
-    return json_response({"object": "list", "data": [_model(name) for name in names], "models": ollama, **page})
+    return json_response({"object": "list", "data": list(data.values()), "models": ollama, **page})
 
 
 @blueprint.get("/v1/models/<path:name>")
 async def model(name: str) -> Response:
-    await context.manager().catalog.look_for(name)
-    own = context.resolve(name)
-    return json_response(_model(name if name in context.manager().adapters.names else own))
+    manager = context.manager()
+    await manager.catalog.look_for(name)
+    name, own = manager.catalog.known_as(name) or name, context.resolve(name)
+    return json_response(model_json(manager, context.key(), name if name in manager.adapters.names else own))
 
 
-@blueprint.get("/props")
-async def props() -> Response:
-    http = context.settings().http
-    loaded = await context.hold(request.args.get("model"))
-    defaults = params_json(loaded.defaults, stream=False, redact=True)
-    return json_response(
-        {
-            "default_generation_settings": {"params": defaults, "n_ctx": loaded.info.n_ctx},
-            "total_slots": loaded.info.n_slots,
-            "model_alias": loaded.name,
-            "model_path": str(loaded.path),
-            "modalities": {
-                "vision": "image" in loaded.modalities,
-                "video": False,
-                "audio": "audio" in loaded.modalities,
-            },
-            "media_marker": loaded.settings.media.media_marker,
-            "endpoint_slots": http.slots,
-            "endpoint_props": False,
-            "endpoint_metrics": http.metrics,
-            "ui": http.ui,
-            "chat_template": loaded.chat.source,
-            "chat_template_caps": loaded.chat.capabilities,
-            "bos_token": _spelling(loaded, loaded.vocabulary.bos) or "",
-            "eos_token": _spelling(loaded, loaded.vocabulary.eos) or "",
-            "build_info": f"slotwise {__version__}",
-            "is_sleeping": False,
-        }
-    )
+async def _reload() -> None:
+    context.require_admin("reload the list of models")
+    try:
+        await context.manager().catalog.reload(context.current().reread)
+    except StartupError as error:
+        raise RequestError(f"the list of models stays as it was: {error}") from error
 
 
-@blueprint.get("/tokenizer_info")
-async def tokenizer_info() -> Response:
-    """vLLM's route, by which lm-eval finds out that it can tokenise here."""
-    loaded = await context.hold(request.args.get("model"))
-    return json_response(
-        {
-            "tokenizer_class": "llama.cpp",
-            "name_or_path": loaded.name,
-            "vocab_size": loaded.vocabulary.size,
-            "model_max_length": loaded.info.n_ctx,
-            "bos_token": _spelling(loaded, loaded.vocabulary.bos),
-            "eos_token": _spelling(loaded, loaded.vocabulary.eos),
-            "chat_template": loaded.chat.source,
-        }
-    )
+async def _downloads() -> dict[str, Json]:
+    """The status of each that is not whole. Only llama-server's route has them, since they cannot be used."""
+    if request.path != "/models":
+        return {}
+    records = DownloadRecords(context.settings().data_dir)
+    broken = await anyio.to_thread.run_sync(lambda: [name for name, r in records.all().items() if not r.whole])
+    running = context.manager().downloads.running
+    return {name: {"value": "incomplete"} for name in broken if name not in context.manager().aliases()} | {
+        name: {"value": "downloading", "progress": progress_json(download)} for name, download in running.items()
+    }
 
 
-def _spelling(loaded: LoadedModel, token: int | None) -> str | None:
-    return None if token is None else loaded.vocabulary.detokenize([token])
-
-
-def _if_loaded(name: str) -> LoadedModel | None:
-    own = context.resolve(name)
-    return next((loaded for loaded in context.manager().loaded_models() if loaded.name == own), None)
+def progress_json(download: Download) -> Json:
+    return {file: {"done": step.done, "total": step.total} for file, step in download.progress.items()}
 
 
 def _capabilities(name: str) -> list[str]:
-    loaded = _if_loaded(name)
+    loaded = context.manager().status(context.resolve(name)).loaded
     return ["completion", "multimodal"] if loaded and loaded.modalities else ["completion"]
 
 
-def _model(name: str) -> Json:
+def model_json(manager: ModelManager, key: Key, name: str) -> Json:
     """OpenAI's and llama-server's fields, and then Anthropic's."""
-    manager = context.manager()
     if adapter := manager.adapters.names.get(name):
         # `parent` is how vLLM marks an adapter.
-        return _model(adapter.model) | {"id": name, "display_name": name, "aliases": [], "parent": adapter.model}
-    loaded = _if_loaded(name)
-    entry = {
+        own = {"id": name, "display_name": name, "aliases": [], "parent": adapter.model}
+        return model_json(manager, key, adapter.model) | own
+    status = manager.status(name)
+    loaded, offer = status.loaded or status.last, status.offer
+    entry: Json = {
         "id": name,
-        "aliases": sorted(manager.source(name).alias),
-        "tags": sorted(set(manager.source(name).tags)),
+        "aliases": sorted(offer.settings.source.alias),
+        "tags": sorted(set(offer.settings.source.tags)),
         "object": "model",
         "created": _STARTED,
         "owned_by": "slotwise",
@@ -134,7 +115,16 @@ def _model(name: str) -> Json:
         "lifecycle": "active",
         "max_input_tokens": loaded and loaded.info.n_ctx,
     }
-    return entry | {"status": {"value": manager.state(name)}} if manager.several else entry
+    if manager.several:
+        entry |= {"status": status_json(status, key), "source": offer.origin}
+        entry |= {"path": str(offer.path)} if key.admin and offer.path else {}
+    return entry
+
+
+def status_json(status: ModelStatus, key: Key) -> Json:
+    """The list is open to callers without a key, and the cause of a failure names files."""
+    failure = {"failed": True, **({"error": status.error} if key.admin else {})} if status.error else {}
+    return {"value": status.state, **failure}
 
 
 def _meta(loaded: LoadedModel) -> Json:

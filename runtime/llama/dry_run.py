@@ -12,6 +12,7 @@ from runtime.llama.model import Model
 from runtime.llama.native import failure, ggml, initialise, lib
 from runtime.placement.plan import Usage
 from runtime.settings.engine import EngineSettings
+from runtime.settings.overrides import Overrides
 
 _UINT32, _STRING, _ARRAY = 4, 8, 9  # in gguf_type
 
@@ -49,18 +50,11 @@ class DryRun:
         self._model = None
 
 
-def _without_vocabulary(path: Path) -> Any:
+def _without_vocabulary(path: Path) -> Overrides:
     """Metadata overrides that leave only the vocabulary's size. Building the tokenizer is most of a dry run's time."""
-    overrides = (lib.llama_model_kv_override * 3)()
-    if found := _architecture_and_tokens(path):
-        kind, size, _ = overrides
-        kind.tag, kind.key, kind.value.val_str = lib.LLAMA_KV_OVERRIDE_TYPE_STR, b"tokenizer.ggml.model", b"no_vocab"
-        size.tag, size.key, size.value.val_i64 = (
-            lib.LLAMA_KV_OVERRIDE_TYPE_INT,
-            found[0][:100] + b".vocab_size",
-            found[1],
-        )
-    return overrides
+    if not (found := _architecture_and_tokens(path)):
+        return {}
+    return {"tokenizer.ggml.model": "no_vocab", f"{found[0][:100].decode('ascii', 'ignore')}.vocab_size": found[1]}
 
 
 def _architecture_and_tokens(path: Path) -> tuple[bytes, int] | None:

@@ -8,8 +8,10 @@ from pathlib import Path
 from runtime.errors import StartupError
 from runtime.llama.devices import Device, buffer_type, select_devices
 from runtime.llama.native import failure, lib
+from runtime.llama.overrides import kv_overrides
 from runtime.llama.vocabulary import Vocabulary
 from runtime.settings.engine import EngineSettings
+from runtime.settings.overrides import Overrides
 from runtime.settings.placement import ALL_LAYERS
 
 _SPLIT_MODES = ("none", "layer", "row", "tensor")
@@ -24,9 +26,9 @@ class _Override(ctypes.Structure):
 
 
 class Model:
-    """With `dry_run`, which holds overrides of its metadata, no weights are read and nothing is allocated."""
+    """With `dry_run`, which holds further overrides of its metadata, no weights are read and nothing is allocated."""
 
-    def __init__(self, path: Path, settings: EngineSettings, *, dry_run: object = None) -> None:
+    def __init__(self, path: Path, settings: EngineSettings, *, dry_run: Overrides | None = None) -> None:
         self.settings = settings
         devices = select_devices(settings)
         params = lib.llama_model_default_params()
@@ -44,14 +46,16 @@ class Model:
         params.tensor_split = self._shares
         params.devices = ctypes.addressof(self._device_list)
         params.tensor_buft_overrides = ctypes.addressof(self._overrides)
+        self._metadata = params.kv_overrides = kv_overrides(settings.override_kv | (dry_run or {}))
+        params.check_tensors = settings.check_tensors and dry_run is None
         if dry_run is not None:
-            params.no_alloc, params.kv_overrides, params.load_mode = True, dry_run, _LOAD_MODES[False, False]
+            params.no_alloc, params.load_mode = True, _LOAD_MODES[False, False]
         self.pointer = lib.llama_model_load_from_file(os.fsencode(path), params)
         if not self.pointer:
             raise failure(f"cannot load {path}")
 
         self.devices = devices if params.n_gpu_layers or settings.overrides_to_device else []
-        self.vocabulary = Vocabulary(self.pointer)
+        self.vocabulary = Vocabulary(self.pointer, settings.override_kv)
         self.architecture = self.vocabulary.metadata("general.architecture") or ""
         self.n_ctx_train: int = lib.llama_model_n_ctx_train(self.pointer)
         self.rope_freq_scale: float = lib.llama_model_rope_freq_scale_train(self.pointer)

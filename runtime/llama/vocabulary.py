@@ -12,7 +12,9 @@ from typing import NamedTuple, Self
 
 from runtime.errors import StartupError
 from runtime.llama.native import initialise, lib, take_error
+from runtime.llama.overrides import kv_overrides
 from runtime.request.pieces import Pieces
+from runtime.settings.overrides import Overrides
 
 _ShortPiece = ctypes.c_char * 32
 _WINDOW = 2048
@@ -40,8 +42,8 @@ class SpecialToken(NamedTuple):
 
 
 class Vocabulary:
-    def __init__(self, model: int) -> None:
-        self._model = model
+    def __init__(self, model: int, overrides: Overrides | None = None) -> None:
+        self._model, self._overrides = model, overrides or {}
         self.pointer = vocab = lib.llama_model_get_vocab(model)
         self.size: int = lib.llama_vocab_n_tokens(vocab)
         self.bos = _optional(lib.llama_vocab_bos(vocab))
@@ -55,17 +57,17 @@ class Vocabulary:
         self._splits_by_regex = lib.llama_vocab_type(vocab) == lib.LLAMA_VOCAB_TYPE_BPE
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path, overrides: Overrides | None = None) -> Self:
         """Read a GGUF file's vocabulary without its weights."""
         initialise()
         params = lib.llama_model_default_params()
-        params.vocab_only = True
+        params.vocab_only, params.kv_overrides = True, kv_overrides(overrides or {})
         # With the default list, libllama opens a context on every GPU.
         no_devices = (ctypes.c_void_p * 1)()
         params.devices = ctypes.addressof(no_devices)
         if not (model := lib.llama_model_load_from_file(os.fsencode(path), params)):
             raise StartupError(f"cannot load {path}: {take_error()}")
-        vocabulary = cls(model)
+        vocabulary = cls(model, overrides)
         weakref.finalize(vocabulary, lib.llama_model_free, model).atexit = False
         return vocabulary
 
@@ -146,6 +148,9 @@ class Vocabulary:
         return buffer.raw[:size]
 
     def metadata(self, key: str) -> str | None:
+        """libllama reports the file's value, even where it uses another."""
+        if (value := self._overrides.get(key)) is not None:
+            return str(value).lower() if isinstance(value, bool) else str(value)
         size = lib.llama_model_meta_val_str(self._model, key.encode(), None, 0)
         if size < 0:
             return None

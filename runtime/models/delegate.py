@@ -15,14 +15,15 @@ from runtime.models.orders import Order, Outcome
 _log = structlog.get_logger()
 
 
-def delegate(order: Order) -> Path:
+def child_command(module: str) -> tuple[list[str], dict[str, str]]:
     search_path = [str(Path(runtime.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return [sys.executable, "-P", "-m", module], os.environ | {"PYTHONPATH": os.pathsep.join(search_path)}
+
+
+def delegate(order: Order) -> Path:
+    command, env = child_command("runtime.models.worker")
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "runtime.models.worker"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path)},
-        start_new_session=True,
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, start_new_session=True
     ) as child:
         assert child.stdin is not None
         assert child.stdout is not None

@@ -57,14 +57,14 @@ def pull(order: Pull, store: ModelStore, warn: Warn) -> Path:
 
 
 def pull_projector(order: PullProjector) -> Path:
-    hub, cache = _client(order.token), CachedRepo(order.repo).cache
-    with _explained(order.repo):
+    hub, cache = client(order.token), CachedRepo(order.repo).cache
+    with explained(order.repo):
         # Without a network this fails at once, where a download would try again and again.
         hub.model_info(order.repo, timeout=LISTING_TIMEOUT)
         return Path(hub.hf_hub_download(order.repo, order.file, revision=order.commit, cache_dir=cache))
 
 
-def _client(token: str | None) -> huggingface_hub.HfApi:
+def client(token: str | None) -> huggingface_hub.HfApi:
     endpoint = os.environ.get("MODEL_ENDPOINT", "").rstrip("/") or None
     # llama-server's variable may name another site, which must not get the login that `hf` has stored.
     return huggingface_hub.HfApi(endpoint, token=token or (False if endpoint else None))
@@ -72,15 +72,15 @@ def _client(token: str | None) -> huggingface_hub.HfApi:
 
 def _download(order: Pull, cached: CachedRepo, warn: Warn) -> Path:
     """A GGUF, or the folder of a checkpoint."""
-    hub = _client(order.token)
-    with _explained(order.repo):
+    hub = client(order.token)
+    with explained(order.repo):
         info = hub.model_info(order.repo, timeout=LISTING_TIMEOUT)
     files = [file.rfilename for file in info.siblings or []]
 
     def fetch(names: list[str]) -> Path:
         if missing := [name for name in names if name not in files]:
             raise StartupError(f"{order.repo} lacks {', '.join(missing)}")
-        with _explained(order.repo):
+        with explained(order.repo):
             paths = [hub.hf_hub_download(order.repo, name, revision=info.sha, cache_dir=cached.cache) for name in names]
         return Path(paths[0]).parents[names[0].count("/")]
 
@@ -144,7 +144,7 @@ def _is_whole_checkpoint(snapshot: Snapshot, repo: str) -> bool:
 
 
 @contextlib.contextmanager
-def _explained(repo: str) -> Iterator[None]:
+def explained(repo: str) -> Iterator[None]:
     try:
         yield
     except errors.GatedRepoError as error:

@@ -56,6 +56,18 @@ class CachedRepo:
             for folder in folders
         ]
 
+    def snapshot_folder(self, commit: str) -> Path:
+        return self._snapshots / commit
+
+    def remove(self, files: Collection[Path]) -> None:
+        """Each is a link. Its content goes too, unless another link leads there."""
+        blobs = {file.resolve() for file in files}
+        for file in files:
+            file.unlink(missing_ok=True)
+        for blob in blobs - {link.resolve() for link in self._snapshots.rglob("*")}:
+            if blob.is_relative_to(self.cache.resolve()):
+                blob.unlink(missing_ok=True)
+
     def snapshot_of(self, file: Path) -> Snapshot | None:
         return next((snapshot for snapshot in self.snapshots() if file.is_relative_to(snapshot.folder)), None)
 

@@ -1,9 +1,10 @@
 """The models that a server offers by name. Finding them reads folders, but no weights and no network."""
 
 import contextlib
+import dataclasses
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,8 +12,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from runtime.errors import StartupError
+from runtime.models.cached import HubFile, cached_models
+from runtime.models.downloaded import DownloadRecords
 from runtime.models.folder import Found, scan
-from runtime.models.resolve import model_name, on_disk
+from runtime.models.resolve import REPO, draft_source, model_name, on_disk
 from runtime.models.selection import parts
 from runtime.settings.schema import ModelSettings, Settings
 
@@ -21,31 +24,46 @@ Origin = Literal["flags", "preset", "models_dir", "cache"]
 
 @dataclass(frozen=True)
 class Offer:
-    """`path` is None until the model is downloaded. `size` is in bytes, and `modified` in seconds since 1970."""
+    """`path` is None until the model is downloaded. `size` is in bytes, and `modified` in seconds since 1970.
+
+    A `hidden` model can be used, and is not listed.
+    """
 
     settings: ModelSettings
     origin: Origin
     path: Path | None = None
     size: int = 0
     modified: float = 0.0
+    hidden: bool = False
 
 
-def find_offers(settings: Settings) -> dict[str, Offer]:
-    """The config file's models, then the folder's; or else the server's one model.
+def find_offers(settings: Settings, *, strict: bool = True) -> dict[str, Offer]:
+    """The models that the operator named, then the folder's, then the cache's; or else the server's one model.
 
-    A table that names no source holds the settings of the folder's model of that name. Among several models, each
-    one's first alias is its name.
+    Settings that name no source are those of the model of that name, and unless `strict` it may be missing. Among
+    several models, each one's first alias is its name.
     """
     if not settings.several:
         return {model_name(settings.model.source): _offer(settings.model, "flags", settings)}
-    folder = settings.supervision.models_dir
-    found = [] if folder is None else scan(Path(folder))
+    router = settings.router
+    found = [] if router.models_dir is None else scan(Path(router.models_dir))
     _refuse_repeats(entry.name for entry in found)
-    by_name = {entry.name: entry for entry in found}
-    models = {name: _chosen(name, by_name.get(name), settings) for name in settings.models | by_name}
-    _refuse_repeats(alias for model, _ in models.values() for alias in model.source.alias)
-    at_once = min(settings.supervision.models_max or len(models), len(models))
-    return {name: _offer(sharing(model, at_once), origin, settings) for name, (model, origin) in models.items()}
+    in_folder, in_cache = {entry.name: entry for entry in found}, _in_cache(settings)
+    models: dict[str, tuple[ModelSettings, Origin]] = {}
+    for name in settings.models | in_folder:
+        if chosen := _chosen(name, settings.models.get(name, settings.model), in_folder.get(name), in_cache.get(name)):
+            models[name] = chosen
+        elif strict:
+            raise StartupError(f"{name} needs a model or an hf-repo, since no file on offer has that name")
+    taken = [alias for model, _ in models.values() for alias in model.source.alias]
+    _refuse_repeats(taken)
+    models |= {
+        n: (_from_cache(_named(settings.model, n), file), "cache") for n, file in in_cache.items() if n not in taken
+    }
+    at_once = min(router.models_max or len(models), len(models))
+    offers = {name: _offer(sharing(model, at_once), origin, settings) for name, (model, origin) in models.items()}
+    hidden = {path for offer in offers.values() for path in _deduplicated(offer, settings)}
+    return {n: dataclasses.replace(o, hidden=o.origin == "cache" and o.path in hidden) for n, o in offers.items()}
 
 
 def offered_models(settings: Settings) -> dict[str, ModelSettings]:
@@ -56,14 +74,42 @@ def sharing(model: ModelSettings, at_once: int) -> ModelSettings:
     return replace(model, engine=replace(model.engine, models_at_once=at_once))
 
 
-def _chosen(name: str, found: Found | None, settings: Settings) -> tuple[ModelSettings, Origin]:
-    model = settings.models.get(name, settings.model)
-    if model.source.model or model.source.hf_repo:
+def _in_cache(settings: Settings) -> dict[str, HubFile]:
+    """A download is offered once it is whole."""
+    try:
+        files = cached_models() if settings.router.models_cache else {}
+        for name, record in DownloadRecords(settings.data_dir).all().items():
+            if record.whole:
+                files[name] = HubFile(record.repo, record.files[0])
+    except OSError as error:
+        raise StartupError(f"cannot read {error.filename}: {error.strerror}") from None
+    return files
+
+
+def _chosen(
+    name: str, model: ModelSettings, found: Found | None, cached: HubFile | None
+) -> tuple[ModelSettings, Origin] | None:
+    if model.source.given:
         return _named(model, name), "preset"
     if found:
         model = replace(model, source=replace(model.source, model=str(found.path)))
         return found.complete(_named(model, name, *found.aliases)), "models_dir"
-    raise StartupError(f"[models.{name}] needs a model or an hf-repo")
+    if cached:
+        return _from_cache(_named(model, name), cached), "preset"
+    if REPO.fullmatch(name) and ":" in name:
+        return _named(replace(model, source=replace(model.source, hf_repo=name)), name), "preset"
+    return None
+
+
+def _from_cache(model: ModelSettings, cached: HubFile) -> ModelSettings:
+    return replace(model, source=replace(model.source, hf_repo=cached.repo, hf_file=cached.file, offline=True))
+
+
+def _deduplicated(offer: Offer, settings: Settings) -> Iterator[Path | None]:
+    if offer.origin == "preset" and offer.settings.loading.dedup_cache_models:
+        yield offer.path
+        if draft := draft_source(offer.settings.source):
+            yield on_disk(draft, Path(settings.cache_dir))
 
 
 def _named(model: ModelSettings, *names: str) -> ModelSettings:

@@ -42,6 +42,30 @@ class Download(Struct, frozen=True, tag=True):
 Order = Pull | Convert | PullProjector | Download
 
 
+class Fetch(Struct, frozen=True):
+    """A download for an admin, which is recorded in `data_dir` under `name`."""
+
+    name: str
+    repo: str
+    quant: str | None
+    projector: bool
+    token: str | None
+    data_dir: str
+
+
+class FetchProgress(Struct, frozen=True, tag=True):
+    file: str
+    done: int
+    total: int
+
+
+class FetchEnded(Struct, frozen=True, tag=True):
+    error: str = ""
+
+
+FetchReport = FetchProgress | FetchEnded
+
+
 class Outcome(Struct, frozen=True):
     path: str | None = None
     error: str = ""

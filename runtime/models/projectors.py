@@ -8,12 +8,11 @@ import structlog
 from runtime.errors import StartupError
 from runtime.models.delegate import delegate
 from runtime.models.hub_cache import CachedRepo
-from runtime.models.orders import Download, PullProjector
-from runtime.models.resolve import whole_gguf
+from runtime.models.orders import PullProjector
+from runtime.models.resolve import downloaded, is_offline, whole_gguf
 from runtime.models.selection import base_name, choose_projector, models_among
 from runtime.models.store import ModelStore
 from runtime.settings.schema import ModelSettings, Settings, SourceSettings
-from runtime.settings.values import TRUTH
 
 _log = structlog.get_logger()
 
@@ -25,7 +24,8 @@ def resolve_projector(model: ModelSettings, gguf: Path, settings: Settings, *, r
         if media.mmproj_url:
             path = Path(media.mmproj or ModelStore(Path(settings.cache_dir)).download(media.mmproj_url))
             # A file that the operator names is theirs, and is never replaced.
-            return _downloaded(media.mmproj_url, path, source, refresh and not media.mmproj)
+            path = downloaded("--mmproj-url", media.mmproj_url, path, source, refresh and not media.mmproj)
+            return whole_gguf(path, "projector")
         if media.mmproj:
             return whole_gguf(Path(media.mmproj), "projector")
     except OSError as error:
@@ -35,24 +35,10 @@ def resolve_projector(model: ModelSettings, gguf: Path, settings: Settings, *, r
     try:
         if source.hf_repo:
             return _in_repository(source.hf_repo.partition(":")[0], gguf, source)
-        return _beside(gguf, source, settings.supervision.models_dir)
+        return _beside(gguf, source, settings.router.models_dir)
     except (StartupError, OSError) as error:
         _log.warning("going without the model's projector, so it takes only text", cause=str(error))
         return None
-
-
-def _downloaded(url: str, path: Path, source: SourceSettings, refresh: bool) -> Path:
-    if _offline(source) and not path.exists():
-        raise StartupError("--mmproj-url has not been downloaded, and offline mode forbids it")
-    if not path.exists() or (refresh and not _offline(source)):
-        _log.info("fetching the projector", path=str(path))
-        try:
-            delegate(Download(url, str(path), source.hf_token))
-        except StartupError as error:
-            if not path.exists():
-                raise StartupError(f"cannot download --mmproj-url: {error}") from error
-            _log.warning(f"cannot download --mmproj-url: {error}; using the cached copy")
-    return whole_gguf(path, "projector")
 
 
 def _in_repository(repo: str, gguf: Path, source: SourceSettings) -> Path | None:
@@ -66,7 +52,7 @@ def _in_repository(repo: str, gguf: Path, source: SourceSettings) -> Path | None
     if wanted in snapshot.files:
         return snapshot.folder / wanted
     try:
-        if _offline(source):
+        if is_offline(source):
             raise StartupError(f"{wanted} of {repo} is not in the cache, and offline mode forbids downloading it")
         _log.info("fetching the projector", repository=repo, file=wanted)
         return delegate(PullProjector(repo, snapshot.folder.name, wanted, source.hf_token))
@@ -85,7 +71,3 @@ def _beside(gguf: Path, source: SourceSettings, models_dir: str | None) -> Path 
     shared = folder == root or len(set(map(base_name, models_among(files)))) > 1
     chosen = choose_projector(files, gguf.name, named_alike=shared)
     return folder / chosen if chosen else None
-
-
-def _offline(source: SourceSettings) -> bool:
-    return source.offline or TRUTH.get(os.environ.get("HF_HUB_OFFLINE", "").lower(), False)

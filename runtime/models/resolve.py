@@ -5,23 +5,26 @@ import re
 from pathlib import Path
 
 import structlog
+from msgspec.structs import replace
 
 from runtime.errors import StartupError
 from runtime.models.delegate import delegate
 from runtime.models.hub_cache import CachedRepo
-from runtime.models.orders import Convert, Pull
+from runtime.models.orders import Convert, Download, Pull
 from runtime.models.selection import choose_gguf, is_checkpoint, nothing_to_load, parts
 from runtime.models.store import ModelStore
-from runtime.settings.schema import DEFAULT_REPO, SourceSettings
+from runtime.settings.schema import DEFAULT_REPO, ModelSettings, SourceSettings
+from runtime.settings.values import TRUTH
 
-_REPO = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(:(?P<quant>[\w.-]+))?")
+REPO = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(:(?P<quant>[\w.-]+))?")
 _log = structlog.get_logger()
 
 
 def model_name(source: SourceSettings) -> str:
     if source.alias:
         return source.alias[0]
-    return source.hf_repo or (Path(source.model).name if source.model else DEFAULT_REPO)
+    file = source.model or (source.model_url or "").partition("?")[0]
+    return source.hf_repo or Path(file).name or DEFAULT_REPO
 
 
 def resolve_model(source: SourceSettings, cache_dir: Path, *, refresh: bool = False) -> Path:
@@ -30,6 +33,8 @@ def resolve_model(source: SourceSettings, cache_dir: Path, *, refresh: bool = Fa
     A repository that was pulled before is not looked at again, unless `refresh` asks for its latest revision.
     """
     try:
+        if source.model_url:
+            return _from_url(source.model_url, source, cache_dir, refresh)
         if source.model and not source.hf_repo:
             return _local(source.model, cache_dir)
         return _remote(source, cache_dir, refresh)
@@ -37,12 +42,63 @@ def resolve_model(source: SourceSettings, cache_dir: Path, *, refresh: bool = Fa
         raise StartupError(f"cannot read the model: {error}") from error
 
 
+def with_draft(model: ModelSettings, cache_dir: Path, *, refresh: bool = False) -> ModelSettings:
+    """With --hf-repo-draft resolved to a file."""
+    if not (draft := draft_source(model.source)):
+        return model
+    path = resolve_model(draft, cache_dir, refresh=refresh)
+    return replace(model, engine=replace(model.engine, model_draft=str(path)))
+
+
+def draft_source(source: SourceSettings) -> SourceSettings | None:
+    own = SourceSettings(hf_repo=source.hf_repo_draft, hf_token=source.hf_token, offline=source.offline)
+    return own if own.given else None
+
+
+def downloaded(flag: str, url: str, path: Path, source: SourceSettings, refresh: bool) -> Path:
+    """The file at `path`, fetched from the URL that `flag` gave if it is not there or is to be refreshed."""
+    if is_offline(source) and not path.exists():
+        raise StartupError(f"{flag} has not been downloaded, and offline mode forbids it")
+    if not path.exists() or (refresh and not is_offline(source)):
+        _log.info(f"fetching {flag}", path=str(path))
+        try:
+            delegate(Download(url, str(path), source.hf_token))
+        except StartupError as error:
+            if not path.exists():
+                raise StartupError(f"cannot download {flag}: {error}") from error
+            _log.warning(f"cannot download {flag}: {error}; using the cached copy")
+    return path
+
+
+def is_offline(source: SourceSettings) -> bool:
+    return source.offline or TRUTH.get(os.environ.get("HF_HUB_OFFLINE", "").lower(), False)
+
+
 def on_disk(source: SourceSettings, cache_dir: Path) -> Path | None:
-    """The file or folder that the settings name, or that their repository was last pulled to."""
+    """The file or folder that the settings name, or the download that they lead to if there is one."""
     if source.model and not source.hf_repo:
         return Path(os.path.expanduser(source.model))
-    spec = _REPO.fullmatch(source.hf_repo or DEFAULT_REPO)
-    return ModelStore(cache_dir).recall(_order(spec, source, cache_dir).key) if spec else None
+    if source.model_url:
+        return ModelStore(cache_dir).download(source.model_url)
+    if not (spec := REPO.fullmatch(source.hf_repo or DEFAULT_REPO)):
+        return None
+    if known := ModelStore(cache_dir).recall(_order(spec, source, cache_dir).key):
+        return known
+    for snapshot in CachedRepo(spec["repo"]).snapshots():
+        if (file := source.hf_file or choose_gguf(snapshot.files, spec["quant"])) and file in snapshot.files:
+            return snapshot.folder / file
+    return None
+
+
+def _from_url(url: str, source: SourceSettings, cache_dir: Path, refresh: bool) -> Path:
+    """A file that the operator names is theirs, and is never replaced."""
+    path = Path(source.model or ModelStore(cache_dir).download(url))
+    address, mark, query = url.partition("?")
+    if len(addresses := parts(address)) != len(names := parts(path.name)):
+        raise StartupError("--model-url and --model must both name a split GGUF of as many parts, or neither")
+    for part, name in zip(addresses, names, strict=True):
+        downloaded("--model-url", part + mark + query, path.with_name(name), source, refresh and not source.model)
+    return whole_gguf(path)
 
 
 def _order(spec: re.Match[str], source: SourceSettings, cache_dir: Path) -> Pull:
@@ -58,7 +114,7 @@ def _local(name: str, cache_dir: Path) -> Path:
     folder, _, quant = str(path).rpartition(":")
     if os.path.isdir(folder):
         return _in_folder(Path(folder), quant, cache_dir)
-    hint = f"; for a Hugging Face repository use -hf {name}" if _REPO.fullmatch(name) and ".gguf" not in name else ""
+    hint = f"; for a Hugging Face repository use -hf {name}" if REPO.fullmatch(name) and ".gguf" not in name else ""
     raise StartupError(f"model file not found: {name}{hint}")
 
 
@@ -89,7 +145,7 @@ def whole_gguf(path: Path, what: str = "model") -> Path:
 
 def _remote(source: SourceSettings, cache_dir: Path, refresh: bool) -> Path:
     name = source.hf_repo or DEFAULT_REPO
-    if not (spec := _REPO.fullmatch(name)):
+    if not (spec := REPO.fullmatch(name)):
         raise StartupError(f"a Hugging Face repository is written owner/name[:quant], not {name!r}")
     if source.model:
         _log.warning("--hf-repo takes precedence over --model", ignored=source.model)

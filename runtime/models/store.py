@@ -26,7 +26,10 @@ class ModelStore:
     def download(self, url: str) -> Path:
         """Apart from the conversions, which would take a projector beside them for their own."""
         name = url.partition("?")[0].rpartition("/")[2].removesuffix(".gguf")
-        return self.folder / "downloads" / _file_name(name, url, ".gguf")
+        # The parts of a split model are found by how their names end.
+        split = re.search(r"-\d{5}-of-\d{5}$", name)
+        ending = split[0] if split else ""
+        return self.folder / "downloads" / _file_name(name.removesuffix(ending), url, f"{ending}.gguf")
 
     def recall(self, name: str) -> Path | None:
         """The GGUF that `name` was last pulled to, if all of it is still there."""

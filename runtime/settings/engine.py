@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import structs
 
 from runtime.settings.flag import Flag
+from runtime.settings.overrides import OVERRIDES, Overrides
 from runtime.settings.placement import ALL_LAYERS, PlacementSettings
 from runtime.settings.values import (
     MEBIBYTES,
@@ -78,6 +79,8 @@ class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
     yarn_attn_factor: Annotated[float | None, Flag("YaRN's attention scale.", real(-1), env="YARN_ATTN_FACTOR")] = None
     yarn_beta_fast: Annotated[float | None, Flag("YaRN's low correction.", real(-1), env="YARN_BETA_FAST")] = None
     yarn_beta_slow: Annotated[float | None, Flag("YaRN's high correction.", real(-1), env="YARN_BETA_SLOW")] = None
+    override_kv: Annotated[Overrides, Flag("Values in place of the GGUF's metadata.", OVERRIDES, repeats=True)] = {}  # noqa: RUF012
+    check_tensors: Annotated[bool, Flag("Refuse a model whose weights hold infinities or NaNs.")] = False
     context_shift: Annotated[
         bool, Flag("When a reply fills the context, drop old tokens and go on.", env="CONTEXT_SHIFT")
     ] = False
@@ -151,6 +154,10 @@ class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
         Literal["none", "mean", "cls", "last", "rank"] | None,
         Flag("How embeddings are pooled. Unset, as the model says.", env="POOLING"),
     ] = None
+    embd_normalize: Annotated[
+        int,
+        Flag("How embeddings are scaled: -1 not at all, 0 to 16-bit integers, or else by that p-norm.", whole(-1, 64)),
+    ] = 2
 
     @property
     def embeds(self) -> bool:

@@ -11,8 +11,13 @@ ALWAYS = "slotwise always works this way"
 NO_EFFECT = {
     ALWAYS: """
         --jinja $JINJA; -cb --cont-batching $CONT_BATCHING; -e --escape;
-        --spec-default; --no-skip-chat-parsing; -no-ag --no-agent; --no-ui-mcp-proxy --no-webui-mcp-proxy;
-        --cors-credentials $CORS_CREDENTIALS
+        --spec-default; --no-skip-chat-parsing; -no-ag --no-agent; --no-ui-mcp-proxy --no-webui-mcp-proxy
+    """,
+    "chats always go through the model's Jinja template, or the one that --chat-template names": """
+        --no-jinja
+    """,
+    "models make way for each other as --models-max says, and requests get --drain-timeout to end": """
+        --models-memory-margin X $MODELS_MEMORY_MARGIN; --stop-timeout X
     """,
     "slotwise schedules and caches in its own way": """
         -nocb --no-cont-batching; --cache-reuse X $CACHE_REUSE; -sps --slot-prompt-similarity X;
@@ -47,14 +52,15 @@ NO_EFFECT = {
         --spec-draft-prio-batch --prio-batch-draft X; --spec-draft-poll --poll-draft X;
         --spec-draft-poll-batch --poll-batch-draft X
     """,
-    "the log goes to stderr, as --log-level and --log-format say": """
-        --log-disable; --log-file X $LOG_FILE; --log-colors X $LOG_COLORS; --log-prefix --no-log-prefix $LOG_PREFIX;
+    "the log is written as --log-level, --log-format and --log-file say": """
+        --log-disable; --log-prompts-dir X; --log-colors X $LOG_COLORS; --log-prefix --no-log-prefix $LOG_PREFIX;
         --log-timestamps --no-log-timestamps $LOG_TIMESTAMPS
     """,
     "it only tunes a feature that slotwise lacks": """
         --mtmd-batch-max-tokens X $MTMD_BATCH_MAX_TOKENS; --video-fps X $VIDEO_FPS;
         --video-timestamp-interval X $VIDEO_TIMESTAMP_INTERVAL; --video-ffmpeg-dir X $VIDEO_FFMPEG_DIR;
-        --ui-config --webui-config X $UI_CONFIG; --ui-config-file --webui-config-file X $UI_CONFIG_FILE
+        --ui-config --webui-config X $UI_CONFIG; --ui-config-file --webui-config-file X $UI_CONFIG_FILE;
+        --props $ENDPOINT_PROPS
     """,
 }
 
@@ -62,20 +68,11 @@ REFUSED = {
     "slotwise does not speak": """
         --tts-lang X; --tts-voice X
     """,
-    "merge adapters, vectors and metadata into the GGUF": """
-        --override-kv X
-    """,
     "experts stay where they are placed; see --n-cpu-moe": """
         --moe-cache-mib X $MOE_CACHE_MIB; --moe-cache-cpu-share X $MOE_CACHE_CPU_SHARE
     """,
-    "name a model with -m or -hf, and a draft with -md": """
-        -mu --model-url X $MODEL_URL; -dr --docker-repo X $DOCKER_REPO; --ple --shard X $SHARD;
-        -hfd -hfrd --spec-draft-hf --hf-repo-draft X $SPEC_DRAFT_HF_REPO; --embd-gemma-default; --fim-qwen-1.5b-default;
-        --fim-qwen-3b-default; --fim-qwen-7b-default; --fim-qwen-7b-spec; --fim-qwen-14b-spec; --fim-qwen-30b-default;
-        --gpt-oss-20b-default; --gpt-oss-120b-default; --vision-gemma-4b-default; --vision-gemma-12b-default
-    """,
-    "list models with --config or --models-dir, and bound them with --models-max": """
-        --models-preset X $MODELS_PRESET; --models-memory-margin X $MODELS_MEMORY_MARGIN
+    "name a GGUF with -m, -mu or -hf": """
+        -dr --docker-repo X $DOCKER_REPO; --ple --shard X $SHARD
     """,
     "slotwise runs no tools and opens no connection for a client": """
         --tools X $TOOLS; --tools-runtime X $TOOLS_RUNTIME; -ag --agent $AGENT;
@@ -84,17 +81,20 @@ REFUSED = {
         --ui-mcp-proxy-allow-private-urls $UI_MCP_PROXY_ALLOW_PRIVATE_URLS; --connect $CONNECT;
         --connect-code X $CONNECT_CODE
     """,
-    "use a reverse proxy for that": """
-        --api-prefix X $API_PREFIX; --path X $STATIC_PATH; --reuse-port $REUSE_PORT; --cors-methods X $CORS_METHODS;
-        --cors-headers X $CORS_HEADERS; --no-cors-credentials
+    "slotwise serves no files but its own page; use a reverse proxy": """
+        --path X $STATIC_PATH
     """,
-    "chats always go through a Jinja template and the output parser": """
-        --no-jinja; --skip-chat-parsing $SKIP_CHAT_PARSING; -sp --special
+    "replies always go through the output parser, which drops control tokens": """
+        --skip-chat-parsing $SKIP_CHAT_PARSING; -sp --special
+    """,
+    "to limit each slot, divide the pool with --no-kv-unified": """
+        --kv-unified-per-slot X $KV_UNIFIED_PER_SLOT
+    """,
+    "it makes up which drafts are accepted, and so gives wrong replies": """
+        --spec-synth-len X $SPEC_SYNTH_LEN; --spec-synth-rates X $SPEC_SYNTH_RATES
     """,
     "slotwise has no equivalent": """
-        --kv-unified-per-slot X $KV_UNIFIED_PER_SLOT; --embd-normalize X; --no-escape; --props $ENDPOINT_PROPS;
-        --check-tensors; -cl --cache-list; --completion-bash; --log-prompts-dir X;
-        --spec-synth-len X $SPEC_SYNTH_LEN; --spec-synth-rates X $SPEC_SYNTH_RATES
+        --no-escape; --completion-bash
     """,
 }
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,11 +11,14 @@ from msgspec import Struct, structs
 
 from runtime.errors import RequestError, StartupError
 from runtime.settings.adapters import AdapterSettings
+from runtime.settings.bundles import BUNDLES
 from runtime.settings.engine import EngineSettings
 from runtime.settings.file import read_config
 from runtime.settings.layers import Layer, joined, read_environment, read_flags, read_sampling
 from runtime.settings.media import MediaSettings
+from runtime.settings.preset import read_preset
 from runtime.settings.responses import ResponseSettings
+from runtime.settings.router import LoadingSettings, RouterSettings
 from runtime.settings.sampling import SAMPLING_FLAGS
 from runtime.settings.schema import (
     DEFAULT_REPO,
@@ -39,11 +42,13 @@ _RIVALS = [
     for group in (
         ("model", "hf_repo"),
         ("model", "hf_file"),
+        ("model_url", "hf_repo"),
+        ("model_draft", "hf_repo_draft"),
         ("chat_template", "chat_template_file"),
         ("grammar", "grammar_file", "json_schema", "json_schema_file"),
     )
 ]
-_IDENTITY = ("model", "hf_repo", "hf_file", "alias")
+_IDENTITY = ("model", "model_url", "hf_repo", "hf_file", "alias")
 _SHOWN_LENGTH = 200
 _KEY_FILE = BY_NAME["api_key_file"]
 _TWO_READINGS = (
@@ -63,16 +68,25 @@ class Loaded:
 
 
 def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
-    above = [read_environment(environment), flags]
-    path = flags.values.get(CONFIG) or above[0].values.get(CONFIG)
+    env = read_environment(environment)
+    path = flags.values.get(CONFIG) or env.values.get(CONFIG)
     top, tables, keys = read_config(path) if path else (Layer(""), {}, ())
-    chosen = _choose([top, *above])
+    preset = _fields(_choose([top, env, flags])).get("models_preset")
+    shared, presets = read_preset(preset) if preset else (Layer(""), {})
+
+    def choose(model: str) -> Chosen:
+        """As in llama-server, a preset beats the environment."""
+        return _choose([top, tables.get(model, Layer("")), env, shared, presets.get(model, Layer("")), flags])
+
+    chosen, chosen_by_model = choose(""), {name: choose(name) for name in tables | presets}
     values = _fields(chosen)
-    if tables or "models_dir" in values:
+    named = values.keys() & {"model", "model_url", "hf_repo", "hf_file"}
+    if not (named or chosen_by_model or "models_dir" in values) and values.keys() & RouterSettings.__struct_fields__:
+        values.setdefault("models_cache", True)
+    if chosen_by_model or preset or "models_dir" in values or values.get("models_cache"):
         _refuse_single_model(chosen)
-    elif not values.keys() & {"model", "hf_repo", "hf_file"}:
+    elif not named:
         values["hf_repo"] = DEFAULT_REPO
-    chosen_by_model = {name: _choose([top, table, *above]) for name, table in tables.items()}
     settings = Settings(
         cache_dir=values.get("cache_dir") or platformdirs.user_cache_dir("slotwise", appauthor=False),
         data_dir=values.get("data_dir") or platformdirs.user_data_dir("slotwise", appauthor=False),
@@ -83,9 +97,15 @@ def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
         responses=_build(ResponseSettings, values),
         limits=_build(Limits, values),
         supervision=_build(SupervisionSettings, values),
+        router=_build(RouterSettings, values),
+        cache_list=values.get("cache_list", False),
         log=_build(LogSettings, values),
     )
-    warnings = [warning for layer in (top, *tables.values(), *above) for warning in layer.warnings]
+    warnings = [
+        warning
+        for layer in (top, *tables.values(), shared, *presets.values(), env, flags)
+        for warning in layer.warnings
+    ]
     if _KEY_FILE in chosen and any(re.search(r"\s#\S", line) for line in chosen[_KEY_FILE][0]):
         warnings.append(_TWO_READINGS)
     origins = _origins([chosen, *chosen_by_model.values()])
@@ -95,7 +115,7 @@ def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
 def _choose(layers: Sequence[Layer]) -> Chosen:
     """Each option's value from the last layer that gives it, in the order in which they apply."""
     chosen: Chosen = {}
-    for layer in layers:
+    for layer in (part for whole in layers for part in (*_bundles(whole), whole)):
         for group in _RIVALS:
             given = [option.spelling for option in group if option in layer.values]
             if len(given) > 1:
@@ -106,6 +126,12 @@ def _choose(layers: Sequence[Layer]) -> Chosen:
             chosen.pop(option, None)
             chosen[option] = value, layer
     return chosen
+
+
+def _bundles(layer: Layer) -> Iterator[Layer]:
+    for option, given in layer.values.items():
+        if given and option.name in BUNDLES:
+            yield Layer(option.spelling, values=read_flags(BUNDLES[option.name].split())[0].values)
 
 
 def _fields(chosen: Chosen) -> dict[str, Any]:
@@ -136,6 +162,7 @@ def _model(values: Mapping[str, Any]) -> ModelSettings:
         chat=_build(ChatSettings, values),
         media=_build(MediaSettings, values),
         adapters=_build(AdapterSettings, values),
+        loading=_build(LoadingSettings, values),
         sampling=sampling,
         sampling_given=frozenset(given),
     )
@@ -145,7 +172,7 @@ def _refuse_single_model(chosen: Chosen) -> None:
     for option, (_, layer) in chosen.items():
         if option.name in _IDENTITY:
             raise StartupError(
-                f"{layer.origin}: {option.spelling} is for a server of one model; with several, put it in [models.NAME]"
+                f"{layer.origin}: {option.spelling} is for a server of one model; with several, give it for one of them"
             )
 
 

@@ -1,6 +1,7 @@
 """Every setting: its type, default, spellings and help. Flags, variables, file keys and docs derive from it."""
 
 import math
+import re
 from typing import Annotated, Any, Literal
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from runtime.settings.flag import Flag
 from runtime.settings.keys import Key
 from runtime.settings.media import MediaSettings
 from runtime.settings.responses import ResponseSettings
+from runtime.settings.router import LoadingSettings, RouterSettings
 from runtime.settings.values import (
     BYTES,
     JSON_OBJECT,
@@ -21,6 +23,7 @@ from runtime.settings.values import (
     ORIGIN,
     PATH,
     TEXT,
+    ValueKind,
     listed,
     seconds,
     whole,
@@ -33,10 +36,24 @@ _ORIGINS = listed(ORIGIN).or_words({"localhost": ("localhost",)})
 _PING = seconds().or_words({"-1": math.inf, "0": math.inf}, shown="-1")
 
 
+def _matching(pattern: str, raw: object) -> str:
+    if not (found := re.fullmatch(pattern, TEXT.read(raw).strip())):
+        raise ValueError
+    return found[1]
+
+
+WEB_URL = ValueKind("URL", "an http or https URL", lambda raw: _matching(r"(https?://\S+)", raw))
+URL_PATH = ValueKind("PATH", "a path such as /llm", lambda raw: _matching(r"((?:/(?!\.+(?:/|$))[\w.~-]+)*)/?", raw))
+
+
 class SourceSettings(Struct, frozen=True, kw_only=True):
     """Where a model comes from, and what clients call it."""
 
     model: Annotated[str | None, Flag("A GGUF file, or a folder of safetensors.", PATH, names="-m", env="MODEL")] = None
+    model_url: Annotated[
+        str | None,
+        Flag("A GGUF to download, to --model if that is given.", WEB_URL, names="-mu", env="MODEL_URL", secret=True),
+    ] = None
     hf_repo: Annotated[
         str | None,
         Flag(
@@ -47,6 +64,15 @@ class SourceSettings(Struct, frozen=True, kw_only=True):
         ),
     ] = None
     hf_file: Annotated[str | None, Flag("The GGUF in that repository.", NAME, names="-hff", env="HF_FILE")] = None
+    hf_repo_draft: Annotated[
+        str | None,
+        Flag(
+            "A repository in place of --model-draft.",
+            NAME,
+            names="-hfd -hfrd --spec-draft-hf",
+            env="SPEC_DRAFT_HF_REPO",
+        ),
+    ] = None
     hf_token: Annotated[
         str | None, Flag("A Hugging Face access token.", NAME, names="-hft", env="$HF_TOKEN", secret=True)
     ] = None
@@ -58,6 +84,10 @@ class SourceSettings(Struct, frozen=True, kw_only=True):
         tuple[str, ...], Flag("Labels that /v1/models shows for the model.", listed(NAME), env="TAGS", repeats=True)
     ] = ()
 
+    @property
+    def given(self) -> bool:
+        return bool(self.model or self.model_url or self.hf_repo)
+
 
 class ChatSettings(Struct, frozen=True, kw_only=True):
     chat_template: Annotated[
@@ -67,6 +97,7 @@ class ChatSettings(Struct, frozen=True, kw_only=True):
     chat_template_kwargs: Annotated[
         dict[str, Any], Flag("Variables for the template.", JSON_OBJECT, env="CHAT_TEMPLATE_KWARGS", repeats=True)
     ] = {}
+    system_prompt: Annotated[str | None, Flag("The system prompt of chats that begin without one.", TEXT)] = None
     tool_syntax: Annotated[str | None, Flag("How the model writes tool calls. Unset, it is detected.", NAME)] = None
     reasoning: Annotated[
         Literal["on", "off", "auto"],
@@ -89,6 +120,7 @@ class ModelSettings(Struct, frozen=True, kw_only=True):
     chat: ChatSettings = ChatSettings()
     media: MediaSettings = MediaSettings()
     adapters: AdapterSettings = AdapterSettings()
+    loading: LoadingSettings = LoadingSettings()
     sampling: SamplingParams = SamplingParams()
     sampling_given: frozenset[str] = frozenset()
 
@@ -124,24 +156,22 @@ class Limits(Struct, frozen=True, kw_only=True):
 
 
 class SupervisionSettings(Struct, frozen=True, kw_only=True):
-    """Times are seconds. A negative `sleep_idle_seconds` never unloads a model for being idle."""
+    """Times are seconds."""
 
     hang_timeout: Annotated[float, Flag("The least silence after which an engine counts as hung.", seconds())] = 60.0
     max_restarts: Annotated[
         int | None, Flag("Engine restarts in a row before giving up. Unset, 8, or with --rpc no limit.", whole(0))
     ] = None
     drain_timeout: Annotated[float, Flag("Time for requests to end at a shutdown or unload.", seconds(0))] = 20.0
-    models_dir: Annotated[str | None, Flag("Offer every model in this folder.", PATH, env="MODELS_DIR")] = None
-    models_max: Annotated[int, Flag("Most models loaded at once. 0 is no limit.", whole(0), env="MODELS_MAX")] = 4
-    models_autoload: Annotated[
-        bool, Flag("Load a model when a request names it. Off, an admin must load it.", env="MODELS_AUTOLOAD")
-    ] = True
-    sleep_idle_seconds: Annotated[float, Flag("Unload a model that is idle this long. -1 is never.", seconds(-1))] = -1
 
 
 class HttpSettings(Struct, frozen=True, kw_only=True):
-    host: Annotated[str, Flag("The address to listen on.", NAME, env="HOST")] = "127.0.0.1"
+    host: Annotated[
+        str, Flag("Addresses to listen on, or Unix sockets, whose paths end in .sock.", NAME, env="HOST")
+    ] = "127.0.0.1"
     port: Annotated[int, Flag("The port to listen on.", whole(0, 65535, units={}), env="PORT")] = 8080
+    reuse_port: Annotated[bool, Flag("Share the port with other servers that do.", env="REUSE_PORT")] = False
+    api_prefix: Annotated[str, Flag("A path that every route lies under.", URL_PATH, env="API_PREFIX")] = ""
     loop: Annotated[Literal["asyncio", "trio"], Flag("The event loop of the HTTP server.")] = "asyncio"
     api_key: Annotated[
         tuple[str, ...],
@@ -159,6 +189,13 @@ class HttpSettings(Struct, frozen=True, kw_only=True):
             repeats=True,
         ),
     ] = ()
+    cors_methods: Annotated[
+        tuple[str, ...], Flag("The methods that other pages may use.", listed(NAME), env="CORS_METHODS")
+    ] = ("GET", "POST", "DELETE", "OPTIONS")
+    cors_headers: Annotated[
+        tuple[str, ...], Flag("The headers that other pages may send.", listed(NAME), env="CORS_HEADERS")
+    ] = ("*",)
+    cors_credentials: Annotated[bool, Flag("Let other pages send cookies.", env="CORS_CREDENTIALS")] = True
     sse_ping_interval: Annotated[
         float, Flag("Silence after which a stream gets a heartbeat. -1 is never.", _PING, env="SSE_PING_INTERVAL")
     ] = 10.0
@@ -173,6 +210,7 @@ class LogSettings(Struct, frozen=True, kw_only=True):
         Literal["debug", "info", "warning", "error"], Flag("How much to log. Only debug logs prompts and replies.")
     ] = "info"
     log_format: Annotated[Literal["text", "json"], Flag("How the log is written to stderr.")] = "text"
+    log_file: Annotated[str | None, Flag("Append the log to this file too.", PATH, env="LOG_FILE")] = None
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -184,6 +222,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     data_dir: Annotated[
         str, Flag("The folder for usage counts and stored responses. Unset, the platform's data folder.", PATH)
     ] = ""
+    cache_list: Annotated[bool, Flag("Print the GGUF models in the Hugging Face cache, and exit.", names="-cl")] = False
     keys: tuple[Key, ...] = ()
     model: ModelSettings = ModelSettings()
     models: dict[str, ModelSettings] = {}
@@ -191,9 +230,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     responses: ResponseSettings = ResponseSettings()
     limits: Limits = Limits()
     supervision: SupervisionSettings = SupervisionSettings()
+    router: RouterSettings = RouterSettings()
     log: LogSettings = LogSettings()
 
     @property
     def several(self) -> bool:
         """Whether requests choose their model by name, however many there are."""
-        return bool(self.models or self.supervision.models_dir)
+        return bool(self.models or self.router.models_dir or self.router.models_preset or self.router.models_cache)

@@ -8,12 +8,14 @@ from msgspec import NODEFAULT, Meta, Struct, structs
 
 from runtime.request.params import SamplingParams
 from runtime.settings.adapters import AdapterSettings
+from runtime.settings.bundles import BUNDLES
 from runtime.settings.engine import EngineSettings
 from runtime.settings.flag import Flag
 from runtime.settings.foreign import FOREIGN, Foreign
 from runtime.settings.indirect import INDIRECT
 from runtime.settings.media import MediaSettings
 from runtime.settings.responses import ResponseSettings
+from runtime.settings.router import LoadingSettings, RouterSettings
 from runtime.settings.sampling import SAMPLING_FLAGS
 from runtime.settings.schema import (
     ChatSettings,
@@ -32,6 +34,7 @@ MODEL_SECTIONS: dict[type[Struct], str] = {
     ChatSettings: "Chat",
     MediaSettings: "Pictures and audio",
     AdapterSettings: "Adapters",
+    LoadingSettings: "Loading and unloading",
     SamplingParams: "Defaults for requests",
 }
 SECTIONS: dict[type[Struct], str] = {
@@ -40,7 +43,8 @@ SECTIONS: dict[type[Struct], str] = {
     HttpSettings: "HTTP",
     ResponseSettings: "Stored responses",
     Limits: "Limits",
-    SupervisionSettings: "Supervision and several models",
+    SupervisionSettings: "Supervision",
+    RouterSettings: "Several models",
     LogSettings: "Log",
 }
 
@@ -73,7 +77,7 @@ class Option:
     @property
     def variables(self) -> list[str]:
         theirs = [name[1:] if name[0] == "$" else f"LLAMA_ARG_{name}" for name in self.flag.env.split()]
-        return theirs or [f"SLOTWISE_{self.name.upper()}"]
+        return theirs or [f"SLOTWISE_{self.name.upper().replace('.', '_')}"]
 
 
 def _kind_of(annotation: Any) -> ValueKind:
@@ -106,6 +110,8 @@ def _options(section: type[Struct]) -> Iterator[Option]:
         for other in INDIRECT:
             if other.beside == field.name:
                 yield Option(other.name, section, other.flag, other.flag.kind or SWITCH, None, other.sets)
+    for name, flags in BUNDLES.items() if section is SourceSettings else ():
+        yield Option(name, section, Flag(f"Short for {flags}."), SWITCH, None, lambda _: {})
 
 
 CONFIG = Option("config", Settings, Flag("A TOML file of these settings."), PATH, None, lambda _: {})

@@ -23,8 +23,8 @@ def upstream_routes():
 
 def test_no_route_of_llama_server_is_unknown(echo_server, upstream_routes):
     for method, path in upstream_routes:
-        response = echo_server.http.request(method, path.replace(":id_slot", "0"))
-        assert response.status_code in (200, 400, 501), (method, path)
+        with echo_server.http.stream(method, path.replace(":id_slot", "0")) as response:
+            assert response.status_code in (200, 400, 501), (method, path)
 
 
 def test_the_manual_lists_every_route_of_llama_server(upstream_routes):

@@ -1,5 +1,6 @@
 """A stand-in for the Hugging Face hub, on loopback."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -9,9 +10,10 @@ SPLIT = ["big/tiny-F16-00001-of-00002.gguf", "big/tiny-F16-00002-of-00002.gguf"]
 
 
 class Hub(ThreadingHTTPServer):
-    def __init__(self):
+    def __init__(self, repo="acme/tiny"):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repo = repo
         self.files = {}
         self.token = None
         self.down = False
@@ -19,6 +21,8 @@ class Hub(ThreadingHTTPServer):
         self.downloads = []
         self.lost = set()
         self.authorizations = set()
+        # A download of one of these stalls halfway, until its event is set.
+        self.held = {}
 
     @property
     def commit(self):
@@ -26,7 +30,7 @@ class Hub(ThreadingHTTPServer):
 
     def download_as_llama_server(self, cache, *names):
         """Leave in `cache` what llama-server does: the ref first, then a blob and a link for each file."""
-        repo = cache / "models--acme--tiny"
+        repo = cache / f"models--{self.repo.replace('/', '--')}"
         blobs = {f"blobs/{_etag(self.files[name])}": self.files[name] for name in names}
         for path, content in {"refs/main": self.commit.encode(), **blobs}.items():
             (repo / path).parent.mkdir(parents=True, exist_ok=True)
@@ -42,22 +46,22 @@ def _etag(content):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """Serves the hub's `files` as the repository acme/tiny."""
+    """Serves the hub's `files` as its one repository."""
 
     def do_GET(self):
         hub = self.server
         hub.requests += 1
         hub.authorizations.add(self.headers["Authorization"])
         commit = hub.commit
-        name = self.path.removeprefix(f"/acme/tiny/resolve/{commit}/")
+        name = self.path.removeprefix(f"/{hub.repo}/resolve/{commit}/")
         if hub.down:
             self.reply(503)
         elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.reply(401, headers={"X-Error-Code": "GatedRepo"})
-        elif self.path in ("/api/models/acme/tiny", "/api/models/acme/tiny/revision/main"):
-            listing = {"id": "acme/tiny", "sha": commit, "siblings": [{"rfilename": file} for file in hub.files]}
+        elif self.path in (f"/api/models/{hub.repo}", f"/api/models/{hub.repo}/revision/main"):
+            listing = {"id": hub.repo, "sha": commit, "siblings": [{"rfilename": file} for file in hub.files]}
             self.reply(200, json.dumps(listing).encode())
-        elif self.path.startswith(f"/api/models/acme/tiny/tree/{commit}"):
+        elif self.path.startswith(f"/api/models/{hub.repo}/tree/{commit}"):
             tree = [{"type": "file", "path": f, "size": len(b), "oid": _etag(b)} for f, b in hub.files.items()]
             self.reply(200, json.dumps(tree).encode())
         elif name in hub.files and name not in hub.lost:
@@ -75,7 +79,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            self.wfile.write(body[: len(body) // 2])
+            if held := self.server.held.get(self.path.rpartition("/")[2]):
+                held.wait()
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(body[len(body) // 2 :])
 
     def log_message(self, *_):
         pass

@@ -4,12 +4,12 @@ import pytest
 from structlog.testing import capture_logs
 
 from runtime.errors import StartupError
+from runtime.models.offers import offered_models
 from runtime.models.projectors import resolve_projector
 from runtime.models.resolve import resolve_model
 from runtime.models.selection import choose_projector
 from runtime.settings.layers import read_flags
 from runtime.settings.load import load
-from runtime.settings.models import offered_models
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def projectors(tmp_path):
         settings = load(flags, {}).settings
         return {
             name: resolve_projector(model, resolve_model(model.source, tmp_path / "cache"), settings, refresh=refresh)
-            for name, model in (offered_models(settings) or {"": settings.model}).items()
+            for name, model in (offered_models(settings) if settings.several else {"": settings.model}).items()
         }
 
     return projectors

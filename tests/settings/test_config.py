@@ -1,7 +1,7 @@
 import pytest
 
 from runtime.errors import StartupError
-from runtime.settings.models import offered_models
+from runtime.models.offers import offered_models
 from tests.settings.support import loaded, refusal, settings
 from tests.support.server import ROOT
 
@@ -88,8 +88,8 @@ def test_a_mistake_names_the_file_and_the_cause(write, content, message):
     assert message in said
 
 
-def test_a_server_of_one_model_offers_none_by_name():
-    assert offered_models(settings("-m a.gguf")) == {}
+def test_a_server_of_one_model_offers_it_alone():
+    assert list(offered_models(settings("-m a.gguf"))) == ["a.gguf"]
 
 
 def test_models_inherit_the_top_level_and_yield_to_flags(write):
@@ -127,7 +127,6 @@ def test_a_folder_offers_each_model_once(write, tmp_path):
     ("content", "message"),
     [
         ("models-dir = 'absent'", "cannot read .*absent"),
-        ("models-dir = '.'", "holds no GGUF"),
         ("[models.a]\nctx-size = 1", "needs a model"),
         ("[models.a]\nmodel = 'a'\n[models.b]\nmodel = 'b'\nalias = 'a'", "2 models are called a"),
     ],

@@ -1,6 +1,6 @@
 import re
 
-from runtime.settings.models import offered_models
+from runtime.models.offers import offered_models
 from tests.settings.flags_page import PAGE, current_page
 from tests.settings.support import loaded
 from tests.support.server import ROOT

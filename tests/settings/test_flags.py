@@ -8,6 +8,7 @@ import pytest
 
 from runtime.errors import StartupError
 from runtime.request.params import RANDOM_SEED, Bias, SamplingParams
+from runtime.settings.bundles import BUNDLES
 from runtime.settings.engine import EngineSettings
 from runtime.settings.foreign import FOREIGN
 from runtime.settings.layers import read_flags
@@ -106,8 +107,14 @@ def test_a_flag_sets_its_field(line, field, value):
         ("--api-key ''", "--api-key takes"),
         ("-m a.gguf -hf a/b", "give --model or --hf-repo, not both"),
         ("-hff a.gguf", "give --hf-repo too"),
-        ("--lora a.gguf", "--lora is not supported: merge"),
-        ("--no-jinja", "--no-jinja is not supported"),
+        ("--tools all", "--tools is not supported: slotwise runs no tools"),
+        ("--api-prefix llm", "--api-prefix takes a path such as /llm"),
+        ("--api-prefix /a/../b", "--api-prefix takes a path"),
+        ("-mu ftp://host/a.gguf", "-mu takes an http or https URL"),
+        ("--override-kv a=int:1.5", "--override-kv takes KEY=TYPE:VALUE"),
+        ("--override-kv a=1", "--override-kv takes KEY=TYPE:VALUE"),
+        (f"--override-kv a=str:{'é' * 64}", "at most 127 bytes"),
+        ("--models-dir a --fim-qwen-3b-default", "--fim-qwen-3b-default: --hf-repo is for a server of one model"),
     ],
 )
 def test_a_mistake_is_refused_by_name(line, message):
@@ -120,9 +127,27 @@ def test_variables_set_what_flags_set_and_flags_beat_them():
     assert settings("-np 2 -hf a/b", **variables) == settings("-c 4k -np 2 --no-mmap --cache-disk 1024 -hf a/b")
 
 
+def test_no_jinja_starts_and_says_which_template_is_used():
+    for result in loaded("--no-jinja"), loaded(LLAMA_ARG_JINJA="false"):
+        assert ["the model's Jinja template" in warning for warning in result.warnings] == [True]
+
+
+def test_overrides_add_up_and_keep_their_types():
+    engine = settings("""--override-kv 'a=int:1,b=bool:false,"c=str:x,y"' --override-kv a=float:2""").model.engine
+    assert repr(engine.override_kv) == "{'a': 2.0, 'b': False, 'c': 'x,y'}"
+
+
+@pytest.mark.parametrize("name", BUNDLES)
+def test_a_flag_for_a_default_model_yields_to_the_other_flags(name):
+    flag = BY_NAME[name].spelling
+    assert settings(flag).model.source.hf_repo.startswith("ggml-org/")
+    mine = settings(f"--port 9 -m a.gguf {flag}")
+    assert (mine.http.port, mine.model.source.model, mine.model.source.hf_repo) == (9, "a.gguf", None)
+
+
 def test_a_bad_variable_is_refused_by_name():
     assert refusal(LLAMA_ARG_PORT="http").startswith("LLAMA_ARG_PORT takes")
-    assert refusal(LLAMA_ARG_JINJA="false").startswith("LLAMA_ARG_JINJA=false is not supported")
+    assert refusal(LLAMA_ARG_NO_SKIP_CHAT_PARSING="false").startswith("LLAMA_ARG_NO_SKIP_CHAT_PARSING is not supported")
     assert refusal(LLAMA_ARG_AGENT="1").startswith("LLAMA_ARG_AGENT is not supported")
 
 

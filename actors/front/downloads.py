@@ -1,0 +1,114 @@
+"""The downloads that admins have started. Each runs in a process of its own, and takes no model's place."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import anyio
+import msgspec
+import structlog
+from anyio.abc import Process, TaskGroup
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from actors.front.catalog import Catalog
+from runtime.errors import Fault, RequestError
+from runtime.models.delegate import child_command
+from runtime.models.orders import Fetch, FetchEnded, FetchProgress, FetchReport
+
+_MOST_AT_ONCE = 4
+_LONGEST_REPORT = 1 << 20
+_log = structlog.get_logger()
+
+
+@dataclass(eq=False)
+class Download:
+    """It has `begun` once the hub has named its files. `progress` is by file."""
+
+    order: Fetch
+    state: Literal["downloading", "finished", "failed", "stopped"] = "downloading"
+    error: str = ""
+    progress: dict[str, FetchProgress] = field(default_factory=dict)
+    begun: anyio.Event = field(default_factory=anyio.Event)
+    ended: anyio.Event = field(default_factory=anyio.Event)
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+
+
+class Downloads:
+    def __init__(self, catalog: Catalog, changed: Callable[[], None]) -> None:
+        self.running: dict[str, Download] = {}
+        self._catalog, self._changed = catalog, changed
+        self._tasks: TaskGroup | None = None
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        async with anyio.create_task_group() as self._tasks:
+            yield
+            self._tasks.cancel_scope.cancel()
+            self._tasks = None
+
+    async def start(self, order: Fetch) -> None:
+        """Return once it has begun."""
+        if not self._tasks:
+            raise RequestError("the server is shutting down", fault=Fault.UNAVAILABLE)
+        if order.name in self.running:
+            raise RequestError(f"{order.name} is already downloading", param="model")
+        if len(self.running) >= _MOST_AT_ONCE:
+            raise RequestError(f"{_MOST_AT_ONCE} downloads are running already", fault=Fault.UNAVAILABLE)
+        download = self.running[order.name] = Download(order)
+        self._tasks.start_soon(self._run, download)
+        await download.begun.wait()
+        if not download.progress:
+            raise RequestError(download.error or f"the download of {order.name} was stopped", param="model")
+
+    async def stop(self, name: str) -> None:
+        """The files that are whole stay."""
+        if download := self.running.get(name):
+            download.scope.cancel()
+            await download.ended.wait()
+
+    async def _run(self, download: Download) -> None:
+        name = download.order.name
+        try:
+            with download.scope:
+                download.error = await self._in_child(download)
+            await self._catalog.rescan()
+        finally:
+            download.state = (
+                "stopped" if download.scope.cancelled_caught else "failed" if download.error else "finished"
+            )
+            del self.running[name]
+            download.begun.set()
+            download.ended.set()
+            self._changed()
+        _log.info(f"download {download.state}", model=name, **({"cause": download.error} if download.error else {}))
+
+    async def _in_child(self, download: Download) -> str:
+        """Return the cause if it fails."""
+        command, env = child_command("runtime.models.fetcher")
+        try:
+            child = await anyio.open_process(command, env=env, stderr=None, start_new_session=True)
+        except OSError as error:
+            return f"cannot start a process: {error.strerror}"
+        try:
+            return await self._follow(download, child)
+        except (anyio.IncompleteRead, anyio.BrokenResourceError):
+            return "the process that downloads the model ended early"
+        finally:
+            with anyio.CancelScope(shield=True):
+                await child.aclose()
+
+    async def _follow(self, download: Download, child: Process) -> str:
+        assert child.stdin
+        assert child.stdout
+        await child.stdin.send(msgspec.json.encode(download.order) + b"\n")
+        lines = BufferedByteReceiveStream(child.stdout)
+        while True:
+            report: FetchReport = msgspec.json.decode(
+                await lines.receive_until(b"\n", _LONGEST_REPORT), type=FetchReport
+            )
+            if isinstance(report, FetchEnded):
+                return report.error
+            download.progress[report.file] = report
+            download.begun.set()
+            self._changed()

@@ -1,0 +1,66 @@
+"""The models that admins have had the server download, and their removal."""
+
+import hashlib
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from runtime.models.hub_cache import CachedRepo
+from runtime.models.selection import models_among
+from runtime.models.store import write_atomically
+
+
+class Downloaded(Struct, frozen=True, kw_only=True):
+    """`files` are in the repository's `snapshot`, the model's first part first.
+
+    `fetched` are those that a server downloaded. The rest were in the cache before, and are somebody else's.
+    """
+
+    version: Literal[1] = 1
+    name: str
+    repo: str
+    snapshot: str
+    files: tuple[str, ...]
+    fetched: tuple[str, ...]
+
+    @property
+    def path(self) -> Path:
+        return Path(self.snapshot, self.files[0])
+
+    @property
+    def whole(self) -> bool:
+        """Without its projector a model is not what was asked for."""
+        return all(Path(self.snapshot, file).is_file() for file in self.files)
+
+
+class DownloadRecords:
+    def __init__(self, data_dir: str) -> None:
+        self._folder = Path(data_dir, "downloads")
+
+    def all(self) -> dict[str, Downloaded]:
+        """Without any that a later release wrote."""
+        records = []
+        for path in sorted(self._folder.glob("*.json")):
+            try:
+                records.append(msgspec.json.decode(path.read_bytes(), type=Downloaded))
+            except (OSError, msgspec.DecodeError):
+                continue
+        return {record.name: record for record in records}
+
+    def write(self, record: Downloaded) -> None:
+        write_atomically(self._path(record.name), msgspec.json.encode(record))
+
+    def delete(self, record: Downloaded) -> None:
+        """What another download lists stays, and so does a projector while the repository has another model."""
+        others = [other for other in self.all().values() if other.name != record.name]
+        kept = {file for other in others if other.snapshot == record.snapshot for file in other.files}
+        cached = CachedRepo(record.repo)
+        if any(set(models_among(snapshot.files)) - set(record.files) for snapshot in cached.snapshots()):
+            kept |= {file for file in record.files if "mmproj" in file.lower()}
+        cached.remove([Path(record.snapshot, file) for file in record.fetched if file not in kept])
+        self._path(record.name).unlink(missing_ok=True)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:24]}.json"

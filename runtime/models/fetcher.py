@@ -1,0 +1,106 @@
+"""The child process that downloads a model for an admin: a line of JSON in, and one out for each step.
+
+It stops when its input is closed.
+"""
+
+import functools
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from huggingface_hub.utils.tqdm import tqdm
+
+from runtime.errors import StartupError
+from runtime.models.downloaded import Downloaded, DownloadRecords
+from runtime.models.hub import LISTING_TIMEOUT, client, explained
+from runtime.models.hub_cache import CachedRepo
+from runtime.models.orders import Fetch, FetchEnded, FetchProgress, FetchReport
+from runtime.models.selection import choose_gguf, choose_projector, models_among, parts
+
+_REPORT_SECONDS = 0.25
+_CLEAN_UP_SECONDS = 3.0
+
+
+def fetch(order: Fetch, report: Callable[[FetchReport], None]) -> None:
+    """The first report says that the download is recorded and has begun."""
+    hub, cached = client(order.token), CachedRepo(order.repo)
+    with explained(order.repo):
+        info = hub.model_info(order.repo, timeout=LISTING_TIMEOUT)
+    listing = [file.rfilename for file in info.siblings or []]
+    record = _plan(order, cached, info.sha or "", listing)
+    DownloadRecords(order.data_dir).write(record)
+    report(FetchProgress(record.files[0], 0, 0))
+    download = functools.partial(hub.hf_hub_download, order.repo, revision=info.sha, cache_dir=cached.cache)
+    for file in record.files:
+        with explained(order.repo):
+            size = os.path.getsize(download(file, tqdm_class=_reporting(file, report)))
+        report(FetchProgress(file, size, size))
+    cached.record_pull(info.sha or "", listing)
+
+
+def _plan(order: Fetch, cached: CachedRepo, commit: str, listing: list[str]) -> Downloaded:
+    model = choose_gguf(listing, order.quant)
+    if not model or not set(listing).issuperset(parts(model)):
+        held = ", ".join(models_among(listing)) or "no GGUF"
+        raise StartupError(f"{order.name} resolves no file to download; the repository has {held}")
+    projector = order.projector and choose_projector(listing, model)
+    files, snapshot = (*parts(model), *([projector] if projector else [])), cached.snapshot_folder(commit)
+    records = DownloadRecords(order.data_dir).all()
+    if (earlier := records.get(order.name)) and earlier.snapshot != str(snapshot):
+        raise StartupError(f"{order.repo} has changed since {order.name} was downloaded; delete that first")
+    ours = {file for record in records.values() if record.snapshot == str(snapshot) for file in record.fetched}
+    files = tuple(dict.fromkeys((*files, *(earlier.files if earlier else ()))))
+    fetched = tuple(file for file in files if file in ours or not (snapshot / file).exists())
+    return Downloaded(name=order.name, repo=order.repo, snapshot=str(snapshot), files=files, fetched=fetched)
+
+
+def _reporting(file: str, report: Callable[[FetchReport], None]) -> Any:
+    class Reporting(tqdm):
+        _done, _reported = 0, 0.0
+
+        def update(self, n: float | None = 1) -> None:
+            self._done += int(n or 0)
+            if time.monotonic() > self._reported + _REPORT_SECONDS:
+                self._reported = time.monotonic()
+                report(FetchProgress(file, self._done, int(self.total or 0)))
+
+    return Reporting
+
+
+def _stop_with_parent() -> None:
+    """An interrupt lets the hub's library remove the part of a file."""
+    os.read(0, 1)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    time.sleep(_CLEAN_UP_SECONDS)
+    os._exit(1)
+
+
+def main() -> None:
+    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Fetch)
+    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    logging.disable(logging.WARNING)
+
+    def report(step: FetchReport) -> None:
+        answers.write(msgspec.json.encode(step) + b"\n")
+        answers.flush()
+
+    signal.signal(signal.SIGINT, lambda *_: sys.exit(1))
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    try:
+        fetch(order, report)
+        report(FetchEnded())
+    except StartupError as error:
+        report(FetchEnded(" ".join(str(error).split())))
+    except OSError as error:
+        report(FetchEnded(f"cannot store the model: {error}"))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+if __name__ == "__main__":
+    main()

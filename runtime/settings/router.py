@@ -1,0 +1,43 @@
+"""Settings for a server of several models: where they come from, and when each is loaded."""
+
+from typing import Annotated
+
+from msgspec import Struct
+
+from runtime.settings.flag import Flag
+from runtime.settings.values import NAME, PATH, listed, seconds, whole
+
+
+class RouterSettings(Struct, frozen=True, kw_only=True):
+    models_dir: Annotated[str | None, Flag("Offer every model in this folder.", PATH, env="MODELS_DIR")] = None
+    models_preset: Annotated[
+        str | None, Flag("Offer the models in this INI file of llama-server's.", PATH, env="MODELS_PRESET")
+    ] = None
+    models_cache: Annotated[
+        bool,
+        Flag(
+            "Offer every GGUF in the Hugging Face cache. "
+            "Unset, it is on if a flag of this section is given and nothing names a model."
+        ),
+    ] = False
+    models_max: Annotated[int, Flag("Most models loaded at once. 0 is no limit.", whole(0), env="MODELS_MAX")] = 4
+    models_autoload: Annotated[
+        bool, Flag("Load a model when a request names it. Off, an admin must load it.", env="MODELS_AUTOLOAD")
+    ] = True
+    models_download: Annotated[
+        tuple[str, ...],
+        Flag(
+            "The repositories that admins may download, such as ggml-org/*. "
+            "Unset, any on a server that has API keys and is not --offline, and otherwise none.",
+            listed(NAME),
+            repeats=True,
+        ),
+    ] = ()
+
+
+class LoadingSettings(Struct, frozen=True, kw_only=True):
+    """Each model has its own."""
+
+    sleep_idle_seconds: Annotated[float, Flag("Unload a model that is idle this long. -1 is never.", seconds(-1))] = -1
+    load_on_startup: Annotated[bool, Flag("Among several models, load this one at the start.")] = False
+    dedup_cache_models: Annotated[bool, Flag("Do not list this model again under its name in the cache.")] = False
