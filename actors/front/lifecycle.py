@@ -26,7 +26,7 @@ from actors.front.worker_pool import HeavyWork, WorkerPool
 from actors.protocol import LoadError, LoadModel, WorkersReady
 from runtime.errors import Fault, ModelChanged, StartupError
 from runtime.models.projectors import resolve_projector
-from runtime.models.resolve import resolve_model
+from runtime.models.resolve import resolve_model, with_draft
 from runtime.models.stamp import stamp_of
 from runtime.preparation.defaults import model_defaults
 from runtime.request.encoding import ProjectorInfo
@@ -96,7 +96,8 @@ class ModelLifecycle:
         stamp = await in_thread(stamp_of, str(path))
         for file in self.model.adapters.files:
             stamp += await in_thread(stamp_of, file)
-        load = LoadModel(str(path), stamp, self.model, settings.limits, settings.cache_dir, settings.log)
+        model = await in_thread(with_draft, self.model, Path(settings.cache_dir))
+        load = LoadModel(str(path), stamp, model, settings.limits, settings.cache_dir, settings.log)
         # The front and the engine ask for workers at one end, and each fork server in turn listens at the other.
         forks, listening = socket.socketpair(type=socket.SOCK_DGRAM)
         workers = WorkerPool(forks, settings.limits, heavy_work)

@@ -40,7 +40,7 @@ def main() -> None:
     load = front.load
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with front.loading():
-        vocabulary = Vocabulary.load(Path(load.path))
+        vocabulary = Vocabulary.load(Path(load.path), load.settings.engine.override_kv)
         _limit_memory(load.limits.max_work_memory + Limits().max_work_memory)
         with _cpu_time(load.limits.template_timeout + _START_SECONDS):
             toolkit = Toolkit(vocabulary, load.settings, load.limits)
