@@ -1,6 +1,6 @@
 """What a server offers, kept up to date while it runs."""
 
-import functools
+import threading
 from collections.abc import Callable
 
 import anyio
@@ -30,6 +30,7 @@ class Catalog:
         self.adapters = AdapterCatalog({})
         self._settings, self._in_use, self._changed = settings, in_use, changed
         self._scanning = anyio.Lock()
+        self._reading = threading.Lock()
         self._scanned = -1.0
         self._problem = ""
         self._spellings: dict[str, str] = {}
@@ -66,9 +67,10 @@ class Catalog:
         asked = anyio.current_time()
         with anyio.move_on_after(_SCAN_SECONDS):
             async with self._scanning:
-                if self.several and self._scanned <= asked:
-                    self._scanned = anyio.current_time()
+                if self.several and self._scanned <= asked and not self._reading.locked():
+                    began = anyio.current_time()
                     await self._rescan()
+                    self._scanned = began
 
     async def reload(self, reread: Callable[[], Settings]) -> None:
         """Read the models' settings again too. Raises StartupError and changes nothing if they are wrong."""
@@ -87,9 +89,7 @@ class Catalog:
 
     async def _rescan(self) -> None:
         try:
-            offers = await anyio.to_thread.run_sync(
-                functools.partial(find_offers, self._settings, strict=False), abandon_on_cancel=True
-            )
+            offers = await anyio.to_thread.run_sync(self._find, abandon_on_cancel=True)
             gone = {n: o for n, o in self.offers.items() if n not in offers and o.origin != "cache"}
             self._take(offers | {name: offer for name, offer in gone.items() if self._in_use(name)})
         except StartupError as error:
@@ -99,6 +99,11 @@ class Catalog:
         else:
             self._problem = ""
             self._changed()
+
+    def _find(self) -> dict[str, Offer]:
+        """On a dead mount this outlasts its caller, and the lock then keeps further threads from piling up."""
+        with self._reading:
+            return find_offers(self._settings, strict=False)
 
     def _take(self, offers: dict[str, Offer]) -> None:
         adapters = AdapterCatalog({name: offer.settings for name, offer in offers.items()})

@@ -245,6 +245,8 @@ class ModelManager:
                 self.notify()
             if model.yielding and not model.users:
                 self._unload(model)
+            elif model.takes_users:
+                model.requested = None
 
     async def _live(self, model: ManagedModel) -> None:
         _log.info("loading", model=model.name)
