@@ -36,6 +36,10 @@ class Cancel(Struct, frozen=True):
     ids: frozenset[int]
 
 
+class EndReasoning(Struct, frozen=True):
+    ids: frozenset[int]
+
+
 class Encoded(Struct, frozen=True):
     """The embeddings of a chunk that the job `id` asked for."""
 
@@ -65,7 +69,7 @@ class Shutdown(Struct, frozen=True):
     """Write the cache to disk and exit."""
 
 
-Command = LoadModel | Submit | Cancel | Encoded | SlotAction | SpareCores | Shutdown
+Command = LoadModel | Submit | Cancel | EndReasoning | Encoded | SlotAction | SpareCores | Shutdown
 
 
 class Ready(Struct, frozen=True, tag=True):

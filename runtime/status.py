@@ -109,6 +109,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     user: str = ""
     key: str = ""  # the API key's name
     places: tuple[str, ...] = ()  # for each message of the conversation, where the request had it
+    reply: str = ""  # a completion's id
 
 
 class RequestStatus(Struct, frozen=True, kw_only=True):

@@ -20,6 +20,7 @@ from actors.protocol import (
     Action,
     ActionDone,
     Cancel,
+    EndReasoning,
     LoadError,
     LoadModel,
     Ready,
@@ -123,6 +124,18 @@ class Supervisor:
         for request in found:
             self.withdraw(request)
         return bool(found)
+
+    def end_reasoning(self, ids: set[int]) -> str | None:
+        """Have these jobs go on to their answers, or say why they cannot."""
+        entries = [self._inflight.jobs[id] for id in ids]
+        if not entries[0].job.params.reasoning_control:
+            return "the completion was not sent with `reasoning_control: true`"
+        if not entries[0].job.reasoning_end:
+            return "this model does not reason"
+        if not (self._engine and any(entry.generated for entry in entries)):
+            return "the completion is not generating yet"
+        self._engine.send(EndReasoning(frozenset(ids)))
+        return None
 
     def spare_cores(self, count: int) -> None:
         if self._engine:

@@ -1,6 +1,7 @@
 """The ways in which a reply is held to something, token by token. Replaying its tokens restores each of them."""
 
 import codecs
+import math
 from collections import deque
 from collections.abc import Sequence
 
@@ -138,10 +139,15 @@ class ReasoningBudget(Constraint):
 
     def __init__(self, job: Job, inner: Constraint, parser: OutputParser, pieces: Pieces) -> None:
         self._inner, self._parser, self._pieces = inner, parser, pieces
-        self._left, self._closing = job.params.reasoning_budget_tokens, job.reasoning_end
+        budget = job.params.reasoning_budget_tokens
+        self._left, self._closing = budget if budget >= 0 else math.inf, job.reasoning_end
         self._reasoning = parser.phase == "reasoning"
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._due = deque(self._closing if self._reasoning and not self._left else ())
+
+    def spend(self) -> None:
+        """The next token is the reasoning's last."""
+        self._left = 0
 
     def accept(self, token: int) -> None:
         self._inner.accept(token)

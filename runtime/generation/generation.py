@@ -5,7 +5,7 @@ from array import array
 from collections import deque
 from collections.abc import Sequence
 
-from runtime.generation.constraints import constraint_for
+from runtime.generation.constraints import ReasoningBudget, constraint_for
 from runtime.generation.lines import LineLimits
 from runtime.generation.probs import model_probs, sampler_probs
 from runtime.generation.remote_matcher import MatcherChannel
@@ -126,6 +126,10 @@ class Generation:
     def decides_within(self, count: int) -> bool:
         """Whether the `count` highest logits are all that the reply depends on."""
         return not self._constraint and not self._params.n_probs and self.sampler.decides_within(count)
+
+    def end_reasoning(self) -> None:
+        if isinstance(self._constraint, ReasoningBudget):
+            self._constraint.spend()
 
     def draft_room(self) -> int:
         room = self._n_ctx - len(self.tokens) - 1

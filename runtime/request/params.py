@@ -99,6 +99,7 @@ class SamplingParams(Struct, frozen=True, kw_only=True):
     ] = "deepseek"
     reasoning_budget_tokens: Annotated[int, _int("Most tokens of reasoning; -1 is no limit", -1)] = -1
     reasoning_budget_message: Annotated[str, _any("Text that ends reasoning whose budget has run out", 4096)] = ""
+    reasoning_control: Annotated[bool, _any("Let `/v1/chat/completions/control` end the reasoning")] = False
 
     n_probs: Annotated[int, _int("Report this many of the likeliest tokens at each position", 0, 1024)] = 0
     post_sampling_probs: Annotated[bool, _any("Report probabilities after the samplers, not before")] = False
