@@ -1,7 +1,8 @@
 """The longest pause that a crash causes in a stream, beside the time to evaluate what the new engine must see again.
 
 Streams with prompts of their own are under way when the engine is killed. For comparison the same prompts and text
-are then evaluated, uncached, by an engine that is already running.
+are then evaluated, uncached, by an engine that is already running. Last, conversations of several lengths
+crash in their third turn, when the earlier ones are on disk.
 """
 
 import argparse
@@ -23,6 +24,8 @@ ALLOWED_SECONDS = 3.0
 REPLY_TOKENS = 200
 # Streams, and sentences of about 12 tokens in each one's prompt.
 CASES = ((1, 2), (1, 80), (4, 20))
+HISTORIES = (20, 300)
+THINKING_SECONDS = 3
 _serial = itertools.count()
 
 
@@ -49,6 +52,20 @@ async def measure(server: Running, streams: int, sentences: int) -> tuple[int, f
     return again.evaluated, pause, time.perf_counter() - began
 
 
+async def in_conversation(server: Running, sentences: int) -> tuple[int, float]:
+    """The history's tokens, and the longest pause."""
+    client, history = Client(server.port), []
+    for question in (fresh_prompt(sentences), "Go on."):
+        reply = await client.fill(history := [*history, user(question)], 4)
+        history.append({"role": "assistant", "content": reply.text})
+    await asyncio.sleep(THINKING_SECONDS)
+    reading = asyncio.Event()
+    turn = asyncio.create_task(client.fill([*history, user("Now tell the story.")], REPLY_TOKENS, reading))
+    await reading.wait()
+    children(server.pid, "actors.engine")[0].kill()
+    return client.evaluated, max(after - before for before, after in pairwise((await turn).arrivals))
+
+
 def _said_before(reply: Reply, moment: float) -> str:
     share = sum(arrival <= moment for arrival in reply.arrivals) / len(reply.arrivals)
     return reply.text[: round(share * len(reply.text))]
@@ -69,7 +86,9 @@ def main() -> int:
             tokens, pause, evaluating = max(rounds, key=lambda figures: figures[1])
             worst = max(worst, pause - evaluating)
             rows.append([str(streams), f"{tokens:,}", f"{pause:.2f}", f"{evaluating:.2f}", f"{pause - evaluating:.2f}"])
+        later = [asyncio.run(in_conversation(server, sentences)) for sentences in HISTORIES]
     print(markdown(["streams", "tokens to evaluate", "longest pause, s", "evaluating, s", "the rest, s"], rows))
+    print("\n" + markdown(["history, tokens", "longest pause, s"], [[f"{n:,}", f"{pause:.2f}"] for n, pause in later]))
     if worst > ALLOWED_SECONDS:
         print(f"a pause was over {ALLOWED_SECONDS:g} s longer than evaluating takes")
     return worst > ALLOWED_SECONDS

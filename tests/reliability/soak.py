@@ -4,11 +4,13 @@ There is one server for each echo architecture, with a pool too small for its sl
 prompts. Part of many a script is sent as a picture, and some are read under an adapter.
 All clients ask at once, in waves; after each wave every slot must be idle, and the processes are measured.
 The kills fall in the first two thirds, so that the last engines live long enough to show a leak.
+Before all that, whole servers are killed in the middle of a wave, and the next ones start on the files that they left.
 """
 
 import argparse
 import asyncio
 import contextlib
+import itertools
 import random
 import re
 import resource
@@ -84,6 +86,24 @@ class Soak:
             print(f"{self.elapsed:5.0f} s, {len(self.killed)} kills: {self.samples[-1]}", file=sys.stderr, flush=True)
             if self.problems:
                 break
+        for server in self.servers:
+            self._read_log(server.log())
+
+    def kill_servers(self, clients: int) -> None:
+        """Kill every process as soon as half of a wave has been answered."""
+
+        async def wave() -> None:
+            visits = [asyncio.create_task(self._visit(self._plan({"streams": 1}))) for _ in range(clients)]
+            for answered in itertools.islice(asyncio.as_completed(visits), clients // 2):
+                await answered
+            for visit in visits:
+                visit.cancel()
+            for front in (psutil.Process(server.process.pid) for server in self.servers):
+                for process in [front, *front.children()]:
+                    process.kill()
+                self.counts["servers killed"] += 1
+
+        asyncio.run(wave())
         for server in self.servers:
             self._read_log(server.log())
 
@@ -243,8 +263,10 @@ def echo_servers(folder: Path, loop: str, seeing: tuple[str, ...] = echo.ARCHITE
     with contextlib.ExitStack() as stack:
         servers = []
         for arch in echo.ARCHITECTURES:
-            (home := folder / arch).mkdir(parents=True)
-            echo.write(str(home / "echo.gguf"), arch)
+            # A model that was written again would not find its cache.
+            if not (home := folder / arch).exists():
+                home.mkdir(parents=True)
+                echo.write(str(home / "echo.gguf"), arch)
             flags = ["-m", home / "echo.gguf", "--lora", f"{write_flip(home / 'swap.gguf', arch)}:0", "--loop", loop]
             if arch in seeing:
                 projector.write(str(home / "mmproj.gguf"))
@@ -260,13 +282,20 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--clients", type=int, default=200)
     parser.add_argument("--kills", type=int, default=120)
+    parser.add_argument("--server-kills", type=int, default=10, help="times that all servers are killed first (10)")
     parser.add_argument("--pause", type=float, default=5, help="seconds between waves (5)")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the servers' logs and caches here")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, echo_servers(args.keep or Path(scratch), args.loop) as servers:
-        soak = Soak(servers, args.minutes * 60, args.kills, random.Random(args.seed))
-        soak.run(args.clients, args.pause)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, soak = args.keep or Path(scratch), Soak([], args.minutes * 60, 0, random.Random(args.seed))
+        for _ in range(args.server_kills):
+            with echo_servers(folder, args.loop) as soak.servers:
+                soak.kill_servers(args.clients)
+        with echo_servers(folder, args.loop) as soak.servers:
+            soak.kills, soak.began = args.kills, time.monotonic()
+            soak.open_requests.clear()
+            soak.run(args.clients, args.pause)
     print(f"{args.loop}: {len(soak.samples)} waves in {soak.elapsed:.0f} s")
     for name, count in sorted(soak.counts.items()):
         print(f"{name}: {count:,}")
