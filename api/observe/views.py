@@ -29,7 +29,7 @@ class SlotView(Struct, frozen=True, kw_only=True):
 
 
 class StoreView(Struct, frozen=True):
-    """A cache tier outside the pool."""
+    """A cache tier outside the pool. Its `entries` are segments."""
 
     entries: int
     bytes: int
@@ -56,6 +56,7 @@ class EngineView(Struct, frozen=True, kw_only=True):
     segments: list[Segment]
     ram: StoreView
     disk: StoreView
+    shared_bytes: int = 0  # what the two tiers save by storing a prefix once
     slots: list[SlotView]
     queued: int
     restarts: int
@@ -127,6 +128,7 @@ def engine_view(loaded: "LoadedModel", now: float) -> EngineView:
         segments=pool,
         ram=StoreView(snapshot.ram_entries, snapshot.ram_bytes, budgets.cache_ram * MIB),
         disk=StoreView(snapshot.disk_entries, snapshot.disk_bytes, budgets.cache_disk * MIB),
+        shared_bytes=snapshot.shared_bytes,
         slots=[
             SlotView(
                 id=slot.id,

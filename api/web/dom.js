@@ -42,7 +42,26 @@ export function showList(parent, items, keyOf, build) {
   shown.set(parent, after);
 }
 
-export function notify(message) {
-  byId("notice").hidden = !message;
-  setText(byId("notice"), message);
+/** The second click of a double click lands on whatever the first one put there, and is not meant for that. */
+export function onSingleClick(button, action) {
+  button.addEventListener("click", (event) => event.detail > 1 || action());
+}
+
+/** Each cell also gets its column's heading, which a narrow screen shows in place of the table's head. */
+export function tableRow(body, cells) {
+  const headings = body.parentElement.tHead.rows[0].cells;
+  for (const [column, cell] of cells.entries()) cell.dataset.label = headings[column].textContent;
+  return element("tr", ...cells);
+}
+
+/** Who asked. The key has a style of its own, since a client can put any name into `user`. */
+export function callerLabel() {
+  const [key, user] = [element("span.key"), element("span")];
+  return {
+    node: element("span.name", key, user),
+    show(request) {
+      setText(key, request?.key ?? "");
+      setText(user, request ? request.user || request.id : "");
+    },
+  };
 }

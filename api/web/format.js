@@ -18,8 +18,8 @@ export function size(bytes) {
   return bytes < 2 ** 30 ? `${count(Math.ceil(bytes / 2 ** 20))} MiB` : `${+(bytes / 2 ** 30).toFixed(1)} GiB`;
 }
 
-export const caller = (request) => request.user || request.id;
-export const identity = (request) => [request.user, request.id, request.route].filter(Boolean).join(" · ");
+export const caller = ({ key, user, id }) => [key, user || id].filter(Boolean).join(" · ");
+export const identity = ({ key, user, id, route }) => [key, user, id, route].filter(Boolean).join(" · ");
 
 /** Unique among one model's requests, even if the model was unloaded in between. */
 export const requestKey = (request) => `${request.job} ${request.arrived}`;

@@ -11,22 +11,32 @@ export class History {
   ended = [];
   /** `{time, generated, evaluated}` in tokens a second, oldest first. */
   rates = [];
-  /** `{slot, from, to}`: when requests were seen parked. */
-  parkings = [];
+  /** `{slot, tone, request, from, to}`: what each slot was seen doing. `request` is null if it is another key's. */
+  spans = [];
+  /** The keys of the requests that were set aside. Their own times do not say when they had which slot. */
+  interrupted = new Set();
   #totals = [];
 
   take(frame, model) {
     const mine = (request) => request.model === model.name;
+    const before = this.model ? this.running : [];
     this.time = frame.time;
+    this.viewer = frame.viewer;
     this.model = model;
     this.queued = frame.queued.filter(mine);
     this.#addEnded(frame.ended.filter(mine));
     this.#addRate();
-    this.#addParkings();
+    this.#addSpans();
+    this.#addInterrupted(before);
   }
 
   get slots() {
     return this.model.engine?.slots ?? [];
+  }
+
+  /** Other keys' requests count too. */
+  get waiting() {
+    return this.model.waiting + (this.model.engine?.queued ?? 0);
   }
 
   get running() {
@@ -67,13 +77,22 @@ export class History {
     this.rates.push({ time: this.time, generated: rate("generated"), evaluated: rate("evaluated") });
   }
 
-  #addParkings() {
+  #addSpans() {
     const lastFrame = this.#totals.at(-2)?.time;
-    this.parkings = this.parkings.filter(({ to }) => this.inWindow(to));
-    for (const { id } of this.slots.filter(({ state }) => state === "parked")) {
-      const open = this.parkings.find(({ slot, to }) => slot === id && to === lastFrame);
-      if (open) open.to = this.time;
-      else this.parkings.push({ slot: id, from: this.time, to: this.time });
+    this.spans = this.spans.filter(({ to }) => this.inWindow(to));
+    const open = new Map(this.spans.filter(({ to }) => to === lastFrame).map((span) => [span.slot, span]));
+    for (const { id, state, request } of this.slots.filter(({ state }) => state !== "idle")) {
+      const span = open.get(id);
+      if (span?.tone === state && span.request?.job === request?.job) span.to = this.time;
+      else this.spans.push({ slot: id, tone: state, request, from: lastFrame ?? this.time, to: this.time });
     }
+  }
+
+  /** `before` ran in the last frame. One that is no longer in that slot, and did not end there, was set aside. */
+  #addInterrupted(before) {
+    const requests = [...this.running, ...this.ended];
+    const left = (old) => !requests.some(({ job, slot }) => job === old.job && slot === old.slot);
+    const found = [...before.filter(left), ...this.queued.filter((request) => request.set_aside)];
+    if (found.length) this.interrupted = new Set([...this.interrupted, ...found.map(requestKey)].slice(-MAX_ENDED));
   }
 }

@@ -1,95 +1,123 @@
 // Follows the live feed, and hands the chosen model's history to each panel.
 
+import { startCancelDialog } from "./cancel.js";
 import { showCharts } from "./charts.js";
-import { startChat } from "./chat.js";
-import { byId, notify, setText } from "./dom.js";
+import { startChat, talkTo } from "./chat.js";
+import { byId, setText } from "./dom.js";
+import { Feed } from "./feed.js";
 import { History } from "./history.js";
 import { showPool } from "./pool.js";
-import { askForKey, startKeyDialog, startTheme } from "./preferences.js";
+import { askForKey, showViewer, startKeyDialog, startTheme } from "./preferences.js";
+import { startQueue } from "./queue.js";
 import { showRecent } from "./recent.js";
-import { apiKey, call, events } from "./server.js";
+import { apiKey } from "./server.js";
 import { showSlots } from "./slots.js";
 import { showModels, showSummary } from "./summary.js";
+import { showUsage } from "./usage.js";
 
-const RETRY_MS = 1000;
-const SILENCE_MS = 10_000;
-const PANELS = [showSummary, showSlots, showPool, showCharts, showRecent];
-const CONNECTION = { live: "Live", paused: "Paused", lost: "Reconnecting", locked: "Locked", off: "Chat only" };
+const PANELS = [showSummary, showSlots, startQueue(), showPool, showCharts, showRecent, showUsage];
+const CONNECTION = {
+  live: { label: "Live" },
+  paused: { label: "Paused" },
+  empty: { label: "Live", notice: "This key may use none of the server's models." },
+  draining: { label: "Shutting down", notice: "The server is shutting down. It takes no new requests." },
+  stopped: { label: "Stopped", notice: "The server has shut down. Recent requests shows how the last ones ended." },
+  lost: { label: "Reconnecting", notice: "The server is not answering. This is the last that it showed.", stale: true },
+  locked: { label: "Locked", notice: "This server needs an API key.", stale: true },
+  off: { label: "Chat only", notice: "The live view is off, because the server runs with --no-slots." },
+};
 
 const histories = new Map();
-let models = [];
+let latest = null;
 let chosen;
 let paused = false;
 let feed;
 
 function draw() {
-  byId("monitor").hidden = false;
-  showModels(models, chosen, choose);
-  for (const show of PANELS) show(histories.get(chosen));
+  const history = histories.get(chosen);
+  byId("monitor").hidden = !history;
+  showViewer(latest?.viewer);
+  if (!history) return setText(byId("about"), "");
+  showModels(latest.models, chosen, choose);
+  for (const show of PANELS) show(history);
+}
+
+function drawUnlessPaused() {
+  if (!paused && !document.hidden) draw();
 }
 
 function choose(name) {
   chosen = name;
+  talkTo(histories.get(name).model);
+  draw();
+}
+
+function forget() {
+  histories.clear();
+  latest = null;
   draw();
 }
 
 function take(frame) {
-  models = frame.models;
+  // A key that is no longer an admin must not go on showing what it saw as one.
+  if (latest?.viewer.admin && !frame.viewer.admin) forget();
+  latest = frame;
+  const { models } = frame;
   for (const model of models) {
     if (!histories.has(model.name)) histories.set(model.name, new History());
     histories.get(model.name).take(frame, model);
   }
-  if (!models.some(({ name }) => name === chosen)) chosen = (models.find(({ engine }) => engine) ?? models[0]).name;
-  showConnection(paused ? "paused" : "live");
-  if (!paused && !document.hidden) draw();
+  const model = models.find(({ name }) => name === chosen) ?? models.find(({ engine }) => engine) ?? models[0];
+  chosen = model?.name;
+  if (model) talkTo(model);
+  showConnection(frame.draining ? "draining" : !model ? "empty" : paused ? "paused" : "live");
+  drawUnlessPaused();
 }
 
-function showConnection(state, notice = "") {
-  if (byId("connection").dataset.state === state) return;
-  byId("connection").dataset.state = state;
-  setText(byId("connection"), CONNECTION[state]);
-  byId("monitor").classList.toggle("stale", state === "lost" || state === "locked");
-  notify(notice);
-}
-
-/** Ends the feed that is being followed, if any, and follows a new one. */
-async function follow() {
-  feed?.abort();
-  const mine = (feed = new AbortController());
-  let refusal;
-  // A connection that died without a word would otherwise look live for ever.
-  const watch = () => setTimeout(() => mine.abort(), SILENCE_MS);
-  let watchdog = watch();
-  try {
-    for await (const frame of events(await call("GET", "slots/live", { signal: mine.signal }))) {
-      clearTimeout(watchdog);
-      watchdog = watch();
-      take(frame);
-    }
-  } catch (error) {
-    refusal = error.status;
-    if (!refusal && !mine.signal.aborted) console.warn(error);
-  }
-  clearTimeout(watchdog);
-  if (feed !== mine) return;
-  if (refusal === 401) {
-    showConnection("locked", "This server needs an API key.");
+function lose(status) {
+  if (status === 401) {
+    showConnection("locked");
     askForKey(apiKey() ? "The server refused this key." : "This server needs one.");
-  } else if (refusal === 501) {
-    showConnection("off", "The live view is off, because the server runs with --no-slots.");
-    const { data } = await (await call("GET", "v1/models")).json();
-    chosen = data[0]?.id;
+  } else if (status === 501) {
+    showConnection("off");
+    forget();
+    talkTo({});
   } else {
-    showConnection("lost", "The server is not answering. This is the last that it showed.");
-    setTimeout(() => feed === mine && follow(), RETRY_MS);
+    showConnection(latest?.draining ? "stopped" : "lost");
   }
+}
+
+function showConnection(state) {
+  if (byId("connection").dataset.state === state) return;
+  const { label, notice = "", stale = false } = CONNECTION[state];
+  byId("connection").dataset.state = state;
+  setText(byId("connection"), label);
+  byId("monitor").classList.toggle("stale", stale);
+  byId("notice").hidden = !notice;
+  setText(byId("notice-text"), notice);
+}
+
+function follow() {
+  feed?.close();
+  feed = new Feed(take, lose);
 }
 
 byId("pause").addEventListener("click", () => {
   paused = !paused;
   setText(byId("pause"), paused ? "Resume" : "Pause");
+  // These two ask the server, and only a later frame would draw its answer.
+  byId("period").disabled = byId("whole-queue").disabled = paused;
+  drawUnlessPaused();
 });
+byId("dismiss").addEventListener("click", () => (byId("notice").hidden = true));
+document.addEventListener("visibilitychange", drawUnlessPaused);
+// The server may have been started again with --slots.
+window.addEventListener("focus", () => byId("connection").dataset.state === "off" && follow());
 startTheme();
-startKeyDialog(follow);
-startChat(() => chosen);
+startKeyDialog(() => {
+  forget();
+  follow();
+});
+startCancelDialog();
+startChat();
 follow();

@@ -17,6 +17,8 @@ export function showPool({ model, slots }) {
   setText(byId("sharing"), sharing);
   byId("prefixes").ariaLabel = `The tokens that each slot holds. ${sharing}`;
   showList(byId("tiers"), engine ? tiers(engine) : [], (tier) => tier.name, buildTier);
+  const bytes = engine?.shared_bytes;
+  setText(byId("stored-once"), bytes ? `Sharing saves ${size(bytes)} in RAM and on disk.` : "");
 }
 
 /** Slots that share a prefix become neighbours, by sorting on the chain of segments that each one holds. */

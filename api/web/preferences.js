@@ -1,6 +1,6 @@
 // The theme, and the dialog that takes an API key.
 
-import { byId } from "./dom.js";
+import { byId, setText } from "./dom.js";
 import { apiKey, setApiKey } from "./server.js";
 
 const THEME = "slotwise-theme";
@@ -21,6 +21,11 @@ export function startTheme() {
   });
   system.addEventListener("change", apply);
   apply();
+}
+
+export function showViewer(viewer) {
+  setText(byId("open-key"), viewer?.name ? `Key: ${viewer.name}` : "API key");
+  byId("own-only").hidden = viewer?.admin ?? true;
 }
 
 export function askForKey(reason = "") {

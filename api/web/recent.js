@@ -1,7 +1,7 @@
 // The table of ended requests, with what the cache did for each.
 
-import { byId, element, percentOf, showList } from "./dom.js";
-import { caller, clock, count, duration, identity, percent, requestKey } from "./format.js";
+import { byId, callerLabel, element, percentOf, showList, tableRow } from "./dom.js";
+import { clock, count, duration, identity, percent, requestKey } from "./format.js";
 
 const ROWS = 100;
 const TIERS = { own: "its slot", shared: "another slot", ram: "RAM", disk: "disk" };
@@ -28,14 +28,15 @@ function buildRow(request) {
     count(request.generated_tokens),
     count(request.generated_per_second),
   ];
-  const node = element(
-    "tr",
+  const label = callerLabel();
+  label.show(request);
+  const node = tableRow(byId("recent"), [
     element("td.quiet", clock(request.arrived + request.age_ms / 1000)),
-    Object.assign(element("td.clip", caller(request)), { title: identity(request) }),
+    Object.assign(element("td.name", label.node), { title: identity(request) }),
     element(finish ? "td" : "td.failed", finish ?? request.outcome),
     ...numbers.map((text) => element("td.number", text)),
     cacheCell(request),
-  );
+  ]);
   return { node };
 }
 

@@ -2,6 +2,13 @@
 
 import { element } from "./dom.js";
 import { count } from "./format.js";
+import { Refusal } from "./server.js";
+
+/** One text node: with one for each token, a long reply takes ever longer to lay out. */
+function extend(node, text) {
+  if (node.firstChild) node.firstChild.appendData(text);
+  else node.append(text);
+}
 
 export class Reply {
   #thought = element("p");
@@ -10,6 +17,10 @@ export class Reply {
   #calls = [];
   #footer = element("p.quiet", "…");
   node = element("div.reply", this.#thinking, this.#text, this.#footer);
+  /** The `finish_reason`, once it has come. */
+  finish = null;
+  /** The tokens of the prompt and the reply together, once it has ended. */
+  length = 0;
 
   constructor() {
     Object.assign(this.#thinking, { hidden: true, open: true });
@@ -17,19 +28,21 @@ export class Reply {
 
   /** Take one chunk of a chat completion. */
   take({ choices, timings, error }) {
-    if (error) throw new Error(error.message);
+    if (error) throw new Refusal(error.code, error);
+    this.finish ??= choices?.[0]?.finish_reason;
     const delta = choices?.[0]?.delta ?? {};
     if (delta.reasoning_content) {
       this.#thinking.hidden = false;
-      this.#thought.append(delta.reasoning_content);
+      extend(this.#thought, delta.reasoning_content);
     }
-    if (delta.content) this.#text.append(delta.content);
+    if (delta.content) extend(this.#text, delta.content);
     for (const { index, id, function: part } of delta.tool_calls ?? []) {
       this.#calls[index] ??= this.#openCall(id, part.name);
-      this.#calls[index].arguments.append(part.arguments ?? "");
+      extend(this.#calls[index].arguments, part.arguments ?? "");
     }
     if (timings) {
       const { predicted_n, predicted_per_second, cache_n, prompt_n } = timings;
+      this.length = cache_n + prompt_n + predicted_n;
       const cached = `${count(cache_n)} of ${count(cache_n + prompt_n)} cached`;
       this.#footer.textContent = `${count(predicted_n)} tokens · ${count(predicted_per_second)} tok/s · ${cached}`;
     }
@@ -39,8 +52,19 @@ export class Reply {
     this.#calls[index].node.append(element("pre.quiet", `→ ${result}`));
   }
 
-  fail(message) {
-    this.#footer.replaceWith(element("p.failed", message));
+  /** Says why the reply is not whole. Its calls may be cut too, so they are neither run nor sent to the model again. */
+  cutShort(reason) {
+    for (const call of this.#calls.splice(0)) call.node.append(element("pre.quiet", "not run"));
+    this.#footer.hidden = !this.length;
+    this.warn(reason);
+  }
+
+  warn(message) {
+    this.node.append(element("p.failed", message));
+  }
+
+  get empty() {
+    return !this.#text.textContent && !this.#thought.textContent && !this.#calls.length;
   }
 
   /** The reply as a message of the conversation. */

@@ -1,29 +1,24 @@
-// A row for each slot, with its last minute as a timeline; and the queue.
+// A row for each slot, with its last minute as a timeline.
 
 import { cancelButton } from "./cancel.js";
-import { byId, element, percentOf, setText, showList } from "./dom.js";
-import { caller, count, duration, identity, percent, requestKey } from "./format.js";
+import { byId, callerLabel, element, percentOf, setText, showList } from "./dom.js";
+import { count, duration, identity, percent, requestKey } from "./format.js";
 
-const QUEUE_SHOWN = 8;
 const NO_SLOTS = { unloaded: "This model loads on its first request.", loading: "The model is loading." };
 
 export function showSlots(history) {
-  const { model, slots } = history;
+  const { model, slots, viewer } = history;
   const lanes = Map.groupBy(bars(history), (bar) => bar.slot);
-  const rows = slots.map((slot) => ({ ...slot, bars: lanes.get(slot.id) ?? [] }));
+  const rows = slots.map((slot) => ({ ...slot, viewer, bars: lanes.get(slot.id) ?? [] }));
   showList(byId("slots"), rows, (slot) => slot.id, buildSlot);
   byId("no-slots").hidden = slots.length > 0;
   setText(byId("no-slots"), NO_SLOTS[model.state] ?? "");
-
-  const shown = history.queued.slice(0, QUEUE_SHOWN);
-  const more = (model.engine?.queued ?? 0) - shown.length;
-  showList(byId("queue"), shown, requestKey, buildQueued);
-  setText(byId("queue-note"), more > 0 ? `and ${count(more)} more` : shown.length ? "" : "Nobody is waiting.");
 }
 
-/** Drawn from each request's own times, so that one which came and went between two frames shows too. */
+/** Drawn from each request's own times where they tell, so that one which came and went between two frames shows too. */
 function bars(history) {
-  const phases = [...history.ended.toReversed(), ...history.running].flatMap((request) => {
+  const timed = (request) => request && !history.interrupted.has(requestKey(request));
+  const phases = [...history.ended.toReversed(), ...history.running].filter(timed).flatMap((request) => {
     const { slot, queue_ms, first_token_ms, age_ms } = request;
     const phase = (tone, from, to) => ({
       slot,
@@ -36,13 +31,16 @@ function bars(history) {
     const prefill = phase("prefill", queue_ms, first_token_ms ?? age_ms);
     return first_token_ms == null ? [prefill] : [prefill, phase("generating", first_token_ms, age_ms)];
   });
-  const parkings = history.parkings.map((span) => ({ ...span, tone: "parked", key: span.from, title: "Parked" }));
-  return [...phases, ...parkings]
+  const seen = history.spans
+    .filter(({ tone, request }) => tone === "parked" || !timed(request))
+    .map((span) => ({ ...span, key: `${span.from} ${span.tone}`, title: span.request ? identity(span.request) : "" }));
+  return [...phases, ...seen]
     .filter((bar) => history.inWindow(bar.to))
     .map((bar) => ({ ...bar, from: history.position(bar.from), to: history.position(bar.to) }));
 }
 
 function activity({ state, held_tokens, request }) {
+  if (!request && state !== "idle") return `${state} · holds ${count(held_tokens)} tokens`;
   if (!request) return held_tokens ? `keeps ${count(held_tokens)} tokens` : "empty";
   const { prompt_tokens, cached_tokens, generated_tokens, generated_per_second, draft_acceptance } = request;
   if (state === "parked") return `parked after ${count(generated_tokens)} tokens`;
@@ -54,8 +52,8 @@ function activity({ state, held_tokens, request }) {
 }
 
 function buildSlot({ id }) {
-  const [name, note, doing] = [element("b"), element("span.quiet"), element("div.quiet.clip")];
-  const who = element("div.who", element("div.clip", name, note), doing);
+  const [label, note, doing] = [callerLabel(), element("span.quiet"), element("div.quiet")];
+  const who = element("div.who", element("div", label.node, " ", note), doing);
   const lane = element("div.lane");
   const cancel = cancelButton();
   const node = element("li", element("span.id", id), who, lane, cancel.node);
@@ -65,8 +63,9 @@ function buildSlot({ id }) {
       const { request } = slot;
       node.className = `slot ${slot.state}`;
       who.title = request ? identity(request) : "";
-      setText(name, request ? caller(request) : "");
-      setText(note, request ? `${request.dialect} · ${duration(request.age_ms)}` : "Idle");
+      label.show(request);
+      const nobody = slot.state === "idle" ? "Idle" : slot.viewer.admin ? "Busy" : "Another key";
+      setText(note, request ? `${request.dialect} · ${duration(request.age_ms)}` : nobody);
       setText(doing, activity(slot));
       showList(lane, slot.bars, (bar) => bar.key, buildBar);
       cancel.aim(request);
@@ -83,13 +82,4 @@ function buildBar({ tone, title }) {
       node.style.width = percentOf(Math.max(0, to - from), 1);
     },
   };
-}
-
-function buildQueued(request) {
-  const wait = element("span.quiet");
-  const cancel = cancelButton();
-  cancel.aim(request);
-  const node = element("li", element("span.clip", caller(request)), wait, cancel.node);
-  node.title = `${identity(request)} · ${count(request.prompt_tokens)} prompt tokens`;
-  return { node, update: ({ age_ms }) => setText(wait, duration(age_ms)) };
 }

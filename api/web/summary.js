@@ -5,8 +5,10 @@ import { count, duration, percent } from "./format.js";
 
 const busy = (slots) => slots.filter((slot) => slot.state !== "idle").length;
 
-function median(values) {
-  return values.sort((a, b) => a - b)[Math.floor(values.length / 2)];
+export function median(values) {
+  const sorted = values.toSorted((a, b) => a - b);
+  const middle = (sorted.length - 1) / 2;
+  return sorted.length ? (sorted[Math.floor(middle)] + sorted[Math.ceil(middle)]) / 2 : null;
 }
 
 export function showSummary(history) {
@@ -19,7 +21,7 @@ export function showSummary(history) {
 
   const figures = [
     ["Busy slots", count(busy(slots)), `of ${slots.length}`],
-    ["Waiting", count(engine?.queued ?? 0), ""],
+    ["Waiting", count(history.waiting), ""],
     ["Generating", count(history.rates.at(-1)?.generated), "tok/s"],
     ["First token", duration(median(history.firstTokens.map(([, ms]) => ms))), "median"],
     ["Prompt tokens cached", percent(model.cached_tokens, model.cached_tokens + model.evaluated_tokens), ""],
@@ -50,10 +52,11 @@ function buildModel(name, choose) {
   node.addEventListener("click", () => choose(name));
   return {
     node,
-    update({ state, engine, pressed }) {
+    update({ state, engine, waiting, pressed }) {
       node.className = `clip ${{ loaded: "busy", unloaded: "idle" }[state] ?? "prefill"}`;
       node.ariaPressed = pressed;
-      setText(note, state === "loaded" && engine ? `${busy(engine.slots)} of ${engine.slots.length} busy` : state);
+      const doing = state === "loaded" && engine ? `${busy(engine.slots)} of ${engine.slots.length} busy` : state;
+      setText(note, waiting ? `${doing}, ${count(waiting)} waiting` : doing);
     },
   };
 }
