@@ -11,6 +11,8 @@ from tests.support.server import PATIENCE
 pytestmark = pytest.mark.slow
 
 VOCABULARY = 128
+# Two steps of a 32-bit log-probability. Wrong cells move those of metis16 by no more, so only its counts are checked.
+ROUNDING = 1e-6
 # Their pool is split, has no cells, or uses those that have left the window again.
 NEVER_FULL = ("deepseek4-moe", "deepseek41-moe", "minimax-m3-moe", "mamba-dense", "mamba2-dense", "moshi-dense")
 
@@ -44,10 +46,11 @@ def errors(server, replies):
     expected = {name: scored(server, *pair) for name, pair in replies.items()}
     prompt, reply = replies["start"]
     wrong = distance(scored(server, tokens("wrong", len(prompt) - 2) + prompt[-2:], reply), expected["start"])
-    return {
-        name: distance([token["logprob"] for token in reply["completion_probabilities"]], expected[name]) / wrong
+    distances = {
+        name: distance([token["logprob"] for token in reply["completion_probabilities"]], expected[name])
         for name, (_, reply) in replies.items()
     }
+    return {name: found / wrong for name, found in distances.items() if found > ROUNDING}
 
 
 def test_fork_rewind_save_restore_and_park(serve, tmp_path, model):
@@ -76,6 +79,7 @@ def test_fork_rewind_save_restore_and_park(serve, tmp_path, model):
     replies |= zip(("oldest", "parked"), zip(prompts, complete(server, prompts, 36), strict=True), strict=True)
     parkings = metric(server, "slotwise_parkings_total")
     assert {name: error for name, error in errors(server, replies).items() if not error < 0.02} == {}
+    assert "DENSE attention" not in server.log()
     assert bool(parkings) == (model.stem not in NEVER_FULL)
 
 

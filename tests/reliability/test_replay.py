@@ -36,6 +36,7 @@ def crashing(server, saboteur):
         wait_for(lambda: unfinished(server)[0]["generated_tokens"] == said, f"{said} tokens")
         strike(engine, number)
         events = reply.result()
+        assert "stopped answering" not in server.log()
         assert not error_of(dialect.ending(events))
         return events
 

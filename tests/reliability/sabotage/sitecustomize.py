@@ -17,13 +17,27 @@ POISON = 7
 FLUSH_SECONDS = 0.05
 
 
+def reached(runs, said):
+    """The place at which to freeze, if these runs end on it."""
+    if (trap := ORDERS / "freeze-after").exists():
+        place = trap.read_bytes()
+        for run in filter(lambda run: run.outputs, runs):
+            said[run.sequence] += bytes(token for token in run.tokens if token < 256)
+            if said[run.sequence].endswith((place, place[:-1])):
+                time.sleep(FLUSH_SECONDS)
+            if said[run.sequence].endswith(place):
+                trap.unlink()
+                return [place]
+    return []
+
+
 def sabotage_engine():
     if (ORDERS / "fail-to-start").exists():
         os._exit(3)
     from runtime.llama.context import Context
 
-    decode, load, logits = Context.decode, Context.load, Context.logits
-    said = defaultdict(bytes)
+    decode, wait, load, logits = Context.decode, Context.wait, Context.load, Context.logits
+    said, freezing = defaultdict(bytes), []
 
     def faulty_decode(self, runs, **options):
         if any(POISON in run.tokens for run in runs):
@@ -31,17 +45,15 @@ def sabotage_engine():
         if (ORDERS / "slow-decode").exists():
             (ORDERS / "decoding").touch()
             time.sleep(600)
-        if (trap := ORDERS / "freeze-after").exists():
-            place = trap.read_bytes()
-            for run in filter(lambda run: run.outputs, runs):
-                said[run.sequence] += bytes(token for token in run.tokens if token < 256)
-                if said[run.sequence].endswith(place):
-                    trap.unlink()
-                    os.kill(os.getpid(), signal.SIGSTOP)
-                    break
-                if said[run.sequence].endswith(place[:-1]):
-                    time.sleep(FLUSH_SECONDS)
+        freezing.extend(reached(runs, said))
         return decode(self, runs, **options)
+
+    def faulty_wait(self):
+        # Not in the decode: on a GPU the engine sends the last step's events between the two.
+        if freezing:
+            freezing.clear()
+            os.kill(os.getpid(), signal.SIGSTOP)
+        wait(self)
 
     def faulty_load(self, *arguments, **options):
         if (ORDERS / "abort-on-restore").exists():
@@ -51,7 +63,7 @@ def sabotage_engine():
     def faulty_logits(self, rows):
         return logits(self, rows) * (float("nan") if (ORDERS / "no-numbers").exists() else 1)
 
-    Context.decode, Context.load, Context.logits = faulty_decode, faulty_load, faulty_logits
+    Context.decode, Context.wait, Context.load, Context.logits = faulty_decode, faulty_wait, faulty_load, faulty_logits
 
 
 def shorten_quarts_minute():
