@@ -65,6 +65,13 @@ def anthropic_error(error: RequestError) -> dict[str, Any]:
     return {"type": "error", "error": {"type": _NAMES[error.fault].anthropic_type, "message": message}}
 
 
+def ollama_error(error: RequestError) -> dict[str, Any]:
+    if isinstance(error, ContextOverflow):
+        sizes = f"{error.n_prompt} tokens > {error.n_ctx}; the server's --ctx-size sets that, not `num_ctx`"
+        return {"error": f"the input length exceeds the context length: {sizes}"}
+    return {"error": error.message}
+
+
 def responses_failure(error: RequestError) -> dict[str, Any]:
     """The `error` of a response that failed after its stream began."""
     return {"code": _NAMES[error.fault].responses_code, "message": openai_error(error)["error"]["message"]}
@@ -74,6 +81,8 @@ def error_response(error: RequestError, path: str) -> Response:
     """The reply to `error`, in the envelope of the dialect that owns `path`."""
     if path.startswith("/v1/messages"):
         envelope = anthropic_error(error)
+    elif path.startswith("/api/"):
+        envelope = ollama_error(error)
     elif path.startswith(("/v1/", "/chat/", "/responses")):
         envelope = openai_error(error)
     else:

@@ -1,4 +1,4 @@
-"""What the three chat dialects have in common: the limits on a conversation, and the switches for the template."""
+"""What the chat dialects have in common: the limits on a conversation, and the switches for the template."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -54,6 +54,13 @@ class ConversationBody(Body, kw_only=True):
             raise RequestError(f"`{param}` takes true or false", param=param)
         wishes = (switch, chat.thinking, thinking_at(self.reasoning_effort))
         return next((wish for wish in wishes if wish is not None), None)
+
+
+def with_system_prompt(chat: Conversation, text: str | None) -> Conversation:
+    """--system-prompt, for a chat that begins without one."""
+    if not text or chat.messages[0].role == "system":
+        return chat
+    return structs.replace(chat, messages=(Message("system", text, place="system"), *chat.messages))
 
 
 def thinking_at(effort: str | None) -> bool | None:

@@ -33,7 +33,7 @@ async def gather(reply: Reply, channel: Channel) -> None:
 
 
 async def stream(reply: Reply, channel: Channel, ping_interval: float) -> AsyncGenerator[bytes, None]:
-    """SSE, one chunk for each batch of events, ending with exactly one last event whatever goes wrong."""
+    """One chunk for each batch of events, ending with exactly one last event whatever goes wrong."""
     patience = ping_interval if ping_interval > 0 else math.inf
     frames: list[bytes] = []
     with channel:
@@ -52,10 +52,12 @@ async def stream(reply: Reply, channel: Channel, ping_interval: float) -> AsyncG
         yield chunk
 
 
-def event_stream(chunks: AsyncIterator[bytes] | bytes) -> Response:
+def event_stream(
+    chunks: AsyncIterator[bytes] | bytes, content_type: str = "text/event-stream; charset=utf-8"
+) -> Response:
     """Not a list of chunks, which Quart can send only on asyncio."""
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    response = Response(chunks, content_type="text/event-stream; charset=utf-8", headers=headers)
+    response = Response(chunks, content_type=content_type, headers=headers)
     response.timeout = None
     return response
 

@@ -18,6 +18,7 @@ from api.dialects import pump
 from api.dialects.base import Body, Exchange, Reply, check_limit, note_ignored
 from api.dialects.chat import ChatBody
 from api.dialects.completions import CompletionsBody
+from api.dialects.conversation import with_system_prompt
 from api.dialects.messages.body import MessagesBody
 from api.dialects.native_completion import CompletionBody, InfillBody
 from api.dialects.responses.body import ResponsesBody
@@ -29,10 +30,11 @@ from api.store.keeping import Keeping
 from api.store.recall import recall
 from runtime.errors import ContextOverflow, RequestError
 from runtime.request.params import SamplingParams
-from runtime.request.prompts import Request
+from runtime.request.prompts import Conversation, Request
 from runtime.request.reading import KNOWN_KEYS, read_params, read_placement
 from runtime.request.spellings import probs_asked
 from runtime.settings.schema import Limits
+from runtime.status import Caller
 
 blueprint = Blueprint("generation", __name__)
 log = structlog.get_logger()
@@ -74,11 +76,9 @@ async def generate(dialect: type[Body]) -> Response:
         fields = {name: value for name, value in fields.items() if name not in ("previous_response_id", "background")}
     stream_name = streams.name_asked() if body.stream else None
     caller = context.caller(dialect.dialect, body.end_user()[:_LONGEST_NAME])
-    if debug:
-        log.debug("request", request_id=caller.id, route=caller.route, body=_without_secrets(fields))
+    logged_as = log_request(caller, fields)
     loaded = await context.hold(body.model, caller)
-    key = conversation_key(request.headers)
-    asked = await digest(lambda: _translate(body, fields, loaded.defaults, key, settings.limits))
+    asked = await translate(body, fields, loaded)
 
     exchange = functools.partial(
         Exchange,
@@ -87,7 +87,7 @@ async def generate(dialect: type[Body]) -> Response:
         params=asked.params,
         stream=body.stream,
         verbose=debug if body.verbose is None else body.verbose,
-        top_probs=_top_probs(body.implied() | fields, asked.params),
+        top_probs=top_probs(body.implied() | fields, asked.params),
     )
     try:
         asked, jobs = await _prepare(loaded, asked, body)
@@ -101,7 +101,7 @@ async def generate(dialect: type[Body]) -> Response:
     channel = context.submit(loaded, jobs, context.placed(caller, asked))
 
     keeping = Keeping.of(body, reply, stream_name, store=fields.get("store"))
-    return await _answer(body, reply, channel, keeping, logged_as=caller.id if debug else None)
+    return await _answer(body, reply, channel, keeping, logged_as)
 
 
 async def _prepare(loaded: LoadedModel, asked: Request, body: Body) -> tuple[Request, Jobs]:
@@ -115,17 +115,33 @@ async def _answer(
     body: Body, reply: Reply, channel: pump.Channel, keeping: Keeping | None, logged_as: str | None
 ) -> Response:
     if not (body.stream or (keeping and keeping.background)):
-        folded = await _fold(reply, channel, logged_as)
+        folded = await fold(reply, channel, logged_as)
         return json_response(await keeping.save(folded) if keeping and isinstance(folded, dict) else folded)
     interval = context.settings().http.sse_ping_interval if body.sse_ping_interval is None else body.sse_ping_interval
     # A run has heartbeats of its own, for its readers.
     chunks = pump.stream(reply, channel, 0 if keeping else interval)
     if logged_as:
-        chunks = _logged(chunks, reply, logged_as)
+        chunks = logged(chunks, reply, logged_as)
     if not keeping:
         return pump.event_stream(chunks)
     run = await keeping.start(reply, chunks, interval)
     return pump.event_stream(run.follow()) if body.stream else json_response(run.response)
+
+
+def log_request(caller: Caller, fields: Json) -> str | None:
+    """The id to log its reply under, if requests are logged whole."""
+    if context.settings().log.log_level != "debug":
+        return None
+    log.debug("request", request_id=caller.id, route=caller.route, body=_without_secrets(fields))
+    return caller.id
+
+
+async def translate(body: Body, fields: Json, loaded: LoadedModel) -> Request:
+    key, limits = conversation_key(request.headers), context.settings().limits
+    asked = await digest(lambda: _translate(body, fields, loaded.defaults, key, limits))
+    if isinstance(chat := asked.prompts[0], Conversation) and (system := loaded.settings.chat.system_prompt):
+        return msgspec.structs.replace(asked, prompts=(with_system_prompt(chat, system),))
+    return asked
 
 
 def _translate(body: Body, fields: Json, defaults: SamplingParams, key: str, limits: Limits) -> Request:
@@ -153,7 +169,7 @@ def conversation_key(headers: Headers) -> str:
     return ""
 
 
-def _top_probs(fields: Json, params: SamplingParams) -> int:
+def top_probs(fields: Json, params: SamplingParams) -> int:
     """The engine reports at least one alternative, even where the client asks for the chosen token's probs alone."""
     given = fields | fields.get("extra_params", {})
     return 0 if probs_asked(given) == 0 and not given.get("n_probs") else params.n_probs
@@ -165,7 +181,7 @@ def _without_secrets(value: Any) -> Any:
     return [_without_secrets(item) for item in value] if isinstance(value, list) else value
 
 
-async def _fold(reply: Reply, channel: pump.Channel, logged_as: str | None) -> Json | list[Json]:
+async def fold(reply: Reply, channel: pump.Channel, logged_as: str | None) -> Json | list[Json]:
     await pump.gather(reply, channel)
     heavy = reply.exchange.params.n_probs or len(reply.choices) > 1
     folded = await anyio.to_thread.run_sync(reply.folded) if heavy else reply.folded()
@@ -174,7 +190,7 @@ async def _fold(reply: Reply, channel: pump.Channel, logged_as: str | None) -> J
     return folded
 
 
-async def _logged(chunks: AsyncIterator[bytes], reply: Reply, request_id: str) -> AsyncGenerator[bytes, None]:
+async def logged(chunks: AsyncIterator[bytes], reply: Reply, request_id: str) -> AsyncGenerator[bytes, None]:
     """Log a streamed reply once, as text: its events are too many to read."""
     try:
         async for chunk in chunks:

@@ -9,7 +9,7 @@ from quart import Blueprint, Response
 from api import context
 from api.body import digest, read_json, typed
 from api.dialects.chat import ChatBody
-from api.dialects.conversation import ConversationBody
+from api.dialects.conversation import ConversationBody, with_system_prompt
 from api.dialects.messages.body import MessagesBody
 from api.dialects.raw import text_prompt
 from api.dialects.responses.body import ResponsesBody
@@ -97,7 +97,8 @@ async def _render(dialect: type[ConversationBody]) -> PromptText:
     if isinstance(body, ResponsesBody):
         await recall(body)
     loaded = await context.hold(body.model)
-    return await render(loaded, await digest(lambda: body.conversation(limits)))
+    chat = await digest(lambda: body.conversation(limits))
+    return await render(loaded, with_system_prompt(chat, loaded.settings.chat.system_prompt))
 
 
 def _spelling(data: bytes) -> str | list[int]:

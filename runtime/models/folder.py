@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runtime.errors import StartupError
+from runtime.models.ollama.store import stored_models
 from runtime.settings.schema import ModelSettings
 
 _SHARD = re.compile(r"-(\d{5})-of-\d{5}$")
@@ -42,6 +43,10 @@ def _files_and_subfolders(folder: Path) -> Iterator[Found]:
             yield Found(child.name, child)
 
 
+def _ollama_store(folder: Path) -> Iterator[Found]:
+    return (Found(name, model.path, complete=model.complete) for name, model in stored_models(folder))
+
+
 def _ggufs(folder: Path) -> list[Found]:
     """Without projectors, which are not models, and with a split model's first file alone."""
     return [
@@ -55,4 +60,4 @@ def _ggufs(folder: Path) -> list[Found]:
 
 
 # One for each way to lay a folder out. They run at the start and at every rescan, so they must be quick.
-READERS: tuple[Callable[[Path], Iterable[Found]], ...] = (_files_and_subfolders,)
+READERS: tuple[Callable[[Path], Iterable[Found]], ...] = (_files_and_subfolders, _ollama_store)

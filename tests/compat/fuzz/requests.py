@@ -18,7 +18,7 @@ from api.body import typed
 from api.dialects.base import Exchange
 from api.dialects.wire import encode
 from api.errors import native_error
-from api.routes.generation import ROUTES, _top_probs, _translate
+from api.routes.generation import ROUTES, _translate, top_probs
 from runtime.errors import RequestError
 from runtime.llama.vocabulary import InfillTokens, Vocabulary
 from runtime.output.reader import ReplyReader
@@ -101,13 +101,13 @@ def _serve(path: str, worker: Toolkit, data: bytes) -> None:
     body.end_user()
     request = _translate(body, fields, SamplingParams(), "", LIMITS)
     request = replace(request, prompts=tuple(map(for_a_text_model, request.prompts)))
-    top_probs = _top_probs(body.implied() | fields, request.params)
+    shown = top_probs(body.implied() | fields, request.params)
     jobs = pickle.loads(pickle.dumps(worker.run(pickle.loads(pickle.dumps(Prepare(request, "", ENGINE))))))
     if (job := jobs[0]).needs_grammar:
         worker.run(Compile(job.params, job.output, job.tenant))
     exchange = Exchange(
         model="echo", vocabulary=_vocabulary().pieces, params=request.params, jobs=jobs, stream=True, verbose=False,
-        top_probs=top_probs,
+        top_probs=shown,
     )  # fmt: skip
     body.reply(exchange).start()
 

@@ -1,0 +1,55 @@
+"""What all of Ollama's requests to run a model have in common."""
+
+import re
+from datetime import UTC, datetime
+
+from msgspec import Struct, field
+
+from api.dialects.base import note_ignored
+from api.dialects.wire import Json
+from runtime.errors import RequestError
+from runtime.models.ollama.options import LOADING, as_parameters
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_AMOUNT = rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(_UNITS)}|$)"
+# Beyond this many seconds, a model is kept for good.
+_LONGEST = 1e9
+
+
+class Common(Struct):
+    model: str | None = None
+    keep_alive: float | str | None = None
+    options: Json = field(default_factory=dict)
+    runner: str = ""
+
+    def parameters(self) -> Json:
+        if self.runner not in ("", "llamacpp", "ggml"):
+            raise RequestError("`runner` is not supported: every model runs on llama.cpp", param="runner")
+        for name in self.options.keys() & LOADING:
+            if self.options[name] is not None:
+                note_ignored(f"an option that {LOADING[name]} sets here", name)
+        return as_parameters(self.options)
+
+    def idle_seconds(self) -> float | None:
+        """`keep_alive`, which is negative for ever."""
+        if self.keep_alive is None or self.keep_alive == "":
+            return None
+        seconds = _duration(self.keep_alive) if isinstance(self.keep_alive, str) else self.keep_alive
+        return seconds if seconds < _LONGEST else -1
+
+
+def _duration(text: str) -> float:
+    """As Go writes it, such as 1h30m, or a number of seconds."""
+    if len(text) > 64 or not (whole := re.fullmatch(rf"([-+]?)((?:{_AMOUNT})+)", text.strip())):
+        message = f'`keep_alive` takes a number of seconds, or a duration such as "10m" or "1h30m", not {text[:64]!r}'
+        raise RequestError(message, param="keep_alive")
+    seconds = sum(float(amount) * _UNITS[unit or "s"] for amount, unit in re.findall(_AMOUNT, whole[2]))
+    return -seconds if whole[1] == "-" else seconds
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def nanoseconds(seconds: float) -> int:
+    return round(seconds * 1e9)

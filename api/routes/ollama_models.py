@@ -1,0 +1,91 @@
+"""Ollama's routes that describe models, and those that would change them, which are refused."""
+
+import functools
+
+import anyio.to_thread
+from msgspec import Struct
+from quart import Blueprint, Response
+
+from api import context
+from api.body import read_json, typed
+from api.dialects.base import note_ignored
+from api.dialects.ollama.cards import Card
+from api.dialects.wire import json_response
+from api.routes import foreign, ui
+from runtime import __version__
+
+blueprint = Blueprint("ollama_models", __name__)
+
+# Apps compare this with the release of Ollama that brought a feature, so it cannot be slotwise's own version.
+_OLLAMA_VERSION = "0.14.0"
+REFUSED = {
+    "the operator chooses the models; fetch one with `slotwise pull`, or with Ollama into the store that --models-dir "
+    "names": ("POST /api/pull",),
+    "slotwise sends no model anywhere": ("POST /api/push",),
+    "give a model its settings in a [models.NAME] table of --config": (
+        "POST /api/create",
+        "POST /api/blobs/<digest>",
+        "HEAD /api/blobs/<digest>",
+    ),
+    "give a model another name with `alias` in --config": ("POST /api/copy",),
+    "slotwise never changes an Ollama store; remove the model with Ollama, or delete its file": ("DELETE /api/delete",),
+}
+
+
+class ShowBody(Struct):
+    model: str | None = None
+    name: str | None = None
+    verbose: bool = False
+
+
+@blueprint.get("/api/version")
+async def version() -> Response:
+    return json_response({"version": _OLLAMA_VERSION, "slotwise": __version__})
+
+
+@blueprint.route("/", methods=["HEAD"])
+async def probe() -> Response:
+    """Ollama's command line asks this before anything else, so it is answered under --no-ui too."""
+    return await ui.show_file() if context.settings().http.ui else Response("")
+
+
+@blueprint.get("/api/tags")
+async def tags() -> Response:
+    await context.manager().catalog.rescan()
+    usable, adapters = context.model_names(), context.manager().adapters.names
+    cards = await _cards([*usable, *(name for name, adapter in adapters.items() if adapter.model in usable)])
+    return json_response({"models": [card.listed() for card in cards]})
+
+
+@blueprint.get("/api/ps")
+async def running() -> Response:
+    cards = await _cards([name for name in context.model_names() if context.manager().status(name).loaded])
+    return json_response({"models": [card.running() for card in cards]})
+
+
+@blueprint.post("/api/show")
+async def show() -> Response:
+    body = typed(await read_json(), ShowBody)
+    if body.verbose:
+        note_ignored("a request for a model's whole vocabulary", "verbose")
+    await context.manager().catalog.look_for(name := body.model or body.name)
+    (card,) = await _cards([context.resolve(name)])
+    return json_response(card.shown())
+
+
+async def _cards(names: list[str]) -> list[Card]:
+    settings = context.settings()
+    statuses = {name: context.manager().status(context.resolve(name)) for name in names}
+    return await anyio.to_thread.run_sync(
+        lambda: [Card(name, status, settings) for name, status in statuses.items()], abandon_on_cancel=True
+    )
+
+
+async def _refuse(reason: str, **_: str) -> Response:
+    return await foreign.refuse(reason)
+
+
+for _reason, _routes in REFUSED.items():
+    for _route in _routes:
+        _method, _path = _route.split()
+        blueprint.add_url_rule(_path, _route, functools.partial(_refuse, _reason), methods=[_method])
