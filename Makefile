@@ -1,7 +1,12 @@
 # Every target sets up what it needs in .venv, at the versions in constraints.txt.
 #
 #   make serve ARGS="-m model.gguf"
-#   CMAKE_ARGS=-DGGML_CUDA=on make serve     rebuilds the engine if it was built with other arguments
+#
+# The engine is chosen for this machine's GPU. These choose for you, and .venv remembers them:
+#
+#   BACKEND=cpu|cuda|metal|vulkan|auto
+#   ENGINE=wheel|source|auto                 its makers' ready wheel, or compiled here
+#   CMAKE_ARGS=...                           compiled here with these arguments
 
 VENV ?= .venv
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
@@ -9,7 +14,13 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
-.PHONY: serve test test-slow test-install lint bench install engine constraints
+# Assigned, so that only the command line sets them: an environment may use such names for something else.
+BACKEND :=
+ENGINE :=
+ENGINE_OPTIONS = $(BACKEND:%=--backend %) $(ENGINE:%=--engine %) \
+	$(if $(filter undefined,$(origin WHEEL_INDEX)),,--index '$(WHEEL_INDEX)')
+
+.PHONY: serve test test-slow test-devices test-install lint bench gpu-bundle install engine constraints
 .NOTPARALLEL:
 
 serve: install
@@ -21,8 +32,13 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.slow
 	$(BIN)/python -m pytest -m slow $(ARGS)
 
+test-devices: $(VENV)/.dev
+	$(BIN)/python -m pytest --numprocesses 2 -m "slow or not slow" tests/devices $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m device --device rpc $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m device --device vulkan $(ARGS)
+
 test-install: $(VENV)/.dev
-	$(BIN)/python -m pytest -m slow tests/settings/test_install.py
+	$(BIN)/python -m pytest -m slow tests/settings/test_install.py tests/install
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -33,27 +49,24 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m bench.race $(ARGS)
 
+gpu-bundle: $(VENV)/.dev
+	$(BIN)/python -m bench.gpu.pack $(ARGS)
+
 install: $(VENV)/.installed
 
 $(BIN)/pip:
 	$(if $(PYTHON),,$(error slotwise needs Python 3.11 or newer; name one with PYTHON=/path/to/python))
 	$(PYTHON) -m venv $(VENV)
 
-# pip's cache does not tell one build of the engine from another, so a build with arguments goes around it.
 engine: | $(BIN)/pip
-ifneq ($(CMAKE_ARGS),)
-	@if [ "$$(cat $(VENV)/.cmake-args 2>/dev/null)" != "$$CMAKE_ARGS" ]; then \
-		echo "Compiling llama-cpp-python with $$CMAKE_ARGS; this takes some minutes."; \
-		$(INSTALL) --no-cache-dir --force-reinstall --no-deps llama-cpp-python && \
-		printf %s "$$CMAKE_ARGS" > $(VENV)/.cmake-args; \
-	fi
-endif
+	@$(BIN)/python -m runtime.install $(ENGINE_OPTIONS)
 
 $(VENV)/.installed: pyproject.toml constraints.txt | engine
-	@echo "Installing into $(VENV). The first time, llama-cpp-python compiles for some minutes."
 	$(INSTALL) --editable .
 	@touch $@
 
+# Tests and benchmarks get an engine compiled here: it has RPC, and the kernels of the llama-server that they compare with.
+$(VENV)/.dev: WHEEL_INDEX =
 $(VENV)/.dev: $(VENV)/.installed
 	$(INSTALL) --editable '.[dev]'
 	@touch $@

@@ -11,11 +11,17 @@ from typing import Literal
 Vendor = Literal["NVIDIA", "AMD", "Intel", "Apple"]
 
 GPU_BACKENDS = ("cuda", "metal", "vulkan", "hip", "sycl", "musa", "cann", "opencl")
+# What `make` can build for each, best first.
+BACKENDS_BY_VENDOR: dict[Vendor, tuple[str, ...]] = {
+    "NVIDIA": ("cuda", "vulkan"),
+    "AMD": ("vulkan",),
+    "Intel": ("vulkan",),
+    "Apple": ("metal",),
+}
 
 _PCI_VENDORS: dict[str, Vendor] = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
 # Intel's integrated graphics, which are seldom faster than the processor that they are part of.
 _INTEL_INTEGRATED = "0000:00:02.0"
-_BEST_BACKEND: dict[Vendor, str] = {"NVIDIA": "cuda", "AMD": "vulkan", "Intel": "vulkan", "Apple": "metal"}
 
 
 def gpu_vendors(root: Path = Path("/")) -> list[Vendor]:
@@ -32,7 +38,7 @@ def gpu_vendors(root: Path = Path("/")) -> list[Vendor]:
             vendor = _PCI_VENDORS.get((device / "vendor").read_text().strip())
             if (vendor, device.resolve().name) != ("Intel", _INTEL_INTEGRATED):
                 found.add(vendor)
-    return [vendor for vendor in _BEST_BACKEND if vendor in found]
+    return [vendor for vendor in BACKENDS_BY_VENDOR if vendor in found]
 
 
 def engine_libraries() -> Path | None:
@@ -54,12 +60,12 @@ def unused_gpu_warning() -> str | None:
 
 def explain_unused(vendor: Vendor, backend: str | None) -> str:
     start = f"this machine's {vendor} GPU is not used"
-    if backend in (_BEST_BACKEND[vendor], "vulkan"):
+    if backend in BACKENDS_BY_VENDOR[vendor] or (vendor, backend) in (("AMD", "hip"), ("Intel", "sycl")):
         return (
             f"{start}, because the engine's {backend} backend finds no device; "
             "check the driver, the permissions of its files in /dev, and variables such as CUDA_VISIBLE_DEVICES"
         )
     return (
         f"{start}, because the engine was built for {backend or 'the CPU'}; "
-        f"run `make engine BACKEND={_BEST_BACKEND[vendor]}` in slotwise's source folder"
+        f"run `make engine BACKEND={BACKENDS_BY_VENDOR[vendor][0]}` in slotwise's source folder"
     )

@@ -1,16 +1,15 @@
 """What a user installs works without the checkout. `make test-install` runs these."""
 
 import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support import echo
 from tests.support import server as servers
 from tests.support.server import ROOT
+from tests.support.upstream import installed_wheel
 
 pytestmark = pytest.mark.slow
 
@@ -24,13 +23,8 @@ def pip(*arguments, folder=ROOT):
 
 @pytest.fixture(scope="module")
 def engine_wheels(tmp_path_factory):
-    """A folder with the llama-cpp-python that pip compiled for .venv, so that it is not compiled again."""
-    folder = tmp_path_factory.mktemp("engine")
-    wheels = [Path(line) for line in pip("cache", "list", "llama_cpp_python", "--format=abspath").splitlines()]
-    assert wheels, "pip's cache has no llama-cpp-python: run `make test` with the cache on and no CMAKE_ARGS"
-    for wheel in sorted(wheels, key=lambda wheel: wheel.stat().st_mtime):
-        shutil.copy(wheel, folder)
-    return folder
+    """A folder with .venv's llama-cpp-python, so that it is not compiled again."""
+    return installed_wheel(tmp_path_factory.mktemp("engine")).parent
 
 
 def built_wheel(folder):

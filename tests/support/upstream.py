@@ -4,7 +4,8 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from importlib.metadata import version
+import zipfile
+from importlib.metadata import distribution, version
 from pathlib import Path
 
 from filelock import FileLock
@@ -22,6 +23,19 @@ def llama_cpp_source() -> Path:
             with tempfile.TemporaryDirectory(dir=source.parent) as scratch:
                 _unpack(_download(release, Path(scratch))).rename(source)
     return source
+
+
+def installed_wheel(folder: Path, *, libraries: bool = True) -> Path:
+    """Put the installed llama-cpp-python back into a wheel, with or without its compiled libraries."""
+    installed = distribution(PACKAGE)
+    name = f"llama_cpp_python-{installed.version}"
+    left_out = {"__pycache__", "direct_url.json", "INSTALLER", "REQUESTED", *["lib"] * (not libraries)}
+    path = folder / f"{name}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        for file in installed.files or []:
+            if file.parts[0] in ("llama_cpp", f"{name}.dist-info") and left_out.isdisjoint(file.parts):
+                wheel.write(file.locate(), str(file))
+    return path
 
 
 def _download(release: str, folder: Path) -> Path:

@@ -1,0 +1,32 @@
+"""What an environment remembers of its engine, so that a plain `make` keeps the user's choices."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from runtime.install.choice import Request
+
+VERSION = 1
+FILE = ".engine.json"
+# What slotwise 0.1.0 wrote: the CMAKE_ARGS alone.
+_OLD_FILE = ".cmake-args"
+
+
+@dataclass
+class Record:
+    request: Request = field(default_factory=Request)
+    installed: str = ""
+    broken: list[str] = field(default_factory=list)  # not tried again unless the user asks
+
+    @classmethod
+    def load(cls, environment: Path) -> Self:
+        if (environment / FILE).exists():
+            saved = json.loads((environment / FILE).read_text())
+            return cls(Request(**saved["request"]), saved["installed"], saved["broken"])
+        if (environment / _OLD_FILE).exists():
+            return cls(Request(cmake_args=(environment / _OLD_FILE).read_text().strip()))
+        return cls()
+
+    def save(self, environment: Path) -> None:
+        (environment / FILE).write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n")
