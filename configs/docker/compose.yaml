@@ -4,7 +4,7 @@
 x-slotwise: &slotwise
   # Loopback only. Set LLAMA_API_KEY before publishing the port more widely.
   ports: ["127.0.0.1:8080:8080"]
-  volumes: ["cache:/cache"]
+  volumes: ["cache:/cache", "data:/data"]
   restart: unless-stopped
   # Longer than --drain-timeout, with time left to write the cache.
   stop_grace_period: 2m
@@ -31,11 +31,13 @@ services:
       args:
         BUILD_IMAGE: nvidia/cuda:12.8.1-devel-ubuntu24.04
         RUN_IMAGE: nvidia/cuda:12.8.1-runtime-ubuntu24.04
-        # No GPU and no driver are there while an image is built.
-        CMAKE_ARGS: -DGGML_CUDA=on -DGGML_NATIVE=off -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined
+        # No GPU is there to ask while an image is built, and llama.cpp's own list has no machine code for an A100
+        # or H100. CUDA_ARCHITECTURES=90-real, for example, compiles for one kind of card only, and much sooner.
+        CMAKE_ARGS: >-
+          -DGGML_CUDA=on -DGGML_NATIVE=off
+          -DCMAKE_CUDA_ARCHITECTURES=${CUDA_ARCHITECTURES:-75-real;80-real;86-real;89-real;90;100-real;120a-real}
     environment:
       LLAMA_ARG_HF_REPO: Qwen/Qwen3-14B-GGUF:Q4_K_M
-      LLAMA_ARG_N_GPU_LAYERS: all
       LLAMA_API_KEY: ${LLAMA_API_KEY:-}
       HF_TOKEN: ${HF_TOKEN:-}
     deploy:
@@ -45,3 +47,4 @@ services:
 
 volumes:
   cache:
+  data:
