@@ -8,11 +8,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from runtime.machine import usable_cpus
 from tests.support.upstream import llama_cpp_source
 
 OPTIONS = (
     *("-DCMAKE_BUILD_TYPE=Release", "-DLLAMA_BUILD_UI=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF"),
-    *("-DLLAMA_OPENSSL=OFF", "-DLLAMA_BUILD_TESTS=OFF", "-DLLAMA_BUILD_EXAMPLES=OFF"),
+    *("-DLLAMA_OPENSSL=OFF", "-DLLAMA_BUILD_TESTS=OFF", "-DLLAMA_BUILD_EXAMPLES=OFF", "-DLLAMA_BUILD_APP=OFF"),
 )
 
 
@@ -23,20 +24,25 @@ def llama_server() -> Path:
     with FileLock(f"{build}.lock"):
         if not (build / "finished").exists():
             print(f"Building llama-server in {build}. This takes some minutes, once.", file=sys.stderr)
-            cmake = configure(source, build)
-            _run(cmake, "--build", build, "--target", "llama-server", "--parallel", os.cpu_count() or 1)
+            configure(source, build)
+            compile_targets(build, "llama-server")
             (build / "finished").touch()
     return build / "bin" / "llama-server"
 
 
-def configure(source: Path, build: Path) -> str:
-    """Return the cmake that was used. CMAKE_ARGS selects a GPU backend, as it does for llama-cpp-python."""
-    cmake = shutil.which("cmake") or _install_cmake(source.with_name("cmake"))
-    _run(cmake, "-S", source, "-B", build, *OPTIONS, *os.environ.get("CMAKE_ARGS", "").split())
-    return cmake
+def configure(source: Path, build: Path, *options: str) -> None:
+    """CMAKE_ARGS selects a GPU backend, as it does for llama-cpp-python."""
+    _run(_cmake(), "-S", source, "-B", build, *OPTIONS, *options, *os.environ.get("CMAKE_ARGS", "").split())
 
 
-def _install_cmake(folder: Path) -> str:
+def compile_targets(build: Path, *targets: str) -> None:
+    _run(_cmake(), "--build", build, "--target", *targets, "--parallel", usable_cpus())
+
+
+def _cmake() -> str:
+    if found := shutil.which("cmake"):
+        return found
+    folder = llama_cpp_source().with_name("cmake")
     cmake = folder / "cmake" / "data" / "bin" / "cmake"
     if not cmake.exists():
         _run(sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target", folder, "cmake")
@@ -46,7 +52,7 @@ def _install_cmake(folder: Path) -> str:
 def _run(*command: object) -> None:
     words = list(map(str, command))
     if subprocess.run(words, stdout=sys.stderr).returncode:
-        sys.exit(f"cannot build llama-server: {' '.join(words)} failed")
+        sys.exit(f"cannot build llama.cpp: {' '.join(words)} failed")
 
 
 if __name__ == "__main__":
