@@ -1,11 +1,18 @@
-"""llama.cpp's Vulkan backend, on Mesa's lavapipe: a Vulkan device that computes on the CPU."""
+"""llama.cpp's Vulkan backend, on Mesa's lavapipe: a Vulkan device that computes on the CPU.
+
+    pytest -m device --device vulkan
+
+It needs cmake, glslc, the SPIR-V headers, lavapipe, and newer Vulkan headers than Debian 12's: VULKAN_SDK can name a
+folder that has conda-forge's libvulkan-headers. No test has passed here yet. With Mesa 22.3 on a busy machine the
+model is placed on the device, and lavapipe is still compiling the first batch's shaders when the test gives up.
+"""
 
 import contextlib
 import os
 
 from tests.support.native import built, run
 
-# Optimising some thousand shaders takes many times as long as compiling them, and lavapipe optimises those it runs.
+# Optimising some thousand shaders is slow, and lavapipe optimises those that it runs.
 GLSLC = """#!/bin/sh
 for word; do shift; [ "$word" = -O ] || set -- "$@" "$word"; done
 exec glslc "$@"
