@@ -28,6 +28,8 @@ from runtime.status import EngineInfo
 T = TypeVar("T", Model, Context)
 
 _RETRIES = 4
+# The CPU's fast attention kernel takes keys and values only of one type, f16 or f32.
+_SLOW_POOL = "on the CPU these cache types can make prompts three times slower than f16; use them only to save memory"
 _log = structlog.get_logger()
 
 
@@ -88,6 +90,8 @@ def _allocate(load: LoadModel, placement: Placement) -> Loaded:
         context, draft = owned(Context(model, settings, shape)), None
         if context.memory == "none" and not settings.embeds:
             raise StartupError("this model cannot generate text; start it with --embeddings or --reranking")
+        if not model.devices and {settings.cache_type_k, settings.cache_type_v} not in ({"f16"}, {"f32"}):
+            _log.warning(_SLOW_POOL, cache_type_k=settings.cache_type_k, cache_type_v=settings.cache_type_v)
         if own := settings.for_draft():
             draft = owned(Context(owned(Model(Path(settings.model_draft or ""), own)), own, draft_shape(shape)))
         vocabulary = model.vocabulary

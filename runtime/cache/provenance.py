@@ -20,6 +20,8 @@ def provenance_of(model: Path, settings: EngineSettings, context: Context, contr
     shaping = {name: value for name, value in msgspec.structs.asdict(settings).items() if _SHAPING.fullmatch(name)}
     if control_vector:
         shaping["control_vector"] = control_vector
+    if settings.override_kv:
+        shaping["override_kv"] = settings.override_kv
     streams = context.n_cells // context.n_cells_per_sequence
     # LongRoPE models turn their keys differently once the context is longer than the one they were first trained on.
     original = context.model.vocabulary.metadata(f"{context.model.architecture}.rope.scaling.original_context_length")
