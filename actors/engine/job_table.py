@@ -43,6 +43,13 @@ class JobTable:
         for job in [job for job in self.active.values() if job.id in ids]:
             self.send(job, Stop())
 
+    def end_reasoning(self, ids: Collection[int]) -> None:
+        for id in self._suspended.keys() & ids:
+            self._suspended[id].generation.end_reasoning()
+        for job in self.active.values():
+            if job.id in ids:
+                self._slots[job.slot].end_reasoning()
+
     def supply(self, encoded: Encoded) -> None:
         for job in [job for job in self.active.values() if job.id == encoded.id]:
             self._slots[job.slot].supply(encoded.key, encoded.embeddings)

@@ -12,7 +12,7 @@ from actors.engine.slot import Slot, SlotConfig
 from actors.engine.slot_actions import SlotActions
 from actors.engine.slot_messages import SlotMessage
 from actors.pipe import Mailbox
-from actors.protocol import Cancel, Encoded, LoadModel, Report, Shutdown, SlotAction, SpareCores, Submit
+from actors.protocol import Cancel, Encoded, EndReasoning, LoadModel, Report, Shutdown, SlotAction, SpareCores, Submit
 from runtime.cache.admission import Admission
 from runtime.cache.archive import Archive
 from runtime.cache.files import Provenance
@@ -183,6 +183,8 @@ class Scheduler:
                         self._jobs.enqueue(id, job)
                 case Cancel(ids):
                     self._cancelled |= ids
+                case EndReasoning(ids):
+                    self._jobs.end_reasoning(ids)
                 case Encoded():
                     self._encoded.append(command)
                 case SlotAction():

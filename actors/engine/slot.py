@@ -110,6 +110,10 @@ class Slot:
         if self._media:
             self._media.receive(key, embeddings)
 
+    def end_reasoning(self) -> None:
+        if self._generation:
+            self._generation.end_reasoning()
+
     def move(self, move: Move) -> None:
         """The cache's messages. Raises LoadFailed."""
         self._sequence.apply(move)
