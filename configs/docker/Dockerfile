@@ -1,4 +1,4 @@
-# Linted, but never built or run. From the repository's root:
+# Never built or run. From the repository's root:
 #   docker build -f configs/docker/Dockerfile -t slotwise .
 # compose.yaml has the arguments for CUDA.
 ARG BUILD_IMAGE=ubuntu:24.04

@@ -1,4 +1,4 @@
-# Linted, but never run.
+# Never run.
 #   docker compose -f configs/docker/compose.yaml up cpu
 #   docker compose -f configs/docker/compose.yaml up cuda
 x-slotwise: &slotwise
