@@ -24,6 +24,8 @@ from api.routes import (
     metrics,
     model_events,
     models,
+    ollama,
+    ollama_models,
     props,
     responses,
     router,
@@ -55,6 +57,8 @@ _ROUTES = (
     slot_actions,
     metrics,
     usage,
+    ollama,
+    ollama_models,
     ui,
     foreign,
 )

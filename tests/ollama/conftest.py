@@ -1,0 +1,85 @@
+import json
+from unittest import mock
+
+import gguf
+import pytest
+
+from tests.dialects.conftest import FILL_IN, TEMPLATE
+from tests.ollama.store import add, snapshot
+from tests.support import echo, projector
+from tests.support.server import serving
+
+CONFIG = """
+version = 1
+[keys.admin]
+key = "admin-secret"
+admin = true
+[keys.member]
+key = "member-secret"
+models = ["echo"]
+[keys.poor]
+key = "poor-secret"
+tokens-per-minute = 1
+"""
+PICTURE = projector.encoded(projector.picture("a picture"))
+MEMBER, POOR = ({"Authorization": f"Bearer {name}-secret"} for name in ("member", "poor"))
+
+
+def echo_gguf(path, *, template=None, pooling=None, **options):
+    def add_template(writer, own):
+        if template != "":
+            writer.add_string("tokenizer.chat_template", template or own)
+        if pooling:
+            writer.add_pooling_type(pooling)
+
+    with (
+        mock.patch.object(echo, "SPECIAL", FILL_IN + echo.SPECIAL),
+        mock.patch.object(gguf.GGUFWriter, "add_chat_template", add_template),
+    ):
+        echo.write(str(path), **options)
+    return path.read_bytes()
+
+
+@pytest.fixture(scope="package")
+def store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ollama")
+    store, file = folder / "models", folder / "file.gguf"
+    projector.write(str(file), hears=False)
+    sees = file.read_bytes()
+    add(store, "echo", model=echo_gguf(file, template=TEMPLATE.read_text()), projector=sees, template="{{ .Prompt }}")
+    params = {"stop": ["STOP"], "num_predict": 20, "num_ctx": 99}
+    add(store, "mario:1b", model=echo_gguf(file), system="You are Mario.", params=params)
+    add(store, "embedder", model=echo_gguf(file, pooling=gguf.PoolingType.MEAN))
+    weights = echo.weights("llama", 257 + len(FILL_IN + echo.SPECIAL))
+    add(store, "fused", model=echo_gguf(file, tensors=weights | {"v.blk.0.attn_q.weight": weights["output.weight"]}))
+    add(store, "big:cloud")
+    return store
+
+
+@pytest.fixture(scope="package")
+def server(store):
+    (config := store.parent / "config.toml").write_text(CONFIG)
+    before = snapshot(store)
+    with serving(store.parent, "--config", config, "--models-dir", store, "-np", 1, "-c", 4096) as server:
+        server.http.headers["Authorization"] = "Bearer admin-secret"
+        yield server
+    assert snapshot(store) == before
+
+
+def lines(server, route, **body):
+    response = server.http.post(route, json={"model": "echo"} | body)
+    assert (response.status_code, response.headers["Content-Type"]) == (200, "application/x-ndjson"), response.text
+    *written, end = response.text.split("\n")
+    assert end == ""
+    return [json.loads(line) for line in written]
+
+
+def whole(server, route, **body):
+    return server.post(route, **{"model": "echo", "stream": False} | body)
+
+
+def refusal(server, route, status=400, headers=None, **body):
+    response = server.http.post(route, json={"model": "echo"} | body, headers=headers)
+    assert response.status_code == status, response.text
+    assert response.json().keys() == {"error"}
+    return response.json()["error"]
