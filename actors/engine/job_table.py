@@ -149,8 +149,6 @@ class JobTable:
             outcome = self._admission.meet(self._allocations[job.slot])
             changed |= outcome is Wait.ROOM and not job.short_of_cells
             job.short_of_cells = outcome is Wait.ROOM
-            if outcome is Wait.LOADING or isinstance(outcome, CacheReport):
-                self._pool.owners[job.slot] = job.job.share.owner
             if outcome is Wait.LOADING:
                 job.become(JobState.LOADING)
                 job.held = len(self._pool.sequences[job.slot])
@@ -162,7 +160,7 @@ class JobTable:
             else:
                 self.send(job, Admitted(outcome))
                 job.protected = max(2 * job.reached - job.held, job.reached) + 1 if job.reached else 0
-                changed = True
+                job.reached, changed = 0, True
         # An allocation that waits for another's prefix may have asked it to stop there.
         for slot, allocation in self._allocations.items():
             if len(allocation.marks) != len(self.active[slot].marks):
@@ -205,7 +203,10 @@ class JobTable:
     def _release(self, job: ScheduledJob) -> None:
         if allocation := self._allocations.pop(job.slot, None):
             self._admission.release(allocation)
+            # There may be room now, so nobody is parked for a job that has not asked again.
             self.crowded = False
+            for other in self.active.values():
+                other.short_of_cells = False
 
 
 def _begins_call(events: Sequence[Event]) -> bool:

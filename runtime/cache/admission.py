@@ -52,6 +52,9 @@ class Allocation:
     refusal: tuple[Wait, int] | None = None  # and the count of changes when it was given
     follows: tuple["Allocation", int] | None = field(default=None, repr=False)
 
+    def is_heading_for(self, position: int) -> bool:
+        return self.met and (bool(self.loading) or len(self.sequence) < position)
+
 
 class Admission:
     def __init__(self, pool: Pool, prefill_seconds: Callable[[int, float], float]) -> None:
@@ -74,12 +77,11 @@ class Admission:
 
     def release(self, allocation: Allocation) -> None:
         self._allocations.remove(allocation)
-        self._changes += 1
-        self._pool.running.discard(allocation.sequence)
+        self._give_up(allocation)
 
     def meet(self, allocation: Allocation) -> CacheReport | Wait:
         """An allocation that must wait is looked at again only once something that it waits for has changed."""
-        if allocation.follows and self._still_behind(*allocation.follows):
+        if allocation.follows and Allocation.is_heading_for(*allocation.follows):
             return Wait.LEADER
         if allocation.refusal and allocation.refusal[1] == self._changes + self._store.version:
             return allocation.refusal[0]
@@ -125,8 +127,9 @@ class Admission:
         # A next turn drops at most the last reply, often its reasoning, and that is not worth keeping.
         own = common_with(sequence, wanted) if allocation.reuse else 0
         loses = not 0 < sequence.key().anchor <= own and len(sequence) - own >= WORTHWHILE
-        if (loses and not pool.archive.keep(sequence, urgent=False)) or not self._clear_room(allocation, match.route):
+        if not self._clear_room(allocation, match.route) or (loses and not pool.archive.keep(sequence, urgent=False)):
             return Wait.STORE
+        pool.owners[sequence.id] = allocation.job.share.owner
         allocation.loading = match, Loading(pool, sequence, wanted, match.route)
         allocation.met = True
         pool.running.add(sequence)
@@ -152,6 +155,7 @@ class Admission:
 
     def _give_up(self, allocation: Allocation) -> None:
         allocation.loading, allocation.met = None, False
+        self._changes += 1
         self._pool.running.discard(allocation.sequence)
 
     def _mark(self, allocation: Allocation, forks_at: int) -> None:
@@ -171,28 +175,24 @@ class Admission:
         return self._prefill_seconds(end - start, (start + end) / 2)
 
     def _finds_leader(self, allocation: Allocation, route: Route) -> bool:
-        """Whether an earlier allocation is about to have more of this one's prompt than it would get now."""
+        """Whether another is about to have more of this one's prompt than it would get now.
+
+        Only one that has its cells can lead, so no two wait for each other.
+        """
         best, furthest = None, 0
         for other in self._allocations:
-            if other is allocation or other.wanted.tenant != allocation.wanted.tenant:
-                continue
-            if other.met or self._allocations.index(other) < self._allocations.index(allocation):
+            if other.met and other.wanted.tenant == allocation.wanted.tenant:
                 common = common_prefix(other.wanted.tokens, allocation.wanted.tokens)
                 # What the other is loading can then be shared instead of being loaded twice.
                 cached = route.kept if other.loading and self._pool.in_ranges else route.length
                 gains = common - cached >= WORTHWHILE or cached < common == len(allocation.wanted)
-                if gains and common > furthest and self._still_behind(other, common):
+                if gains and common > furthest and other.is_heading_for(common):
                     best, furthest = other, common
         if best and self._pool.needs_checkpoints:
             best.marks.add(furthest)
             best.junctions.add(furthest)
         allocation.follows = (best, furthest) if best else None
         return best is not None
-
-    def _still_behind(self, leader: Allocation, position: int) -> bool:
-        return leader in self._allocations and (
-            not leader.met or bool(leader.loading) or len(leader.sequence) < position
-        )
 
     def _promised(self) -> int:
         """Cells that running requests have yet to fill."""

@@ -50,6 +50,8 @@ class Archive:
     def keep(self, sequence: SequenceView, *, urgent: bool) -> bool:
         """False: call again later. An urgent caller cannot, and may lose what the disk is not ready for."""
         store, key = self.store, sequence.key()
+        if not urgent and sequence in self._copied and store.is_behind():
+            return False
         whole = 0 if self._context.saves_ranges or len(key) < WORTHWHILE else self._context.state_size(sequence.id)
         if len(key) < WORTHWHILE or not store.accepts(whole) or not (path := self.path(key)):
             return True

@@ -58,7 +58,7 @@ class Loading:
             return
         for segment in self._left:
             if segment.blob is None and segment.filed and not disk.stalled:
-                self._reads[segment] = disk.read(segment)
+                self._reads[segment] = self._reads.get(segment) or disk.read(segment)
                 if (size := size + segment.size) > _READ_AHEAD:
                     break
 

@@ -88,7 +88,8 @@ class Store:
             self._commit()
 
     def find(self, block: Block, *, checkpoint: bool) -> Segment | None:
-        return self.tree.named.get(name_of(block, True)) if checkpoint else self.tree.holding(block)
+        segment = self.tree.named.get(name_of(block, True)) if checkpoint else self.tree.holding(block)
+        return segment if segment and self.readable(segment) else None
 
     def refresh(self, path: Sequence[Block], key: PrefixKey, worth: float) -> None:
         """A turn has used this path. Its older checkpoints count only for the tokens that each one saves."""
@@ -118,7 +119,7 @@ class Store:
             if kept := self.tree.holding(block):
                 for old, fork in list(self.tree.near(block)):
                     short = old.end - fork < WORTHWHILE and old.end <= kept.end and self.tree.is_leaf(old)
-                    if old is not kept and (short or 0 < old.anchor <= min(fork, key.anchor - 1)):
+                    if old is not kept and (short or self._is_dropped_reply(old, fork, key)):
                         self.forget(self.tree.branch(old, fork))
         self._commit()
 
@@ -147,6 +148,12 @@ class Store:
         room = 0 if self.disk is None else self.disk.budget
         self._write_soon(segment for segment in self.ram.best_first() if (room := room - segment.size) >= 0)
         self.wait_for_disk()
+
+    def _is_dropped_reply(self, old: Segment, fork: int, key: PrefixKey) -> bool:
+        """Whether all that goes on from `fork` through `old` is the reply to an earlier turn of `key`."""
+        latest = min(fork, key.anchor - 1)
+        # A file has the anchor of the turn that wrote it, so only the rest of its branch tells of later ones.
+        return 0 < old.anchor <= latest and all(segment.anchor <= latest for segment in self.tree.branch(old, fork))
 
     def _write_soon(self, segments: Iterable[Segment]) -> None:
         self._unwritten |= dict.fromkeys(segment for segment in segments if segment in self.ram)

@@ -26,7 +26,7 @@ def schedule(state: EngineState) -> Plan:
     short = [job.job.share for job in waiting if job.short_of_cells]
     if short and (parked := _giving_way(turns, short[:1], running)):
         return Plan(park=parked)
-    if state.crowded:
+    if state.crowded and running:
         # Cells only come free when a job ends. One that is let in before that would be parked again, unless by its
         # share another would be.
         waiting = [job for job in waiting if _giving_way(turns, [job.job.share], running)]

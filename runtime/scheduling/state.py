@@ -41,9 +41,8 @@ _TRANSITIONS = {
 class ScheduledJob:
     """Its slot's sequence holds `held` tokens, and `pending` more are known.
 
-    `passed` counts the prompt tokens that later arrivals were given since its last turn. `reached` is the most that it
-    held when it had to give way, and it need not again before it holds `protected`: so it gets on, whatever the cache
-    kept of it.
+    `passed` counts the prompt tokens that later arrivals were given since its last turn. While it gives way, `reached`
+    is what it held. It need not give way again before it holds `protected`: so it gets on, whatever the cache kept.
     """
 
     id: int
