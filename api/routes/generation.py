@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 import msgspec
 import structlog
+from msgspec.structs import replace
 from quart import Blueprint, Response, request
 from werkzeug.datastructures import Headers
 
@@ -24,6 +25,7 @@ from api.dialects.native_completion import CompletionBody, InfillBody
 from api.dialects.responses.body import ResponsesBody
 from api.dialects.responses.truncation import prepare_truncated
 from api.dialects.wire import Json, json_response
+from api.keys.jobs import capped
 from api.media.preparing import prepare
 from api.routes import streams
 from api.store.keeping import Keeping
@@ -68,7 +70,7 @@ _SECRETS = {"api_key", "authorization", "authorization_token", "headers", "extra
 async def generate(dialect: type[Body]) -> Response:
     settings = context.settings()
     debug = settings.log.log_level == "debug"
-    fields = await read_json()
+    fields = _lifted(await read_json())
     body = await digest(lambda: typed(fields, dialect))
     if isinstance(body, ResponsesBody):
         await recall(body)
@@ -102,6 +104,13 @@ async def generate(dialect: type[Body]) -> Response:
 
     keeping = Keeping.of(body, reply, stream_name, store=fields.get("store"))
     return await _answer(body, reply, channel, keeping, logged_as)
+
+
+def _lifted(fields: Json) -> Json:
+    """`extra_params` takes these two, which are no parameters of the engine and are read from the top level."""
+    if not isinstance(extra := fields.get("extra_params"), dict):
+        return fields
+    return fields | {name: extra[name] for name in ("store", "truncation") if extra.get(name) is not None}
 
 
 async def _prepare(loaded: LoadedModel, asked: Request, body: Body) -> tuple[Request, Jobs]:
@@ -139,8 +148,10 @@ def log_request(caller: Caller, fields: Json) -> str | None:
 async def translate(body: Body, fields: Json, loaded: LoadedModel) -> Request:
     key, limits = conversation_key(request.headers), context.settings().limits
     asked = await digest(lambda: _translate(body, fields, loaded.defaults, key, limits))
+    # So that the reply states the limit that holds, and the prompt leaves no room for more.
+    asked = replace(asked, params=capped(asked.params, context.key()))
     if isinstance(chat := asked.prompts[0], Conversation) and (system := loaded.settings.chat.system_prompt):
-        return msgspec.structs.replace(asked, prompts=(with_system_prompt(chat, system),))
+        return replace(asked, prompts=(with_system_prompt(chat, system),))
     return asked
 
 

@@ -1,7 +1,7 @@
 """Speech to text, by a model whose projector hears."""
 
 import contextlib
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from quart import Blueprint, Response
@@ -18,9 +18,14 @@ from runtime.errors import Fault, RequestError
 from runtime.media.formats import Unusable, identify
 from runtime.request.params import SamplingParams
 from runtime.request.prompts import Request
-from runtime.request.reading import KNOWN_KEYS, read_params, read_placement
+from runtime.request.reading import FIELDS, KNOWN_KEYS, read_params, read_placement
 
 blueprint = Blueprint("transcriptions", __name__)
+
+# These bounds stand in for the limits on a JSON body.
+_LONGEST_JSON = 64 << 10
+_Scalar = int | float | bool
+_Shallow = _Scalar | dict[str, _Scalar] | list[str | dict[str, _Scalar]]
 
 
 @blueprint.post("/v1/audio/transcriptions")
@@ -38,7 +43,7 @@ async def transcribe() -> Response:
         if (found := identify(body.file)).modality != "audio":
             raise RequestError(f"`file` is a {found.name} picture, not audio", param="file")
 
-    options = {name: _value(value) for name, value in fields.items() if name not in body.__struct_fields__}
+    options = {name: _value(name, value) for name, value in fields.items() if name not in body.__struct_fields__}
     params, convention = _params(options, loaded.defaults), convention_of(loaded.chat.source)
     prompts = (body.conversation(convention),)
     asked = Request(prompts=prompts, params=params, placement=read_placement(options), stream=body.stream)
@@ -59,6 +64,9 @@ def _params(options: Json, defaults: SamplingParams) -> SamplingParams:
     for name in options:
         if name in REFUSED:
             raise RequestError(f"`{name}` is not supported: {REFUSED[name]}", param=name)
+        # This is how OpenAI's SDKs spell an object or a list of objects.
+        if "[" in name and (field := name.partition("[")[0]) in (*FIELDS, "extra_params"):
+            raise RequestError(f"In a form, `{field}` must be one field that holds JSON", param=field)
         if name not in KNOWN_KEYS:
             note_ignored("an unknown request field", name)
     params = read_params(options, defaults, {"temperature": 0})
@@ -68,8 +76,11 @@ def _params(options: Json, defaults: SamplingParams) -> SamplingParams:
     return params
 
 
-def _value(given: Any) -> Any:
-    """A form has only text, where the engine's parameters are numbers and switches."""
-    with contextlib.suppress(msgspec.DecodeError, TypeError):
-        return msgspec.json.decode(given, type=int | float | bool)
+def _value(name: str, given: Any) -> Any:
+    """A form has only text, so a parameter of another type comes as JSON."""
+    if not isinstance(given, str) or len(given) > _LONGEST_JSON or get_args(FIELDS.get(name))[:1] == (str,):
+        return given
+    with contextlib.suppress(msgspec.DecodeError):
+        # One stop string may well look like a number.
+        return msgspec.json.decode(given, type=list[str] if name == "stop" else _Shallow)
     return given

@@ -45,9 +45,15 @@ def _selection() -> Selection:
     first, last = _day("from", date.min), _day("to", date.max)
     if first > last:
         raise RequestError("`from` is after `to`", param="from")
-    # A model that is no longer served still has its counts.
     model = request.args.get("model")
-    return Selection(first, last, key, model and context.manager().aliases().get(model, model))
+    return Selection(first, last, key, model and _counted_as(model))
+
+
+def _counted_as(model: str) -> str:
+    """An adapter counts as its model. A model that is no longer served still has its counts."""
+    manager = context.manager()
+    adapter = manager.adapters.names.get(model)
+    return adapter.model if adapter else manager.aliases().get(model, model)
 
 
 def _day(name: str, default: date) -> str:

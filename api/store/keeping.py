@@ -19,7 +19,7 @@ class Keeping:
     """Without `disk` a stream is kept in memory alone.
 
     Storing is `required` if the client asked for it in so many words. A client that never mentions it gets its reply
-    whatever state the disk is in.
+    whatever state the disk is in. So does one that says `store: true` to a server that may not write a store at all.
     """
 
     entry: Entry

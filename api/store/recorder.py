@@ -67,7 +67,7 @@ class Recorder:
         try:
             await self._add(entry, lambda database: database.finish(entry, stored, b""))
         except RequestError:
-            if required:
+            if required and not self.store.forbidden:
                 raise
             return response
         return stored
@@ -134,7 +134,7 @@ class Recorder:
         try:
             await self._add(entry, lambda database: database.begin(entry, response))
         except RequestError:
-            if required:
+            if run.background or (required and not self.store.forbidden):
                 raise
             return
         run.response, run.saved = response, 0

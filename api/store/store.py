@@ -1,5 +1,6 @@
 """The database as the event loop uses it. It is opened on first use, and a disk that hangs holds up nobody for long."""
 
+import errno
 import functools
 import os
 from collections.abc import Callable
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from api.store.database import Database
 
 _T = TypeVar("_T")
+_NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
 _log = structlog.get_logger()
 
 
@@ -28,6 +30,12 @@ class Store:
         self._path, self._settings = Path(folder, "responses.sqlite"), settings
         self._database: Database | None = None
         self._trouble = ""
+        self._errno: int | None = None
+
+    @property
+    def forbidden(self) -> bool:
+        """Whether the server has turned out to have no place for a store, as with a home that is read-only."""
+        return not self._database and self._errno in _NOT_WRITABLE
 
     async def write(self, work: Callable[["Database"], _T], undo: Callable[["Database"], None] | None = None) -> _T:
         """`undo` follows work that lands after it was given up."""
@@ -86,7 +94,7 @@ class Store:
                     self.post(lambda database: future.exception() or undo(database))
             cause = f"it has not answered for {self._settings.store_timeout:g} s"
         except (OSError, sqlite3.Error, zlib.error) as error:
-            cause = getattr(error, "strerror", None) or str(error)
+            cause, self._errno = getattr(error, "strerror", None) or str(error), getattr(error, "errno", None)
         if cause != self._trouble:
             self._trouble = cause
             _log.warning("cannot use the store of responses; see --data-dir", file=str(self._path), cause=cause)

@@ -28,6 +28,8 @@ def test_an_adapter_is_listed_as_a_model_and_names_its_replies(server):
     listed = [(model["id"], model.get("parent")) for model in server.get("/v1/models")["data"]]
     assert listed == [("echo", None), ("swap", "echo"), ("lowest", "echo")]
     assert server.get("/v1/models/swap")["id"] == "swap"
+    server.post("/completion", model="swap", prompt="Hi", n_predict=1)
+    assert [row["model"] for row in server.get("/usage?model=swap")["data"][:1]] == ["echo"]
     assert server.post(CHAT.path, **CHAT.body(swapped("a")), model="swap")["model"] == "swap"
     assert server.post(CHAT.path, **CHAT.body("a"), model="anything")["model"] == "echo"
 

@@ -72,6 +72,7 @@ def test_a_key_uses_only_its_models(team):
 def test_max_tokens_is_a_cap(team, asked, got):
     reply = team.complete("cat", n_predict=asked).json()
     assert (reply["tokens_predicted"], reply["stop_type"]) == (got, "limit")
+    assert reply["generation_settings"]["n_predict"] == got
 
 
 def test_a_reply_that_the_cap_cut_says_so_in_each_dialect(team):
@@ -80,7 +81,7 @@ def test_a_reply_that_the_cap_cut_says_so_in_each_dialect(team):
     message = team.send("cat", "POST", "/v1/messages", model="chat", messages=messages, max_tokens=99).json()
     response = team.send("cat", "POST", "/v1/responses", model="chat", input=messages).json()
     assert (chat["choices"][0]["finish_reason"], message["stop_reason"]) == ("length", "max_tokens")
-    assert response["incomplete_details"] == {"reason": "max_output_tokens"}
+    assert (response["incomplete_details"], response["max_output_tokens"]) == ({"reason": "max_output_tokens"}, 5)
 
 
 def test_a_key_at_max_running_queues_while_another_takes_the_free_slot(team):

@@ -204,11 +204,18 @@ def test_audio_is_transcribed_whole_as_text_or_streamed(transcriptions):
     assert "".join(event.delta for event in deltas) == done.text == "héllo"
 
 
+def test_a_form_takes_parameters_of_every_type(transcriptions):
+    fields = {"cache_salt": "123", "stop": "5", "lora": '[{"id": 0, "scale": 0}]', "max_tokens": 3}
+    assert transcriptions.create(model="m", file=SPEECH, extra_body=fields).text == "hé"
+    assert transcriptions.create(model="m", file=SPEECH, extra_body={"stop": '["o"]'}).text == "héll"
+
+
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
         ({"response_format": "srt"}, "`response_format`"),
         ({"timestamp_granularities": ["word"]}, "`timestamp_granularities`"),
+        ({"extra_body": {"lora": [{"id": 0, "scale": 1}]}}, "`lora` must be one field"),
         ({"file": ("a.wav", CAT)}, "PNG picture"),
         ({"file": ("a.webm", b"\x1aE\xdf\xa3")}, "WebM"),
         ({"file": ("a.wav", b"")}, "`file` is empty"),

@@ -81,16 +81,26 @@ def full_disk(server):
 
 @pytest.mark.parametrize("loop", ["asyncio", pytest.param("trio", marks=pytest.mark.slow)])
 def test_a_bad_disk_fails_only_the_requests_that_need_it_and_a_stop_drains(tmp_path, echo_model, loop):
-    data = tmp_path / "data"
-    with keyed(tmp_path, echo_model, "--loop", loop, "--store-timeout", 1, "--drain-timeout", 2) as (server, gpt):
+    data = tmp_path / "home/data"
+    flags = "--loop", loop, "--store-timeout", 1, "--drain-timeout", 2, "--data-dir", data
+    # Permissions do not stop root.
+    data.parent.touch()
+    with keyed(tmp_path, echo_model, *flags) as (server, gpt):
+        # Release 0.1 needed no home, and took `store`.
+        assert gpt.responses.create(input=say("Served."), store=True).store is False
+        last = list(gpt.responses.create(input=say("Served."), store=True, stream=True))[-1].response
+        assert (last.output_text, last.store) == ("Served.", False)
+        with pytest.raises(openai.InternalServerError, match="Not a directory"):
+            gpt.responses.create(input=say("Refused."), background=True)
+        data.parent.unlink()
+
         server.post("/completion", prompt="Hi", n_predict=1)
         assert lookup(server, "chat") == []
         assert not list(data.glob("responses*"))
 
-        # Permissions do not stop root.
         (data / "responses.sqlite").mkdir(parents=True)
         assert_only_those_who_asked_for_storage_fail(server, gpt, "unable to open")
-        assert server.log().count("cannot use the store") == 1
+        assert server.log().count("cannot use the store") == 2
         (data / "responses.sqlite").rmdir()
         kept = gpt.responses.create(input=say("Kept."), store=True)
 

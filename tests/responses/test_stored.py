@@ -39,10 +39,11 @@ def test_a_response_is_stored_unless_the_client_says_no(gpt, other):
     with gpt.responses.stream(response_id=made.id) as stream:
         assert stream.get_final_response().output_text == "Hello."
 
-    unstored = gpt.responses.create(input=say("Hello."), store=False)
-    assert unstored.store is False
-    with pytest.raises(openai.NotFoundError):
-        gpt.responses.retrieve(unstored.id)
+    for fields in {"store": False}, {"extra_params": {"store": False}}:
+        unstored = gpt.responses.create(input=say("Hello."), extra_body=fields)
+        assert unstored.store is False
+        with pytest.raises(openai.NotFoundError):
+            gpt.responses.retrieve(unstored.id)
 
 
 def test_a_stream_is_replayed_from_any_event(gpt):
