@@ -18,6 +18,7 @@ from api.keys.keyring import Keyring
 from api.observe.observer import ServerObserver
 from api.routes import (
     adapters,
+    control,
     embeddings,
     foreign,
     generation,
@@ -43,6 +44,7 @@ from runtime.settings.schema import Settings
 
 _ROUTES = (
     generation,
+    control,
     responses,
     streams,
     embeddings,

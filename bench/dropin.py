@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ from tests.support.upstream import llama_cpp_source
 MODULES = (
     "basic", "completion", "chat_completion", "compat_anthropic", "compat_oai_responses", "tokenize", "template",
     "infill", "ctx_shift", "ignore_eos", "security", "slot_save", "metrics", "embedding", "rerank", "tool_call", "lora",
-    "vision_api",
+    "vision_api", "sleep", "router",
 )  # fmt: skip
 
 
@@ -60,7 +61,8 @@ def main() -> int:
     theirs_file, ours_file = folder / "llama-server.jsonl", folder / "slotwise.jsonl"
     if not theirs_file.exists():
         binary = (args.llama_server or build.llama_server()).resolve()
-        run(binary, theirs_file, "", only=None, slotwise=False, reuse=False)
+        if modules := [name for name in args.modules if name != "router"]:
+            run(binary, theirs_file, "", modules=modules, only=None, reuse=False)
     theirs = read_results(theirs_file)
     wanted = [test for test, result in theirs.items() if result.outcome in ("passed", args.all and "failed")]
     script = slotwise_script(folder, shlex.split(args.flags))
@@ -68,8 +70,22 @@ def main() -> int:
     for reuse in (True, False):
         ours = read_results(ours_file)
         if todo := [test for test in wanted if (test not in ours if reuse else in_doubt(test, theirs, ours))]:
-            run(script, ours_file, args.k, only=todo, slotwise=True, reuse=reuse)
-    return int(report(theirs, read_results(ours_file)) > 0)
+            run(script, ours_file, args.k, only=todo, reuse=reuse)
+    unexplained = report(theirs, read_results(ours_file))
+    if "router" in args.modules:
+        unexplained += run_router(functools.partial(run, script), folder / "router.jsonl", args.k)
+    return int(unexplained > 0)
+
+
+def run_router(run: Callable[..., None], results: Path, expression: str) -> int:
+    """On slotwise alone, since llama-server cannot download from the stand-in for the hub."""
+    earlier = read_results(results)
+    todo = [test for test, result in earlier.items() if result.outcome == "failed" and not explain(test, result.line)]
+    run(results, expression, modules=["router"], only=todo if earlier else None, reuse=False)
+    ours = read_results(results)
+    counts = Counter(result.outcome for result in ours.values())
+    print(f"\nslotwise's router: {counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    return print_failures({test: result for test, result in ours.items() if result.outcome == "failed"})
 
 
 def in_doubt(test: str, theirs: dict[str, Result], ours: dict[str, Result]) -> bool:
@@ -107,8 +123,8 @@ def local_models(folder: Path) -> dict[str, str]:
 
 
 def slotwise_script(folder: Path, flags: list[str]) -> Path:
-    """The suite starts one executable. No disk cache, so that a test finds nothing left by an earlier one."""
-    script, command = folder / "slotwise", [*SLOTWISE, "serve", "--cache-disk", "0", *flags]
+    """The suite starts one executable."""
+    script, command = folder / "slotwise", [*SLOTWISE, "serve", *flags]
     script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
     script.chmod(0o700)
     return script
@@ -123,6 +139,9 @@ def run_suite(server: Path, results: Path, expression: str, modules: list[str], 
         "LLAMA_SERVER_TEST_PORT_BASE": str(free_port()),
         "LLAMA_CACHE": str(results.parent / "cache"),
         "SLOTWISE_CACHE_DIR": str(results.parent / "cache"),
+        "SLOTWISE_DATA_DIR": str(results.parent / "data"),
+        # So that a test finds nothing left by an earlier one.
+        "SLOTWISE_CACHE_DISK": "0",
         "PYTHONPATH": os.pathsep.join([str(ROOT), str(suite)]),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "no_proxy": "*",
@@ -147,18 +166,22 @@ def report(theirs: dict[str, Result], ours: dict[str, Result]) -> int:
     compared = {test: ours[test] for test in ours if theirs[test].outcome == "passed"}
     failed = {test: result for test, result in compared.items() if result.outcome != "passed"}
     print(f"slotwise: {len(compared) - len(failed)} passed of the {len(compared)} that it ran of those")
-
-    by_reason = defaultdict(list)
-    for test, result in failed.items():
-        by_reason[explain(test, result.line)].append(f"  {test[:150]}\n      line {result.line}: {result.why}")
-    for reason, tests in by_reason.items():
-        print(f"\n{reason or 'UNEXPLAINED'} ({len(tests)})", *tests, sep="\n")
+    unexplained = print_failures(failed)
 
     if both := [test for test in ours if theirs[test].outcome == ours[test].outcome == "failed"]:
         earlier = [test for test in both if (ours[test].line or 0) < (theirs[test].line or 0)]
         print(f"\nBoth fail {len(both)}; slotwise stops at an earlier line in {len(earlier)}")
         for test in earlier:
             print(f"  {test[:150]}\n      line {ours[test].line}: {ours[test].why}")
+    return unexplained
+
+
+def print_failures(failed: dict[str, Result]) -> int:
+    by_reason = defaultdict(list)
+    for test, result in failed.items():
+        by_reason[explain(test, result.line)].append(f"  {test[:150]}\n      line {result.line}: {result.why}")
+    for reason, tests in by_reason.items():
+        print(f"\n{reason or 'UNEXPLAINED'} ({len(tests)})", *tests, sep="\n")
     return len(by_reason[None])
 
 

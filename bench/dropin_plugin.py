@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from bench import dropin_vision
+from bench import dropin_router, dropin_vision
 from tests.media.site import site
 from tests.support.server import free_port
 
@@ -47,6 +47,19 @@ def pytest_unconfigure():
     for server in _kept.values():
         server.stop()
     _sites.close()
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(request, tmp_path, monkeypatch):
+    """The router's tests write their presets and caches into the suite's own folder."""
+    if request.path.name == "test_router.py":
+        monkeypatch.setattr(request.module, "TMP_DIR", str(tmp_path))
+        with dropin_router.hub_and_cache(tmp_path, PLAN["models"]) as variables:
+            for name, value in variables.items():
+                monkeypatch.setenv(name, value)
+            yield
+    else:
+        yield
 
 
 def pytest_collection_modifyitems(items):
@@ -114,6 +127,11 @@ def _start_locally(start):
             pytest.skip("reaches beyond loopback")
         if server.server_tools or server.ui_mcp_proxy:
             pytest.skip("has the server run commands or open connections")
+        if "test_router.py" in os.environ["PYTEST_CURRENT_TEST"]:
+            if server.model_hf_repo:
+                _stand_in(server.model_hf_repo)
+            server.n_threads = 1
+            return _start_unhurried(start, server)
         # As `-hf` would fetch it. The suite has no field for --mmproj.
         os.environ.pop("LLAMA_ARG_MMPROJ", None)
         server.sees = getattr(server, "sees", False) or "tinygemma3" in (server.model_hf_repo or "")
@@ -130,15 +148,14 @@ def _start_locally(start):
         if server.slot_save_path == "./tmp":
             server.slot_save_path = tempfile.mkdtemp(prefix="slots-", dir=Path(PLAN["results"]).parent)
         server.offline, server.n_threads = True, 1
-        # The suite passes --no-jinja unless a test says otherwise, and slotwise refuses that flag.
-        server.jinja = server.jinja or PLAN["slotwise"]
-        with mock.patch.object(utils, "time", _UNHURRIED):
-            if PLAN["reuse"]:
-                _start_or_reuse(server, start)
-            else:
-                start(server, START_SECONDS)
+        return _start_or_reuse(server, start) if PLAN["reuse"] else _start_unhurried(start, server)
 
     return start_locally
+
+
+def _start_unhurried(start, server):
+    with mock.patch.object(utils, "time", _UNHURRIED):
+        start(server, START_SECONDS)
 
 
 def _start_or_reuse(server, start):
@@ -149,7 +166,7 @@ def _start_or_reuse(server, start):
         server.process, server.server_port = kept.process, kept.server_port
     else:
         server.server_port = free_port()
-        start(server, START_SECONDS)
+        _start_unhurried(start, server)
         utils.server_instances.remove(server)
     _kept[flags] = copy.copy(server)
     if len(_kept) > MOST_KEPT:

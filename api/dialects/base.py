@@ -68,6 +68,8 @@ class Exchange:
 class Reply(ABC):
     """Fed a request's events through `write`, which returns SSE, or through `record`, and then `folded`."""
 
+    completion_id = ""
+
     def __init__(self, exchange: Exchange, probs: Probs = Probs.OF_TEXT) -> None:
         self.exchange = exchange
         self.choices = [Choice(index, probs) for index in range(len(exchange.jobs))]

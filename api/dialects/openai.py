@@ -38,8 +38,9 @@ class ChoicesReply(Reply):
     def __init__(self, exchange: Exchange, options: StreamOptions, probs: Probs = Probs.OF_TEXT) -> None:
         super().__init__(exchange, probs)
         self._include_usage = options.include_usage
+        self.completion_id = new_id(self.id_prefix)
         self._envelope = {
-            "id": new_id(self.id_prefix),
+            "id": self.completion_id,
             "object": self.chunk_object if exchange.stream else self.whole_object,
             "created": int(time.time()),
             "model": exchange.model,

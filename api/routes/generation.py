@@ -100,7 +100,7 @@ async def generate(dialect: type[Body]) -> Response:
         reply = body.reply(exchange(jobs=[]))
         return pump.event_stream(reply.start() + reply.error(overflow))
     reply = await digest(lambda: body.reply(exchange(jobs=jobs)))
-    channel = context.submit(loaded, jobs, context.placed(caller, asked))
+    channel = context.submit(loaded, jobs, replace(context.placed(caller, asked), reply=reply.completion_id))
 
     keeping = Keeping.of(body, reply, stream_name, store=fields.get("store"))
     return await _answer(body, reply, channel, keeping, logged_as)
