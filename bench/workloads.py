@@ -183,6 +183,8 @@ async def flood(client: Client) -> Figures:
         light = await client.fill([essay("bees")], 16, user="light")
     tokens = light.tokens + sum(task.result().tokens for task in heavy)
     return {"flood": light.arrivals[0] - light.started, "flood-total": tokens / (time.perf_counter() - start)}
+
+
 async def look(client: Client, rules: str, question: str) -> float:
     """Seconds to the first token of an answer about a red picture."""
     parts = [{"type": "image_url", "image_url": {"url": data_url(banner("red"))}}, {"type": "text", "text": question}]

@@ -10,7 +10,7 @@ from actors.protocol import Encoded
 from runtime.cache.admission import Admission, Allocation, Wait
 from runtime.cache.entry import PrefixKey
 from runtime.cache.pool import Pool
-from runtime.request.events import CacheReport, CallStart, Delta, Ending, Event, Finish
+from runtime.request.events import CallStart, Delta, Ending, Event, Finish
 from runtime.request.job import Job
 from runtime.scheduling.plan import Plan
 from runtime.scheduling.queue import JobQueue

@@ -32,11 +32,10 @@ def official():
     assert len(first.logprobs[0].top_logprobs) == 2
     assert [model.context_length for model in client.ps().models if model.name == "echo:latest"] == [4096]
     try:
-        client.pull("echo")
+        pulled = client.pull("echo").status
     except ollama.ResponseError as error:
-        assert "slotwise pull" in error.error
-    else:
-        raise AssertionError("pulled")
+        pulled = error.error
+    assert "slotwise pull" in pulled
     return said.thinking, pieces, client.embed("embedder", ["a", "b"]).embeddings
 
 
