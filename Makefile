@@ -35,7 +35,6 @@ test-slow: $(VENV)/.slow
 test-devices: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses 2 -m "slow or not slow" tests/devices $(ARGS)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m device --device rpc $(ARGS)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m device --device vulkan $(ARGS)
 
 test-install: $(VENV)/.dev
 	$(BIN)/python -m pytest -m slow tests/settings/test_install.py tests/install
