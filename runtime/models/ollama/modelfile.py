@@ -57,7 +57,7 @@ class Modelfile:
         self._adapters = tuple(ScaledFile(str(path), name=f"{name}+adapter{number}") for number, path in adapters)
         self._system = _text(layers, "system") or None
         self._parameters = dict(self._read_parameters(_text(layers, "params") or "{}"))
-        self._template = None
+        self._template: str | None = None
         if (source := _text(layers, "template")) and not self._pooling:
             self._choose_template(source, has_own="tokenizer.chat_template" in header.metadata)
 
