@@ -22,6 +22,7 @@ CHOSEN = {
     "dry_sequence_breakers": ["private breaker"],
     "samplers": ["top_k", "temperature"],
     "logit_bias": [{"token": 7, "bias": -1.5}],
+    "lora": [{"id": 0, "scale": 0}],
     "stop": ["private stop"],
     "grammar": 'root ::= "private grammar"',
     "json_schema": {"const": "private schema"},

@@ -37,7 +37,7 @@ def occupying(server, slot):
 
 
 def queued(server):
-    return [request["user"] for request in server.get("/requests")["queued"]]
+    return [request["id"] for request in server.get("/requests")["queued"]]
 
 
 def test_a_slot_is_taken_as_asked_and_too_large_a_number_wraps(server):
@@ -69,9 +69,10 @@ def test_waiting_for_a_busy_slot_holds_up_nobody(server):
 
 
 def test_requests_queue_in_order_and_one_that_leaves_is_gone(server):
-    def ask(user):
-        messages = [{"role": "user", "content": cue(user)}]
-        return server.stream("/v1/chat/completions", messages=messages, user=user)
+    def ask(name):
+        """As the caller who holds the slots, since another would be given one."""
+        body = {"messages": [{"role": "user", "content": cue(name)}], "stream": True}
+        return server.http.stream("POST", "/v1/chat/completions", json=body, headers={"X-Request-Id": name})
 
     with occupying(server, 0), occupying(server, 1), contextlib.ExitStack() as stack:
         with occupying(server, 2):
@@ -80,10 +81,10 @@ def test_requests_queue_in_order_and_one_that_leaves_is_gone(server):
                 last = stack.enter_context(ask("last"))
                 assert queued(server) == ["first", "leaves", "last"]
             wait_for(lambda: queued(server) == ["first", "last"])
-        assert list(first)
-        assert list(last)
+        assert b"[DONE]" in first.read()
+        assert b"[DONE]" in last.read()
     ended = {
-        request["user"]: request["arrived"] + request["age_ms"] / 1000 for request in server.get("/requests")["recent"]
+        request["id"]: request["arrived"] + request["age_ms"] / 1000 for request in server.get("/requests")["recent"]
     }
     assert ended["first"] <= ended["last"]
 

@@ -162,5 +162,5 @@ def test_a_cache_folder_that_cannot_even_be_listed_costs_only_the_disk_tier(serv
     server = serve("-m", echo_model, "-np", 1, "--cache-ram", 0)
     for seed in range(3):
         recite(server, letters(seed, 1100))
-    assert "cannot read the disk cache" in server.log()
+    wait_for(lambda: "cannot write to the disk cache" in server.log(), "the warning")
     assert restarts(server) == 0
