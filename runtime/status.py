@@ -39,7 +39,7 @@ class EngineInfo(Struct, frozen=True, kw_only=True):
     model_bytes: int
     cell_bytes: int
     context_fitted: bool
-    speculation: Literal["ngram", "model", "none"]
+    speculates: bool
     adapters: tuple[AdapterInfo, ...] = ()
     # For the weights, the pool and the compute buffers, as they were planned.
     host_bytes: int = 0

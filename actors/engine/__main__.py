@@ -1,11 +1,9 @@
 """The engine process: loads one model, then runs the scheduler until the front says to stop or goes away."""
 
-import functools
 import gc
 import math
 import os
 import sys
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,11 +24,10 @@ from runtime.cache.folders import PROMPTS
 from runtime.cache.provenance import provenance_of
 from runtime.cache.store import Store
 from runtime.llama.context import Context
-from runtime.llama.model import Model
+from runtime.llama.sizing import state_seconds
 from runtime.machine import usable_cpus
-from runtime.scheduling.state import CPU, GPU, BatchLimits
-from runtime.speculation.draft_model import DraftModel, ModelDrafter
-from runtime.speculation.drafting import Drafter, NgramDrafter
+from runtime.scheduling.state import CPU, GPU, BatchLimits, Rollback
+from runtime.speculation.history import History
 from runtime.status import EngineInfo
 
 _MIB = 1 << 20
@@ -52,7 +49,7 @@ def main() -> None:
 
 def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
     load = front.load
-    context, info, draft, adapters = load_engine(load)
+    context, info, guesser, adapters = load_engine(load)
     path, model, settings = Path(load.path), context.model, context.model.settings
     provenance = provenance_of(path, settings, context, adapters.vector_fingerprint)
     archive = Archive(
@@ -68,8 +65,8 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
         n_ctx=info.n_ctx,
         context_shift=settings.context_shift,
         forced_max=max(min(_FORCED_MAX, context.n_batch // info.n_slots), 1),
-        draft_max=settings.draft_max,
-        drafter=_drafter(info, model, draft),
+        draft_max=settings.draft_max * info.speculates,
+        history=History(settings.draft_history * _MIB) if info.speculates and settings.draft_history else None,
         matchers=MatcherWorkers(front.forks, load.limits),
         sampling=ThreadPoolExecutor(usable_cpus(), "sampling"),
         setup=ThreadPoolExecutor(2, "setup"),
@@ -81,11 +78,13 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
         n_ubatch=context.n_ubatch,
         n_outputs=context.n_outputs,
         pause=settings.pause_target / 1000,
-        level_drafts=context.memory == "window",
+        level_drafts=context.memory != "attention",
+        rollback=Rollback(context.undoable, state_seconds(context)) if info.speculates and context.undoable else None,
     )
     scheduler = Scheduler(
         mailbox, front.send, n_slots=info.n_slots, config=config, limits=limits, archive=archive,
         provenance=provenance, settings=settings, adapters=AdapterTurns(adapters) if adapters.info else None,
+        guesser=guesser,
     )  # fmt: skip
     # On a CPU the first call is no slower than the next, and a full batch would add seconds to every start.
     if limits.device.asynchronous and not (settings.embeddings or settings.reranking):
@@ -105,16 +104,6 @@ def _disk_tier(load: LoadModel, context: Context, provenance: Provenance, mailbo
 
 def _budget(mebibytes: int) -> float:
     return math.inf if mebibytes < 0 else mebibytes * _MIB
-
-
-def _drafter(info: EngineInfo, model: Model, draft: Context | None) -> Callable[[int, str], Drafter] | None:
-    if info.speculation == "ngram":
-        return lambda _slot, _tenant: NgramDrafter()
-    if draft and info.speculation == "model":
-        return functools.partial(ModelDrafter, DraftModel(draft, info, model.vocabulary))
-    if draft:
-        structlog.get_logger().warning("--model-draft is not used: this model's memory cannot take back a wrong guess")
-    return None
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from actors.protocol import Encoded
 from runtime.cache.admission import Admission, Allocation, Wait
 from runtime.cache.entry import PrefixKey
 from runtime.cache.pool import Pool
-from runtime.request.events import CallStart, Delta, Ending, Event, Finish
+from runtime.request.events import Ending, Finish, begins_call
 from runtime.request.job import Job
 from runtime.scheduling.plan import Plan
 from runtime.scheduling.queue import JobQueue
@@ -93,7 +93,8 @@ class JobTable:
         if output.events or state is JobState.FINISHED:
             self._reporter.add(job.id, output.events, urgent=state is JobState.FINISHED or not job.generated)
         job.become(state)
-        job.held, job.pending, job.generated, job.draft = len(sequence), output.pending, output.generated, output.draft
+        job.held, job.pending, job.generated = len(sequence), output.pending, output.generated
+        job.draft, job.draft_room = output.draft, output.draft_room
         if job.job.media:
             job.chunk = output.chunk
             self._reporter.wanted += [(job.id, key) for key in output.wanted]
@@ -105,7 +106,7 @@ class JobTable:
             self._release(job)
             calls_tool = any(isinstance(e, Finish) and e.ending is Ending.TOOL_CALLS for e in output.events[-1:])
             self._pool.retire(sequence, keep=not (job.job.embed and begun), calls_tool=calls_tool)
-        elif self._pool.needs_checkpoints and job.job.output.tools and _begins_call(output.events):
+        elif self._pool.needs_checkpoints and job.job.output.tools and begins_call(output.events):
             # Agents send their calls back rewritten.
             self._pool.archive.checkpoint(sequence)
 
@@ -207,10 +208,6 @@ class JobTable:
             self.crowded = False
             for other in self.active.values():
                 other.short_of_cells = False
-
-
-def _begins_call(events: Sequence[Event]) -> bool:
-    return any(isinstance(part, CallStart) for event in events if isinstance(event, Delta) for part in event.parts)
 
 
 def _shown_state(job: ScheduledJob | None) -> SlotState:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from actors.protocol import LoadModel
 from runtime.errors import StartupError
 from runtime.llama.adapters import Adapters
-from runtime.llama.context import Context
+from runtime.llama.context import Context, DecodeError
 from runtime.llama.devices import select_devices, unused_gpu
 from runtime.llama.model import Model
 from runtime.llama.native import OutOfMemory, log_warnings, spread_over_nodes
@@ -23,6 +23,9 @@ from runtime.placement.fit import after_refusal
 from runtime.placement.plan import HOST
 from runtime.placement.report import describe
 from runtime.settings.engine import EngineSettings
+from runtime.speculation.draft_model import DraftModel
+from runtime.speculation.guessing import Guesser
+from runtime.speculation.head import Head
 from runtime.status import EngineInfo
 
 T = TypeVar("T", Model, Context)
@@ -36,7 +39,7 @@ _log = structlog.get_logger()
 class Loaded(NamedTuple):
     context: Context
     info: EngineInfo
-    draft: Context | None
+    guesser: Guesser | None
     adapters: Adapters
 
 
@@ -87,13 +90,18 @@ def _allocate(load: LoadModel, placement: Placement) -> Loaded:
 
         model = owned(Model(Path(load.path), settings))
         adapters = Adapters(model, load.settings.adapters)
-        context, draft = owned(Context(model, settings, shape)), None
+        context = owned(Context(model, settings, shape))
         if context.memory == "none" and not settings.embeds:
             raise StartupError("this model cannot generate text; start it with --embeddings or --reranking")
         if not model.devices and {settings.cache_type_k, settings.cache_type_v} not in ({"f16"}, {"f32"}):
             _log.warning(_SLOW_POOL, cache_type_k=settings.cache_type_k, cache_type_v=settings.cache_type_v)
+        guesser: Guesser | None = None
         if own := settings.for_draft():
             draft = owned(Context(owned(Model(Path(settings.model_draft or ""), own)), own, draft_shape(shape)))
+            guesser = DraftModel(draft, shape.sequences, model.vocabulary)
+        elif own := settings.for_head():
+            head = owned(Context(model, own, draft_shape(shape, head=True)))
+            guesser = _tried_head(head, shape.sequences, context, asked=load.settings.engine.spec_type != "auto")
         vocabulary = model.vocabulary
         with ThreadPoolExecutor(1) as reader:
             # Each of these reads the whole vocabulary, which is done beside the first decodes.
@@ -103,4 +111,16 @@ def _allocate(load: LoadModel, placement: Placement) -> Loaded:
         allocated.pop_all()
     host, whole = placement.plan.usage(HOST).total, sum(usage.total for usage in placement.plan.usages.values())
     info = replace(info, adapters=adapters.info, host_bytes=host, device_bytes=whole - host)
-    return Loaded(context, info, draft, adapters)
+    return Loaded(context, info, guesser, adapters)
+
+
+def _tried_head(context: Context, n_slots: int, target: Context, *, asked: bool) -> Head | None:
+    try:
+        head = Head(context, n_slots, target)
+    except DecodeError as error:
+        if asked:
+            raise StartupError(f"--spec-type draft-mtp: libllama cannot run this head: {error}") from None
+        _log.warning("the model's head for multi-token prediction is not used", cause=str(error))
+        return None
+    _log.info("drafting with the model's head for multi-token prediction")
+    return head

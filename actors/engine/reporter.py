@@ -1,7 +1,9 @@
 """Collects what the engine has to say, and sends it in as few updates as a reader would not notice."""
 
+import contextlib
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from actors.protocol import Report, Update
 from runtime.request.events import Event
@@ -18,13 +20,50 @@ class Reporter:
         self.wanted: list[tuple[int, bytes]] = []
         self._send, self._snapshot = send, snapshot
         self._events: dict[int, list[Event]] = {}
+        self._held: list[dict[int, list[Event]]] = []
         self._urgent = False
         self._sent_at = 0.0
 
+    @property
+    def ahead(self) -> int:
+        """How many steps' events are held back."""
+        return len(self._held)
+
+    def hold(self) -> None:
+        """The events from now on are a further step ahead of their time."""
+        self._held.append({})
+
     def add(self, job: int, events: Sequence[Event], *, urgent: bool) -> None:
         self._urgent |= urgent
+        if urgent and self._held:
+            events = [*(event for step in self._held for event in step.pop(job, ())), *events]
         if events:
+            (self._held[-1] if self._held and not urgent else self._events).setdefault(job, []).extend(events)
+
+    def release(self) -> None:
+        """Hold nothing back any more."""
+        for job, events in (item for step in self._held for item in step.items()):
             self._events.setdefault(job, []).extend(events)
+        self._held.clear()
+
+    @contextlib.contextmanager
+    def pacing(self, seconds: float, longest_gap: float) -> Iterator[None]:
+        """Send the held steps evenly during work of this length, which must not use the reporter."""
+        self.flush(seconds)
+        snapshot, gap, done = self._snapshot(), min(seconds / (self.ahead + 1), longest_gap), threading.Event()
+
+        def send_in_turn() -> None:
+            while self._held and not done.wait(gap):
+                self._send(Update(snapshot, [], {}, self._held.pop(0), seconds))
+
+        thread = threading.Thread(target=send_in_turn, name="pacing")
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            self.release()
 
     def before_work(self, seconds: float) -> None:
         """Flush unless everything can wait until work of this length is done."""

@@ -47,7 +47,7 @@ class ModelRunner:
         self._switching = self._adapters.switch_to(batch.adapters) if self._adapters else 0.0
         self._began = time.perf_counter()
         job = batch.items[0].job
-        if job.chunk and job.chunk.start <= job.held:
+        if job.chunk and job.at_media:
             return self._context.decode_media(self._slots[job.slot].media_run(job.chunk, batch.tokens))
         runs = []
         for item in batch.items:
@@ -58,6 +58,7 @@ class ModelRunner:
             tokens = slot.tokens(job.held, job.held + item.count)
             if item.drafted:
                 tokens = [*tokens, *job.draft.tokens[: item.drafted]]
+                slot.expect_draft(len(tokens))
             runs.append(
                 Run(job.slot, slot.sequence.position(job.held) if job.job.media else job.held, tokens, item.outputs)
             )
@@ -81,7 +82,7 @@ class ModelRunner:
             if batch.kind is BatchKind.DECODE:
                 short = item.job.slot in self._shortlists
                 logits = self._shortlists.logits(token - 1) if short else rows[row : row + item.outputs]
-                messages.append(Logits(logits, item.drafted, seconds, len(rows)))
+                messages.append(Logits(logits, item.job.draft.tokens[: item.drafted], seconds))
             elif batch.kind is BatchKind.EMBED:
                 messages.append(Embedded(self._context.embeddings(item.job.slot, row, item.outputs)))
             else:

@@ -6,6 +6,7 @@ from typing import assert_never
 
 from actors.engine.adapter_turns import AdapterTurns
 from actors.engine.job_table import JobTable
+from actors.engine.model_drafts import ModelDrafts
 from actors.engine.reporter import Reporter
 from actors.engine.runner import ModelRunner
 from actors.engine.slot import Slot, SlotConfig
@@ -23,6 +24,7 @@ from runtime.scheduling.schedule import charge, schedule
 from runtime.scheduling.shares import Accounts
 from runtime.scheduling.state import BatchLimits
 from runtime.settings.engine import EngineSettings
+from runtime.speculation.guessing import Guesser
 from runtime.status import Snapshot
 
 # While jobs wait for the disk, an update this often tells the supervisor that the engine does not hang.
@@ -44,6 +46,7 @@ class Scheduler:
         provenance: Provenance,
         settings: EngineSettings,
         adapters: AdapterTurns | None = None,
+        guesser: Guesser | None = None,
     ) -> None:
         self._mailbox, self._send, self._limits, self._config = mailbox, send, limits, config
         self._slots = slots = [Slot(id, config) for id in range(n_slots)]
@@ -52,6 +55,8 @@ class Scheduler:
         self.runner = ModelRunner(config.context, slots, limits.device, adapters)
         self._accounts, self._adapters = Accounts(), adapters
         self._admission = Admission(self._pool, self.runner.costs[BatchKind.PREFILL].seconds)
+        self._contexts = [config.context, *([guesser.context] if guesser else [])]
+        self._drafts = ModelDrafts(guesser, slots, limits, self.runner.costs[BatchKind.DECODE]) if guesser else None
         self._reporter = Reporter(send, self.snapshot)
         self._jobs = JobTable(slots, self._pool, self._admission, self._reporter)
         own_ids = itertools.count(-1, -1)
@@ -133,6 +138,7 @@ class Scheduler:
             adapters=self._adapters.order if self._adapters else (),
             turn_over=not self._adapters or self._adapters.turn_over,
             last=self._last,
+            ahead=self._reporter.ahead,
             pool_full=pool_full,
             evictable=None if victim is None else victim.id,
             crowded=jobs.crowded,
@@ -141,6 +147,11 @@ class Scheduler:
     def _run(self, batch: Batch) -> list[SlotMessage] | None:
         """None if the pool is full."""
         seconds = self.runner.expected_seconds(batch)
+        if batch.kind is BatchKind.DECODE and not batch.early:
+            self._reporter.release()
+        elif self._reporter.ahead and not batch.early:
+            with self._reporter.pacing(seconds, 2 * self._limits.pause):
+                return self._finish(batch) if self.runner.start(batch) else None
         # A long call may not return at once even on a GPU, and the supervisor must hear of it first.
         overlaps = self._limits.device.asynchronous and seconds < _PULSE_SECONDS
         if not overlaps:
@@ -150,6 +161,11 @@ class Scheduler:
         if overlaps:
             self._reporter.before_work(seconds)
             self._read_mailbox()
+        if batch.early:
+            self._reporter.hold()
+        return self._finish(batch)
+
+    def _finish(self, batch: Batch) -> list[SlotMessage]:
         self._last = batch.kind
         return self.runner.finish(batch)
 
@@ -161,12 +177,17 @@ class Scheduler:
             batch.kind is BatchKind.DECODE and len(slots) > 1 and sum(slot.samples_slowly for slot in slots) > 1
         )
         outputs = list((self._config.sampling.map if side_by_side else map)(Slot.receive, slots, messages))
+        if self._drafts:
+            self._drafts.observe(batch)
         for item, output in zip(batch.items, outputs, strict=True):
             self._jobs.take(item.job, output)
             if batch.kind is not BatchKind.DECODE:
                 self._jobs.checkpoint(item.job)
+        if self._drafts and batch.kind is BatchKind.DECODE:
+            self._drafts.improve(item.job for item in batch.items)
 
     def _rest(self, blocked: bool) -> None:
+        self._reporter.release()
         if blocked:
             self._reporter.before_work(0)
         else:
@@ -199,8 +220,8 @@ class Scheduler:
 
     def _obey(self) -> None:
         """Do what the mailbox has asked of the context and the slots."""
-        for count in self._spared_cores:
-            self._config.context.limit_threads(usable_cpus() - count if count else None)
+        for count, context in itertools.product(self._spared_cores, self._contexts):
+            context.limit_threads(usable_cpus() - count if count else None)
         self._spared_cores.clear()
         if self._cancelled:
             self._jobs.cancel(self._cancelled)

@@ -6,12 +6,13 @@ fast device, waking a task for every token would cost more than the token.
 
 import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from typing import assert_never
 
 import structlog
+from msgspec.structs import replace
 
 from actors.engine.matcher_workers import MatcherWorkers, WorkerChannel
 from actors.engine.slot_messages import (
@@ -35,12 +36,15 @@ from runtime.generation.sampler import Sampler, slow_to_build
 from runtime.llama.batch import MediaRun
 from runtime.llama.context import Context, DecodeError, Rows
 from runtime.llama.shortlists import SHORTLIST
-from runtime.request.events import CacheReport, Ending, Failure, Finish, Usage
+from runtime.request.events import CacheReport, Ending, Failure, Finish, Usage, begins_call
 from runtime.request.job import Job
 from runtime.request.media import Embeddings, MediaChunk
 from runtime.request.params import RANDOM_SEED
 from runtime.scheduling.state import JobState
-from runtime.speculation.drafting import NO_DRAFT, Drafter
+from runtime.speculation.drafting import NO_DRAFT
+from runtime.speculation.history import History, TenantHistory
+from runtime.speculation.lookup import LookupDrafter
+from runtime.speculation.texts import LONGEST_MATCH
 
 _log = structlog.get_logger()
 
@@ -49,7 +53,7 @@ _log = structlog.get_logger()
 class SlotConfig:
     """Up to `forced_max` pending tokens go into a decode; a longer run is a prefill like any other.
 
-    Slots with slow samplers run side by side in `sampling`, and hold `native` while they use a llama context.
+    Slots with slow samplers run side by side in `sampling`, and hold `native` while they use what they share.
     """
 
     context: Context
@@ -57,10 +61,10 @@ class SlotConfig:
     context_shift: bool
     forced_max: int
     draft_max: int
-    drafter: Callable[[int, str], Drafter] | None
     matchers: MatcherWorkers
     sampling: Executor
     setup: Executor
+    history: History | None = None
     shortlists: bool = False
     native: contextlib.AbstractContextManager[bool] = field(default_factory=threading.Lock)
 
@@ -72,9 +76,10 @@ class Slot:
         self._job: Job | None = None
         self._sampler: Future[Sampler] | None = None
         self._generation: Generation | None = None
-        self._drafter: Drafter | None = None
+        self._drafter: LookupDrafter | None = None
+        self._history: TenantHistory | None = None
         self._media: PendingMedia | None = None
-        self._draft, self._usage, self._admitted = NO_DRAFT, Usage(), False
+        self._draft_max, self._usage, self._admitted = 0, Usage(), False
 
     @property
     def sequence(self) -> SequenceView:
@@ -113,6 +118,9 @@ class Slot:
     def end_reasoning(self) -> None:
         if self._generation:
             self._generation.end_reasoning()
+
+    def expect_draft(self, run: int) -> None:
+        self._sequence.expect_draft(run)
 
     def move(self, move: Move) -> None:
         """The cache's messages. Raises LoadFailed."""
@@ -163,9 +171,13 @@ class Slot:
         self._media = PendingMedia(job.media) if job.media else None
         if suspended:
             self._generation, self._channel = suspended.generation, suspended.channel
+        config, params = self._config, job.params
         # Draft lengths follow the clock, and a batch's size moves its logits slightly: enough to change a seeded draw.
-        if self._config.drafter and not job.embed and (job.params.seed == RANDOM_SEED or job.params.temperature <= 0):
-            self._drafter = self._config.drafter(self._sequence.id, job.tenant)
+        self._draft_max = config.draft_max if params.seed == RANDOM_SEED or params.temperature <= 0 else 0
+        if config.history and params.cache_prompt and not job.embed:
+            self._history = TenantHistory(config.history, job.tenant)
+        if (self._draft_max or job.prediction) and not job.embed:
+            self._drafter = LookupDrafter(job.prompt, self._history, job.prediction)
         return SlotOutput(JobState.STARTING, generated=suspended.generation.generated if suspended else 0)
 
     def _suspend(self) -> SlotOutput:
@@ -199,28 +211,33 @@ class Slot:
         return self._go_on()
 
     def _sample(self, logits: Logits) -> SlotOutput:
-        generation, draft, right = self._generation, self._draft.tokens[: logits.drafted], 0
+        generation, draft, right = self._generation, logits.draft, 0
         assert generation
-        self._sequence.extend(generation.tokens[len(self._sequence) :])
+        pending = generation.tokens[len(self._sequence) :]
         self._channel.renew_patience(logits.batch_seconds)
         try:
             right = generation.advance(logits.rows, draft)
         finally:
-            if draft:
+            if not draft:
+                self._sequence.extend(pending)
+            else:
+                # The cache takes a checkpoint where a call begins, which must not be at the draft's end.
+                right *= self._config.context.memory == "attention" or not begins_call(generation.events)
                 with self._config.native:
-                    self._sequence.extend(draft[:right], rejected=right < len(draft))
-        return self._output(generation, logits.batch_seconds / logits.batch_rows)
+                    self._sequence.conclude_draft([*pending, *draft[:right]], rejected=right < len(draft))
+        return self._output(generation, drafts=True)
 
     def _go_on(self) -> SlotOutput:
         assert self._generation
         self._channel.renew_patience()
-        return self._output(self._generation, None)
+        return self._output(self._generation, drafts=False)
 
-    def _output(self, generation: Generation, step_seconds: float | None) -> SlotOutput:
-        """A draft is made only after a decode, which took `step_seconds` for each row."""
-        settled, self._draft = generation.settle(), NO_DRAFT
+    def _output(self, generation: Generation, *, drafts: bool) -> SlotOutput:
+        settled, draft, room = generation.settle(), NO_DRAFT, 0
+        if self._drafter:
+            self._drafter.follow(generation.tokens, generation.generated)
         if generation.ending:
-            return self._end(generation.finish(self._sequence.id, generation.ending))
+            return self._end(self._finish(generation, generation.ending))
         if settled and generation.shift():
             self._admitted = False
         pending = len(generation.tokens) - len(self._sequence)
@@ -236,13 +253,26 @@ class Slot:
             state = JobState.PREFILL
         else:
             state = JobState.DECODE
-            if self._drafter and step_seconds is not None and not self.takes_shortlist:
+            if self._drafter and self._draft_max and drafts and not self.takes_shortlist:
+                room = max(min(self._draft_max, generation.draft_room()), 0)
                 with self._config.native:
-                    limit = min(self._config.draft_max, generation.draft_room())
-                    self._draft = self._drafter.propose(generation.tokens, limit, step_seconds)
+                    draft = self._drafter.propose(room)
         events = tuple(generation.events)
         generation.events.clear()
-        return SlotOutput(state, events, pending, generation.generated, self._draft, chunk, wanted)
+        return SlotOutput(state, events, pending, generation.generated, draft, room, chunk, wanted)
+
+    def _finish(self, generation: Generation, ending: Ending) -> Finish:
+        finish = generation.finish(self._sequence.id, ending)
+        usage = finish.usage
+        if self._history:
+            # What was cached has been added before.
+            new = usage.prompt - usage.cache.tokens + usage.generated
+            with self._config.native:
+                self._history.add(generation.tokens[-new - LONGEST_MATCH :])
+        if not self._drafter or not generation.job.prediction:
+            return finish
+        prediction = self._drafter.prediction
+        return replace(finish, usage=replace(usage, predicted=prediction.accepted, mispredicted=prediction.rejected))
 
     def _end(self, *last: Finish | Failure) -> SlotOutput:
         events = self._generation.events if self._generation else []
@@ -250,5 +280,5 @@ class Slot:
         if self._sampler:
             self._sampler.cancel()
         self._channel.close()
-        self._job = self._sampler = self._generation = self._drafter = self._media = None
+        self._job = self._sampler = self._generation = self._drafter = self._history = self._media = None
         return SlotOutput(JobState.FINISHED, (*events, *last))

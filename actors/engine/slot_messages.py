@@ -44,12 +44,11 @@ class Prefilled(Struct, frozen=True):
 
 
 class Logits(Struct, frozen=True):
-    """All pending tokens and the first `drafted` of the draft were evaluated, in a batch of `batch_rows` rows."""
+    """All pending tokens and then `draft` were evaluated."""
 
     rows: Rows
-    drafted: int
+    draft: tuple[int, ...]
     batch_seconds: float
-    batch_rows: int
 
 
 class Embedded(Struct, frozen=True):
@@ -71,6 +70,7 @@ SlotMessage = Start | Resume | Admitted | Prefilled | Logits | Embedded | Suspen
 class SlotOutput(Struct, frozen=True):
     """The job's state after a message. `pending` tokens are known and not yet evaluated.
 
+    `draft` is the best that lookups found, and another source may offer up to `draft_room` tokens in its place.
     `chunk` is the next of its media to be evaluated, and `wanted` has the keys of embeddings to ask the front for.
     """
 
@@ -79,6 +79,7 @@ class SlotOutput(Struct, frozen=True):
     pending: int = 0
     generated: int = 0
     draft: Draft = NO_DRAFT
+    draft_room: int = 0
     chunk: MediaChunk | None = None
     wanted: tuple[bytes, ...] = ()
     suspended: Suspended | None = None

@@ -101,10 +101,14 @@ class ChoicesReply(Reply):
         prompt = sum(group[0].prompt for group in by_prompt)
         generated = sum(usage.generated for usage in usages)
         cached = sum(min(usage.cache.tokens for usage in group) for group in by_prompt)
+        details = {"reasoning_tokens": sum(usage.reasoning for usage in usages)}
+        if any(usage.predicted or usage.mispredicted for usage in usages):
+            details["accepted_prediction_tokens"] = sum(usage.predicted for usage in usages)
+            details["rejected_prediction_tokens"] = sum(usage.mispredicted for usage in usages)
         return {
             "prompt_tokens": prompt,
             "completion_tokens": generated,
             "total_tokens": prompt + generated,
             "prompt_tokens_details": {"cached_tokens": cached},
-            "completion_tokens_details": {"reasoning_tokens": sum(usage.reasoning for usage in usages)},
+            "completion_tokens_details": details,
         }

@@ -121,7 +121,7 @@ def _slot_json(scope: Scope, loaded: LoadedModel, slot: SlotView, now: float) ->
     return {
         "id": slot.id,
         "n_ctx": loaded.info.n_ctx,
-        "speculative": loaded.info.speculation != "none",
+        "speculative": loaded.info.speculates,
         "is_processing": busy,
         "id_task": view.job if view else -1,
         "n_prompt_tokens": slot.held_tokens,

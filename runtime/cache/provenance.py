@@ -9,6 +9,7 @@ import xxhash
 from runtime.cache.files import Provenance
 from runtime.llama import native
 from runtime.llama.context import Context
+from runtime.llama.gguf_file import parts
 from runtime.settings.engine import EngineSettings
 
 _SAMPLES = 512
@@ -36,7 +37,7 @@ def fingerprint(model: Path) -> str:
     Saved slots carry this value, so it must not change between releases.
     """
     digest = xxhash.xxh3_128()
-    for part in _parts(model):
+    for part in parts(model):
         size = part.stat().st_size
         digest.update(str(size).encode())
         with part.open("rb", buffering=0) as file:
@@ -44,9 +45,3 @@ def fingerprint(model: Path) -> str:
                 file.seek(offset)
                 digest.update(file.read(_SAMPLE_BYTES))
     return digest.hexdigest()
-
-
-def _parts(model: Path) -> list[Path]:
-    if split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", model.name):
-        return [model.with_name(f"{split[1]}-{i + 1:05}-of-{split[2]}.gguf") for i in range(int(split[2]))]
-    return [model]

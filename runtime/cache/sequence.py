@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from runtime.cache.entry import Blob, PrefixKey
 from runtime.cache.policy import clip
-from runtime.llama.context import Context
+from runtime.llama.context import Context, DecodeError
 from runtime.request.media import positionless
 from runtime.status import Span
 
@@ -116,10 +116,25 @@ class SequenceView:
 class KvSequence(SequenceView):
     """libllama cannot say which tokens or cells a sequence holds, so every change to one goes through here."""
 
-    def extend(self, tokens: Iterable[int], *, rejected: bool = False) -> None:
-        """Record tokens that a decode added. `rejected` says that it added more, which are to go."""
+    _before_draft: Blob | None = None
+
+    def extend(self, tokens: Iterable[int]) -> None:
+        """Record tokens that a decode added."""
         self._tokens.extend(tokens)
         self._key = None
+
+    def expect_draft(self, run: int) -> None:
+        """The next decode adds `run` tokens, the last of which may be wrong."""
+        undoable = self._context.undoable
+        self._before_draft = self.state() if undoable is not None and run > undoable else None
+
+    def conclude_draft(self, right: Iterable[int], *, rejected: bool) -> None:
+        """Record what was right of that run, and remove the rest. Where it cannot be cut, all of it is removed."""
+        before, self._before_draft = self._before_draft, None
+        if not rejected or before is None:
+            self.extend(right)
+        elif not self._context.load(self.id, before, partial=True):
+            raise DecodeError(f"cannot take back a draft of sequence {self.id}")
         if rejected:
             self._context.remove(self.id, self.position(len(self)))
 

@@ -75,6 +75,12 @@ class TokenBatch:
             "logits": self._outputs,
         })  # fmt: skip
 
+    def with_states(self, runs: Sequence[Run], states: NDArray[np.float32]) -> object:
+        """For a prediction head, which takes a hidden state beside each token. The caller keeps `states` alive."""
+        batch = lib.llama_batch.from_buffer_copy(self.fill(runs))
+        batch.embd = states.ctypes.data_as(type(batch.embd))
+        return batch
+
     def fill(self, runs: Sequence[Run]) -> object:
         start = 0
         for run in runs:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from runtime.llama.batch import MediaBatch, MediaRun, Run, TokenBatch
 from runtime.llama.context_params import POOLINGS, Shape, context_params, pays_for_idle_cells
-from runtime.llama.memory import can_share, memory_kind
+from runtime.llama.memory import can_share, cuts_anywhere, memory_kind
 from runtime.llama.model import Model
 from runtime.llama.native import failure, lib, take_error
 from runtime.settings.engine import EngineSettings
@@ -30,6 +30,8 @@ class DecodeError(Exception):
 
 
 class Context:
+    """If `undoable` is a number, only a run of at most so many tokens can be cut short after its decode."""
+
     def __init__(self, model: Model, settings: EngineSettings, shape: Shape) -> None:
         self.model = model
         self.pointer = lib.llama_init_from_model(model.pointer, context_params(settings, shape))
@@ -45,6 +47,7 @@ class Context:
         self.unified = settings.kv_unified
         self.can_share = can_share(model, settings)
         self.memory: MemoryKind = memory_kind(model) if self._memory else "none"
+        self.undoable: int | None = None if cuts_anywhere(model) else lib.llama_n_rs_seq(self.pointer) + 1
         self.pays_for_idle_cells = pays_for_idle_cells(model, settings)
         self._spare = shape.sequences
         self.saves_ranges = shape.spare and self.can_share and self.memory != "none"
@@ -80,6 +83,10 @@ class Context:
         finally:
             lib.llama_set_causal_attn(self.pointer, True)
 
+    def decode_states(self, runs: Sequence[Run], states: Rows) -> bool:
+        """As `decode`, for a prediction head."""
+        return self._decode(self._batch.with_states(runs, states), False)
+
     def _decode(self, batch: object, embed: bool) -> bool:
         if embed != self._embedding:
             lib.llama_set_embeddings(self.pointer, embed)
@@ -100,6 +107,14 @@ class Context:
         if not rows:
             return _NO_ROWS
         return _floats(lib.llama_get_logits(self.pointer), rows, self.model.vocabulary.size)
+
+    def keep_states(self, *, of_every_token: bool) -> None:
+        """Have each decode leave its last hidden states, of every token or of those with logits."""
+        lib.llama_set_embeddings_nextn(self.pointer, True, not of_every_token)
+
+    def states(self, rows: int) -> Rows:
+        """As `logits`, after `keep_states`."""
+        return _floats(lib.llama_get_embeddings_nextn(self.pointer), rows, self.model.n_embd) if rows else _NO_ROWS
 
     def embeddings(self, sequence: int, first_row: int, rows: int) -> Rows:
         """An input's pooled vector, its rank scores, or without pooling a vector for each token."""

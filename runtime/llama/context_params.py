@@ -21,7 +21,9 @@ _WHOLE_POOL_BACKENDS = {"Vulkan", "SYCL", "ROCm"}
 class Shape(NamedTuple):
     """How large a context is. `outputs` bounds the rows of logits in one call, and 0 allows one for every token.
 
-    With `spare` it has one more sequence, through which the cache saves and loads parts of the others.
+    With `spare` it has one more sequence, through which the cache saves and loads parts of the others. A
+    recurrent state can be taken back by `snapshots` tokens, each of which takes as much memory as the state. A `head`
+    runs the model's layer for multi-token prediction in place of the others.
     """
 
     cells: int
@@ -31,6 +33,8 @@ class Shape(NamedTuple):
     outputs: int
     threads: int
     spare: bool = False
+    snapshots: int = 0
+    head: bool = False
 
 
 def context_params(settings: EngineSettings, shape: Shape) -> object:
@@ -41,6 +45,8 @@ def context_params(settings: EngineSettings, shape: Shape) -> object:
     params.n_batch = max(shape.batch, params.n_seq_max)
     params.n_ubatch = shape.ubatch
     params.n_outputs_max = min(shape.outputs, params.n_batch, params.n_ctx)
+    params.n_rs_seq = shape.snapshots
+    params.ctx_type = lib.LLAMA_CONTEXT_TYPE_MTP if shape.head else lib.LLAMA_CONTEXT_TYPE_DEFAULT
     params.n_threads = shape.threads
     params.n_threads_batch = settings.threads_batch or shape.threads
     params.flash_attn_type = _FLASH_ATTENTION[settings.flash_attn]

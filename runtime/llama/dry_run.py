@@ -1,24 +1,20 @@
 """What a model and a context would take, from a load that reads no weights and allocates nothing."""
 
 import ctypes
-import os
-from ctypes import c_bool, c_char_p, c_int64, c_size_t, c_void_p
+from ctypes import c_char_p, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
 from runtime.llama.breakdown import usages_of
 from runtime.llama.context_params import Shape, context_params
+from runtime.llama.gguf_file import opened
 from runtime.llama.model import Model
-from runtime.llama.native import failure, ggml, initialise, lib
+from runtime.llama.native import failure, ggml, lib
 from runtime.placement.plan import Usage
 from runtime.settings.engine import EngineSettings
 from runtime.settings.overrides import Overrides
 
 _UINT32, _STRING, _ARRAY = 4, 8, 9  # in gguf_type
-
-
-class _GgufParams(ctypes.Structure):
-    _fields_ = (("no_alloc", c_bool), ("tensors", c_void_p))
 
 
 class DryRun:
@@ -35,8 +31,9 @@ class DryRun:
             self._model = Model(self._path, settings, dry_run=self._overrides)
         return self._model
 
-    def usages(self, settings: EngineSettings, shape: Shape) -> dict[str, Usage]:
-        context = lib.llama_init_from_model(self.model(settings).pointer, context_params(settings, shape))
+    def usages(self, settings: EngineSettings, shape: Shape, own: EngineSettings | None = None) -> dict[str, Usage]:
+        """`own` has the context's settings, where they are not the model's."""
+        context = lib.llama_init_from_model(self.model(settings).pointer, context_params(own or settings, shape))
         if not context:
             raise failure(f"cannot create a context of {shape.cells} tokens")
         try:
@@ -58,19 +55,17 @@ def _without_vocabulary(path: Path) -> Overrides:
 
 
 def _architecture_and_tokens(path: Path) -> tuple[bytes, int] | None:
-    """None if the file lacks them, or pads its tensors past its tokens. If it is damaged, loading will say how."""
-    initialise()
-    file = ggml("gguf_init_from_file", c_void_p, c_char_p, _GgufParams)(os.fsencode(path), _GgufParams(True))
-    if not file:
-        return None
+    """None if the file is damaged, lacks them, or pads its tensors past its tokens."""
 
     def read(key: bytes, kind: int, getter: str, result: Any) -> Any:
         index = ggml("gguf_find_key", c_int64, c_void_p, c_char_p)(file, key)
         found = index >= 0 and ggml("gguf_get_kv_type", ctypes.c_int, c_void_p, c_int64)(file, index) == kind
         return ggml(getter, result, c_void_p, c_int64)(file, index) if found else None
 
-    architecture = read(b"general.architecture", _STRING, "gguf_get_val_str", c_char_p)
-    tokens = read(b"tokenizer.ggml.tokens", _ARRAY, "gguf_get_arr_n", c_size_t)
-    stated = read(b"%s.vocab_size" % (architecture or b""), _UINT32, "gguf_get_val_u32", ctypes.c_uint32)
-    ggml("gguf_free", None, c_void_p)(file)
+    with opened(path) as file:
+        if not file:
+            return None
+        architecture = read(b"general.architecture", _STRING, "gguf_get_val_str", c_char_p)
+        tokens = read(b"tokenizer.ggml.tokens", _ARRAY, "gguf_get_arr_n", c_size_t)
+        stated = read(b"%s.vocab_size" % (architecture or b""), _UINT32, "gguf_get_val_u32", ctypes.c_uint32)
     return (architecture, tokens) if architecture and tokens and stated in (None, tokens) else None

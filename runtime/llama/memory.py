@@ -26,6 +26,11 @@ def can_share(model: Model, settings: EngineSettings) -> bool:
     return settings.kv_unified and not indexed_hybrid and not _needs_split_pool(model)
 
 
+def cuts_anywhere(model: Model) -> bool:
+    """Whether any of the last batch's tokens can be removed again. No recurrent or compressed state allows that."""
+    return memory_kind(model) != "recurrent" and not _declares(model, "compress_rope_freq_base")
+
+
 def _needs_split_pool(model: Model) -> bool:
     # Attention that selects blocks of cells (MiniMax M3) turns dense in a unified pool, which changes the answers.
     # A compressed cache (DeepSeek V4) is always split, and would give every slot the memory of a whole unified pool.

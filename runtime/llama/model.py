@@ -35,6 +35,7 @@ class Model:
         params.n_gpu_layers = ALL_LAYERS if settings.n_gpu_layers is None else settings.n_gpu_layers
         params.split_mode = _SPLIT_MODES.index(settings.split_mode)
         params.load_mode = _LOAD_MODES[settings.mmap, settings.mlock]
+        params.load_mtp = settings.spec_type == "draft-mtp"
         if settings.split_mode == "row":
             params.main_gpu = settings.main_gpu
         if len(settings.tensor_split) > lib.llama_max_devices():

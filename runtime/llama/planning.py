@@ -13,15 +13,16 @@ from msgspec.structs import replace
 from runtime.errors import StartupError
 from runtime.llama.devices import Device, select_devices
 from runtime.llama.dry_run import DryRun
+from runtime.llama.heads import why_no_head
 from runtime.llama.memory import suited_to
-from runtime.llama.model import experts_in_ram
+from runtime.llama.model import Model, experts_in_ram
 from runtime.llama.native import quiet
 from runtime.llama.sizing import draft_shape, longest_request, shape_of, with_embedding_sizes
 from runtime.machine import available_memory, free_swap
 from runtime.placement.fit import default_margin, fit
 from runtime.placement.plan import HOST, DeviceMemory, Layout, Machine, ModelTraits, Plan, PoolSize, Usage, Usages
 from runtime.placement.report import paging, shortage
-from runtime.settings.engine import EngineSettings
+from runtime.settings.engine import EngineSettings, SpecType
 from runtime.settings.schema import ModelSettings
 
 # In these modes every device has a part of every layer, and libllama counts them as one.
@@ -60,24 +61,55 @@ def place(path: Path, wanted: ModelSettings, machine: Machine) -> Placement:
         model = main.model(given)
         longest = longest_request(model, given)
         traits = ModelTraits(model.n_layers, longest, model.has_experts)
-        settings = with_embedding_sizes(suited_to(model, given), longest)
-        laid_out = functools.partial(_laid_out, settings, traits, machine)
+        sized = with_embedding_sizes(suited_to(model, given), longest)
 
-        def measure(layout: Layout, size: PoolSize) -> Usages:
-            shape = shape_of(settings, size)
-            parts = [main.usages(laid_out(layout), shape), _beside_layers(adapters, traits, machine, layout)]
-            if draft and (own := laid_out(layout).for_draft()):
+        def measure(settings: EngineSettings, layout: Layout, size: PoolSize) -> Usages:
+            shape, placed = shape_of(settings, size), _laid_out(settings, traits, machine, layout)
+            parts = [main.usages(placed, shape), _beside_layers(adapters, traits, machine, layout)]
+            if draft and (own := placed.for_draft()):
                 parts.append(draft.usages(own, draft_shape(shape)))
+            if own := placed.for_head():
+                head = main.usages(placed, draft_shape(shape, head=True), own)
+                parts.append({name: usage._replace(weights=0) for name, usage in head.items()})
             return _summed(parts, machine)
 
-        plan = fit(traits, machine, settings, measure)
+        options = [replace(sized, spec_type=kind) for kind in _spec_types(path, model, sized)]
+        plan, settings = functools.reduce(
+            _with_head_if_it_fits,
+            (Placement(fit(traits, machine, each, functools.partial(measure, each)), each) for each in options),
+        )
     if settings.kv_unified != given.kv_unified:
         structlog.get_logger().info("this model cannot use a unified pool; each slot has a fixed part")
     if given.fit and (why := shortage(plan, given)):
         raise StartupError(f"{path.name} does not fit: {why}")
     if warning := paging(plan):
         structlog.get_logger().warning(warning, model=path.name)
-    return Placement(plan, replace(laid_out(plan.layout), ctx_size=plan.size.cells, parallel=plan.size.slots))
+    placed = _laid_out(settings, traits, machine, plan.layout)
+    return Placement(plan, replace(placed, ctx_size=plan.size.cells, parallel=plan.size.slots))
+
+
+def _spec_types(path: Path, model: Model, settings: EngineSettings) -> list[SpecType]:
+    """What `--spec-type` may come to."""
+    if settings.spec_type in ("ngram", "none"):
+        return [settings.spec_type]
+    if settings.model_draft or settings.embeds:
+        problem: str | None = "it cannot be combined with --model-draft, --embeddings or --reranking"
+    else:
+        problem = why_no_head(path, model)
+    if settings.spec_type == "auto":
+        return ["ngram"] if problem else ["ngram", "draft-mtp"]
+    if problem:
+        raise StartupError(f"--spec-type draft-mtp: {problem}")
+    return ["draft-mtp"]
+
+
+def _with_head_if_it_fits(without: Placement, with_head: Placement) -> Placement:
+    """The head's guesses would not make up for weights that it pushes off a device, or out of RAM."""
+    plan = with_head.plan
+    if plan.layout == without.plan.layout and not shortage(plan, with_head.settings) and not paging(plan):
+        return with_head
+    structlog.get_logger().info("the model's head for multi-token prediction is not used, to leave room for the rest")
+    return without
 
 
 def _with_room_for_pictures(wanted: ModelSettings) -> EngineSettings:

@@ -1,5 +1,7 @@
 """The sizes of a context that follow from the settings and the model, and the facts of one that is open."""
 
+import timeit
+
 from msgspec.structs import replace
 
 from runtime.llama.batch import Run
@@ -17,6 +19,8 @@ _LONGEST_EMBEDDING = 8192
 _DRAFT_ROWS = 128
 # Tokens of a prompt that the draft model takes in one step, so that catching up makes no long pause.
 _DRAFT_BATCH = 256
+# A guessing model drafts a few tokens at every step, too often to save and load a recurrent state each time.
+_SNAPSHOTS = 3
 
 
 def longest_request(model: Model, settings: EngineSettings) -> int:
@@ -45,16 +49,17 @@ def shape_of(settings: EngineSettings, size: PoolSize) -> Shape:
     outputs = 0 if settings.embeds else size.slots + _DRAFT_ROWS
     threads = settings.threads or default_threads()
     spare = settings.kv_unified and not settings.embeds and size.slots < lib.llama_max_parallel_sequences()
-    return Shape(size.cells, size.slots, settings.batch_size, settings.ubatch_size, outputs, threads, spare)
+    # libllama keeps a run with snapshots within one physical batch, and aborts if that is too small.
+    snapshots = _SNAPSHOTS * (settings.guesses and min(settings.batch_size, settings.ubatch_size) > _SNAPSHOTS + 1)
+    return Shape(size.cells, size.slots, settings.batch_size, settings.ubatch_size, outputs, threads, spare, snapshots)
 
 
-def draft_shape(shape: Shape) -> Shape:
-    return shape._replace(batch=_DRAFT_BATCH, ubatch=_DRAFT_BATCH, outputs=shape.sequences, spare=False)
+def draft_shape(shape: Shape, *, head: bool = False) -> Shape:
+    return Shape(shape.cells, shape.sequences, _DRAFT_BATCH, _DRAFT_BATCH, shape.sequences, shape.threads, head=head)
 
 
 def info_of(context: Context, shape: Shape, *, fitted: bool) -> EngineInfo:
     model, settings = context.model, context.model.settings
-    speculates = settings.spec_type != "none" and _can_roll_back(context)
     return EngineInfo(
         description=model.description(),
         devices=[f"{device.name} ({device.description})" for device in model.devices] or ["CPU"],
@@ -72,13 +77,17 @@ def info_of(context: Context, shape: Shape, *, fitted: bool) -> EngineInfo:
         model_bytes=model.size,
         cell_bytes=_cell_bytes(context),
         context_fitted=fitted,
-        speculation=("model" if settings.model_draft else "ngram") if speculates else "none",
+        speculates=settings.spec_type != "none" and context.memory != "none",
     )
 
 
-def _can_roll_back(context: Context) -> bool:
-    """A window survives one physical batch, which a split pool may cut a draft across. A recurrent state never does."""
-    return context.memory == "attention" or (context.memory == "window" and context.unified)
+def state_seconds(context: Context) -> float:
+    """How long it takes to save a sequence's recurrent state."""
+    context.decode([Run(0, 0, [0], outputs=1)])
+    context.wait()
+    seconds = min(timeit.repeat(lambda: context.save(0, partial=True), repeat=3, number=1))
+    context.remove(0)
+    return seconds
 
 
 def _cell_bytes(context: Context) -> int:

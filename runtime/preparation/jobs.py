@@ -24,6 +24,8 @@ from runtime.status import EngineInfo
 
 # A sum of biases that overflowed to infinity would turn a masked logit into NaN.
 _LARGEST_BIAS = 1e30
+# More than any language has on average.
+_CHARACTERS_OF_A_TOKEN = 8
 
 
 class _Tokenised(NamedTuple):
@@ -45,6 +47,7 @@ class Preparer:
         biases = resolve_biases(params, self._vocabulary)
         # Hashed, because it is written to disk with the cache.
         tenant = hashlib.sha256(msgspec.json.encode([tenant, placement.cache_salt])).hexdigest()[:32]
+        prediction = self._prediction(placement.prediction, engine.n_ctx)
         jobs: list[Job] = []
         for prompt in request.prompts:
             if request.embed:
@@ -77,6 +80,7 @@ class Preparer:
                     stream=request.stream,
                     embed=request.embed,
                     unscored=len(tokens) - 1 if request.score_prompt else 0,
+                    prediction=prediction,
                     media=media,
                     share=Share(priority=placement.urgency),
                 )
@@ -100,6 +104,11 @@ class Preparer:
                 raise RequestError("a query and a document can only be ranked")
             case _:
                 assert_never(prompt)
+
+    def _prediction(self, text: str, n_ctx: int) -> bytes:
+        """No reply could reach what lies past the context's length."""
+        tokens = self._vocabulary.tokenize(text[: n_ctx * _CHARACTERS_OF_A_TOKEN]) if text else []
+        return array("i", tokens[:n_ctx]).tobytes()
 
     def _input_tokens(self, prompt: Prompt, request: Request, engine: EngineInfo) -> list[int]:
         """An input is evaluated in one piece, so it must fit a physical batch too."""

@@ -1,5 +1,6 @@
 """What comes back for a request. A dialect streams these events, or folds them into one reply."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -72,7 +73,10 @@ class CacheReport(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    """`prompt` includes the cached tokens, and `generated` the reasoning. `drafted` tokens came in `drafts`."""
+    """`prompt` includes the cached tokens, and `generated` the reasoning. `drafted` tokens came in `drafts`.
+
+    `predicted` counts the tokens of the client's prediction that the reply has said, and `mispredicted` the others.
+    """
 
     prompt: int = 0
     generated: int = 0
@@ -82,6 +86,8 @@ class Usage(Struct, frozen=True, kw_only=True):
     drafts: int = 0
     drafted: int = 0
     drafts_accepted: int = 0
+    predicted: int = 0
+    mispredicted: int = 0
     prompt_ms: float = 0.0
     generation_ms: float = 0.0
 
@@ -149,3 +155,7 @@ class Failure(Struct, frozen=True, tag=True):
 
 
 Event = Progress | PromptProbs | Delta | Finish | Failure
+
+
+def begins_call(events: Iterable[Event]) -> bool:
+    return any(isinstance(part, CallStart) for event in events if isinstance(event, Delta) for part in event.parts)

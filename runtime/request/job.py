@@ -70,7 +70,7 @@ class Share(Struct, frozen=True, kw_only=True):
 
 
 class Job(Struct, frozen=True, kw_only=True):
-    """One choice of one prompt, which is packed int32.
+    """One choice of one prompt. That and `prediction` are packed int32.
 
     `boundaries[i]` is the token at which the client's message i ends. `seed` is fixed even where the client asked for
     a random one, and `replay` holds what an earlier engine generated before it died. The client waits for the
@@ -94,6 +94,7 @@ class Job(Struct, frozen=True, kw_only=True):
     embed: bool = False
     unscored: int = 0
     replay: tuple[int, ...] = ()
+    prediction: bytes = b""
     media: tuple[MediaChunk, ...] = ()
     adapters: AdapterSet = ()
     share: Share = Share()

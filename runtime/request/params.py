@@ -110,7 +110,7 @@ class SamplingParams(Struct, frozen=True, kw_only=True):
 
 
 class Placement(Struct, frozen=True, kw_only=True):
-    """Where and when a request runs, and whose cache it may use."""
+    """Where and when a request runs, whose cache it may use, and what may speed it up."""
 
     id_slot: Annotated[int, _int("The slot to run in; -1 is any, and a number past the last wraps", -1)] = -1
     prompt_cache_key: Annotated[str, _any("Names a conversation, as a hint for choosing its slot", 1024)] = ""
@@ -118,6 +118,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     cache_salt: Annotated[str, _any("Only requests with the same salt share cached tokens", 1024)] = ""
     priority: Annotated[int, _int("Among its key's requests, a lower number runs first", -INT32_MAX)] = 0
     service_tier: Annotated[str, _any("With flex, the request runs after all of its key's others", 64)] = ""
+    prediction: Annotated[str, _any("Text that the reply will probably repeat, to draft from")] = ""
 
     @property
     def retain(self) -> bool:

@@ -22,6 +22,7 @@ _TAKES = {
     "top_k": "an integer of -1 or more",
     "stop": "a string of 1 to 1024 characters, or a list of them",
     "logit_bias": "an object, or a list of pairs, of a token id or a text and a number or false",
+    "prediction": "a string, or an object whose `content` is a string or a list of text parts",
     "lora": f"a list of objects with an `id`, and a `scale` from -{MAX_ADAPTER_SCALE} to {MAX_ADAPTER_SCALE}",
 }
 

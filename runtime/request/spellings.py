@@ -28,7 +28,7 @@ ALIASES = {
 NO_EFFECT = frozenset(
     """
     backend_sampling client_metadata context_management grammar_triggers inference_geo max_tool_calls
-    metadata n_cache_reuse prediction prompt_cache_options safety_identifier
+    metadata n_cache_reuse prompt_cache_options safety_identifier
     speculative.n_max speculative.n_min speculative.p_min speculative.type speed store t_max_prompt_ms
     truncation verbosity web_search_options
     """.split()  # noqa: SIM905
@@ -145,6 +145,15 @@ def _logit_bias(value: Any) -> Any:
     return [_bias(entry) for entry in value] if isinstance(value, list) else value
 
 
+def _prediction(value: Any) -> Any:
+    match value:
+        case {"content": str(text)}:
+            return text
+        case {"content": list(parts)} if all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in parts):
+            return "".join(part["text"] for part in parts)
+    return "" if value == {} else value
+
+
 # Each turns a field's other forms into its own, and leaves what it does not know for validation to refuse.
 FORMS: dict[str, Callable[[Any], Any]] = {
     "seed": _seed,
@@ -155,6 +164,7 @@ FORMS: dict[str, Callable[[Any], Any]] = {
     "stop": _stop,
     "samplers": _samplers,
     "logit_bias": _logit_bias,
+    "prediction": _prediction,
     "lora": lambda value: value or (),
     "reasoning_format": lambda value: "deepseek" if value == "auto" else value,
 }

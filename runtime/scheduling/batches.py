@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
+from msgspec.structs import replace
+
 from runtime.scheduling import batching
+from runtime.scheduling.drafts import Decode, level_drafts, plan_drafts
 from runtime.scheduling.plan import Batch, BatchItem, BatchKind, EngineState
 from runtime.scheduling.shares import prefill_ranks
 from runtime.scheduling.state import JobState, ScheduledJob
@@ -47,20 +50,23 @@ def _prompts(jobs: list[ScheduledJob], state: EngineState) -> dict[int, batching
     return prompts
 
 
-def _at_media(job: ScheduledJob) -> bool:
-    return job.chunk is not None and job.chunk.start <= job.held
-
-
 def _prefill(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> Batch:
     limits, scoring, prompts = state.limits, kind is BatchKind.SCORE, _prompts(jobs, state)
     slot = batching.prefill_order(prompts)[0]
     first = next(job for job in jobs if job.slot == slot)
-    reading = any(job.job.stream and job.generated and job.state is JobState.DECODE for job in state.active)
+    decoding = [job for job in state.active if job.state is JobState.DECODE]
+    reading = any(job.job.stream and job.generated for job in decoding)
     budget = batching.chunk_size(state.costs[kind], prompts[slot], limits, reading=reading)
-    if first.chunk and _at_media(first):
+    # Replies with other adapters cannot run ahead in this turn.
+    if reading and state.last is BatchKind.DECODE and all(job.job.adapters == first.job.adapters for job in decoding):
+        joined = 1 if scoring else batching.joined_chunks(state.costs[kind], prompts[slot], budget, limits)
+        if state.ahead + 1 < joined:
+            return replace(_decode(BatchKind.DECODE, decoding, state), early=True)
+        budget *= joined
+    if first.chunk and first.at_media:
         jobs, budget = [first], budget if first.chunk.causal else first.chunk.cells
     else:
-        jobs = [job for job in jobs if not _at_media(job)]
+        jobs = [job for job in jobs if not job.at_media]
     if scoring:
         budget = min(budget, limits.n_outputs, _SCORED_AT_ONCE // max(job.job.params.n_probs or 1 for job in jobs))
     counts = batching.plan_prefill({job.slot: prompts[job.slot] for job in jobs}, budget, limits.device.tile)
@@ -71,11 +77,11 @@ def _prefill(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> B
 def _decode(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> Batch:
     limits, drafts = state.limits, {}
     if any(job.draft.tokens for job in jobs):
-        replies = {job.slot: batching.Decode(job.held, job.pending, job.draft.probs) for job in jobs}
+        replies = {job.slot: Decode(job.held, job.pending, job.draft.probs) for job in jobs}
         # A sliding window can only take back what one physical batch added.
         room = min(limits.n_ubatch - sum(job.pending for job in jobs), limits.n_outputs - len(jobs))
-        drafts = batching.plan_drafts(replies, state.costs[kind], max(room, 0))
-        drafts = batching.level_drafts(drafts, replies) if limits.level_drafts else drafts
+        drafts = plan_drafts(replies, state.costs[kind], max(room, 0), limits.rollback)
+        drafts = level_drafts(drafts, replies) if limits.level_drafts else drafts
     return _batch(kind, [BatchItem(job, job.pending, (n := drafts.get(job.slot, 0)), 1 + n) for job in jobs], {})
 
 

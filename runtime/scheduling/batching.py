@@ -1,5 +1,6 @@
-"""How much goes into a batch: the size of a prefill's chunk, each prompt's share of it, and the drafts."""
+"""How much goes into a batch: the size of a prefill's chunk, and each prompt's share of it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,8 +11,8 @@ from runtime.scheduling.state import BatchLimits
 UNWATCHED_SECONDS = 1.0
 # However long it is, a prompt gets a turn once later arrivals have been given this many tokens.
 _MOST_PASSED = 2048
-# A draft must promise this much more than none: the probs and the costs are both estimates.
-_DRAFT_MARGIN = 1.05
+# Arrivals and cancellations wait for a joined chunk, so it takes at most this many times the pause target.
+_MOST_JOINED = 4
 
 
 class Prefill(NamedTuple):
@@ -25,14 +26,6 @@ class Prefill(NamedTuple):
     ready: int
     passed: int = 0
     rank: tuple[int, ...] = ()
-
-
-class Decode(NamedTuple):
-    """A running reply: `pending` tokens must be evaluated, and draft token i would be kept with chance `probs[i]`."""
-
-    held: int
-    pending: int
-    probs: Sequence[float] = ()
 
 
 def chunk_size(costs: CostModel, first: Prefill, limits: BatchLimits, *, reading: bool) -> int:
@@ -50,6 +43,17 @@ def chunk_size(costs: CostModel, first: Prefill, limits: BatchLimits, *, reading
     while size > 4 and costs.seconds(size, depth) > 4 * pause:
         size //= 2
     return min(size, limits.n_batch)
+
+
+def joined_chunks(costs: CostModel, first: Prefill, size: int, limits: BatchLimits) -> int:
+    """How many chunks of `size` to evaluate in one call, which costs less for each token.
+
+    The decodes that would have run between them run first, and their tokens are sent evenly during the call (as in
+    Andes, arXiv 2404.16283). So readers see the same pauses, and no token comes later.
+    """
+    counts = range(2, min(_MOST_JOINED, limits.n_ubatch // size, math.ceil(first.ready / size)) + 1)
+    longest = _MOST_JOINED * limits.pause
+    return max((n for n in counts if 0 < costs.seconds(n * size, first.held + n * size / 2) <= longest), default=1)
 
 
 def prefill_order(prompts: Mapping[int, Prefill]) -> list[int]:
@@ -85,41 +89,6 @@ def attended(held: Sequence[int], sizes: Sequence[int]) -> float:
     """A call's depth. libllama keeps sequences apart only where they all have the same number of tokens in it."""
     total = sum(held) + sum(sizes) / 2
     return total / len(held) if min(sizes) == max(sizes) else total
-
-
-def plan_drafts(replies: Mapping[int, Decode], costs: CostModel, room: int) -> dict[int, int]:
-    """How many draft tokens each reply adds, at most `room` in all, for the most expected tokens a second."""
-    guesses = sorted(((probs, slot) for slot, reply in replies.items() for probs in reply.probs), reverse=True)[:room]
-    held = [reply.held for reply in replies.values()]
-    sizes = {slot: reply.pending for slot, reply in replies.items()}
-    tokens, expected = sum(sizes.values()), float(len(replies))
-    # Every draft is judged against the batch without one, which is therefore timed first.
-    if not guesses or not costs.is_sure(tokens):
-        return {}
-    plain = costs.seconds(tokens, attended(held, list(sizes.values())))
-    best_rate, best = _DRAFT_MARGIN * expected / plain, 0
-    for count, (probs, slot) in enumerate(guesses, 1):
-        sizes[slot] += 1
-        expected += probs
-        rate = expected / costs.seconds(tokens + count, attended(held, list(sizes.values())))
-        if rate > best_rate:
-            best_rate, best = rate, count
-    plan: dict[int, int] = {}
-    for _, slot in guesses[:best]:
-        plan[slot] = plan.get(slot, 0) + 1
-    return plan
-
-
-def level_drafts(plan: Mapping[int, int], replies: Mapping[int, Decode]) -> dict[int, int]:
-    """Cut a plan to drafts of one length, keeping as many tokens as that allows.
-
-    When a window's cells are scarce or split, libllama divides a call wherever one sequence's tokens end. The later
-    part of a divided draft may overwrite the window's edge, which is needed again if the draft is wrong.
-    """
-    if not plan or any(reply.pending > 1 for reply in replies.values()):
-        return {}
-    length = max(plan.values(), key=lambda length: length * sum(count >= length for count in plan.values()))
-    return {slot: length for slot, count in plan.items() if count >= length}
 
 
 def plan_embeddings(lengths: Mapping[int, int], budget: int) -> list[int]:

@@ -31,13 +31,17 @@ class BatchItem(Struct, frozen=True):
 
 
 class Batch(Struct, frozen=True):
-    """`depth` is the number of cells that each token attends to. `passed` has the prompts' new counts, by slot."""
+    """`depth` is the number of cells that each token attends to. `passed` has the prompts' new counts, by slot.
+
+    An `early` decode runs ahead of its turn, and its tokens are held back until a prompt's chunk runs.
+    """
 
     kind: BatchKind
     items: Sequence[BatchItem]
     tokens: int
     depth: float
     passed: Mapping[int, int]
+    early: bool = False
 
     @property
     def adapters(self) -> AdapterSet:
@@ -51,6 +55,7 @@ class EngineState(Struct, frozen=True, kw_only=True):
     `pool_full` says that the last batch found no room, and `evictable` is then the idle slot that would lose least.
     `crowded` says that a job was parked, and no cells have come free since. `adapters` has the sets in the order of
     their last turns, the current one last, and `turn_over` says that this one has run long enough to be switched.
+    `ahead` counts the early decodes whose tokens are held back.
     """
 
     queue: Mapping[Share, Mapping[int, ScheduledJob]]
@@ -64,6 +69,7 @@ class EngineState(Struct, frozen=True, kw_only=True):
     adapters: Sequence[AdapterSet] = ()
     turn_over: bool = True
     last: BatchKind = BatchKind.EMBED
+    ahead: int = 0
     pool_full: bool = False
     evictable: int | None = None
     crowded: bool = False

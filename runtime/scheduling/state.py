@@ -54,12 +54,17 @@ class ScheduledJob:
     pending: int = 0
     generated: int = 0
     draft: Draft = NO_DRAFT
+    draft_room: int = 0  # the longest draft that it could take
     marks: frozenset[int] = frozenset()  # where its prefill must stop, for a checkpoint
     passed: int = 0
     chunk: MediaChunk | None = None  # the next one to be evaluated
     short_of_cells: bool = False
     reached: int = 0
     protected: int = 0
+
+    @property
+    def at_media(self) -> bool:
+        return self.chunk is not None and self.chunk.start <= self.held
 
     def become(self, state: JobState) -> None:
         if state is not self.state:
@@ -87,10 +92,17 @@ CPU = DeviceProfile(tile=64, row_group=4, growth=0.5, embedding_tokens=256, asyn
 GPU = DeviceProfile(tile=32, row_group=1, growth=0.2, embedding_tokens=8192, asynchronous=True)
 
 
+class Rollback(Struct, frozen=True):
+    """Before a draft makes a run longer than `undoable` tokens, the sequence's state must be copied."""
+
+    undoable: int
+    copy_seconds: float
+
+
 class BatchLimits(Struct, frozen=True, kw_only=True):
     """`n_outputs` bounds a batch's rows of logits, and `pause` is --pause-target in seconds.
 
-    With `level_drafts`, a batch's drafts must be equally long.
+    With `level_drafts`, a batch's drafts must be equally long. Without a `rollback`, taking one back is free.
     """
 
     device: DeviceProfile
@@ -99,3 +111,4 @@ class BatchLimits(Struct, frozen=True, kw_only=True):
     n_outputs: int
     pause: float
     level_drafts: bool = False
+    rollback: Rollback | None = None

@@ -1,7 +1,7 @@
 """The settings of a model's engine."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import structs
 
@@ -21,13 +21,18 @@ from runtime.settings.values import (
 )
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"]
+SpecType = Literal["auto", "draft-mtp", "ngram", "none"]
 
 _AUTO = {"-1": None, "auto": None}
 _THREADS = whole(1, 512).or_words(_AUTO | {"0": None}, shown="-1")
 _FREQUENCY = real(0).or_words({"0": None, "0.0": None})
 _NGRAM_TYPES = ("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache")
-_SPEC_TYPES = listed(one_of("ngram", "none").or_words(dict.fromkeys(_NGRAM_TYPES, "ngram") | {"draft-simple": "ngram"}))
-_SPEC_TYPE = replace(one_of("ngram", "none"), read=lambda raw: "ngram" if "ngram" in _SPEC_TYPES.read(raw) else "none")
+_ONE_SPEC_TYPE = one_of(*get_args(SpecType))
+_SPEC_TYPES = listed(_ONE_SPEC_TYPE.or_words(dict.fromkeys((*_NGRAM_TYPES, "draft-simple"), "ngram")))
+# Each type includes those after it, so of several the first counts.
+_SPEC_TYPE = replace(
+    _ONE_SPEC_TYPE, read=lambda raw: min(_SPEC_TYPES.read(raw), key=get_args(SpecType).index, default="none")
+)
 
 
 class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
@@ -121,9 +126,21 @@ class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
         Flag("The longest that a prompt should pause other streams.", whole(1, units=MILLISECONDS, placeholder="MS")),
     ] = 300
     spec_type: Annotated[
-        Literal["ngram", "none"],
-        Flag("Speculation. llama-server's ngram-* types and draft-simple mean ngram.", _SPEC_TYPE, env="SPEC_TYPE"),
-    ] = "ngram"
+        SpecType,
+        Flag(
+            "Where drafts come from. ngram is lookups and any --model-draft, draft-mtp adds the model's prediction "
+            "head, and auto adds it if there is one and it fits. llama-server's ngram-* and draft-simple mean ngram.",
+            _SPEC_TYPE,
+            env="SPEC_TYPE",
+        ),
+    ] = "auto"
+    draft_history: Annotated[
+        int,
+        Flag(
+            "RAM for earlier prompts and replies to draft from. 0 is off.",
+            whole(0, 8192, units=MEBIBYTES, placeholder="MIB"),
+        ),
+    ] = 32
     draft_max: Annotated[
         int,
         Flag(
@@ -162,6 +179,17 @@ class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
     @property
     def embeds(self) -> bool:
         return self.embeddings or self.reranking
+
+    @property
+    def guesses(self) -> bool:
+        """Whether a draft model or a prediction head runs."""
+        return self.spec_type == "draft-mtp" or (bool(self.model_draft) and self.spec_type != "none")
+
+    def for_head(self) -> "EngineSettings | None":
+        """The settings of the prediction head's context, if it is used."""
+        if self.spec_type != "draft-mtp":
+            return None
+        return structs.replace(self, cache_type_k=self.cache_type_k_draft, cache_type_v=self.cache_type_v_draft)
 
     def for_draft(self) -> "EngineSettings | None":
         """The draft model's own settings, if one is used."""

@@ -28,7 +28,7 @@ class Engine:
     def __init__(self, pool, n_slots=SLOTS, n_ctx=CELLS):
         self.ended = []
         config = SlotConfig(context=pool.context, n_ctx=n_ctx, context_shift=True, forced_max=1, draft_max=0,
-                            drafter=None, matchers=None, sampling=None, setup=None)  # fmt: skip
+                            matchers=None, sampling=None, setup=None)  # fmt: skip
         limits = BatchLimits(device=CPU, n_batch=CELLS, n_ubatch=CELLS, n_outputs=CELLS, pause=1.0)
         self.scheduler = Scheduler(self, self.hear, n_slots=n_slots, config=config, limits=limits, archive=pool.archive,
                                    provenance=Provenance("echo", ""), settings=EngineSettings())  # fmt: skip

@@ -61,6 +61,7 @@ class Simulation:
         self.limits = BatchLimits(device=device, n_batch=2048, n_ubatch=512, n_outputs=136, pause=PAUSE)
         self.costs = cost_models(device)
         self._noise, self._last, self._started = random.Random(self.seed), BatchKind.EMBED, set()
+        self._ahead = 0
 
     def step(self, jobs):
         state = EngineState(
@@ -72,11 +73,13 @@ class Simulation:
             limits=self.limits,
             costs=self.costs,
             last=self._last,
+            ahead=self._ahead,
         )
         batch = schedule(state).batch
         seconds = self.machine.seconds(batch.tokens, batch.depth)
         self.seconds, self._last = self.seconds + seconds, batch.kind
-        self.pauses += [seconds] * (batch.kind is BatchKind.PREFILL)
+        self.pauses += [seconds / (1 + self._ahead)] * (batch.kind is BatchKind.PREFILL)
+        self._ahead = self._ahead + 1 if batch.early else 0
         noise = self._noise.uniform(2, 10) if self._noise.random() < 0.05 else self._noise.uniform(1, 1.1)
         delay = 0 if batch.kind in self._started else self.slow_start
         self._started.add(batch.kind)

@@ -5,16 +5,15 @@ from msgspec.structs import replace
 
 from runtime.scheduling import batching
 from runtime.scheduling.batching import (
-    Decode,
     Prefill,
     attended,
     chunk_size,
     passed_after,
-    plan_drafts,
     plan_embeddings,
 )
 from runtime.scheduling.costs import CostModel
-from runtime.scheduling.state import CPU, BatchLimits
+from runtime.scheduling.drafts import Decode, plan_drafts, plan_guesses
+from runtime.scheduling.state import CPU, BatchLimits, Rollback
 
 LIMITS = BatchLimits(device=CPU, n_batch=2048, n_ubatch=512, n_outputs=136, pause=0.25)
 LONG = Prefill(0, 9000, 9000)
@@ -131,6 +130,32 @@ def test_drafts_are_as_long_as_pays():
     replies = {0: Decode(0, 1, [0.95, 0.9, 0.4, 0.3])}
     assert [plan_drafts(replies, costs, room=8) for costs in (cheap, between, dear)] == [{0: 4}, {0: 2}, {}]
     assert plan_drafts(replies, cheap, room=1) == {0: 1}
+
+
+def test_where_a_state_must_be_copied_only_short_or_sure_drafts_pay():
+    costs = machine(lambda tokens, _: 0.005 + tokens * 1e-5, sizes=range(1, 18), depths=[0])
+
+    def planned(hit_rate, undoable):
+        replies = {0: Decode(0, 1, [hit_rate**n for n in range(1, 17)])}
+        return plan_drafts(replies, costs, 32, Rollback(undoable, copy_seconds=0.005)).get(0, 0)
+
+    assert (planned(0.7, 1), planned(0.7, 4), planned(0.99, 1)) == (0, 3, 16)
+
+
+def test_a_guessing_model_is_called_for_as_long_as_pays():
+    costs = machine(lambda tokens, _: 0.010 + tokens * 1e-5, sizes=range(1, 18), depths=[0])
+    replies = {0: Decode(0, 1, [0.7**n for n in range(1, 17)])}
+    assert [plan_guesses(replies, costs, seconds) for seconds in (0.001, 0.005, 0.008)] == [4, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("token_seconds", "ready", "joined"),
+    [(2e-3, 9000, 4), (2e-3, 150, 3), (6e-3, 9000, 2), (0.1, 9000, 1), (1e-4, 9000, 1)],
+)
+def test_chunks_are_joined_up_to_a_physical_batch_and_four_pauses(token_seconds, ready, joined):
+    costs = machine(lambda tokens, _: tokens * token_seconds, sizes=(8, 16, 64, 128, 256, 512))
+    prompt = Prefill(0, ready, ready)
+    assert batching.joined_chunks(costs, prompt, chunk_size(costs, prompt, LIMITS, reading=True), LIMITS) == joined
 
 
 def test_an_untried_draft_fills_the_kernels_groups_of_four():

@@ -27,14 +27,14 @@ def context(echo_model):
 
 def test_a_failed_job_is_answered_and_the_slot_takes_the_next(context):
     slot = Slot(0, SlotConfig(
-        context=context, n_ctx=256, context_shift=False, forced_max=32, draft_max=0, drafter=None, matchers=None,
+        context=context, n_ctx=256, context_shift=False, forced_max=32, draft_max=0, matchers=None,
         sampling=None, setup=None,
     ))  # fmt: skip
     beginning = [Start(make_job([65])), Resume(), Admitted(CacheReport())]
     states = [JobState.STARTING, JobState.ALLOCATING, JobState.DECODE]
     assert [slot.receive(message).state for message in beginning] == states
     context.decode([Run(0, 0, slot.tokens(0, 1), outputs=1)])
-    broken = slot.receive(Logits(np.full_like(context.logits(1), np.nan), 0, 0.0, 1))
+    broken = slot.receive(Logits(np.full_like(context.logits(1), np.nan), (), 0.0))
     assert (broken.state, [event.fault for event in broken.events]) == (JobState.FINISHED, [Fault.INTERNAL])
     assert len(slot.sequence) == 1
 

@@ -1,5 +1,6 @@
 import random
-from array import array
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,31 +13,140 @@ from runtime.grammar.tokens import TokenTable
 from runtime.llama.vocabulary import Vocabulary
 from runtime.request.job import OutputSpec
 from runtime.request.params import SamplingParams
-from runtime.speculation.drafting import NgramDrafter
-from tests.support.echo import ARCHITECTURES, DISTANCE
+from tests.support import echo_head
+from tests.support.echo import ARCHITECTURES, DISTANCE, SPECIAL, cue
+from tests.support.echo_head import RIGHT_GUESSES
 from tests.support.jobs import LocalChannel, make_job
-from tests.support.recital import letters, recite, together
+from tests.support.recital import evaluated, letters, metric, recital, recite, together
+from tests.support.server import ROOT, SLOTWISE, serving, wait_for
 
 STEADY = {"PYTHONPATH": str(Path(__file__).with_name("steady_clock"))}
 
 
-def stuttering(seed):
-    """Long repeats that end without warning, so that drafts are often right and often cut short."""
-    rng, phrase = random.Random(seed), letters(seed, 60)
-    return "".join(phrase[: rng.randint(10, 60)] + letters(rng.random(), 2) for _ in range(60))[:DISTANCE]
+def misleading(server, seed, count, before=""):
+    """Recite a prompt with special tokens in it. Lookups draft them, and are wrong, since the model says "."."""
+    rng = random.Random(seed)
+    text = before + "".join(letters(rng.random(), rng.randint(30, 120)) + "." for _ in range(40))[:DISTANCE]
+    reply = server.post("/completion", prompt=text.replace(".", SPECIAL[0]), n_predict=count)
+    assert reply["content"] == recital(text, count)
+    return reply
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+def draft_counts(replies):
+    return tuple(sum(r["timings"].get(name, 0) for r in replies) for name in ("draft_n", "draft_n_accepted"))
+
+
+@pytest.fixture(scope="module")
+def models(echo_models, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("heads")
+    kinds = {"head": {}, "swapping": {"swaps_case": True}, "headless": {"swaps_case": True, "head": False}}
+    for name, options in kinds.items():
+        echo_head.write(folder / f"{name}.gguf", **options)
+    return echo_models | {name: folder / f"{name}.gguf" for name in kinds}
+
+
+def swapped(server, prompt, count, **fields):
+    reply = server.post("/completion", prompt=prompt, n_predict=count, **fields)
+    assert reply["content"] == recital(prompt, count).swapcase()
+    return reply
+
+
+@pytest.fixture(scope="module")
+def headless(models, tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("headless"), "-m", models["headless"], "-c", 8192, env=STEADY) as server:
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("arch", "pool"),
+    [*((arch, "-kvu") for arch in (*ARCHITECTURES, "head")), ("gemma3", "-no-kvu"), ("lfm2", "-no-kvu")],
+)
 @pytest.mark.device
-def test_wrong_drafts_leave_no_trace(serve, echo_models, arch):
-    server = serve("-m", echo_models[arch], "-c", 16384, env=STEADY)
+def test_wrong_drafts_leave_no_trace(serve, models, arch, pool):
+    server = serve("-m", models[arch], "-c", 16384, "-np", 4, pool, env=STEADY)
     # The second thousand tokens are read from the cells that the first were rolled back in.
-    replies = [recite(server, stuttering(9), 2100), *together(lambda i: recite(server, stuttering(i), 2100), range(3))]
-    drafted, accepted = (sum(r["timings"].get(name, 0) for r in replies) for name in ("draft_n", "draft_n_accepted"))
-    if arch == "lfm2":
-        assert drafted == 0
-    else:
-        assert drafted > accepted > 0
+    replies = [misleading(server, 9, 2100), *together(lambda i: misleading(server, i, 2100), range(3))]
+    drafted, accepted = draft_counts(replies)
+    assert drafted - 100 > accepted > 2100
+
+
+@pytest.mark.parametrize(
+    ("arch", "draft_model"), [("gemma3", None), ("lfm2", None), ("lfm2", "gemma3"), ("head", None)]
+)
+@pytest.mark.restarts(1)
+@pytest.mark.device
+def test_drafts_stay_exact_through_sharing_parking_and_a_crash(serve, models, arch, draft_model):
+    guesser = ["--model-draft", models[draft_model]] if draft_model else []
+    server = serve("-m", models[arch], *guesser, "-c", 4096, "-np", 3, "--metrics", env=STEADY)
+    with ThreadPoolExecutor(3) as clients:
+        replies = [clients.submit(misleading, server, i, 2100, letters("shared", 300)) for i in range(3)]
+        wait_for(lambda: metric(server, "slotwise_parkings_total"), "a reply to be parked")
+        server.engines()[0].kill()
+    drafted, accepted = draft_counts([reply.result() for reply in replies])
+    assert drafted - 50 > accepted > 0
+    # Each reply ends a little after a wrong draft, and the next turn goes on from a copy of its sequence.
+    for count in range(61, 64):
+        prompt = letters(count, 60) + "." + letters(-count * 7, DISTANCE - 61)
+        said = server.post("/completion", prompt=prompt.replace(".", SPECIAL[0]), n_predict=count, id_slot=0)["content"]
+        turn = server.post("/completion", prompt=prompt.replace(".", SPECIAL[0]) + said, n_predict=DISTANCE, id_slot=1)
+        assert turn["content"] == recital(prompt + said, DISTANCE)
+        assert evaluated(turn) < 40
+
+
+@pytest.mark.device
+def test_a_prediction_head_drafts_fresh_text_by_default(serve, models):
+    server = serve("-m", models["swapping"], "-c", 8192, "-np", 3, env=STEADY)
+    alone = swapped(server, letters("alone", DISTANCE), 600)
+    for reply in (alone, *together(lambda i: swapped(server, letters(i, DISTANCE + 7 * i), 600), range(3))):
+        drafted, accepted = draft_counts([reply])
+        assert drafted > accepted > 0.9 * 600 * RIGHT_GUESSES / (RIGHT_GUESSES + 1)
+
+
+def test_a_head_that_is_not_wanted_or_not_there_is_left_alone(serve, models, headless):
+    unwanted = serve("-m", models["swapping"], "--spec-type", "ngram", "-c", 2048, env=STEADY)
+    for server in (unwanted, headless):
+        assert draft_counts([swapped(server, letters("fresh", DISTANCE), 200)])[1] < 10
+
+
+def test_earlier_replies_draft_for_their_own_tenant_alone(headless):
+    def accepted(filler, **fields):
+        prompt = filler * 50 + letters("said before", DISTANCE)
+        return draft_counts([swapped(headless, prompt, 300, **fields)])[1]
+
+    assert accepted("a", cache_salt="ann") < 10
+    assert accepted("b", cache_salt="bob") < 10
+    assert accepted("c", cache_salt="ann", cache_prompt=False) < 10
+    assert accepted("d", cache_salt="ann") > 250
+
+
+@pytest.mark.parametrize("seeded", [False, True])
+def test_a_prediction_drafts_and_is_counted(headless, seeded):
+    text = letters(f"predicted {seeded}", DISTANCE)
+    said = text[:300].swapcase()
+    parts = [{"type": "text", "text": part} for part in (said[:100], "0123456789", said[120:], "01234")]
+    asked = {"prediction": {"type": "content", "content": parts}, "max_tokens": 300, **({"seed": 1} if seeded else {})}
+    reply = headless.post("/v1/completions", prompt=text, **asked)
+    details = reply["usage"]["completion_tokens_details"]
+    assert reply["choices"][0]["text"] == said
+    assert (details["accepted_prediction_tokens"], details["rejected_prediction_tokens"]) == (280, 15)
+    assert draft_counts([reply])[1] == 0 if seeded else draft_counts([reply])[1] > 230
+
+
+def test_a_chat_takes_a_prediction_and_refuses_one_that_is_no_text(echo_server):
+    ask = {"messages": [{"role": "user", "content": cue("Hello there")}]}
+    reply = echo_server.post("/v1/chat/completions", **ask, prediction={"type": "content", "content": "Hello then"})
+    details = reply["usage"]["completion_tokens_details"]
+    assert (details["accepted_prediction_tokens"], details["rejected_prediction_tokens"]) == (9, 1)
+    refused = echo_server.http.post("/v1/chat/completions", json=ask | {"prediction": {"content": [7]}})
+    assert (refused.status_code, refused.json()["error"]["param"]) == (400, "prediction")
+
+
+@pytest.mark.parametrize("model", ["headless", "llama"])
+def test_asking_for_a_head_that_is_not_there_is_an_error(models, model):
+    command = [*SLOTWISE, "plan", "-m", models[model], "--spec-type", "draft-mtp"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode
+    assert "has no head for multi-token prediction" in done.stderr
 
 
 @pytest.mark.device
@@ -98,19 +208,6 @@ def test_a_grammar_whose_answers_come_late_gives_the_same_reply(echo_model, dela
 
     assert generate(delay, 4) == generate(0, 0)
     assert len(generate(0, 0)) == 9 * 9 + 1
-
-
-def test_the_drafter_learns_when_to_give_up():
-    def drafted(text):
-        drafter, tokens, lengths = NgramDrafter(), array("i"), []
-        for token in text:
-            tokens.append(token)
-            lengths.append(len(drafter.propose(tokens, 16, 0.01).tokens))
-        return sum(lengths[-200:]) / 200
-
-    rng = random.Random(0)
-    assert drafted(rng.choices(range(12), k=600)) < 0.2
-    assert drafted(rng.choices(range(999), k=300) * 2) == 16
 
 
 def test_one_seed_gives_one_text_whatever_is_cached(smol_server):

@@ -6,7 +6,7 @@ from runtime.llama.batch import Run
 from runtime.llama.context import Context
 from runtime.llama.context_params import Shape
 from runtime.llama.model import Model
-from runtime.scheduling.batching import Decode, level_drafts
+from runtime.scheduling.drafts import Decode, level_drafts
 from runtime.settings.engine import EngineSettings
 from tests.support.echo import DISTANCE
 

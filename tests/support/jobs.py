@@ -11,7 +11,7 @@ from runtime.status import EngineInfo
 ENGINE = EngineInfo(
     description="echo", devices=[], memory="attention", pooling="none", n_slots=4, n_ctx=8192, n_cells=8192,
     n_ctx_train=8192, n_batch=64, n_ubatch=64, n_threads=1, n_embd=64, n_params=0, model_bytes=0, cell_bytes=0,
-    context_fitted=False, speculation="none",
+    context_fitted=False, speculates=False,
 )  # fmt: skip
 
 

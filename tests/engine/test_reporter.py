@@ -1,0 +1,43 @@
+"""Tokens that were generated early leave in their order, each step on its own, and delay no reply's end."""
+
+import queue
+
+import pytest
+
+from actors.engine.reporter import Reporter
+
+
+@pytest.fixture
+def sent():
+    return queue.SimpleQueue()
+
+
+@pytest.fixture
+def reporter(sent):
+    """Two jobs have each made a token in its turn, and two early."""
+    reporter = Reporter(lambda update: sent.put(update.events), lambda: None)
+    for step in "abc":
+        for job in (1, 2):
+            reporter.add(job, [step], urgent=False)
+        if step != "c":
+            reporter.hold()
+    return reporter
+
+
+def test_held_steps_are_sent_one_by_one_during_the_work(reporter, sent):
+    with reporter.pacing(0.003, 1):
+        assert [sent.get(timeout=60) for _ in "abc"] == [{1: [step], 2: [step]} for step in "abc"]
+    assert reporter.ahead == 0
+
+
+def test_work_that_ends_sooner_than_expected_holds_nothing_up(reporter, sent):
+    with reporter.pacing(3600, 3600):
+        pass
+    reporter.flush()
+    assert [sent.get(), sent.get()] == [{1: ["a"], 2: ["a"]}, {1: ["b", "c"], 2: ["b", "c"]}]
+
+
+def test_a_reply_that_ends_early_is_sent_whole_at_once(reporter, sent):
+    reporter.add(1, ["end"], urgent=True)
+    reporter.before_work(0)
+    assert sent.get_nowait() == {1: ["a", "b", "c", "end"], 2: ["a"]}
