@@ -25,7 +25,8 @@ def comparisons(results: Results) -> dict[str, list[str]]:
 def draw(results: Results) -> Iterator[str]:
     """Bars grow from 1 on a logarithmic scale, so twice as slow is as long as twice as fast."""
     bars = comparisons(results)
-    rows = {name: [results.ratio(name, peers) for peers in bars.values()] for name in results.workloads()}
+    found = {name: [results.ratio(name, peers) for peers in bars.values()] for name in results.workloads()}
+    rows = {name: [ratio.median if ratio else None for ratio in ratios] for name, ratios in found.items()}
     powers = [math.log2(ratio) for ratios in rows.values() for ratio in ratios if ratio]
     low, high = math.floor(min([-1, *powers])), math.ceil(max([1, *powers]))
     pitch = len(bars) * BAR + GAP

@@ -11,6 +11,7 @@ from typing import Any
 HOST = "127.0.0.1"
 
 Messages = list[dict[str, Any]]
+Figures = dict[str, float]
 
 
 class WrongAnswer(Exception):

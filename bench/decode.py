@@ -1,4 +1,4 @@
-"""libllama with no server around it: the limit for any server, and the costs that the planner chooses between."""
+"""What single calls to libllama cost: the figures that the planner chooses between."""
 
 import argparse
 import os
@@ -40,10 +40,6 @@ def replies(count: int, depth: int) -> list[Run]:
 
 
 def report(context: Context) -> None:
-    for name, count, start, steps in (("solo", 1, 37, 256), ("crowd", 8, 37, 128)):
-        fill(context, dict.fromkeys(range(count), start))
-        milliseconds = best(context, [replies(count, start + step) for step in range(steps)], 3)
-        print(f"{name}'s replies alone: {count * steps / milliseconds * 1000:.0f} tokens a second")
     fill(context, {0: 200})
     for size in (1, 2, 3, 4, 8, 16, 32):
         print(

@@ -1,4 +1,4 @@
-"""Embed 1,000 short texts with slotwise and with llama-server, and print the texts a second of each one's best round.
+"""Embed 1,000 short texts with slotwise and with llama-server, and print the texts a second of the median round.
 
 They are sent as an indexer sends them, in batches, and as a search box does, one by one from many clients.
 A run counts only if its vectors agree with the other servers'.
@@ -7,6 +7,7 @@ A run counts only if its vectors agree with the other servers'.
 import contextlib
 import http.client
 import json
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.client import HOST, WrongAnswer
-from bench.results import markdown
+from bench.results import Ratio, markdown
 from bench.servers import OURS, contest_parser, in_turns, prepare, serving
 from bench.workloads import prose
 
@@ -59,7 +60,7 @@ def main() -> None:
     contest = prepare(args)
     texts = [prose(seed, 1 + seed % 3) for seed in range(args.texts)]
     commands = {OURS: contest.slotwise} | {peer: [*contest.llama_server, *flags] for peer, flags in PEERS.items()}
-    best = {name: dict.fromkeys(commands, 0.0) for name in TRAFFIC}
+    rates: dict[str, dict[str, list[float]]] = {name: {side: [] for side in commands} for name in TRAFFIC}
     first = None
     for side in in_turns(list(commands), args.rounds):
         for name, traffic in TRAFFIC.items():
@@ -69,10 +70,14 @@ def main() -> None:
             first = vectors if first is None else first
             if len(vectors) != len(texts) or not (vectors * first).sum(axis=1).min() > 0.99:
                 raise WrongAnswer(f"the vectors of {side} differ from those of the first run")
-            best[name][side] = max(best[name][side], rate)
+            rates[name][side].append(rate)
     rows = [
-        [name, *(f"{rate:.0f}" for rate in rates.values()), f"{rates[OURS] / max(rates[peer] for peer in PEERS):.2f}"]
-        for name, rates in best.items()
+        [
+            name,
+            *(f"{statistics.median(own):.0f}" for own in sides.values()),
+            str(min(Ratio.of(list(np.divide(sides[OURS], sides[peer]))) for peer in PEERS)),
+        ]
+        for name, sides in rates.items()
     ]
     print(markdown([f"{contest.name}, texts/s", *commands, "ratio to the best"], rows))
 

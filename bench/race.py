@@ -1,7 +1,7 @@
 """Race slotwise against llama-server over the same chat workloads, and print Markdown tables.
 
-Each round starts each server afresh on loopback, in rotating order, with the same model, threads, slots and
-context. Noise on a shared machine only ever slows a run, so each side's best round counts. "Evaluated" is the
+Each round starts each server afresh on loopback, one right after the other, with the same model, threads, slots and
+context. A ratio is taken within each round, so that a slow spell of the machine cancels out. "Evaluated" is the
 prompt tokens that a server reported as not cached, a figure that noise does not touch.
 
 The picture workloads run on SmolVLM-256M, whatever --model says. The first run downloads and converts it.
@@ -10,18 +10,22 @@ The picture workloads run on SmolVLM-256M, whatever --model says. The first run 
 import argparse
 import asyncio
 import contextlib
+import json
+import os
 import platform
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from bench.client import Client, WrongAnswer, user
-from bench.results import BASELINE, BEFORE, TWIN, Results, Run, report
-from bench.servers import CHAT_MODEL, OURS, THREADS, contest_parser, in_turns, prepare, serving
-from bench.workloads import WORKLOADS, Figures, Workload
+from bench.client import Client, Figures, WrongAnswer, user
+from bench.results import BARE, BASELINE, BEFORE, TWIN, Results, Run, report
+from bench.servers import CHAT_MODEL, CONTEXT, OURS, THREADS, contest_parser, in_turns, prepare, serving
+from bench.workloads import WORKLOADS, Workload
 from tests.support import echo
+from tests.support.server import ROOT
 from tests.support.smolvlm import smolvlm
 
 PEERS = {
@@ -29,9 +33,11 @@ PEERS = {
     "kvu": "-kvu",
     "b128": "-b 128",
     "ngram": "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 16",
+    "ngram-long": "--spec-type ngram-simple --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 31",
+    "ngram-mod": "--spec-type ngram-mod",
     TWIN: "",
+    BARE: "",
 }
-CONTEXT = 32768
 SCENE_TIMEOUT = 600
 
 
@@ -52,16 +58,32 @@ def measure(command: list[str], model: Path, workload: Workload) -> tuple[Figure
     return figures, client.evaluated
 
 
+def measure_bare(model: Path, name: str) -> tuple[Figures, int]:
+    """With the huge pages that slotwise's engine asks for."""
+    env = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "OPENBLAS_NUM_THREADS": "1"} | os.environ
+    command = [sys.executable, "-m", "bench.bare", str(model), name]
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=SCENE_TIMEOUT)
+    if done.returncode:
+        raise WrongAnswer(done.stderr[-400:])
+    played = json.loads(done.stdout)
+    return played["figures"], played["evaluated"]
+
+
 def race(commands: dict[str, list[str]], model: Path, names: list[str], rounds: int) -> Iterator[Run | str]:
     """Yield each run as it ends, or why it failed. Workloads that share a scene are measured together."""
     for scene, workload in {WORKLOADS[name].scene: WORKLOADS[name] for name in names}.items():
-        for side in in_turns(list(commands), rounds):
+        own = [name for name in names if WORKLOADS[name].scene is scene]
+        limited = [name for name in own if WORKLOADS[name].bare]
+        sides = [side for side in commands if side != BARE or limited]
+        for turn, side in enumerate(in_turns(sides, rounds)):
             try:
-                figures, evaluated = measure(commands[side], model, workload)
-            except (WrongAnswer, OSError, EOFError, ValueError, ExceptionGroup) as error:
+                played = measure_bare(model, limited[0]) if side == BARE else measure(commands[side], model, workload)
+            except (WrongAnswer, OSError, EOFError, ValueError, ExceptionGroup, subprocess.TimeoutExpired) as error:
                 yield f"{scene.__name__} on {side}: {error!r}"
             else:
-                yield from (Run(name, side, figure, evaluated) for name, figure in figures.items() if name in names)
+                figures, evaluated = played
+                for name in limited if side == BARE else own:
+                    yield Run(name, side, turn // len(sides), figures[name], evaluated)
 
 
 def machine() -> str:
@@ -87,8 +109,9 @@ def main() -> int:
     parser.add_argument(
         "--peers",
         type=some_of(PEERS),
-        default=BASELINE,
-        help=f"all, or some of {', '.join(PEERS)}; {TWIN} repeats {BASELINE} to show the noise (%(default)s)",
+        default=f"{BASELINE},{BARE}",
+        help=f"all, or some of {', '.join(PEERS)}; {TWIN} repeats {BASELINE} to show the noise, and {BARE} is libllama "
+        "with no server, on a model with plain attention (%(default)s)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the raw rounds there as they come")
     parser.add_argument("--before", type=Path, metavar="FOLDER", help="also race the slotwise in this other checkout")
@@ -97,9 +120,12 @@ def main() -> int:
     flags = {peer: PEERS[peer] for peer in args.peers}
     if args.before:
         flags[BEFORE] = ""
-    commands = {OURS: contest.slotwise} | {peer: [*contest.llama_server, *flags[peer].split()] for peer in flags}
+    commands = {peer: [*contest.llama_server, *flags[peer].split()] for peer in flags}
     if args.before:
         commands[BEFORE] = ["env", "-C", str(args.before), *contest.slotwise]
+    # Second, so that slotwise runs right beside each of two peers.
+    first, *others = commands.items()
+    commands = dict([first, (OURS, contest.slotwise), *others])
     results = Results(contest.name, machine(), version("llama-cpp-python"), {OURS: args.ours} | flags)
     for outcome in race(commands, contest.model, args.only, args.rounds):
         print(outcome, file=sys.stderr)

@@ -1,9 +1,11 @@
 """The raw rounds of a race, and the figures that follow from them. `python -m bench.results FILE` prints the tables."""
 
 import argparse
+import math
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 from msgspec import Struct
@@ -16,11 +18,38 @@ BASELINE = "default"
 TWIN = "again"
 # Another checkout of slotwise.
 BEFORE = "before"
+# libllama with no server around it.
+BARE = "bare"
+_CONFIDENCE = 0.9
+
+
+class Ratio(NamedTuple):
+    """The median of the rounds' ratios. From five rounds on, the true one is in the interval nine times in ten."""
+
+    median: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, ratios: Sequence[float]) -> Self:
+        """By the sign test, which assumes nothing about the noise but that rounds are independent."""
+        ranked, count = sorted(ratios), len(ratios)
+
+        def misses(dropped: int) -> float:
+            return 2 * sum(math.comb(count, below) for below in range(dropped + 1)) / (1 << count)
+
+        dropped = max((n for n in range(count // 2) if misses(n) <= 1 - _CONFIDENCE), default=0)
+        return cls(statistics.median(ranked), ranked[dropped], ranked[-1 - dropped])
+
+    def __str__(self) -> str:
+        median, low, high = (f"{value:.2f}" if self.median < 10 else f"{value:.1f}" for value in self)
+        return f"{median} ({low} to {high})"
 
 
 class Run(Struct, frozen=True):
     workload: str
     side: str
+    round: int
     figure: float
     evaluated: int
 
@@ -46,21 +75,20 @@ class Results(Struct):
         return list(dict.fromkeys(run.workload for run in self.runs))
 
     def rivals(self) -> list[str]:
-        return [side for side in self.flags if side not in (OURS, TWIN, BEFORE)]
+        return [side for side in self.flags if side not in (OURS, TWIN, BEFORE, BARE)]
 
-    def ranked(self, workload: str, sides: Sequence[str]) -> list[Run]:
-        """Best first."""
-        runs = (run for run in self.runs if run.workload == workload and run.side in sides)
-        return sorted(runs, key=lambda run: run.figure, reverse=WORKLOADS[workload].higher_is_better)
+    def of(self, workload: str, side: str) -> list[Run]:
+        return [run for run in self.runs if run.workload == workload and run.side == side]
 
-    def ratio(self, workload: str, against: Sequence[str], side: str = OURS, median: bool = False) -> float | None:
-        """One side's best round against the others' best, or their median rounds. Above 1, that side is better."""
-        own, others = self.ranked(workload, [side]), self.ranked(workload, against)
-        if not own or not others:
-            return None
-        ours, theirs = (runs[len(runs) // 2 if median else 0].figure for runs in (own, others))
-        quotient = ours / theirs
-        return quotient if WORKLOADS[workload].higher_is_better else 1 / quotient
+    def ratio(self, workload: str, against: Sequence[str], side: str = OURS) -> Ratio | None:
+        """One side against the best of some others, round by round. Above 1, that side is better."""
+        own = {run.round: run.figure for run in self.of(workload, side)}
+        power = 1 if WORKLOADS[workload].higher_is_better else -1
+        paired = (
+            [(own[run.round] / run.figure) ** power for run in self.of(workload, other) if run.round in own]
+            for other in against
+        )
+        return min((Ratio.of(ratios) for ratios in paired if ratios), default=None)
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -71,9 +99,9 @@ def report(results: Results) -> str:
     return "\n\n".join(
         [
             f"{results.model} on {results.machine}, llama-cpp-python {results.llama_cpp_python}.",
-            "slotwise against llama-server; above 1, slotwise is better:",
+            "The median of the rounds' ratios, and its interval. Above 1, slotwise is better:",
             _ratios(results),
-            "Best round [worst round], and the prompt tokens evaluated:",
+            "The median round, and the prompt tokens evaluated:",
             _figures(results),
             *(f"Failed: {failure}" for failure in results.failures),
         ]
@@ -86,14 +114,10 @@ def _ratios(results: Results) -> str:
         columns["best of them"] = (results.rivals(), OURS)
     if TWIN in results.flags:
         columns["noise"] = ([BASELINE], TWIN)
-    if BASELINE in results.flags:
-        columns[f"{BASELINE}, by medians"] = ([BASELINE], OURS, True)
-    if BEFORE in results.flags:
-        columns |= {BEFORE: ([BEFORE], OURS), f"{BEFORE}, by medians": ([BEFORE], OURS, True)}
+    columns |= {side: ([side], OURS) for side in (BEFORE, BARE) if side in results.flags}
 
     def cell(workload: str, column: str) -> str:
-        ratio = results.ratio(workload, *columns[column])
-        return "-" if ratio is None else f"{ratio:.2f}"
+        return str(results.ratio(workload, *columns[column]) or "-")
 
     rows = [[name, *(cell(name, column) for column in columns)] for name in results.workloads()]
     return markdown(["workload", *columns], rows)
@@ -101,8 +125,10 @@ def _ratios(results: Results) -> str:
 
 def _figures(results: Results) -> str:
     def cell(workload: str, side: str) -> str:
-        runs = results.ranked(workload, [side])
-        return f"{runs[0].figure:.4g} [{runs[-1].figure:.4g}], {runs[0].evaluated:,}" if runs else "-"
+        if not (runs := results.of(workload, side)):
+            return "-"
+        figure, evaluated = statistics.median(r.figure for r in runs), statistics.median_low(r.evaluated for r in runs)
+        return f"{figure:.4g}, {evaluated:,}"
 
     rows = [[name, WORKLOADS[name].unit, *(cell(name, side) for side in results.flags)] for name in results.workloads()]
     return markdown(["workload", "unit", *results.flags], rows)

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 OURS = "slotwise"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct:Q4_0"
+CONTEXT = 32768
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -45,7 +46,7 @@ def contest_parser(description: str | None, model: str) -> argparse.ArgumentPars
     parser.add_argument("--model", default=model, help="a GGUF file, or a name for `slotwise pull` (%(default)s)")
     parser.add_argument("--llama-server", metavar="PATH", help="a ready llama-server (default: build one, once)")
     parser.add_argument("--ours", default="", metavar="FLAGS", help="more flags for slotwise, as --ours='--loop trio'")
-    parser.add_argument("--rounds", type=_positive, default=3, help="runs for each server; the best counts (3)")
+    parser.add_argument("--rounds", type=_positive, default=5, help="runs for each server (%(default)s)")
     return parser
 
 
@@ -65,9 +66,9 @@ def prepare(args: argparse.Namespace) -> Contest:
 
 
 def in_turns(sides: Sequence[T], rounds: int) -> Iterator[T]:
-    """Every side once a round, each round led by the next one, so that a drift in the machine favours none."""
+    """Every side once a round, every other round backwards: neighbours stay together, and a drift favours none."""
     for turn in range(rounds):
-        yield from (sides[(turn + place) % len(sides)] for place in range(len(sides)))
+        yield from reversed(sides) if turn % 2 else sides
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """The scenes that the servers are raced on. A change to one makes earlier results incomparable."""
 
 import asyncio
-import difflib
 import json
 import random
 import time
@@ -9,12 +8,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from bench.client import Client, Reply, WrongAnswer, system, user
+from bench.client import Client, Figures, Reply, WrongAnswer, system, user
+from bench.editing import edit, predicted, rework
 from tests.support.projector import data_url
 from tests.support.recital import letters
 from tests.support.smolvlm import QUESTION, banner
-
-Figures = dict[str, float]
 
 NOUNS = [
     *("harbour", "lantern", "orchard", "river", "window", "signal", "garden", "engine", "market", "letter"),
@@ -23,31 +21,6 @@ NOUNS = [
 VERBS = ["carries", "follows", "repairs", "opens", "measures", "paints", "guards", "crosses"]
 ADJECTIVES = ["quiet", "narrow", "bright", "heavy", "distant", "early", "golden", "patient"]
 TOPICS = ["volcanoes", "bread", "the moon", "chess", "bees", "railways", "glass", "tides"]
-CODE = """\
-def read_settings(path):
-    with open(path, encoding="utf-8") as handle:
-        lines = [line.strip() for line in handle if "=" in line]
-    return dict(line.split("=", 1) for line in lines)
-
-
-def total_price(items, tax_rate=0.2):
-    subtotal = sum(item.price * item.quantity for item in items)
-    return round(subtotal * (1 + tax_rate), 2)
-
-
-class Stopwatch:
-    def __enter__(self):
-        self.started = time.monotonic()
-        return self
-
-    def __exit__(self, *error):
-        self.elapsed = time.monotonic() - self.started
-
-
-def chunks(values, size):
-    for start in range(0, len(values), size):
-        yield values[start:start + size]
-"""
 
 
 def prose(seed: int, sentences: int) -> str:
@@ -128,17 +101,6 @@ async def intrusion(client: Client) -> Figures:
     replies = [reader.result() for reader in readers]
     pause = max(b - a for reply in replies for a, b in pairwise([reply.started, *reply.arrivals]))
     return {"intruder": pause, "newcomer": waited}
-
-
-async def edit(client: Client) -> Figures:
-    """One user has a file written out again, greedy."""
-    ask = user(f"```python\n{CODE}```\nWrite this file out again, unchanged, in full.")
-    opening = {"role": "assistant", "content": "```python\ndef read_settings("}
-    reply = await client.chat([ask, opening], 160, temperature=0)
-    rate = reply.tokens / (time.perf_counter() - reply.started)
-    if difflib.SequenceMatcher(None, reply.text, CODE, autojunk=False).ratio() < 0.7:
-        raise WrongAnswer(f"that is not the file: {reply.text!r}")
-    return {"edit": rate}
 
 
 async def forms(client: Client) -> Figures:
@@ -252,22 +214,25 @@ class Workload:
     starts: int = 1
     echo: bool = False  # the echo model on one thread, without drafts
     pictures: bool = False  # SmolVLM-256M
+    bare: bool = False  # libllama alone can play it, and sets a limit
 
 
 WORKLOADS = {
-    "solo": Workload(solo, "tokens/s", higher_is_better=True),
-    "crowd": Workload(crowd, "tokens/s", higher_is_better=True),
-    "swarm": Workload(swarm, "tokens/s", higher_is_better=True, slots=32),
-    "strangers": Workload(strangers, "tokens/s", higher_is_better=True),
-    "shared": Workload(shared, "s for all"),
-    "agents": Workload(agents, "s for all"),
+    "solo": Workload(solo, "tokens/s", higher_is_better=True, bare=True),
+    "crowd": Workload(crowd, "tokens/s", higher_is_better=True, bare=True),
+    "swarm": Workload(swarm, "tokens/s", higher_is_better=True, slots=32, bare=True),
+    "strangers": Workload(strangers, "tokens/s", higher_is_better=True, bare=True),
+    "shared": Workload(shared, "s for all", bare=True),
+    "agents": Workload(agents, "s for all", bare=True),
     "intruder": Workload(intrusion, "s, longest pause"),
-    "newcomer": Workload(intrusion, "s to first token"),
-    "edit": Workload(edit, "tokens/s", higher_is_better=True),
+    "newcomer": Workload(intrusion, "s to first token", bare=True),
+    "edit": Workload(edit, "tokens/s", higher_is_better=True, bare=True),
+    "rework": Workload(rework, "tokens/s", higher_is_better=True, bare=True),
+    "predicted": Workload(predicted, "tokens/s", higher_is_better=True, bare=True),
     "forms": Workload(forms, "characters/s", higher_is_better=True),
     "restart": Workload(restart, "s to first token", starts=2),
     "flood": Workload(flood, "s to first token"),
-    "flood-total": Workload(flood, "tokens/s", higher_is_better=True),
+    "flood-total": Workload(flood, "tokens/s", higher_is_better=True, bare=True),
     "picture": Workload(second_look, "s to first token", pictures=True),
     "picture-again": Workload(second_look, "s to first token", pictures=True),
     "picture-pause": Workload(picture_intrusion, "s, longest pause", pictures=True),
