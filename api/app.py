@@ -1,8 +1,9 @@
 """The Quart application: the routes, and what happens around every request."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import structlog
@@ -89,12 +90,20 @@ def create_app(
     async def serve(scope: Any, receive: Any, send: Any) -> None:
         prefix.mount(scope, settings.http.api_prefix)
         with contextlib.ExitStack() as holds, contextlib.ExitStack() as model_hold:
-            scope[context.SCOPE_KEY] = context.RequestContext(
+            current = scope[context.SCOPE_KEY] = context.RequestContext(
                 settings, manager, observer, keyring, recorder, reread, holds, model_hold
             )
-            await app(scope, receive, send)
+            await app(scope, functools.partial(_receive, receive, current), send)
 
     return serve
+
+
+async def _receive(receive: Callable[[], Awaitable[Any]], current: context.RequestContext) -> Any:
+    """Quart cancels a handler when it hears that the client has left, and a named stream must first begin."""
+    message = await receive()
+    if message["type"] == "http.disconnect" and current.opening:
+        await current.opening.over.wait()
+    return message
 
 
 def _application_class(loop: str) -> type[Quart]:

@@ -19,6 +19,7 @@ from api.keys.jobs import limited
 from api.keys.keyring import Keyring
 from api.observe.observer import ServerObserver
 from api.observe.scope import Scope
+from api.store.openings import Opening
 from runtime.errors import Fault, RateLimited, RequestError
 from runtime.logs import without_quotations
 from runtime.request.prompts import Conversation, Request
@@ -43,6 +44,7 @@ class RequestContext:
     `model_hold` is closed sooner, when the handler returns, so that a client that stops reading pins no model.
     `model` is the own name of the model that it holds.
     `logged` says that the request has a log line of its own, and `waited` how many seconds its model took to load.
+    It has an `opening` if it names its stream.
     """
 
     settings: Settings
@@ -58,6 +60,7 @@ class RequestContext:
     model: str = ""
     logged: bool = False
     waited: float = 0.0
+    opening: Opening | None = None
 
 
 def current() -> RequestContext:

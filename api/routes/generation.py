@@ -68,16 +68,19 @@ _SECRETS = {"api_key", "authorization", "authorization_token", "headers", "extra
 
 
 async def generate(dialect: type[Body]) -> Response:
-    settings = context.settings()
-    debug = settings.log.log_level == "debug"
     fields = _lifted(await read_json())
     body = await digest(lambda: typed(fields, dialect))
+    with streams.opening(stream=body.stream):
+        return await _generate(body, fields)
+
+
+async def _generate(body: Body, fields: Json) -> Response:
+    debug = context.settings().log.log_level == "debug"
     if isinstance(body, ResponsesBody):
         await recall(body)
         # Other dialects refuse these.
         fields = {name: value for name, value in fields.items() if name not in ("previous_response_id", "background")}
-    stream_name = streams.name_asked() if body.stream else None
-    caller = context.caller(dialect.dialect, body.end_user()[:_LONGEST_NAME])
+    caller = context.caller(body.dialect, body.end_user()[:_LONGEST_NAME])
     logged_as = log_request(caller, fields)
     loaded = await context.hold(body.model, caller)
     asked = await translate(body, fields, loaded)
@@ -102,7 +105,8 @@ async def generate(dialect: type[Body]) -> Response:
     reply = await digest(lambda: body.reply(exchange(jobs=jobs)))
     channel = context.submit(loaded, jobs, replace(context.placed(caller, asked), reply=reply.completion_id))
 
-    keeping = Keeping.of(body, reply, stream_name, store=fields.get("store"))
+    opening = context.current().opening
+    keeping = Keeping.of(body, reply, opening.name if opening else None, store=fields.get("store"))
     return await _answer(body, reply, channel, keeping, logged_as)
 
 

@@ -1,5 +1,7 @@
 """llama-server's resumable streams. One that its client names goes on without it, and can be read again."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
@@ -28,17 +30,24 @@ class LookupBody(Struct):
     conversation_ids: list[Any] = []
 
 
-def name_asked() -> str | None:
-    """The name that the current request gives its stream, as it will come back in a query."""
-    name = request.headers.get(_HEADER, "")
-    if len(name) > _LONGEST_NAME:
+@contextlib.contextmanager
+def opening(*, stream: bool) -> Iterator[None]:
+    """If the current request names its stream, it can be stopped by that name, and outlives its client, from here."""
+    current, sent = context.current(), request.headers.get(_HEADER, "") if stream else ""
+    if len(sent) > _LONGEST_NAME:
         raise RequestError(f"{_HEADER} takes at most {_LONGEST_NAME} bytes")
-    return name.encode("latin-1").decode(errors="replace") or None
+    # As it will come back in a query.
+    name = sent.encode("latin-1").decode(errors="replace")
+    with current.recorder.openings.listed(current.key.owner, name) if name else contextlib.nullcontext() as listed:
+        current.opening = listed
+        yield
 
 
 @blueprint.get("/v1/stream")
 async def resume() -> Response:
     query, reader = _query(), current_reader()
+    if context.current().recorder.openings.has(context.key().owner, query.conv_id):
+        raise RequestError("The stream has not begun: its model may be loading", fault=Fault.UNAVAILABLE)
     if not (found := await reader.stream(query.conv_id)):
         raise RequestError("Stream not found or expired", fault=Fault.NOT_FOUND)
     return event_stream(reader.bytes_from(found, query.offset))

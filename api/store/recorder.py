@@ -16,6 +16,7 @@ from cachetools import TTLCache
 from api.dialects.responses.events import failed, last_frame
 from api.dialects.responses.reply import ResponsesReply
 from api.dialects.wire import Json
+from api.store.openings import Openings
 from api.store.records import STREAM_SECONDS, Entry
 from api.store.run import Run
 from api.store.store import Store
@@ -36,6 +37,7 @@ class Recorder:
 
     def __init__(self, settings: Settings) -> None:
         self.store = Store(settings.data_dir, settings.responses)
+        self.openings = Openings(settings.limits.max_queue)
         self._runs: dict[str, Run] = {}
         self._streams: dict[tuple[str, str], Run] = {}
         # Streams that have ended and are not on disk.
@@ -81,6 +83,7 @@ class Recorder:
         return {name: run for (its_owner, name), run in held if its_owner == owner}
 
     async def delete_stream(self, owner: str, name: str) -> None:
+        self.openings.cancel(owner, name)
         if run := self._forget_stream(owner, name):
             run.cancel()
             await run.done.wait()
