@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from bench import build, dropin_lora, dropin_vision
+from bench import build, dropin_lora, dropin_router, dropin_vision
 from bench.dropin_differences import explain
 from runtime.logs import configure_logs
 from runtime.settings.schema import LogSettings
@@ -33,7 +33,7 @@ from tests.support.upstream import llama_cpp_source
 MODULES = (
     "basic", "completion", "chat_completion", "compat_anthropic", "compat_oai_responses", "tokenize", "template",
     "infill", "ctx_shift", "ignore_eos", "security", "slot_save", "metrics", "embedding", "rerank", "tool_call", "lora",
-    "vision_api", "sleep", "router",
+    "vision_api", "sleep", "speculative", *dropin_router.MODULES,
 )  # fmt: skip
 
 
@@ -59,10 +59,10 @@ def main() -> int:
     configure_logs(LogSettings())
     run = functools.partial(run_suite, modules=args.modules, models=local_models(folder))
     theirs_file, ours_file = folder / "llama-server.jsonl", folder / "slotwise.jsonl"
-    if not theirs_file.exists():
+    routed = [name for name in args.modules if name in dropin_router.MODULES]
+    if not theirs_file.exists() and (compared := [name for name in args.modules if name not in routed]):
         binary = (args.llama_server or build.llama_server()).resolve()
-        if modules := [name for name in args.modules if name != "router"]:
-            run(binary, theirs_file, "", modules=modules, only=None, reuse=False)
+        run(binary, theirs_file, "", modules=compared, only=None, reuse=False)
     theirs = read_results(theirs_file)
     wanted = [test for test, result in theirs.items() if result.outcome in ("passed", args.all and "failed")]
     script = slotwise_script(folder, shlex.split(args.flags))
@@ -72,8 +72,8 @@ def main() -> int:
         if todo := [test for test in wanted if (test not in ours if reuse else in_doubt(test, theirs, ours))]:
             run(script, ours_file, args.k, only=todo, reuse=reuse)
     unexplained = report(theirs, read_results(ours_file))
-    if "router" in args.modules:
-        unexplained += run_router(functools.partial(run, script), folder / "router.jsonl", args.k)
+    if routed:
+        unexplained += run_router(functools.partial(run, script, modules=routed), folder / "router.jsonl", args.k)
     return int(unexplained > 0)
 
 
@@ -81,7 +81,7 @@ def run_router(run: Callable[..., None], results: Path, expression: str) -> int:
     """On slotwise alone, since llama-server cannot download from the stand-in for the hub."""
     earlier = read_results(results)
     todo = [test for test, result in earlier.items() if result.outcome == "failed" and not explain(test, result.line)]
-    run(results, expression, modules=["router"], only=todo if earlier else None, reuse=False)
+    run(results, expression, only=todo if earlier else None, reuse=False)
     ours = read_results(results)
     counts = Counter(result.outcome for result in ours.values())
     print(f"\nslotwise's router: {counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
@@ -116,6 +116,8 @@ def local_models(folder: Path) -> dict[str, str]:
         "phrases": phrases,
         "moe_shakespeare15M.gguf": adapter,
         "stories260K": write("stories.gguf", infill=False),
+        "stories15M_MOE": write("stories.gguf", infill=False),
+        "stories15M-q4_0.gguf": write("stories.gguf", infill=False),
         "stories260K-infill": write("infill.gguf", infill=True),
         "bert-bge-small": pull("sentence-transformers/all-MiniLM-L6-v2"),
         "jina-reranker-v1-tiny-en": pull("cross-encoder/ms-marco-MiniLM-L6-v2"),

@@ -52,7 +52,7 @@ def pytest_unconfigure():
 @pytest.fixture(autouse=True)
 def _own_folder(request, tmp_path, monkeypatch):
     """The router's tests write their presets and caches into the suite's own folder."""
-    if request.path.name == "test_router.py":
+    if _is_routed():
         monkeypatch.setattr(request.module, "TMP_DIR", str(tmp_path))
         with dropin_router.hub_and_cache(tmp_path, PLAN["models"]) as variables:
             for name, value in variables.items():
@@ -60,6 +60,10 @@ def _own_folder(request, tmp_path, monkeypatch):
             yield
     else:
         yield
+
+
+def _is_routed() -> bool:
+    return any(f"/test_{name}.py::" in os.environ["PYTEST_CURRENT_TEST"] for name in dropin_router.MODULES)
 
 
 def pytest_collection_modifyitems(items):
@@ -127,7 +131,7 @@ def _start_locally(start):
             pytest.skip("reaches beyond loopback")
         if server.server_tools or server.ui_mcp_proxy:
             pytest.skip("has the server run commands or open connections")
-        if "test_router.py" in os.environ["PYTEST_CURRENT_TEST"]:
+        if _is_routed():
             if server.model_hf_repo:
                 _stand_in(server.model_hf_repo)
             server.n_threads = 1

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from tests.models.hub import Hub
 
+# The test files whose server is a router.
+MODULES = ("router", "stream")
 OWNER = "ggml-org-dev"
 # By repository: each file's name, and its stand-in.
 CACHED = {
