@@ -20,13 +20,16 @@ from bench.client import HOST, WrongAnswer
 from bench.servers import serving
 from bench.trace import TOOLS, Turn, trace
 from tests.support import echo
-from tests.support.server import PATIENCE, SLOTWISE
+from tests.support.server import PATIENCE, ROOT, SLOTWISE
 
 # A model that reads less far back makes for shorter turns, and a quicker run.
 DISTANCE = 128
 CELL_BYTES = 268
-SLOTS = 2
+SLOTS = 8
 GRAIN = 16
+# It writes a past call just as the trace's replies do.
+TEMPLATE = ROOT / "tests/dialects/hermes.jinja"
+OURS = [*SLOTWISE, "serve", "--chat-template-file", str(TEMPLATE)]
 
 # The hashes of a prompt's prefixes, GRAIN tokens apart.
 Prefixes = list[int]
@@ -105,7 +108,7 @@ class Api:
 
 
 def play(model: Path, seed: int, basis: str, peer: bool) -> None:
-    with serving([*SLOTWISE, "serve"], model, threads=1) as server:
+    with serving(OURS, model, threads=1) as server:
         api = Api(server.port)
         tails = {role: api.tail(role) for role in ("user", "tool")}
         turns = trace(seed, lambda role, reply: echo.cue(reply, tails[role]))
@@ -123,7 +126,7 @@ def play(model: Path, seed: int, basis: str, peer: bool) -> None:
         "LRU": simulate(prompts, replies, capacity, lambda turn, _: turn),
     }
     flags = ["-np", str(SLOTS), "-c", str(pool), "-kvu", "--cache-ram", str(ram)]
-    with serving([*SLOTWISE, "serve", *flags, "--cache-disk", "0"], model, threads=1) as server:
+    with serving([*OURS, *flags, "--cache-disk", "0"], model, threads=1) as server:
         counts["slotwise"] = sum(map(Api(server.port).chat, turns))
     if peer:
         with serving([str(llama_server()), *flags], model, threads=1) as server:
