@@ -124,6 +124,7 @@ class Admission:
             allocation.looked = True
         if not self._has_room(allocation, match.route):
             return Wait.ROOM
+        self._store.expect(match.route.stored)
         # A next turn drops at most the last reply, often its reasoning, and that is not worth keeping.
         own = common_with(sequence, wanted) if allocation.reuse else 0
         loses = not 0 < sequence.key().anchor <= own and len(sequence) - own >= WORTHWHILE

@@ -21,6 +21,7 @@ class Store:
         self.tree, self.ram, self.disk = SegmentTree(), Tier(ram_budget), disk
         self.version = 0
         self._unknown_worth = policy.worth(Prospect(returned=True), 1, cell_bytes)
+        self._sure_worth = 1 / max(cell_bytes, 1)
         self._unwritten: dict[Segment, None] = {}  # in RAM, and due to be on disk too
         if disk is not None:
             disk.released, disk.found = self._release, self._found
@@ -108,6 +109,12 @@ class Store:
         if self.disk is not None:
             self.disk.tick()
             self.disk.use(segments + checkpoints)
+
+    def expect(self, segments: Iterable[Segment]) -> None:
+        """These are about to be loaded, so the sequences that leave the pool to make room must not push them out."""
+        self.ram.tick()
+        for segment in segments:
+            self.ram.refresh(segment, self._sure_worth)
 
     def settle(self, path: Sequence[Block], key: PrefixKey) -> None:
         """A sequence has been stored. Drop the turns that it replaces, and write it out if it is likely to go on."""

@@ -10,7 +10,9 @@ from runtime.cache.segments import Segment
 
 # A segment's worth falls by a factor of e while the tier is offered this many times its budget. Age is counted in
 # bytes because nothing has to leave a tier that is offered nothing, however long that lasts.
-_HORIZON = 2.0
+_HORIZON = 0.5
+# What was seen once ages the rest more slowly, so that an agent outlasts a flood of passers-by.
+_PASSING = 0.25
 
 _Rank = tuple[float, int, bool, int, Segment]
 
@@ -29,7 +31,7 @@ class Tier:
         self._heaps: dict[bytes, list[_Rank]] = {}  # an entry may be stale, and is put right when it comes up
         self._order = itertools.count()
         self._clock = 0.0
-        self._offered = 0
+        self._offered = 0.0
 
     def __contains__(self, segment: Segment) -> bool:
         return segment in self._levels
@@ -46,21 +48,22 @@ class Tier:
     def tick(self) -> None:
         """Between two ticks, all that is added or refreshed is equally old."""
         self._clock += self._offered / (_HORIZON * max(self.budget, 1))
-        self._offered = 0
+        self._offered = 0.0
 
     def add(self, segment: Segment, age: float = 0.0) -> None:
         self._levels[segment] = self._clock + math.log(segment.worth) - age
         self._owned[segment.owner] += segment.size
         self.bytes += segment.size
-        self._offered += segment.size
+        self._offered += segment.size * (1 if segment.lasting else _PASSING)
         heap = self._heaps.setdefault(segment.owner, [])
         heapq.heappush(heap, self._rank(segment))
         if len(heap) > 2 * len(self._levels):
             heap[:] = sorted(self._rank(other) for other in self._levels if other.owner == segment.owner)
 
-    def refresh(self, segment: Segment) -> None:
+    def refresh(self, segment: Segment, worth: float = 0.0) -> None:
+        """Make it new again, at its own worth or at a higher one."""
         if segment in self._levels:
-            self._levels[segment] = max(self._levels[segment], self._clock + math.log(segment.worth))
+            self._levels[segment] = max(self._levels[segment], self._clock + math.log(max(segment.worth, worth)))
 
     def discard(self, segment: Segment) -> None:
         if self._levels.pop(segment, None) is not None:

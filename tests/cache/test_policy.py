@@ -23,8 +23,8 @@ def key(tokens, tenant="", **fields):
 
 
 def segments(tokens, tenant="", size=2, owner=b"", prospect=Prospect()):  # noqa: B008
-    worth = policy.worth(prospect, 1, 1)
-    return [Segment(block, False, 10, owner, 0, worth) for block in blocks(key(tokens, tenant), size)]
+    worth, path = policy.worth(prospect, 1, 1), blocks(key(tokens, tenant), size)
+    return [Segment(block, False, 10, owner, 0, worth, lasting=prospect.lasting) for block in path]
 
 
 @given(st.lists(st.tuples(sequences, st.sampled_from("ab")), max_size=30), sequences, st.integers(0, 9))
@@ -82,6 +82,15 @@ def test_passers_by_do_not_push_out_an_agent_but_it_does_not_stay_for_ever():
     ]
     assert all(stayed[:10])
     assert not any(segment in tier for segment in agent)
+
+
+def test_an_agent_that_never_came_back_soon_gives_way_to_conversations_that_do():
+    tier, agent = Tier(100), segments(range(16), prospect=Prospect(calls_tool=True))
+    fill(tier, agent)
+    chats = [segments([n + 50] * 8, prospect=Prospect(returned=True)) for n in range(2)]
+    for chat in chats:
+        fill(tier, chat)
+    assert all(segment in tier for segment in chats[-1])
 
 
 def test_one_keys_flood_leaves_another_its_share():

@@ -103,6 +103,12 @@ def test_passers_by_do_not_push_agents_out_of_ram(serve, echo_model):
     assert [evaluated(recite(server, prompt)) for prompt in agents] == [1] * 4
 
 
+def test_a_prompt_that_returns_is_not_pushed_out_of_ram_by_the_one_whose_slot_it_takes(serve, echo_model):
+    server = serve("-m", echo_model, "-np", 1, "-c", 8192, "--cache-ram", 1, "--cache-disk", 0)
+    prompts = [letters(seed, 1500) for seed in range(3)]
+    assert [evaluated(recite(server, prompt)) for prompt in (*prompts, prompts[0])] == [1500, 1500, 1500, 1]
+
+
 def test_salts_share_nothing(server):
     prompt = letters("salt", 1200)
     assert [evaluated(recite(server, prompt, cache_salt=salt)) for salt in "aba"] == [1200, 1200, 1]
