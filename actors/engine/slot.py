@@ -43,7 +43,7 @@ from runtime.request.params import RANDOM_SEED
 from runtime.scheduling.state import JobState
 from runtime.speculation.drafting import NO_DRAFT
 from runtime.speculation.history import History, TenantHistory
-from runtime.speculation.lookup import LookupDrafter
+from runtime.speculation.lookup import LookupDrafter, Priors
 from runtime.speculation.texts import LONGEST_MATCH
 
 _log = structlog.get_logger()
@@ -77,6 +77,7 @@ class Slot:
         self._sampler: Future[Sampler] | None = None
         self._generation: Generation | None = None
         self._drafter: LookupDrafter | None = None
+        self._learned: dict[str, Priors] = {}  # from the last job, for the next of its tenant
         self._history: TenantHistory | None = None
         self._media: PendingMedia | None = None
         self._draft_max, self._usage, self._admitted = 0, Usage(), False
@@ -177,7 +178,7 @@ class Slot:
         if config.history and params.cache_prompt and not job.embed:
             self._history = TenantHistory(config.history, job.tenant)
         if (self._draft_max or job.prediction) and not job.embed:
-            self._drafter = LookupDrafter(job.prompt, self._history, job.prediction)
+            self._drafter = LookupDrafter(job.prompt, self._history, job.prediction, self._learned.get(job.tenant))
         return SlotOutput(JobState.STARTING, generated=suspended.generation.generated if suspended else 0)
 
     def _suspend(self) -> SlotOutput:
@@ -277,6 +278,8 @@ class Slot:
     def _end(self, *last: Finish | Failure) -> SlotOutput:
         events = self._generation.events if self._generation else []
         self._usage = self.usage()
+        if self._job and self._drafter:
+            self._learned = {self._job.tenant: self._drafter.learned()}
         if self._sampler:
             self._sampler.cancel()
         self._channel.close()

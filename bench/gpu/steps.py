@@ -90,7 +90,7 @@ def exactness(run: Run) -> None:
 
 
 def race(run: Run, model: str) -> None:
-    options = ["--model", MODELS / f"{model}.gguf", "--llama-server", BUILD / "bin/llama-server"]
+    options = ["--model", MODELS / f"{model}.gguf", "--llama-server", BUILD / "bin/llama-server", "--peers", "default"]
     options += ["--only", run.workloads or RACES[model], "--rounds", run.rounds, "--json", run.findings]
     os.execv(sys.executable, [sys.executable, "-m", "bench.race", *map(str, options)])
 

@@ -96,6 +96,12 @@ class CostModel:
         size = self._size_class(tokens)
         smaller = self._sizes[: bisect.bisect_left(self._sizes, size)]
         larger = self._sizes[bisect.bisect_right(self._sizes, size) :]
+        tile, tiled = self._device.tile, 1.0
+        # Attention has another kernel from a tile on, so a size says little about those on the other side.
+        if self._hopeful and smaller and size < tile:
+            larger = [other for other in larger if other < tile]
+        elif self._hopeful and smaller and smaller[-1] < tile:
+            tiled = self._device.tiled_share
 
         def timed(size: int) -> float:
             return self._lines[size].at(depth) * size
@@ -113,7 +119,7 @@ class CostModel:
             between, from_below = on_line(smaller[-1], larger[0]), scaled(smaller[-1])
             return from_below if 2 * from_below < between and not self.is_sure(larger[0]) else between
         if self._hopeful and len(smaller) > 1:
-            return on_line(smaller[0], smaller[-1])
+            return on_line(smaller[0], smaller[-1]) * tiled
         return scaled(smaller[-1])
 
     def _rows(self, tokens: int) -> int:

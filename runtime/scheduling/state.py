@@ -75,21 +75,23 @@ class ScheduledJob:
 class DeviceProfile(Struct, frozen=True):
     """What suits a kind of device's kernels.
 
-    Attention works on `tile` tokens at a time, and is much slower on fewer. Products take `row_group` rows at a time.
+    Attention works on `tile` tokens at a time, and is much slower on fewer: a token of a tile may cost only
+    `tiled_share` of what one of a smaller batch does. Products take `row_group` rows at a time.
     A small batch shares one pass over the weights, so its cost grows as its size to the power `growth`. An encoder
     attends over its whole batch, so beyond `embedding_tokens` a batch costs more than it saves. An `asynchronous`
     device goes on computing after a call has returned.
     """
 
     tile: int
+    tiled_share: float
     row_group: int
     growth: float
     embedding_tokens: int
     asynchronous: bool
 
 
-CPU = DeviceProfile(tile=64, row_group=4, growth=0.5, embedding_tokens=256, asynchronous=False)
-GPU = DeviceProfile(tile=32, row_group=1, growth=0.2, embedding_tokens=8192, asynchronous=True)
+CPU = DeviceProfile(tile=64, tiled_share=0.5, row_group=4, growth=0.5, embedding_tokens=256, asynchronous=False)
+GPU = DeviceProfile(tile=32, tiled_share=1.0, row_group=1, growth=0.2, embedding_tokens=8192, asynchronous=True)
 
 
 class Rollback(Struct, frozen=True):

@@ -149,7 +149,7 @@ class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
             names="--spec-draft-n-max --draft --draft-n",
             env="SPEC_DRAFT_N_MAX DRAFT_MAX",
         ),
-    ] = 31
+    ] = 63
     model_draft: Annotated[
         str | None,
         Flag("A small GGUF that drafts.", PATH, names="-md --spec-draft-model", env="SPEC_DRAFT_MODEL MODEL_DRAFT"),

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from runtime.speculation.drafting import NO_DRAFT, Draft, HitRate, best
 from runtime.speculation.history import TenantHistory
@@ -10,8 +11,15 @@ from runtime.speculation.texts import LONGEST_MATCH, Match, OwnText, Prediction,
 _HOPELESS = 0.25
 # Hit rates are kept by the length of the match, which predicts them well. Lengths from 8 to 15 share one.
 _CLASSES = (*range(8), *[8] * (LONGEST_MATCH - 8), 9)
-_PRIORS = (*(length / (length + 4) for length in range(8)), 0.75, 0.93)
-_PRIORS_OF_A_PREDICTION = (*[0.85] * 9, 0.95)
+_OF_ANY_TEXT = (*(length / (length + 4) for length in range(8)), 0.75, 0.93)
+
+
+class Priors(NamedTuple):
+    """The hit rates that a job starts from, for each text."""
+
+    own: Sequence[float] = _OF_ANY_TEXT
+    history: Sequence[float] = _OF_ANY_TEXT
+    prediction: Sequence[float] = (*[0.9] * 9, 0.97)
 
 
 class _Cursor:
@@ -23,8 +31,8 @@ class _Cursor:
 
     def __init__(self, text: Text, priors: Sequence[float], match: Match | None = None) -> None:
         self.text, self.match = text, match
-        rates = [HitRate(prior) for prior in priors]
-        self._rates = [rates[each] for each in _CLASSES]
+        self.rates = [HitRate(prior) for prior in priors]
+        self._rates = [self.rates[each] for each in _CLASSES]
 
     def step(self, token: int) -> None:
         if not self.match:
@@ -53,23 +61,29 @@ class _Cursor:
 class LookupDrafter:
     """One job's drafter, over its own context, its tenant's history and its prediction."""
 
-    def __init__(self, prompt: bytes, history: TenantHistory | None = None, prediction: bytes = b"") -> None:
-        self._own, self._followed = OwnText(prompt), 0
-        self._cursors = [_Cursor(text, _PRIORS) for text in (self._own, history) if text]
-        self.prediction = Prediction(prediction)
-        self._predicted = _Cursor(self.prediction, _PRIORS_OF_A_PREDICTION, Match(0, 0)) if prediction else None
-        if self._predicted:
-            self._cursors.append(self._predicted)
+    def __init__(
+        self, prompt: bytes, history: TenantHistory | None = None, prediction: bytes = b"", priors: Priors | None = None
+    ) -> None:
+        self._own, self.prediction, self._followed = OwnText(prompt), Prediction(prediction), 0
+        self._priors = priors = priors or Priors()
+        self._cursors = {"own": _Cursor(self._own, priors.own)}
+        if history:
+            self._cursors["history"] = _Cursor(history, priors.history)
+        if prediction:
+            self._cursors["prediction"] = _Cursor(self.prediction, priors.prediction, Match(0, 0))
+
+    def learned(self) -> Priors:
+        return self._priors._replace(**{name: [r.value for r in c.rates] for name, c in self._cursors.items()})
 
     def follow(self, context: "array[int]", generated: int) -> None:
         """Take in the reply's new tokens, which end `context`."""
         for token in context[max(len(context) - (generated - self._followed), 0) :]:
-            for cursor in self._cursors:
+            for cursor in self._cursors.values():
                 cursor.step(token)
             self._own.append(token)
             self._followed += 1
             # At every token, so that a prediction's counts do not depend on which drafts were tried.
-            if predicted := self._predicted:
+            if predicted := self._cursors.get("prediction"):
                 predicted.search(self._own.tail())
                 if match := predicted.match:
                     self.prediction.note(Match(match.position, min(match.length, self._followed)))
@@ -77,6 +91,6 @@ class LookupDrafter:
 
     def propose(self, limit: int) -> Draft:
         tail = self._own.tail()
-        for cursor in self._cursors:
+        for cursor in self._cursors.values():
             cursor.search(tail)
-        return best(*(cursor.propose(limit) for cursor in self._cursors))
+        return best(*(cursor.propose(limit) for cursor in self._cursors.values()))

@@ -163,6 +163,18 @@ def test_an_untried_draft_fills_the_kernels_groups_of_four():
     assert plan_drafts({0: Decode(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32) == {0: 7}
 
 
+@pytest.mark.parametrize(("tiled_seconds", "drafted"), [(0.005, 63), (0.020, 0)])
+def test_a_whole_tile_is_tried_where_shorter_drafts_do_not_pay(tiled_seconds, drafted):
+    def seconds(tokens, _=0):
+        return tokens * (tiled_seconds if tokens >= CPU.tile else 0.012)
+
+    costs, drafts = machine(seconds, sizes=[1, 4, 8], depths=[0], hopeful=True), []
+    for _ in range(30):
+        drafts.append(plan_drafts({0: Decode(0, 1, [0.995**i for i in range(1, 64)])}, costs, room=99).get(0, 0))
+        costs.record(1 + drafts[-1], 0, seconds(1 + drafts[-1]))
+    assert (drafts[0], drafts[-1]) == (63, drafted)
+
+
 def drafts_over_steps(seconds, first_slowdown, steps=100):
     """Plan, time and record each step, as the runner does. The first call with a draft is slowed."""
     costs, drafts = machine(lambda tokens, _: seconds(tokens), sizes=[1], depths=[0], hopeful=True), []
