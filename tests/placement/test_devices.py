@@ -69,10 +69,12 @@ def test_experts_larger_than_their_device_need_no_flags(serve, workers, moe, on_
     assert placed["CPU"].startswith("the experts of 4 layers")
 
     def libraries(process):
-        return {Path(region.path).name.partition(".")[0] for region in process.memory_maps()}
+        return {Path(region.path) for region in process.memory_maps()}
 
-    assert "libggml-rpc" in libraries(server.engines()[0]) - libraries(server.fork_servers()[0])
-    assert "libllama" not in libraries(psutil.Process(server.process.pid))
+    # By its path, since libggml may have been linked with an RPC backend of its own.
+    backend = (rpc.programs() / "libggml-rpc.so").resolve()
+    assert backend in libraries(server.engines()[0]) - libraries(server.fork_servers()[0])
+    assert not any(path.name.startswith("libllama") for path in libraries(psutil.Process(server.process.pid)))
 
     server.engines()[0].kill()
     assert text(server) == on_the_host
