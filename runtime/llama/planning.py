@@ -95,7 +95,7 @@ def _spec_types(path: Path, model: Model, settings: EngineSettings) -> list[Spec
     if settings.model_draft or settings.embeds:
         problem: str | None = "it cannot be combined with --model-draft, --embeddings or --reranking"
     else:
-        problem = why_no_head(path, model)
+        problem = why_no_head(path, model, asked=settings.spec_type != "auto")
     if settings.spec_type == "auto":
         return ["ngram"] if problem else ["ngram", "draft-mtp"]
     if problem:
