@@ -13,9 +13,8 @@ from runtime.scheduling.drafts import Decode, plan_guesses
 from runtime.scheduling.plan import Batch, BatchKind
 from runtime.scheduling.state import BatchLimits, JobState, ScheduledJob
 from runtime.speculation.drafting import Draft, HitRate, best
-from runtime.speculation.guessing import Guesser, Reply
+from runtime.speculation.guessing import MOST_GUESSES, Guesser, Reply
 
-_MOST_GUESSES = 16
 _PRIOR = 0.7
 # Guessing that does not pay is still tried this often, since the text may have become easier. Two calls time it anew.
 _RETRY_STEPS, _RETRY_CALLS = 32, 2
@@ -55,7 +54,7 @@ class ModelDrafts:
             job = item.job
             kept = len(self._slots[job.slot].sequence) - job.held
             if kept and batch.kind is not BatchKind.EMBED and not job.at_media:
-                self._guesser.observe(job.slot, job.job.tenant, job.held, slice(row, row + kept))
+                self._guesser.observe(job.slot, job.id, job.held, slice(row, row + kept))
             row += item.count + item.drafted
 
     def improve(self, active: Iterable[ScheduledJob]) -> None:
@@ -74,7 +73,7 @@ class ModelDrafts:
         if (record := self._records[job.slot]).job != job.id:
             record = self._records[job.slot] = _Record(job.id)
         record.score(self._slots[job.slot].tokens(record.position, record.position + len(record.guesses)))
-        return record.odds(min(job.draft_room, _MOST_GUESSES) if job.pending == 1 else 0)
+        return record.odds(min(job.draft_room, MOST_GUESSES) if job.pending == 1 else 0)
 
     def _guess(self, jobs: Sequence[ScheduledJob], odds: Mapping[int, tuple[float, ...]], calls: int) -> None:
         texts = {j.slot: Reply(j.job.tenant, array("i", self._slots[j.slot].tokens(0, j.held + 1))) for j in jobs}

@@ -22,7 +22,7 @@ class Reporter:
         self._events: dict[int, list[Event]] = {}
         self._held: list[dict[int, list[Event]]] = []
         self._urgent = False
-        self._sent_at = 0.0
+        self._sent_at = self._held_since = 0.0
 
     @property
     def ahead(self) -> int:
@@ -31,6 +31,8 @@ class Reporter:
 
     def hold(self) -> None:
         """The events from now on are a further step ahead of their time."""
+        if not self._held:
+            self._held_since = self._sent_at
         self._held.append({})
 
     def add(self, job: int, events: Sequence[Event], *, urgent: bool) -> None:
@@ -50,10 +52,15 @@ class Reporter:
     def pacing(self, seconds: float, longest_gap: float) -> Iterator[None]:
         """Send the held steps evenly during work of this length, which must not use the reporter."""
         self.flush(seconds)
-        snapshot, gap, done = self._snapshot(), min(seconds / (self.ahead + 1), longest_gap), threading.Event()
+        snapshot, done, now = self._snapshot(), threading.Event(), time.perf_counter()
+        # The readers have already waited for the early decodes.
+        gap = min((now + seconds - self._held_since) / (self.ahead + 1), longest_gap)
+        times = [self._held_since + gap * step for step in range(1, self.ahead + 1)]
 
         def send_in_turn() -> None:
-            while self._held and not done.wait(gap):
+            for due in times:
+                if done.wait(due - time.perf_counter()):
+                    return
                 self._send(Update(snapshot, [], {}, self._held.pop(0), seconds))
 
         thread = threading.Thread(target=send_in_turn, name="pacing")

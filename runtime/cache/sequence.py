@@ -157,6 +157,7 @@ class KvSequence(SequenceView):
                 self._context.remove(self.id)
                 self._become(array("i", tokens), spans, continuable=not self._stateful)
                 self._context.share(source, self.id, self.position(len(self)))
+                self._context.unshare_state(self.id)
             case Restore(tokens, saved):
                 self.cut(0)
                 self._check(self._context.load(self.id, saved))

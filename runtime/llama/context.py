@@ -131,6 +131,11 @@ class Context:
         """Let `target` hold the cells of `source` before position `end` too. Only where `can_share`."""
         lib.llama_memory_seq_cp(self._memory, source, target, start, end)
 
+    def unshare_state(self, sequence: int) -> None:
+        """After `share`. libllama may move a shared recurrent state, and lose the snapshot that its source is at."""
+        if (self.undoable or 0) > 1:
+            self.load(sequence, self._no_state, partial=True)
+
     def keep_cells(self, sequence: int, end: int) -> None:
         """Cut a sequence where its window or recurrent state cannot be cut. That state is wrong until one is loaded."""
         self.share(sequence, self._spare, end)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,11 +74,11 @@ def place(path: Path, wanted: ModelSettings, machine: Machine) -> Placement:
                 parts.append({name: usage._replace(weights=0) for name, usage in head.items()})
             return _summed(parts, machine)
 
-        options = [replace(sized, spec_type=kind) for kind in _spec_types(path, model, sized)]
-        plan, settings = functools.reduce(
-            _with_head_if_it_fits,
-            (Placement(fit(traits, machine, each, functools.partial(measure, each)), each) for each in options),
-        )
+        def fitted(spec_type: SpecType) -> Placement:
+            settings = replace(sized, spec_type=spec_type)
+            return Placement(fit(traits, machine, settings, functools.partial(measure, settings)), settings)
+
+        plan, settings = _with_speculation(path, model, sized, fitted)
     if settings.kv_unified != given.kv_unified:
         structlog.get_logger().info("this model cannot use a unified pool; each slot has a fixed part")
     if given.fit and (why := shortage(plan, given)):
@@ -88,28 +89,42 @@ def place(path: Path, wanted: ModelSettings, machine: Machine) -> Placement:
     return Placement(plan, replace(placed, ctx_size=plan.size.cells, parallel=plan.size.slots))
 
 
-def _spec_types(path: Path, model: Model, settings: EngineSettings) -> list[SpecType]:
-    """What `--spec-type` may come to."""
+def _with_speculation(
+    path: Path, model: Model, settings: EngineSettings, fitted: Callable[[SpecType], Placement]
+) -> Placement:
+    """Settles `--spec-type`. Fitting closes `model`."""
     if settings.spec_type in ("ngram", "none"):
-        return [settings.spec_type]
+        return fitted(settings.spec_type)
     if settings.model_draft or settings.embeds:
         problem: str | None = "it cannot be combined with --model-draft, --embeddings or --reranking"
     else:
         problem = why_no_head(path, model, asked=settings.spec_type != "auto")
-    if settings.spec_type == "auto":
-        return ["ngram"] if problem else ["ngram", "draft-mtp"]
+    if settings.spec_type != "auto":
+        if problem:
+            raise StartupError(f"--spec-type draft-mtp: {problem}")
+        return fitted("draft-mtp")
+    without = fitted("ngram")
     if problem:
-        raise StartupError(f"--spec-type draft-mtp: {problem}")
-    return ["draft-mtp"]
-
-
-def _with_head_if_it_fits(without: Placement, with_head: Placement) -> Placement:
-    """The head's guesses would not make up for weights that it pushes off a device, or out of RAM."""
-    plan = with_head.plan
-    if plan.layout == without.plan.layout and not shortage(plan, with_head.settings) and not paging(plan):
-        return with_head
-    structlog.get_logger().info("the model's head for multi-token prediction is not used, to leave room for the rest")
+        return without
+    try:
+        with_head = fitted("draft-mtp")
+        if _gives_nothing_up(with_head, without.plan):
+            return with_head
+        cause = "it would take memory that the rest needs"
+    except StartupError as error:
+        cause = str(error)
+    structlog.get_logger().info("the model's head for multi-token prediction is not used", cause=cause)
     return without
+
+
+def _gives_nothing_up(placement: Placement, other: Plan) -> bool:
+    """Guesses would not make up for weights that leave a device, for a slot, or for a request's longest context."""
+
+    def offer(plan: Plan) -> tuple[Layout, int, int]:
+        return plan.layout, plan.size.slots, min(plan.size.cells, plan.model.longest)
+
+    plan = placement.plan
+    return offer(plan) == offer(other) and not shortage(plan, placement.settings) and not paging(plan)
 
 
 def _with_room_for_pictures(wanted: ModelSettings) -> EngineSettings:

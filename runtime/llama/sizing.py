@@ -49,8 +49,9 @@ def shape_of(settings: EngineSettings, size: PoolSize) -> Shape:
     outputs = 0 if settings.embeds else size.slots + _DRAFT_ROWS
     threads = settings.threads or default_threads()
     spare = settings.kv_unified and not settings.embeds and size.slots < lib.llama_max_parallel_sequences()
-    # libllama keeps a run with snapshots within one physical batch, and aborts if that is too small.
-    snapshots = _SNAPSHOTS * (settings.guesses and min(settings.batch_size, settings.ubatch_size) > _SNAPSHOTS + 1)
+    # Snapshots last only while their run is in a call's last physical batch, which a split pool cannot promise.
+    fits = spare and min(settings.batch_size, settings.ubatch_size) > _SNAPSHOTS + 1
+    snapshots = _SNAPSHOTS if settings.guesses and fits else 0
     return Shape(size.cells, size.slots, settings.batch_size, settings.ubatch_size, outputs, threads, spare, snapshots)
 
 

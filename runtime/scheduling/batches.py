@@ -82,7 +82,11 @@ def _decode(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> Ba
         room = min(limits.n_ubatch - sum(job.pending for job in jobs), limits.n_outputs - len(jobs))
         drafts = plan_drafts(replies, state.costs[kind], max(room, 0), limits.rollback)
         drafts = level_drafts(drafts, replies) if limits.level_drafts else drafts
-    return _batch(kind, [BatchItem(job, job.pending, (n := drafts.get(job.slot, 0)), 1 + n) for job in jobs], {})
+    batch = _batch(kind, [BatchItem(job, job.pending, (n := drafts.get(job.slot, 0)), 1 + n) for job in jobs], {})
+    if not (drafts and limits.rollback and limits.rollback.undoable > 1):
+        return batch
+    # Drafts go last. A later physical batch may move a recurrent state, and libllama leaves its snapshots behind.
+    return replace(batch, items=sorted(batch.items, key=lambda item: item.drafted))
 
 
 def _embed(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> Batch:

@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 
 from runtime.llama.context import Context
 
+MOST_GUESSES = 16
+
 
 class Reply(NamedTuple):
     """A job's context, of which the model has evaluated all but the last token."""
@@ -17,7 +19,7 @@ class Reply(NamedTuple):
 class Guesser(Protocol):
     context: Context
 
-    def observe(self, slot: int, tenant: str, position: int, rows: slice) -> None:
+    def observe(self, slot: int, job: int, position: int, rows: slice) -> None:
         """These tokens of the model's last batch have joined the slot's sequence at `position`."""
 
     def first(self, replies: Mapping[int, Reply]) -> dict[int, int]:

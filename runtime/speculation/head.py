@@ -25,7 +25,7 @@ class _Track:
     The head's sequence ends before `held`, or is empty if that is 0.
     """
 
-    tenant: str = ""
+    job: int | None = None
     end: int = 0
     backlog: deque[Rows] = field(default_factory=lambda: deque(maxlen=_BACKLOG))
     held: int = 0
@@ -43,14 +43,14 @@ class Head:
         context.remove(0)
         target.keep_states(of_every_token=True)
 
-    def observe(self, slot: int, tenant: str, position: int, rows: slice) -> None:
+    def observe(self, slot: int, job: int, position: int, rows: slice) -> None:
         track, states = self._tracks[slot], self._target.states(rows.stop)[rows]
-        if broken := (track.tenant, track.end) != (tenant, position):
+        if broken := (track.job, track.end) != (job, position):
             track.backlog.clear()
         if broken or len(track.backlog) + len(states) > _BACKLOG:
             self._forget(slot)
         track.backlog.extend(states[-_BACKLOG:].copy())
-        track.tenant, track.end = tenant, position + len(states)
+        track.job, track.end = job, position + len(states)
 
     def first(self, replies: Mapping[int, Reply]) -> dict[int, int]:
         tracks, runs, states = self._tracks, [], []

@@ -16,6 +16,8 @@ def sent():
 def reporter(sent):
     """Two jobs have each made a token in its turn, and two early."""
     reporter = Reporter(lambda update: sent.put(update.events), lambda: None)
+    reporter.flush()
+    sent.get()
     for step in "abc":
         for job in (1, 2):
             reporter.add(job, [step], urgent=False)

@@ -13,7 +13,7 @@ from runtime.grammar.tokens import TokenTable
 from runtime.llama.vocabulary import Vocabulary
 from runtime.request.job import OutputSpec
 from runtime.request.params import SamplingParams
-from tests.support import echo_head
+from tests.support import echo, echo_head, projector, showing
 from tests.support.echo import ARCHITECTURES, DISTANCE, SPECIAL, cue
 from tests.support.echo_head import RIGHT_GUESSES
 from tests.support.jobs import LocalChannel, make_job
@@ -21,6 +21,7 @@ from tests.support.recital import evaluated, letters, metric, recital, recite, t
 from tests.support.server import ROOT, SLOTWISE, serving, wait_for
 
 STEADY = {"PYTHONPATH": str(Path(__file__).with_name("steady_clock"))}
+SLOW = STEADY | {"DECODE_SECONDS": "0.004"}
 
 
 def misleading(server, seed, count, before=""):
@@ -100,6 +101,54 @@ def test_a_prediction_head_drafts_fresh_text_by_default(serve, models):
     for reply in (alone, *together(lambda i: swapped(server, letters(i, DISTANCE + 7 * i), 600), range(3))):
         drafted, accepted = draft_counts([reply])
         assert drafted > accepted > 0.9 * 600 * RIGHT_GUESSES / (RIGHT_GUESSES + 1)
+
+
+def test_a_slot_that_drafts_between_two_that_do_not_keeps_its_own_state(serve, models):
+    """Slots 2 and 3 run without slot 1 first, which puts libllama's recurrent cells out of order."""
+    server = serve("-m", models["swapping"], "-c", 16384, "-np", 4, env=SLOW)
+    seeded = {"seed": 1, "temperature": 0.1}
+
+    def ask(slot, count, fields=seeded):
+        return swapped(server, letters(f"{slot} {count}", DISTANCE), count, id_slot=slot, **fields)
+
+    together(lambda slot: ask(slot, 20 + 10 * slot), range(4))
+    together(lambda slot: ask(slot, 30), (0, 2))
+    with ThreadPoolExecutor(3) as clients:
+        replies = []
+        for slot, count, fields in ((1, 1000, {}), (2, 300, seeded), (3, 100, seeded)):
+            replies.append(clients.submit(ask, slot, count, fields))
+            wait_for(lambda: server.get("/slots")[slot]["state"] == "generating" or replies[-1].done())  # noqa: B023
+    assert draft_counts([reply.result() for reply in replies])[1] > 500
+
+
+def write_swapping(path, arch):
+    tensors = echo.weights(arch, 256 + 1 + len(SPECIAL))
+    echo_head.swap_case(tensors)
+    echo.write(str(path), arch, tensors=tensors)
+
+
+def test_a_draft_model_makes_room_for_a_running_reply(serve, tmp_path):
+    write_swapping(model := tmp_path / "swapping.gguf", "llama")
+    server = serve("-m", model, "--model-draft", model, "-c", 4096, "-np", 8, env=STEADY)
+    for slot in range(7):
+        server.post("/completion", prompt=letters(slot, 250), n_predict=200, id_slot=slot)
+    assert draft_counts([swapped(server, letters("long", 2000), 200, id_slot=7)])[1] > 150
+
+
+def test_guessing_goes_on_past_pictures(serve, models, tmp_path):
+    """The draft model's guesses are wrong here, and the head's last job ended where the picture does."""
+    pair = showing.write_pair(tmp_path, "qwen2vl")
+    write_swapping(tmp_path / "qwen2vl.gguf", "qwen2vl")
+    drafting = serve(*pair, "--model-draft", models["llama"], "-c", 8192, env=STEADY)
+    parts = [letters(1, 900), showing.picture("qwen2vl", 1), letters(2, 300)]
+    drafted, accepted = draft_counts([drafting.post("/completion", prompt=showing.native(parts), n_predict=200)])
+    assert drafted > accepted
+
+    projector.write(str(tmp_path / "projector.gguf"), "phi4")
+    headed = serve("-m", models["swapping"], "--mmproj", tmp_path / "projector.gguf", "-np", 1, env=STEADY)
+    headed.post("/completion", prompt=letters(1, 64), n_predict=1)
+    prompt = showing.native([showing.picture("llama", 1), letters(2, 30)])
+    assert draft_counts([headed.post("/completion", prompt=prompt, n_predict=50, ignore_eos=True)])[0] > 0
 
 
 def test_a_head_that_is_not_wanted_or_not_there_is_left_alone(serve, models, headless):

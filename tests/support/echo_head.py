@@ -72,16 +72,19 @@ def _describe(writer):
     writer.add_ssm_group_count(1)
 
 
-def write(path, *, head=True, swaps_case=False):
-    """Without `head` the file still declares one, as many converted models do.
+def swap_case(tensors):
+    """Make an echo model recite letters in their other case: text that no lookup finds in its prompt."""
+    tensors["output.weight"][:, _ANSWERS[0].start + 5] *= -1
 
-    A model that `swaps_case` in what it recites says text that no lookup finds in its prompt.
-    """
+
+def write(path, *, head=True, swaps_case=False):
+    """Without `head` the file still declares one, as many converted models do."""
     no_ffn = {"post_attention_norm": _keep(1), **{f"ffn_{n}": np.zeros((WIDTH, WIDTH)) for n in ("gate", "up", "down")}}
     layers = [_recurrent_layer(), _attention_layer(), *[_head_layer()] * head]
     tensors = {f"blk.{i}.{name}.weight": t for i, layer in enumerate(layers) for name, t in (no_ffn | layer).items()}
     plain = echo.weights("llama", 256 + 1 + len(echo.SPECIAL))
-    plain["output.weight"][:, _ANSWERS[0].start + 5] *= -1 if swaps_case else 1
+    if swaps_case:
+        swap_case(plain)
     tensors |= {name: plain[name] for name in ("token_embd.weight", "output.weight")}
     tensors |= {"output_norm.weight": _keep(_LIT), "blk.0.ssm_dt.bias": np.zeros(1), "blk.0.ssm_a": np.full(1, -2)}
     tensors = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}

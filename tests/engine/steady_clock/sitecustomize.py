@@ -1,10 +1,13 @@
 """Makes a decode take an engine 10 ms by its own clock, and a guess 1 ms, so that drafts do not depend on the machine.
 
-Python imports this at start-up when its folder is on PYTHONPATH.
+Python imports this at start-up when its folder is on PYTHONPATH. DECODE_SECONDS really slows each decode, so that
+requests overlap.
 """
 
 import itertools
+import os
 import sys
+import time
 from types import SimpleNamespace
 
 if "actors.engine" in sys.orig_argv:
@@ -12,3 +15,6 @@ if "actors.engine" in sys.orig_argv:
 
     runner.time = SimpleNamespace(perf_counter=itertools.count(step=0.01).__next__)
     model_drafts.time = SimpleNamespace(perf_counter=itertools.count(step=0.001).__next__)
+    if seconds := float(os.environ.get("DECODE_SECONDS", 0)):
+        finish = runner.ModelRunner.finish
+        runner.ModelRunner.finish = lambda self, batch: time.sleep(seconds) or finish(self, batch)
