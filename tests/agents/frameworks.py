@@ -22,7 +22,7 @@ async def langchain(client: openai.AsyncOpenAI, question: str, function: Tool, *
         max_retries=0,
         use_responses_api=responses,
         **SAMPLING,
-    ).bind_tools([offered])
+    ).bind_tools([offered], strict=True)  # or a small model may misplace the arguments
     history = [HumanMessage(question)]
     first, *rest = [chunk async for chunk in model.astream(history)]
     reply = sum(rest, first)
