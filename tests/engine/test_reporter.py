@@ -5,6 +5,10 @@ import queue
 import pytest
 
 from actors.engine.reporter import Reporter
+from runtime.scheduling.state import CPU
+from tests.engine.test_speculation import SLOW
+from tests.support.echo import DISTANCE
+from tests.support.recital import letters, metric, recital, recite
 
 
 @pytest.fixture
@@ -43,3 +47,13 @@ def test_a_reply_that_ends_early_is_sent_whole_at_once(reporter, sent):
     reporter.add(1, ["end"], urgent=True)
     reporter.before_work(0)
     assert sent.get_nowait() == {1: ["a", "b", "c", "end"], 2: ["a"]}
+
+
+def test_a_reader_gets_every_token_while_a_prompts_chunks_are_joined(serve, echo_model):
+    flags = ("-c", 16384, "--pause-target", 6, "--spec-type", "none", "--metrics")
+    server, prompt, count = serve("-m", echo_model, *flags, env=SLOW), letters("reader", DISTANCE), 600
+    with server.stream("/completion", prompt=prompt, n_predict=count) as events:
+        first = next(events)
+        recite(server, letters("newcomer", 100 * CPU.tile), 1)
+        assert "".join(event["content"] for event in (first, *events)) == recital(prompt, count)
+    assert metric(server, "llamacpp:n_decode_total") - count < 60
