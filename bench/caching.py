@@ -6,6 +6,7 @@ sequence's end; the oracle evicts what is next used furthest ahead. Nothing is t
 """
 
 import argparse
+import functools
 import heapq
 import math
 import tempfile
@@ -91,13 +92,15 @@ class Api:
         text = self.post("/apply-template", messages=messages, tools=TOOLS * tools)["prompt"]
         return self.post("/tokenize", content=text, parse_special=True)["tokens"]
 
-    def tail(self, role: str) -> int:
+    def tail(self) -> int:
         """The tokens that the template puts after a last message."""
-        return self.tokens([{"role": role, "tool_call_id": "c", "content": echo.END}], True)[::-1].index(ord(echo.END))
+        return self.tokens([{"role": "user", "content": echo.END}], True)[::-1].index(ord(echo.END))
 
     def chat(self, turn: Turn) -> int:
         reply = self.post("/v1/chat/completions", messages=turn.messages, tools=TOOLS * turn.tools, max_tokens=DISTANCE)
-        if (reply["choices"][0]["finish_reason"] == "tool_calls") != turn.reply.startswith("<"):
+        [choice] = reply["choices"]
+        expected = ("tool_calls", "") if turn.reply.startswith("<") else ("stop", turn.reply)
+        if (choice["finish_reason"], choice["message"]["content"] or "") != expected:
             raise WrongAnswer(reply)
         return reply["timings"]["prompt_n"]
 
@@ -110,8 +113,7 @@ class Api:
 def play(model: Path, seed: int, basis: str, peer: bool) -> None:
     with serving(OURS, model, threads=1) as server:
         api = Api(server.port)
-        tails = {role: api.tail(role) for role in ("user", "tool")}
-        turns = trace(seed, lambda role, reply: echo.cue(reply, tails[role]))
+        turns = trace(seed, functools.partial(echo.cue, tail=api.tail()))
         prompts = [api.tokens(turn.messages, turn.tools) for turn in turns]
     replies = [turn.reply.encode() for turn in turns]
     uses = next_uses(prompts, replies)

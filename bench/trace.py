@@ -10,8 +10,8 @@ from tests.support.recital import letters
 AGENTS, CHATS, ONE_OFFS, SECONDS = 8, 24, 80, 1800
 TOOLS = [{"type": "function", "function": {"name": "run", "parameters": {"type": "object"}}}]
 
-# Ends a message of some role so that the echo model replies with a text.
-Cue = Callable[[str, str], str]
+# Ends a message so that the echo model replies with a text.
+Cue = Callable[[str], str]
 
 
 class Turn(NamedTuple):
@@ -34,7 +34,7 @@ def trace(seed: int, cue: Cue) -> list[Turn]:
             calls = tools and turn < turns - 1 and rng.random() < 0.88
             call = {"name": "run", "arguments": {"x": text(8, 16)}}
             reply = f"<tool_call>\n{json.dumps(call)}\n</tool_call>" if calls else text(20, 60)
-            history.append(asking | {"content": text(10, 300) + cue(asking["role"], reply)})
+            history.append(asking | {"content": text(10, 300) + cue(reply)})
             yield Turn(at, history[:], tools, reply)
             at += rng.uniform(2, 6)
             if not calls:
