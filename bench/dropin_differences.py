@@ -29,9 +29,26 @@ DIFFERENCES = {
     "A preflight names the headers, since * does not cover Authorization": {"test_cors_options": 107},
     "n_tokens_max is a gauge": {"test_metrics_prometheus_format": 75},
     "The test reads llama-server's own log": {"test_rerank_skips_prompt_cache": 65},
-    "Refused by name": {"test_server_models_sse_single_model": 153},
     "A model's id is its first alias, not the first in the alphabet": {"test_server_model_aliases_and_tags": 145},
     "A deferred tool is described in other words than LFM3's": {"test_deferred_tool_reference": 695},
+    "Two assistant messages at the end are answered in a new turn": {"test_invalid_chat_completion_req": 345},
+    "/metrics says that a sleeping model is not loaded": {"test_server_sleep_read_only_endpoints": 95},
+    "A seeded request that samples gets no drafts": {"test_with_and_without_draft": 50},
+    "Refused by name": {"test_synth_is_deterministic": 99, "test_synth_ignores_target_tokens": 121},
+    "build_info names slotwise": {"test_router_props": 24},
+    "A cancelled request is a 499": {"test_stream_stop_during_model_load": 95},
+    "The test needs llama-server's fake timings": {"test_router_queue_client_disconnect_keeps_model": 271},
+    "A model's process has no port": {"test_router_child_refuses_browser_requests": 974},
+    "--models-memory-margin has no effect": {
+        "test_router_memory_margin_measures_models": 328,
+        "test_router_memory_margin_evicts_lru": 328,
+    },
+    "Sidecars are not listed, and llama-server's record of unfinished downloads is not read": {
+        "test_router_download_sidecars": 740,
+        "test_router_incomplete_sidecars": 827,
+        "test_router_preset_model_sidecars": 854,
+        "test_router_download_drops_stale_partials": 928,
+    },
 }
 
 
