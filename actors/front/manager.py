@@ -168,8 +168,9 @@ class ModelManager:
     def _follow_catalog(self) -> None:
         """A model that is no longer offered, or is offered with other settings, leaves when its requests have ended."""
         offers = self.catalog.offers
-        for name in offers.keys() - self._models.keys():
-            self._models[name] = ManagedModel(name, offers[name].settings, self._settings, self._observer)
+        for name, offer in offers.items():
+            if name not in self._models:
+                self._models[name] = ManagedModel(name, offer.settings, self._settings, self._observer)
         for name, model in list(self._models.items()):
             if name not in offers:
                 model.requested = None
