@@ -77,7 +77,9 @@ def test_requests_that_arrive_together_share_a_picture(server, drawn):
     prompts = [[*common, letters(i, DISTANCE - len(drawn().spelt))] for i in range(3)]
     with encoding(server, 1):
         replies = together(lambda prompt: show(server, prompt), prompts)
-    assert sum(map(evaluated, replies)) <= sum(map(cells, prompts)) - 2 * cells(common)
+    # The token or marker that closes a picture is too little to wait for.
+    shared = cells(common) - len("<|vision_end|>")
+    assert sum(map(evaluated, replies)) <= sum(map(cells, prompts)) - 2 * shared
 
 
 def test_a_picture_comes_back_from_ram(server, drawn):
