@@ -11,6 +11,8 @@ from runtime.status import Snapshot
 
 # Each update wakes the front, which then takes a core from the decode.
 _INTERVAL = 0.05
+# All that a call takes longer than expected adds to one pause, so held steps are spread over a little more.
+_OVERRUN = 1.2
 
 
 class Reporter:
@@ -54,7 +56,7 @@ class Reporter:
         self.flush(seconds)
         snapshot, done, now = self._snapshot(), threading.Event(), time.perf_counter()
         # The readers have already waited for the early decodes.
-        gap = min((now + seconds - self._held_since) / (self.ahead + 1), longest_gap)
+        gap = min((now + _OVERRUN * seconds - self._held_since) / (self.ahead + 1), longest_gap)
         times = [self._held_since + gap * step for step in range(1, self.ahead + 1)]
 
         def send_in_turn() -> None:

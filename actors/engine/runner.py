@@ -40,7 +40,7 @@ class ModelRunner:
         self.costs[BatchKind.PREFILL].record(size, size / 2, seconds)
 
     def expected_seconds(self, batch: Batch) -> float:
-        return self.costs[batch.kind].seconds(batch.tokens, batch.depth) or _UNKNOWN_SECONDS
+        return self.costs[batch.kind].cautious_seconds(batch.tokens, batch.depth) or _UNKNOWN_SECONDS
 
     def start(self, batch: Batch) -> bool:
         """False means that the pool is full, and nothing has changed."""

@@ -257,7 +257,7 @@ class Slot:
             if self._drafter and self._draft_max and drafts and not self.takes_shortlist:
                 room = max(min(self._draft_max, generation.draft_room()), 0)
                 with self._config.native:
-                    draft = self._drafter.propose(room)
+                    draft = self._drafter.propose(room).before(self._config.context.model.vocabulary.end_tokens)
         events = tuple(generation.events)
         generation.events.clear()
         return SlotOutput(state, events, pending, generation.generated, draft, room, chunk, wanted)

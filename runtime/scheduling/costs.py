@@ -83,6 +83,11 @@ class CostModel:
             return guess
         return timed
 
+    def cautious_seconds(self, tokens: int, depth: float) -> float:
+        """As `seconds`, but believing every timing. For a call that will run anyway."""
+        line = self._lines.get(self._size_class(tokens))
+        return line.at(depth) * tokens if line else self._guess(tokens, depth)
+
     def _size_class(self, tokens: int) -> int:
         """Kernels make small batches irregular (four tokens can cost less than three), so each small size is a class.
 

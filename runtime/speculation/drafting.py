@@ -1,5 +1,6 @@
 """A guess at the next tokens, with an honest estimate of how likely it is."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 _MEMORY = 0.97
@@ -16,6 +17,11 @@ class Draft(NamedTuple):
     def worth(self) -> float:
         """How many of its tokens are expected to be right."""
         return sum(self.probs)
+
+    def before(self, ends: Container[int]) -> "Draft":
+        """A reply's last token is never evaluated, and nothing follows it."""
+        length = next((place for place, token in enumerate(self.tokens) if token in ends), len(self.tokens))
+        return Draft(self.tokens[:length], self.probs[:length])
 
 
 NO_DRAFT = Draft((), ())

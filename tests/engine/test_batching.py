@@ -48,6 +48,7 @@ def test_a_timing_far_above_its_neighbours_is_believed_only_once_it_is_sure():
     for _ in range(3):
         costs.record(128, 0, 9.0)
         believed.append((costs.is_sure(128), round(costs.seconds(128, 0), 3)))
+        assert costs.cautious_seconds(128, 0) == pytest.approx(9.0)
     assert believed == [(False, 0.128), (False, 0.128), (True, 9.0)]
 
 

@@ -6,6 +6,7 @@ from array import array
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runtime.speculation.drafting import Draft
 from runtime.speculation.history import History, TenantHistory
 from runtime.speculation.lookup import LookupDrafter
 
@@ -35,6 +36,10 @@ def test_the_drafter_learns_when_to_give_up():
 def test_a_draft_stops_before_a_picture():
     prompt = [*range(100, 140), -5, -6, 140]
     assert drafts(range(100, 135), prompt)[-1] == [*range(135, 140)]
+
+
+def test_a_draft_stops_before_the_replys_end():
+    assert Draft((5, 6, 2, 7), (0.9, 0.8, 0.7, 0.6)).before({2}) == ((5, 6), (0.9, 0.8))
 
 
 def test_the_longest_match_in_the_history_wins_and_then_the_latest():
