@@ -88,6 +88,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     disk_entries: int = 0
     shared_bytes: int = 0  # what RAM and the disk would hold more if every sequence were stored whole
     disk_stalled: bool = False
+    spared_cores: int = 0  # that it leaves to the front and its other children
     decodes: int = 0
     slots_decoded: int = 0
     parkings: int = 0

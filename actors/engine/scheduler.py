@@ -71,7 +71,7 @@ class Scheduler:
         )
         self._cancelled: set[int] = set()
         self._encoded: list[Encoded] = []
-        self._spared_cores: list[int] = []
+        self._spared_cores = self._cores_to_spare = 0
         self._last, self._stopping = BatchKind.EMBED, False
 
     def run(self) -> None:
@@ -100,6 +100,7 @@ class Scheduler:
             written_bytes=0 if disk is None else disk.allowance.total,
             unwritten_bytes=0 if disk is None else disk.refused_bytes,
             disk_stalled=store.stalled or self._actions.stalled,
+            spared_cores=self._spared_cores,
             decodes=self.runner.decodes,
             slots_decoded=self.runner.slots_decoded,
             parkings=self._jobs.parkings,
@@ -211,7 +212,7 @@ class Scheduler:
                 case SlotAction():
                     self._actions.add(command)
                 case SpareCores(count):
-                    self._spared_cores.append(count)
+                    self._cores_to_spare = count
                 case Shutdown() | LoadModel():
                     self._stopping = True
                 case _:
@@ -220,9 +221,11 @@ class Scheduler:
 
     def _obey(self) -> None:
         """Do what the mailbox has asked of the context and the slots."""
-        for count, context in itertools.product(self._spared_cores, self._contexts):
-            context.limit_threads(usable_cpus() - count if count else None)
-        self._spared_cores.clear()
+        if (count := self._cores_to_spare) != self._spared_cores:
+            self._spared_cores = count
+            for context in self._contexts:
+                context.limit_threads(usable_cpus() - count if count else None)
+            self._reporter.flush()
         if self._cancelled:
             self._jobs.cancel(self._cancelled)
             self._cancelled = set()

@@ -12,6 +12,7 @@ from runtime.machine import usable_cpus
 from runtime.request.encoding import ProjectorInfo
 
 _CHECK_SECONDS = 0.02
+_LONGEST_WAIT = 2.0
 
 
 def encoder_cores(cpus: int, encoder_threads: int, engine_threads: int) -> int:
@@ -38,6 +39,10 @@ def sharing_cores(
         with contextlib.ExitStack() as spared:
             for _ in range(cores):
                 spared.enter_context(heavy_work())
+            # A batch that began with a thread on every core would take a hundred times as long beside the encoder.
+            with anyio.move_on_after(0 if projector.device else _LONGEST_WAIT):
+                while supervisor.snapshot.spared_cores < cores:  # noqa: ASYNC110
+                    await anyio.sleep(_CHECK_SECONDS / 4)
             async with anyio.create_task_group() as tasks:
                 if cores < threads:
                     tasks.start_soon(follow_the_engine)
