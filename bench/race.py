@@ -59,8 +59,12 @@ def measure(command: list[str], model: Path, workload: Workload) -> tuple[Figure
 
 
 def measure_bare(model: Path, name: str) -> tuple[Figures, int]:
-    """With the huge pages that slotwise's engine asks for."""
-    env = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "OPENBLAS_NUM_THREADS": "1"} | os.environ
+    """With the variables that slotwise's engine sets for itself."""
+    env = {
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+        "GOMP_SPINCOUNT": "3000",
+        "OPENBLAS_NUM_THREADS": "1",
+    } | os.environ
     command = [sys.executable, "-m", "bench.bare", str(model), name]
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=SCENE_TIMEOUT)
     if done.returncode:

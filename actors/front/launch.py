@@ -18,7 +18,11 @@ _PACKAGES = str(Path(__file__).parents[2])
 # On an abort ggml would attach a debugger, and numpy would start a thread that spins for each core.
 _PLAIN = {"GGML_NO_BACKTRACE": "1", "OPENBLAS_NUM_THREADS": "1"}
 # Huge pages for the repacked weights and the KV pool make a step on the CPU some 4% faster. Only glibc reads this.
-_UNLESS_SET = {ENGINE: {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **_PLAIN}, PLANNER: _PLAIN}
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# A decode's threads wait for each other at every operation. By default they spin through a whole time slice, so a
+# thread that has lost its core cannot have theirs, and one step takes a second.
+_SHORT_SPINS = {"GOMP_SPINCOUNT": "3000"}
+_UNLESS_SET = {ENGINE: {**_HUGE_PAGES, **_SHORT_SPINS, **_PLAIN}, PLANNER: _PLAIN}
 # A process that forks must have no threads and no GPU. Backtraces are slow, and would end up in clients' errors.
 _NO_GPU = {
     "CUDA_VISIBLE_DEVICES": "",
