@@ -7,31 +7,32 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import structlog
 
+from api.cli.arguments import HELP_FLAGS, load_settings, read_arguments, server_url
 from runtime import __version__
 from runtime.children.launch import launch_ahead, run_planner
 from runtime.errors import StartupError
-from runtime.logs import configure_logs
-from runtime.settings.layers import Layer, read_flags, suggestion
-from runtime.settings.load import Loaded, load
+from runtime.settings.layers import suggestion
 from runtime.settings.reference import flags_help
-from runtime.settings.schema import HttpSettings
 from runtime.settings.table import BY_NAME
 
-USAGE = """\
-usage: slotwise serve [FLAGS]        serve a model, or several
-       slotwise plan [FLAGS]         print where serve would put the model, without loading its weights
-       slotwise pull [NAME] [FLAGS]  download and convert a model, and print the path of its GGUF
-       slotwise top [URL] [FLAGS]    watch a running server's slots
-       slotwise cache [clear] [-m MODEL]  list or clear the prompts that are cached on disk
-       slotwise --version
-
-The flags are llama-server's; `slotwise serve --help` lists them. Without NAME or URL, pull and top take
+_ABOUT_FLAGS = """\
+The flags are llama-server's; `slotwise serve --help` lists them. Without NAME or URL, a command takes
 the models and the address from the flags. Flags beat the environment, which beats the --config file."""
 
 _log = structlog.get_logger()
+
+
+class _Command(NamedTuple):
+    """`run` gets the arguments after the command's name. With `own_help` those include --help and --version."""
+
+    usage: str
+    summary: str
+    run: Callable[[Sequence[str]], int]
+    own_help: bool = False
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,38 +51,36 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Sequence[str]) -> int:
     name = arguments[0] if arguments else ""
+    command = _COMMANDS.get(name)
+    if command and command.own_help:
+        return command.run(arguments[1:])
     if "--version" in arguments:
         print(f"slotwise {__version__}")
         return 0
-    if {"-h", "--help", "--usage"} & set(arguments) or name == "help":
-        print(
-            USAGE + ("\n" + flags_help(shutil.get_terminal_size().columns) if name in ("serve", "plan") else ""),
-            flush=True,
-        )
+    if HELP_FLAGS & set(arguments) or name == "help":
+        flags = "\n" + flags_help(shutil.get_terminal_size().columns) if name in ("serve", "plan") else ""
+        print(_usage() + flags, flush=True)
         return 0
     if name.startswith("-") and {"--list-devices", "--cache-list", "-cl"} & set(arguments):
         return _run(["serve", *arguments])
-    if name not in _COMMANDS:
+    if not command:
+        *others, last = _COMMANDS
         hint = suggestion(name, _COMMANDS) or ", as in `slotwise serve -m model.gguf`"
-        raise StartupError(f"the first argument must be serve, plan, pull, cache or top{hint}")
-    flags, words = read_flags(arguments[1:])
-    if len(words) > (name in ("pull", "cache", "top")):
-        # Not quoted: the stray word may be a key.
-        raise StartupError(f"argument {arguments.index(words[-1], 1)} of {name} belongs to no flag; see --help")
-    return _COMMANDS[name](flags, words[0] if words else None)
+        raise StartupError(f"the first argument must be {', '.join(others)} or {last}{hint}")
+    return command.run(arguments[1:])
 
 
-def _load(flags: Layer) -> Loaded:
-    loaded = load(flags, os.environ)
-    configure_logs(loaded.settings.log)
-    for warning in loaded.warnings:
-        _log.warning(warning)
-    return loaded
+def _usage() -> str:
+    forms = {f"slotwise {name} {command.usage}": command.summary for name, command in _COMMANDS.items()}
+    width = max(map(len, forms))
+    lines = [f"{form:{width}}  {summary}" for form, summary in forms.items()]
+    return "usage: " + "\n       ".join([*lines, "slotwise --version"]) + "\n\n" + _ABOUT_FLAGS
 
 
-def _serve(flags: Layer, _: str | None) -> int:
+def _serve(arguments: Sequence[str]) -> int:
+    flags = read_arguments("serve", arguments).flags
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    loaded = _load(flags)
+    loaded = load_settings(flags)
     if loaded.settings.model.engine.list_devices:
         return run_planner(loaded.settings)
     if loaded.settings.cache_list:
@@ -110,16 +109,17 @@ def _list_cache() -> int:
     return 0
 
 
-def _plan(flags: Layer, _: str | None) -> int:
-    return run_planner(_load(flags).settings)
+def _plan(arguments: Sequence[str]) -> int:
+    return run_planner(load_settings(read_arguments("plan", arguments).flags).settings)
 
 
-def _pull(flags: Layer, name: str | None) -> int:
-    if name is not None:
+def _pull(arguments: Sequence[str]) -> int:
+    given = read_arguments("pull", arguments, words=1)
+    for name in given.words:
         path = name.rsplit(":", 1)[0]
         local = os.path.exists(path) or name.lower().endswith(".gguf") or name.startswith((".", "/", "~"))
-        flags.give(BY_NAME["model" if local else "hf_repo"], name, "pull")
-    settings = _load(flags).settings
+        given.flags.give(BY_NAME["model" if local else "hf_repo"], name, "pull")
+    settings = load_settings(given.flags).settings
 
     from runtime.models.offers import offered_models
     from runtime.models.projectors import resolve_projector
@@ -133,35 +133,28 @@ def _pull(flags: Layer, name: str | None) -> int:
     return 0
 
 
-def _cache(flags: Layer, action: str | None) -> int:
+def _cache(arguments: Sequence[str]) -> int:
     from api.cli.cache import run_cache
 
+    given = read_arguments("cache", arguments, words=1)
     # The model may be gone, or be named as the list shows it.
-    model = flags.values.pop(BY_NAME["model"], None)
-    return run_cache(_load(flags).settings.cache_dir, action, model)
+    model = given.flags.values.pop(BY_NAME["model"], None)
+    return run_cache(load_settings(given.flags).settings.cache_dir, next(iter(given.words), None), model)
 
 
-def _top(flags: Layer, url: str | None) -> int:
-    http = _load(flags).settings.http
+def _top(arguments: Sequence[str]) -> int:
+    given = read_arguments("top", arguments, words=1)
+    http = load_settings(given.flags).settings.http
 
     from api.cli.top import run_top
 
-    url = url or _own_url(http)
-    return run_top(url if "://" in url else f"http://{url}", http.api_key[0] if http.api_key else None)
+    return run_top(server_url(next(iter(given.words), None), http), http.api_key[0] if http.api_key else None)
 
 
-def _own_url(http: HttpSettings) -> str:
-    if not (first := next((host for host in http.host.split(",") if not host.endswith(".sock")), None)):
-        raise StartupError("top cannot watch a Unix socket; give the server an address too, as in --host A.sock,::1")
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(first, first)
-    scheme = "https" if http.ssl_cert_file else "http"
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{http.port}{http.api_prefix}"
-
-
-_COMMANDS: dict[str, Callable[[Layer, str | None], int]] = {
-    "serve": _serve,
-    "plan": _plan,
-    "pull": _pull,
-    "cache": _cache,
-    "top": _top,
+_COMMANDS = {
+    "serve": _Command("[FLAGS]", "serve a model, or several", _serve),
+    "plan": _Command("[FLAGS]", "print where serve would put the model, without loading its weights", _plan),
+    "pull": _Command("[NAME] [FLAGS]", "download and convert a model, and print the path of its GGUF", _pull),
+    "cache": _Command("[clear] [-m MODEL]", "list or clear the prompts that are cached on disk", _cache),
+    "top": _Command("[URL] [FLAGS]", "watch a running server's slots", _top),
 }
