@@ -65,6 +65,12 @@ class Keyring:
             return key
         return self._keys[key.digest][1] if key.digest in self._keys else None
 
+    def of_owner(self, owner: str) -> Key | None:
+        """The key that stored something as `owner`, as it stands now, or None if it would no longer be let in."""
+        if not self._keys:
+            return None if owner else Key()
+        return self._owners.get(owner)
+
     def allows(self, key: Key, model: str) -> bool:
         """Whether work that `key` began on a model may go on. It may after a rotation of the key's secret."""
         current = self.renewed(key) or self._owners.get(key.owner)
