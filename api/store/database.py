@@ -16,11 +16,12 @@ from api.dialects.wire import Json
 from api.store.items import ItemTree, Place
 from api.store.pages import PAGE_BYTES, page_at, pages
 from api.store.records import STREAM_SECONDS, Entry, Record
+from runtime import sqlite
 from runtime.errors import Fault, RequestError
 from runtime.settings.responses import ResponseSettings
 
-VERSION = 1
-_BUSY_SECONDS = 60
+# Files of version 1 were released without a tag.
+FORMAT = sqlite.Format("stored responses", bytes(4), (Path(__file__).with_name("schema.sql").read_text(),))
 # So that no request waits for a month of responses to be removed.
 _REMOVED_AT_ONCE = 32
 _RECORD = """
@@ -41,15 +42,12 @@ class Database:
         self._lifetime, self._budget = settings.store_days * 86400, settings.store_size << 20
         self._running: dict[str, int] = {}
         self.evicted = 0
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.touch(0o600)
         with contextlib.ExitStack() as opened:
+            self._connection = sqlite.connect(path, FORMAT)
+            opened.callback(self._connection.close)
             self._locks = os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
             opened.callback(os.close, self._locks)
-            self._connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
-            opened.callback(self._connection.close)
             self._sql, self.items = self._connection.execute, ItemTree(self._connection)
-            self._set_up()
             self.close = opened.pop_all().close
 
     def begin(self, entry: Entry, response: Json) -> None:
@@ -191,7 +189,7 @@ class Database:
                 evicted += 1
         self.evicted += evicted
         if not (expired or evicted):
-            self._empty_journal()
+            sqlite.empty_journal(self._connection)
         return bool(expired or evicted)
 
     def sweep_expired(self, days: float) -> bool:
@@ -199,33 +197,14 @@ class Database:
         with self._transaction():
             expired = self._expire(max(self._lifetime, days * 86400))
         if not expired:
-            self._empty_journal()
+            sqlite.empty_journal(self._connection)
         return expired
-
-    def _set_up(self) -> None:
-        # Byte 0 is no record's. It keeps two servers from creating the tables at once.
-        fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, 0)
-        (version,) = self._sql("PRAGMA user_version").fetchone()
-        if version > VERSION:
-            raise sqlite3.DatabaseError(f"a later release wrote it, in format {version}; this one reads {VERSION}")
-        if not version:
-            schema = Path(__file__).with_name("schema.sql").read_text()
-            self._connection.executescript(
-                f"PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN; {schema} COMMIT"
-            )
-        fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, 0)
-        # A commit then outlives the process without waiting for the device, and a power cut corrupts nothing.
-        self._sql("PRAGMA synchronous = NORMAL")
-        self._sql("PRAGMA secure_delete = ON")
-        self._sql("PRAGMA foreign_keys = ON")
-        self._sql(f"PRAGMA journal_size_limit = {4 << 20}")
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
         before = len(self._running)
         try:
-            with self._connection:
-                self._sql("BEGIN IMMEDIATE")
+            with sqlite.transaction(self._connection):
                 yield
         except BaseException:
             # The number of a record that was rolled back is given out again.
@@ -257,20 +236,12 @@ class Database:
     def _erasure(self) -> Iterator[None]:
         """A transaction that deletes text for good. If it raises, nothing has been deleted."""
         # On a full disk it is this that fails, since the file grows to take in the log. Afterwards it only shrinks.
-        self._empty_journal()
+        sqlite.empty_journal(self._connection)
         with self._transaction():
             yield
         # Should the disk fail even so, the next sweep empties the log.
         with contextlib.suppress(sqlite3.OperationalError):
-            self._empty_journal()
-
-    def _empty_journal(self) -> None:
-        """The write-ahead log still has the text of what was deleted."""
-        self._sql("PRAGMA busy_timeout = 100")
-        try:
-            self._sql("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-        finally:
-            self._sql(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+            sqlite.empty_journal(self._connection)
 
     def _insert(self, entry: Entry, response: Json) -> int:
         self._sql("INSERT OR IGNORE INTO owners VALUES (?, 0)", [entry.owner])

@@ -65,5 +65,3 @@ END;
 CREATE TRIGGER item_removed AFTER DELETE ON items BEGIN
     UPDATE owners SET size = size - 512 - length(old.body) WHERE owner = old.owner;
 END;
-
-PRAGMA user_version = 1;
