@@ -1,6 +1,6 @@
 """What the server knows about itself. None of it holds prompt text."""
 
-from typing import Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -10,6 +10,17 @@ from runtime.request.params import SamplingParams
 
 MemoryKind = Literal["attention", "window", "recurrent", "none"]
 SlotState = Literal["idle", "prefill", "generating", "parked"]
+
+
+class Series(NamedTuple):
+    """Annotate a field, or a property's result, with this, and /metrics and its manual have that figure.
+
+    A name that ends in `_total` is a counter. With a `label`, the value maps each of the label's values to a number.
+    """
+
+    name: str
+    help: str
+    label: str = ""
 
 
 class AdapterInfo(Struct, frozen=True):
@@ -88,19 +99,33 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     ram_entries: int = 0
     disk_bytes: int = 0
     disk_entries: int = 0
-    shared_bytes: int = 0  # what RAM and the disk would hold more if every sequence were stored whole
-    disk_stalled: bool = False
     spared_cores: int = 0  # that it leaves to the front and its other children
-    decodes: int = 0
+    shared_bytes: Annotated[
+        int, Series("slotwise_cache_shared_bytes", "What RAM and disk would hold more if each sequence were whole")
+    ] = 0
+    disk_stalled: Annotated[bool, Series("slotwise_disk_stalled", "1 while the disk hangs")] = False
+    decodes: Annotated[int, Series("llamacpp:n_decode_total", "Batches evaluated")] = 0
     slots_decoded: int = 0
-    parkings: int = 0
-    disk_stalls: int = 0
-    copied_bytes: int = 0
-    written_bytes: int = 0
-    unwritten_bytes: int = 0  # for --cache-disk-writes
-    preemptions: int = 0
-    adapter_switches: int = 0
-    switching_seconds: float = 0.0
+    parkings: Annotated[
+        int, Series("slotwise_parkings_total", "Requests paused for lack of cells; if it grows, raise -c or lower -np")
+    ] = 0
+    disk_stalls: Annotated[int, Series("slotwise_disk_stalls_total", "Times that the disk has hung")] = 0
+    copied_bytes: Annotated[int, Series("slotwise_cache_copied_bytes_total", "Bytes copied out of the pool")] = 0
+    written_bytes: Annotated[int, Series("slotwise_disk_written_bytes_total", "Bytes written to the disk cache")] = 0
+    unwritten_bytes: Annotated[
+        int, Series("slotwise_disk_refused_bytes_total", "Bytes not written because of --cache-disk-writes")
+    ] = 0
+    preemptions: Annotated[
+        int, Series("slotwise_preemptions_total", "Running requests set aside to give another caller its turn")
+    ] = 0
+    adapter_switches: Annotated[int, Series("slotwise_adapter_switches_total", "Changes of the adapters in use")] = 0
+    switching_seconds: Annotated[
+        float, Series("slotwise_adapter_switch_seconds_total", "Time spent changing adapters")
+    ] = 0.0
+
+    @property
+    def slots_per_decode(self) -> Annotated[float, Series("llamacpp:n_busy_slots_per_decode", "Mean slots in a batch")]:
+        return self.slots_decoded / max(self.decodes, 1)
 
 
 class Caller(Struct, frozen=True, kw_only=True):

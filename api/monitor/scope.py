@@ -93,7 +93,7 @@ class Scope:
         return ModelView(
             name=name,
             state=state,
-            cached_tokens=totals.cached.total() + sum(request.cached_tokens for request in running),
+            cached_tokens=totals.all_cached + sum(request.cached_tokens for request in running),
             evaluated_tokens=totals.evaluated + sum(request.evaluated_tokens for request in running),
             generated_tokens=totals.generated + sum(request.generated_tokens for request in running),
             waiting=len(self.observer.waiting.requests(name)),

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from msgspec import Struct
 
 from api.monitor.pool import Segment, segments
 from api.monitor.requests import RequestView, request_view
-from runtime.status import RequestStatus, SlotState
+from runtime.status import RequestStatus, Series, SlotState
 
 if TYPE_CHECKING:
     from actors.front.encoder.actor import Encoder
@@ -38,28 +38,47 @@ class StoreView(Struct, frozen=True):
 class EncoderView(Struct, frozen=True, kw_only=True):
     """`encoded` and `hits` count chunks: pictures, their tiles, and stretches of audio."""
 
-    encoded: int
-    hits: int
-    seconds: float
-    kept_bytes: int
-    waiting: int
-    restarts: int
+    encoded: Annotated[int, Series("slotwise_encoder_chunks_total", "Pictures, tiles and stretches of audio encoded")]
+    hits: Annotated[int, Series("slotwise_encoder_hits_total", "Chunks needed again, and not encoded again")]
+    seconds: Annotated[float, Series("slotwise_encoder_seconds_total", "Time spent encoding")]
+    kept_bytes: Annotated[int, Series("slotwise_encoder_cache_bytes", "Size of the encoder's outputs in RAM")]
+    waiting: Annotated[int, Series("slotwise_encoder_requests_waiting", "Requests that wait for the encoder")]
+    restarts: Annotated[int, Series("slotwise_encoder_restarts_total", "Encoder processes replaced")]
 
 
 class EngineView(Struct, frozen=True, kw_only=True):
     description: str
     devices: list[str]
     n_ctx: int
-    cells: int
-    cells_used: int
+    cells: Annotated[int, Series("slotwise_pool_cells", "Size of the KV pool")]
+    cells_used: Annotated[
+        int, Series("slotwise_pool_cells_used", "Cells in use; idle slots keep the pool full, and give way on demand")
+    ]
     segments: list[Segment]
     ram: StoreView
     disk: StoreView
     shared_bytes: int  # what the two tiers save by storing a prefix once
     slots: list[SlotView]
-    queued: int
-    restarts: int
+    queued: Annotated[int, Series("llamacpp:requests_deferred", "Requests that wait for a slot")]
+    restarts: Annotated[int, Series("slotwise_engine_restarts_total", "Engines replaced after a crash or a hang")]
     encoder: EncoderView | None
+
+    @property
+    def running(self) -> Annotated[int, Series("llamacpp:requests_processing", "Requests that hold a slot")]:
+        return sum(slot.state != "idle" for slot in self.slots)
+
+    @property
+    def slot_states(self) -> Annotated[dict[str, int], Series("slotwise_slots", "Slots in each state", "state")]:
+        states = Counter(slot.state for slot in self.slots)
+        return {state: states[state] for state in get_args(SlotState)}
+
+    @property
+    def cache_bytes(self) -> Annotated[dict[str, int], Series("slotwise_cache_bytes", "Size of the cache", "tier")]:
+        return {"ram": self.ram.bytes, "disk": self.disk.bytes}
+
+    @property
+    def cache_entries(self) -> Annotated[dict[str, int], Series("slotwise_cache_entries", "Cached segments", "tier")]:
+        return {"ram": self.ram.entries, "disk": self.disk.entries}
 
 
 class ModelView(Struct, frozen=True, kw_only=True):

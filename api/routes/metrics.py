@@ -15,6 +15,7 @@ from api.http.context import current
 from api.http.replies import json_response
 from api.monitor.keys import key_figures
 from api.monitor.load import load
+from api.monitor.totals import ServerFigures
 from api.monitor.usage_file import Selection, UsageFileError
 from api.monitor.views import engine_view
 from runtime.errors import Fault, RequestError
@@ -32,15 +33,18 @@ async def scrape() -> Response:
     if observer.metrics is None:
         message = "This server does not support metrics endpoint. Start it with `--metrics`"
         raise RequestError(message, fault=Fault.NOT_SUPPORTED)
+    # Only --metrics pays for importing prometheus_client.
+    from api.monitor.metrics import ModelSources
+
     scope, now = context.scope(), time.time()
-    text = observer.metrics.scrape(
-        {name: observer.totals[name] for name in scope.names},
-        {loaded.name: (engine_view(loaded, now), loaded.supervisor.snapshot) for loaded in scope.loaded_models()},
-        key_figures(scope, current().keyring, now),
-        {name: len(observer.waiting.requests(name)) for name in scope.names},
-        evicted_responses=current().recorder.store.evicted,
-        label_models=scope.manager.several,
-    )
+    live = {loaded.name: (engine_view(loaded, now), loaded.supervisor.snapshot) for loaded in scope.loaded_models()}
+    keys = key_figures(scope, current().keyring, now)
+    models = {
+        name: ModelSources(observer.totals[name], live.get(name), keys[name], len(observer.waiting.requests(name)))
+        for name in scope.names
+    }
+    server = ServerFigures(evicted=current().recorder.store.evicted)
+    text = observer.metrics.scrape(server, models, label_models=scope.manager.several)
     headers = {"Process-Start-Time-Unix": str(_STARTED)}
     return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8", headers=headers)
 

@@ -39,7 +39,7 @@ def test_usage_and_metrics_add_up_what_the_replies_said(team):
     metrics = team.send("new", "GET", "/metrics").text
     assert all(f'slotwise_key_{name}_total{{key="new",model="chat"}} {n}.0' in metrics for name, n in total.items())
     assert "bob" not in metrics
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/metrics.md").read_text()
     assert set(re.findall(r"slotwise_key_\w+", manual)) == set(re.findall(r"slotwise_key_\w+", metrics))
     assert any("id=counted" in line and "key=new" in line for line in team.server.log().splitlines())
 

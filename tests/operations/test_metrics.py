@@ -3,8 +3,9 @@ import re
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.operations.metrics_page import PAGE, current_page
 from tests.support import echo
-from tests.support.server import ROOT, wait_for
+from tests.support.server import wait_for
 
 
 def scrape(server):
@@ -55,5 +56,6 @@ def test_an_engine_restart_is_counted_and_loses_no_totals(server):
 
 def test_the_manual_lists_exactly_the_metrics_that_exist(server):
     served = re.findall(r"^# TYPE (\S+)", server.http.get("/metrics").text, re.MULTILINE)
-    manual = (ROOT / "docs" / "monitoring.md").read_text(encoding="utf-8")
+    manual = PAGE.read_text(encoding="utf-8")
+    assert manual == current_page(), "run python -m tests.operations.metrics_page"
     assert set(re.findall(r"`((?:llamacpp:|slotwise_(?!key_|encoder_))\w+)", manual)) == set(served)

@@ -1,17 +1,17 @@
 """Who hears what the supervisors see. Calls come on the event loop, so they must be quick."""
 
-from typing import NamedTuple, Protocol
+from typing import Annotated, NamedTuple, Protocol
 
-from runtime.status import Caller, ChatInfo, EngineInfo, RequestStatus
+from runtime.status import Caller, ChatInfo, EngineInfo, RequestStatus, Series
 
 
 class Counts(NamedTuple):
     """`prompt_tokens` includes `cached_tokens`, and leaves out what a request did not get to."""
 
-    requests: int = 0
-    prompt_tokens: int = 0
-    cached_tokens: int = 0
-    generated_tokens: int = 0
+    requests: Annotated[int, Series("slotwise_key_requests_total", "Requests that ended")] = 0
+    prompt_tokens: Annotated[int, Series("slotwise_key_prompt_tokens_total", "Prompt tokens, reused or not")] = 0
+    cached_tokens: Annotated[int, Series("slotwise_key_cached_tokens_total", "Prompt tokens reused")] = 0
+    generated_tokens: Annotated[int, Series("slotwise_key_generated_tokens_total", "Tokens generated")] = 0
 
     def plus(self, other: "Counts") -> "Counts":
         return Counts(*map(sum, zip(self, other, strict=True)))
