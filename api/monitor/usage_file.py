@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from actors.front.engine.observer import Counts
+from runtime import sqlite
 
-FORMAT_VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"swUS")
 _LOCK_SECONDS = 2.0
 
 _TABLE = """
@@ -19,6 +18,7 @@ CREATE TABLE usage (
     cached_tokens INTEGER NOT NULL, generated_tokens INTEGER NOT NULL,
     PRIMARY KEY (day, key, model)
 ) WITHOUT ROWID"""
+FORMAT = sqlite.Format("usage counts", b"swUS", (_TABLE,))
 # Adding in the file itself lets several servers share it.
 _ADD = """
 INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (day, key, model) DO UPDATE SET
@@ -70,9 +70,8 @@ class Writer:
             if not self._path.exists():
                 self.close()
             try:
-                self._database = self._database or self._open()
-                with self._database:
-                    self._database.execute("BEGIN IMMEDIATE")
+                self._database = self._database or _connect(self._path)
+                with sqlite.transaction(self._database):
                     self._database.executemany(_ADD, [(*row, *added) for row, added in counts.items()])
             except sqlite3.Error:
                 self.close()
@@ -83,37 +82,17 @@ class Writer:
             self._database.close()
             self._database = None
 
-    def _open(self) -> sqlite3.Connection:
-        if not self._path.exists():
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._path.touch(mode=0o600)
-        with contextlib.ExitStack() as opened:
-            database = opened.enter_context(_connection(self._path))
-            with database:
-                database.execute("BEGIN IMMEDIATE")
-                if _is_new(database, self._path):
-                    database.execute(_TABLE)
-                    database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                    database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            # A commit then outlives the process without waiting for the device, and a power cut corrupts nothing.
-            database.execute("PRAGMA journal_mode = WAL")
-            database.execute("PRAGMA synchronous = NORMAL")
-            opened.pop_all()
-        return database
-
 
 def read(path: Path, selection: Selection) -> dict[Row, Counts]:
     with contextlib.suppress(OSError):  # opening it says what is wrong
         if not path.exists():
             return {}
-    with _explained(path), _connection(path) as database:
-        database.execute("BEGIN")
-        rows = [] if _is_new(database, path) else database.execute(_SELECT, selection._asdict())
-        return {Row(*row[:3]): Counts(*row[3:]) for row in rows}
+    with _explained(path), contextlib.closing(_connect(path)) as database:
+        return {Row(*row[:3]): Counts(*row[3:]) for row in database.execute(_SELECT, selection._asdict())}
 
 
-def _connection(path: Path) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite3.connect(path, _LOCK_SECONDS, isolation_level=None, check_same_thread=False))
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite.connect(path, FORMAT, timeout=_LOCK_SECONDS)
 
 
 @contextlib.contextmanager
@@ -122,15 +101,3 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except (OSError, sqlite3.Error) as error:
         raise UsageFileError(f"cannot use {path}: {getattr(error, 'strerror', error)}") from error
-
-
-def _is_new(database: sqlite3.Connection, path: Path) -> bool:
-    """A file that is not of this format is left as it is."""
-    if not database.execute("SELECT 1 FROM sqlite_master").fetchall():
-        return True
-    application, version = database.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
-    if application != _APPLICATION_ID:
-        raise UsageFileError(f"{path} is not a file of slotwise's usage counts")
-    if version != FORMAT_VERSION:
-        raise UsageFileError(f"{path} has version {version}, and this slotwise reads version {FORMAT_VERSION}")
-    return False
