@@ -1,0 +1,1 @@
+"""The files that clients upload, and that batches write."""

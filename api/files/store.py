@@ -1,0 +1,222 @@
+"""Stored files as the event loop uses them. No content is held in memory, and a disk that hangs holds up only files."""
+
+import contextlib
+import functools
+import os
+import sqlite3
+import threading
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import anyio
+import anyio.to_thread
+import structlog
+
+from api.files.folder import INDEX_NAME, FileFolder, check_quota, flush_to_disk
+from api.files.records import Selection, StoredFile, new_file_id
+from runtime.errors import Fault, RequestError
+
+_T = TypeVar("_T")
+_CHUNK_BYTES = 256 << 10
+_THREADS = 8
+_EXPIRY_SECONDS = 60
+_TIDY_SECONDS = 3600
+_log = structlog.get_logger()
+
+
+class FileStore:
+    """Nothing is created in `folder` before the first file is. A failure is a RequestError that names its cause.
+
+    With `has_neighbours`, the folders beside it are those of the user's other servers, which may never start again.
+    """
+
+    def __init__(self, folder: str, *, has_neighbours: bool = False) -> None:
+        self._path = Path(folder)
+        self._has_neighbours = has_neighbours
+        self._folder: FileFolder | None = None
+        self._lock = threading.Lock()
+        self._threads = anyio.CapacityLimiter(_THREADS)
+        # The bytes of each owner's uploads that have not ended.
+        self.arriving: Counter[str] = Counter()
+
+    async def find(self, owner: str, id: str) -> StoredFile | None:
+        """Another owner's file, or one that has expired, is not found."""
+        return await self._look(lambda folder: folder.find(owner, id))
+
+    async def get(self, owner: str, id: str, param: str | None = None) -> StoredFile:
+        if file := await self.find(owner, id):
+            return file
+        raise _not_found(id, param)
+
+    async def select(self, owner: str, selection: Selection) -> list[StoredFile]:
+        return await self._look(lambda folder: folder.select(owner, selection)) or []
+
+    async def used(self, owner: str) -> int:
+        """Return the bytes that count against the owner's quota."""
+        return await self._look(lambda folder: folder.used(owner)) or 0
+
+    def path_of(self, file: StoredFile) -> Path:
+        """Its content never changes, but may be deleted at any moment. To keep it, open it or link to it."""
+        assert self._folder
+        return self._folder.path_of(file)
+
+    async def read(self, file: StoredFile) -> bytes:
+        return await self.in_thread(lambda: self._whole(file))
+
+    async def stream(self, file: StoredFile, holds: contextlib.ExitStack) -> AsyncIterator[bytes]:
+        """Return the content in chunks. It can be read to its end until `holds` is closed, even if it is deleted."""
+        content = holds.enter_context(await self.in_thread(lambda: self._open(file)))
+
+        async def chunks() -> AsyncIterator[bytes]:
+            while chunk := await self.in_thread(lambda: content.read(_CHUNK_BYTES)):
+                yield chunk
+
+        return chunks()
+
+    async def begin_upload(self, owner: str, *, max_size: int, quota: int) -> "NewFile":
+        """The caller closes what this returns, whether or not it has been finished."""
+        used = await self.used(owner)
+        content = await self._change(FileFolder.begin_upload)
+        return NewFile(self, owner, content, max_size=max_size, quota=quota, used=used)
+
+    async def add(
+        self,
+        source: Path,
+        *,
+        id: str,
+        owner: str,
+        filename: str,
+        content_type: str,
+        purpose: str,
+        lifetime: float | None = None,
+        quota: int | None = None,
+    ) -> StoredFile:
+        """Store the file at `source`, which the caller then removes, and never changes.
+
+        `id` is from `new_file_id`. Adding one again changes nothing, so this can be repeated after a crash.
+        """
+        await self.in_thread(lambda: flush_to_disk(source))
+        created = time.time()
+        file = StoredFile(
+            id=id,
+            owner=owner,
+            filename=filename,
+            content_type=content_type,
+            purpose=purpose,
+            size=await self.in_thread(lambda: source.stat().st_size),
+            created=created,
+            expires=None if lifetime is None else created + lifetime,
+        )
+        await self._change(lambda folder: folder.add(file, source, quota))
+        return file
+
+    async def delete(self, file: StoredFile) -> None:
+        await self._change(lambda folder: folder.delete(file))
+
+    async def sweep(self) -> None:
+        """Keep removing what has expired, and what a crash has left."""
+        while True:
+            with contextlib.suppress(RequestError):
+                await self._look(FileFolder.remove_leftovers)
+                if self._has_neighbours:
+                    await self.in_thread(self._sweep_neighbours)
+            for _ in range(_TIDY_SECONDS // _EXPIRY_SECONDS):
+                with contextlib.suppress(RequestError):
+                    await self._look(FileFolder.remove_expired)
+                await anyio.sleep(_EXPIRY_SECONDS)
+
+    async def in_thread(self, work: Callable[[], _T]) -> _T:
+        """Do work on the store's disk."""
+        try:
+            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
+        except (OSError, sqlite3.Error) as error:
+            cause = getattr(error, "strerror", None) or str(error)
+            _log.warning("cannot use the store of files; see --data-dir", folder=str(self._path), cause=cause)
+            raise RequestError(f"The server cannot use its store of files: {cause}", fault=Fault.UNAVAILABLE) from error
+
+    async def _change(self, work: Callable[[FileFolder], _T]) -> _T:
+        return await self.in_thread(functools.partial(self._locked, work))
+
+    async def _look(self, work: Callable[[FileFolder], _T]) -> _T | None:
+        """Return None if no file was ever stored."""
+
+        def if_any() -> _T | None:
+            return self._locked(work) if self._folder or os.path.exists(self._path / INDEX_NAME) else None
+
+        return await self.in_thread(if_any)
+
+    def _locked(self, work: Callable[[FileFolder], _T]) -> _T:
+        with self._lock:
+            self._folder = self._folder or FileFolder(self._path)
+            return work(self._folder)
+
+    def _open(self, file: StoredFile) -> BinaryIO:
+        try:
+            return self.path_of(file).open("rb")
+        except FileNotFoundError:
+            raise _not_found(file.id, None) from None
+
+    def _whole(self, file: StoredFile) -> bytes:
+        with self._open(file) as content:
+            return content.read()
+
+    def _sweep_neighbours(self) -> None:
+        for index in self._path.parent.glob(f"*/{INDEX_NAME}"):
+            if index.parent != self._path:
+                with contextlib.suppress(OSError, sqlite3.Error), contextlib.closing(FileFolder(index.parent)) as other:
+                    other.remove_expired()
+                    other.remove_leftovers()
+
+
+class NewFile:
+    """An upload on its way to the disk. Its bytes count against the quota as they come, with the owner's others."""
+
+    def __init__(self, store: FileStore, owner: str, content: BinaryIO, *, max_size: int, quota: int, used: int):
+        self._store = store
+        self._owner = owner
+        self._content = content
+        self._max_size = max_size
+        self._quota = quota
+        self._used = used
+        self._size = 0
+
+    def check_room(self, count: int) -> None:
+        """Raises RequestError unless this many more bytes fit."""
+        if self._size + count > self._max_size:
+            raise RequestError(f"The file is over {self._max_size} bytes; raise --max-file-size", param="file")
+        check_quota(self._used + self._store.arriving[self._owner] + count, self._quota)
+
+    async def write(self, data: bytes) -> None:
+        self.check_room(len(data))
+        self._size += len(data)
+        self._store.arriving[self._owner] += len(data)
+        await self._store.in_thread(lambda: self._content.write(data))
+
+    async def finish(self, *, filename: str, content_type: str, purpose: str, lifetime: float | None) -> StoredFile:
+        await self._store.in_thread(self._content.flush)
+        return await self._store.add(
+            Path(self._content.name),
+            id=new_file_id(),
+            owner=self._owner,
+            filename=filename,
+            content_type=content_type,
+            purpose=purpose,
+            lifetime=lifetime,
+            quota=self._quota,
+        )
+
+    def close(self) -> None:
+        """This may not wait, since it runs while a request is being cancelled, and removing a large file is slow."""
+        self._store.arriving[self._owner] -= self._size
+        threading.Thread(target=self._remove, daemon=True).start()
+
+    def _remove(self) -> None:
+        with contextlib.suppress(OSError), self._content:
+            os.unlink(self._content.name)
+
+
+def _not_found(id: str, param: str | None) -> RequestError:
+    return RequestError(f"No file has the id `{id[:64]}`", param=param, fault=Fault.NOT_FOUND)
