@@ -10,12 +10,16 @@ from actors.protocol import Encoded
 from runtime.cache.admission import Admission, Allocation, Wait
 from runtime.cache.entry import PrefixKey
 from runtime.cache.pool import Pool
-from runtime.request.events import Ending, Failure, Finish, begins_call
+from runtime.request.events import CacheReport, Ending, Failure, Finish, begins_call
 from runtime.request.job import Job
-from runtime.scheduling.plan import Plan
+from runtime.request.timing import Cause
+from runtime.scheduling.plan import Batch, BatchKind, Plan
 from runtime.scheduling.queue import JobQueue
 from runtime.scheduling.state import RUNNING, JobState, ScheduledJob
 from runtime.status import SlotState, SlotStatus
+
+_WAITS: dict[Wait, Cause] = {Wait.ROOM: "cells", Wait.LEADER: "prefix", Wait.STORE: "cache", Wait.LOADING: "cache"}
+_READY = (JobState.PREFILL, JobState.DECODE)
 
 
 class JobTable:
@@ -84,6 +88,15 @@ class JobTable:
         else:
             return bool(plan.admit) and self._admit(plan.admit)
         return True
+
+    def begin_batch(self, batch: Batch) -> None:
+        """Its jobs' time now goes to this batch, and the others wait for it."""
+        self._work_for([item.job for item in batch.items], _cause_of(batch))
+
+    def count_batch(self, batch: Batch) -> None:
+        cause, requests = _cause_of(batch), len(batch.items)
+        for item in batch.items:
+            item.job.stopwatch.count_batch(cause, requests, batch.tokens, batch.depth)
 
     def send(self, job: ScheduledJob, message: SlotMessage) -> None:
         self.take(job, self._slots[job.slot].receive(message))
@@ -170,6 +183,21 @@ class JobTable:
                 self.active[slot].marks, changed = frozenset(allocation.marks), True
         return changed
 
+    def _meet(self, job: ScheduledJob) -> CacheReport | Wait:
+        self._work_for([job], "cache")
+        outcome = self._admission.meet(self._allocations[job.slot])
+        if isinstance(outcome, Wait):
+            job.stopwatch.switch("set_aside" if job.state is JobState.PARKED else _WAITS[outcome])
+        return outcome
+
+    def _work_for(self, jobs: Sequence[ScheduledJob], cause: Cause) -> None:
+        for job in jobs:
+            job.stopwatch.switch(cause)
+        if len(jobs) < len(self.active):
+            for other in set(self.active.values()).difference(jobs):
+                if other.state in _READY:
+                    other.stopwatch.switch("other_requests")
+
     def _park(self, job: ScheduledJob) -> None:
         length = (
             len(self._allocations[job.slot].wanted) + 1 if job.state is JobState.LOADING else job.held + job.pending
@@ -212,6 +240,10 @@ class JobTable:
             self.crowded = False
             for other in self.active.values():
                 other.short_of_cells = False
+
+
+def _cause_of(batch: Batch) -> Cause:
+    return "decode" if batch.kind is BatchKind.DECODE else "prefill"
 
 
 def _shown_state(job: ScheduledJob | None) -> SlotState:
