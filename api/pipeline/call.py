@@ -15,6 +15,7 @@ from actors.front.engine.inflight import Channel
 from actors.front.models.loaded import Jobs, LoadedModel
 from actors.front.models.manager import ModelManager
 from api.dialects.base import note_ignored
+from api.files.store import FileStore
 from api.keys.jobs import limited
 from api.keys.keyring import Keyring
 from api.monitor.observer import ServerObserver
@@ -51,6 +52,7 @@ class Call:
     observer: ServerObserver
     keyring: Keyring
     recorder: Recorder
+    files: FileStore = None  # type: ignore[assignment]
     reread: Callable[[], Settings]
     budget: MemoryBudget
 
