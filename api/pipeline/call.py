@@ -74,6 +74,7 @@ class Call:
     logged: bool = False  # whether it gets a log line of its own, so that a refusal needs none
     opening: Opening | None = None  # set while a stream that it has named has not begun
     counted: bool = False  # whether its jobs have ended, and their usage may not be on disk yet
+    on_submit: Callable[[], None] | None = None  # called once its jobs are in the model's queue
 
     def __enter__(self) -> Self:
         return self
@@ -159,6 +160,8 @@ class Call:
         revoke = functools.partial(loaded.supervisor.withdraw, inflight, _REVOKED)
         self.holds.enter_context(self.keyring.watch(self.key, self.model, revoke))
         self.logged = True
+        if self.on_submit:
+            self.on_submit()
         return channel
 
     async def settle_usage(self) -> None:
