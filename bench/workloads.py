@@ -197,6 +197,20 @@ async def long_intrusion(client: Client) -> Figures:
     return {"long-intruder": pause, "long-newcomer": waited}
 
 
+async def long_agents(client: Client) -> Figures:
+    """Three agents with 45,000 tokens each take turns, on a pool that holds two: the mean wait in their later turns."""
+    histories = [[system(prose(20 + n, 3990))] for n in range(3)]
+    waits = []
+    for turn in range(3):
+        for n, history in enumerate(histories):
+            history.append(user(prose(400 + 10 * n + turn, 30)))
+            reply = await client.fill(history, 32)
+            history.append({"role": "assistant", "content": reply.text})
+            if turn:
+                waits.append(reply.arrivals[0] - reply.started)
+    return {"long-agents": sum(waits) / len(waits)}
+
+
 async def echoes(client: Client, count: int, tokens: int) -> float:
     start = time.perf_counter()
     await asyncio.gather(*(client.complete([letters(seed, 16)], tokens) for seed in range(count)))
@@ -253,6 +267,7 @@ WORKLOADS = {
     "newcomer": Workload(intrusion, "s to first token", bare=True),
     "long-intruder": Workload(long_intrusion, "s, longest pause", slots=4, context=4 * 20_480, gpu=True),
     "long-newcomer": Workload(long_intrusion, "s to first token", slots=4, context=4 * 20_480, gpu=True),
+    "long-agents": Workload(long_agents, "s to first token", slots=2, context=2 * 49_152, gpu=True),
     "edit": Workload(edit, "tokens/s", higher_is_better=True, trained=True, bare=True),
     "rework": Workload(rework, "tokens/s", higher_is_better=True, trained=True, bare=True),
     "predicted": Workload(predicted, "tokens/s", higher_is_better=True, trained=True, bare=True),
