@@ -9,6 +9,7 @@ from runtime.request.events import Event, Failure
 from runtime.request.job import Job
 from runtime.request.media import Embeddings
 from runtime.request.pieces import Pieces
+from runtime.request.timing import Stopwatch
 from runtime.settings.schema import Limits, LogSettings, ModelSettings
 from runtime.status import ChatInfo, EngineInfo, Snapshot
 
@@ -96,6 +97,7 @@ class Update(Struct, frozen=True, tag=True):
 
     A job that is `queued` cannot be the cause of a crash until it is `started`, which maps jobs to slots. One
     that is preempted is queued again. `wanted` has the chunks whose embeddings jobs need, by job and key.
+    `stopwatches` are those of the jobs that have a slot, or had one since the last update.
     """
 
     snapshot: Snapshot
@@ -104,6 +106,7 @@ class Update(Struct, frozen=True, tag=True):
     events: dict[int, list[Event]]
     busy_for: float
     wanted: list[tuple[int, bytes]] = []
+    stopwatches: dict[int, Stopwatch] = {}
 
 
 class ActionDone(Struct, frozen=True, tag=True):

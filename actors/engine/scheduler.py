@@ -125,6 +125,7 @@ class Scheduler:
             return True
         if not (batch := plan.batch):
             return False
+        self._jobs.begin_batch(batch)
         if not (messages := self._run(batch)):
             self._jobs.carry_out(schedule(self._state(pool_full=True)))
             return True
@@ -228,6 +229,7 @@ class Scheduler:
 
     def _finish(self, batch: Batch) -> list[SlotMessage]:
         self._last = batch.kind
+        self._jobs.count_batch(batch)
         return self.runner.finish(batch)
 
     def _sample(self, batch: Batch, messages: list[SlotMessage]) -> None:

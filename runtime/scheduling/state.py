@@ -1,6 +1,6 @@
 """What the schedule is made from: each job's one state, and the engine's limits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec import Struct
 from runtime.cache.entry import PrefixKey
 from runtime.request.job import Job
 from runtime.request.media import MediaChunk
+from runtime.request.timing import Cause, Stopwatch
 from runtime.speculation.drafting import NO_DRAFT, Draft
 
 
@@ -34,6 +35,19 @@ _TRANSITIONS = {
     **dict.fromkeys(WAITING_FOR_CELLS, (*RUNNING, JobState.ALLOCATING, JobState.QUEUED)),
     **dict.fromkeys(RUNNING, (*RUNNING, *WAITING_FOR_CELLS, JobState.QUEUED)),
     JobState.FINISHED: (),
+}
+# Where a job's time goes once it has entered a state. The job table knows more about some, and says so.
+_CAUSES: dict[JobState, Cause] = {
+    JobState.QUEUED: "set_aside",
+    JobState.STARTING: "starting",
+    JobState.ALLOCATING: "cells",
+    JobState.PARKED: "set_aside",
+    JobState.LOADING: "cache",
+    JobState.PREFILL: "prefill",
+    JobState.ENCODING: "encoder",
+    JobState.DECODE: "decode",
+    JobState.BLOCKED: "grammar",
+    JobState.FINISHED: "replying",
 }
 
 
@@ -62,6 +76,7 @@ class ScheduledJob:
     short_of_cells: bool = False
     reached: int = 0
     protected: int = 0
+    stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch.start("slot"))
 
     @property
     def at_media(self) -> bool:
@@ -71,6 +86,7 @@ class ScheduledJob:
         if state is not self.state:
             assert state is JobState.FINISHED or state in _TRANSITIONS[self.state], (self.state, state)
             self.state = state
+            self.stopwatch.switch(_CAUSES[state])
 
 
 class DeviceProfile(Struct, frozen=True):
