@@ -55,9 +55,9 @@ class ContextOverflow(RequestError):
 class RateLimited(RequestError):
     """A key has spent its tokens for now. Codex takes the time to wait from the message's last sentence."""
 
-    def __init__(self, key: str, per_minute: int, seconds: int) -> None:
+    def __init__(self, key: str, limit: int, period: str, seconds: int) -> None:
         super().__init__(
-            f"Rate limit reached: the key {key} has {per_minute} tokens per minute. Please try again in {seconds}s.",
+            f"Rate limit reached: the key {key} has {limit} tokens per {period}. Please try again in {seconds}s.",
             fault=Fault.RATE_LIMITED,
         )
         self.seconds = seconds

@@ -25,7 +25,8 @@ _log = structlog.get_logger()
 class Holders(msgspec.Struct, frozen=True, kw_only=True):
     """A name's holders are numbered from 1.
 
-    `secrets` gives, for each name, the holder of every secret that it has had, by the secret's digest.
+    `secrets` gives, for each name, the holder of every secret that it has had, by the secret's digest. It also lists
+    each `since` that the name has had, by which a new holder is known even if no server saw the name removed.
     `in_force` gives, for each config file, the holder of each name that it had when it was last read.
     """
 
@@ -41,14 +42,15 @@ def assign_holders(known: Holders, config: str, keys: Sequence[Key]) -> Holders:
     now = {}
     for key in keys:
         earlier = secrets.get(key.name, {})
+        since = f"since {key.since.isoformat()}" if key.since else ""
         if key.digest in earlier:
             holder = earlier[key.digest]
-        elif key.name in before:
+        elif key.name in before and (not since or since in earlier):
             # The name stayed and its secret changed, which is a rotation.
             holder = before[key.name]
         else:
             holder = max(earlier.values(), default=0) + 1
-        secrets[key.name] = earlier | {key.digest: holder}
+        secrets[key.name] = earlier | {key.digest: holder} | ({since: holder} if since else {})
         now[key.name] = holder
     if not (now or before):
         return known

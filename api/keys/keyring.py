@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from api.keys.holders import HolderFile
 from runtime.errors import StartupError
-from runtime.settings.keys import Key, digest_of, unnamed_key
+from runtime.settings.keys import GUEST, Key, digest_of, named_owner, unnamed_key
 from runtime.settings.layers import suggestion
 from runtime.settings.schema import Settings
 
@@ -26,6 +26,11 @@ class Keyring:
     def __len__(self) -> int:
         return len(self._keys)
 
+    @property
+    def guest(self) -> Key | None:
+        """The identity of those who send no key, if the server has one."""
+        return self.of_owner(named_owner(GUEST))
+
     def named(self) -> list[Key]:
         return [key for _, key in self._keys.values() if key.name]
 
@@ -41,6 +46,8 @@ class Keyring:
         for key in settings.keys:
             if key.digest in unnamed:
                 raise StartupError(f"the key of [keys.{key.name}] is also in --api-key or the key file; remove one")
+            if key.tokens_per_day and not settings.http.usage:
+                raise StartupError("tokens-per-day needs the usage counts to outlast a restart; remove --no-usage")
             named.append(replace(key, models=key.models and tuple(self._own_names(key, key.models))))
         if self._keys and not (unnamed or named):
             raise StartupError("no key is left, which would open the server to anyone; restart it if that is meant")
@@ -55,25 +62,28 @@ class Keyring:
                 revoked()
 
     def find(self, secrets: Iterable[bytes]) -> Key | None:
-        """Of several valid ones, the first in the settings. Looking up a digest takes no time that tells of a key."""
+        """Return the key with one of these secrets, even if it has expired.
+
+        Of several, it is the first valid one in the settings. Looking up a digest takes no time that tells of a key.
+        """
         found = [self._keys[digest] for digest in map(digest_of, secrets) if digest in self._keys]
-        return min(found, key=lambda entry: entry[0])[1] if found else None
+        return min(found, key=lambda entry: (entry[1].expired, entry[0]))[1] if found else None
 
     def renewed(self, key: Key) -> Key | None:
         """The key as it stands now, or None if it would no longer be let in."""
         if not self._keys:
             return key
-        return self._keys[key.digest][1] if key.digest in self._keys else None
+        return _unless_expired(self._keys[key.digest][1]) if key.digest in self._keys else None
 
     def of_owner(self, owner: str) -> Key | None:
         """The key that stored something as `owner`, as it stands now, or None if it would no longer be let in."""
         if not self._keys:
             return None if owner else Key()
-        return self._owners.get(owner)
+        return _unless_expired(self._owners[owner]) if owner in self._owners else None
 
     def allows(self, key: Key, model: str) -> bool:
         """Whether work that `key` began on a model may go on. It may after a rotation of the key's secret."""
-        current = self.renewed(key) or self._owners.get(key.owner)
+        current = self.renewed(key) or self.of_owner(key.owner)
         return current is not None and current.may_use(model)
 
     @contextlib.contextmanager
@@ -90,5 +100,10 @@ class Keyring:
         for model in models:
             if model not in names:
                 hint = suggestion(model, names) or f"; it has: {', '.join(names)}"
-                raise StartupError(f"[keys.{key.name}] names the model {model}, which this server does not have{hint}")
+                table = "[guest]" if key.name == GUEST else f"[keys.{key.name}]"
+                raise StartupError(f"{table} names the model {model}, which this server does not have{hint}")
             yield names[model]
+
+
+def _unless_expired(key: Key) -> Key | None:
+    return None if key.expired else key

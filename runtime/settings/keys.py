@@ -3,6 +3,8 @@
 import hashlib
 import os
 import re
+from datetime import UTC, datetime
+from ipaddress import IPv4Network, IPv6Network
 
 from msgspec import Struct
 
@@ -10,14 +12,16 @@ from msgspec import Struct
 KEY_FOLDER = ".key-"
 # Stands between a name and the number of its holder, from the second holder on. No name in a config file has one.
 HOLDER_MARK = "#"
+# The name of those who send no key. No name in a config file has brackets, so no key can inherit what guests stored.
+GUEST = "(guest)"
 
 
 class Key(Struct, frozen=True, kw_only=True):
     """The default is the caller of a server that has no keys.
 
-    Only `name` may be shown, and only a key from a `[keys.NAME]` table has one. `owner` says whose a request or a
-    stored thing is, and is the same after a restart. Keys of one `tenant` share cached prompts. Both may be the
-    secret's `digest`. `models` holds the models' own names, and None allows all. A limit of 0 is none.
+    Only `name` may be shown, and only the guest and a key from a `[keys.NAME]` table have one. `owner` says whose a
+    request or a stored thing is, and is the same after a restart. Keys of one `tenant` share cached prompts. Both may
+    be the secret's `digest`. `models` holds the models' own names, and None allows all. A limit of 0 is none.
     """
 
     name: str = ""
@@ -28,8 +32,16 @@ class Key(Struct, frozen=True, kw_only=True):
     models: tuple[str, ...] | None = None
     weight: float = 1.0
     tokens_per_minute: int = 0
+    tokens_per_day: int = 0
     max_running: int = 0
     max_tokens: int = 0
+    expires: datetime | None = None
+    since: datetime | None = None  # when a name that had been removed was given to this holder
+    networks: tuple[IPv4Network | IPv6Network, ...] = ()  # where guests may call from
+
+    @property
+    def expired(self) -> bool:
+        return self.expires is not None and self.expires <= datetime.now(UTC)
 
     @property
     def table_name(self) -> str:

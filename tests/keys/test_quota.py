@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from api.http.quota_headers import quota_headers
-from api.keys.quota import Bucket, Quotas
+from api.keys.quota import Quotas
+from api.keys.quota_headers import quota_headers
 from runtime.errors import RateLimited
 from runtime.settings.keys import Key
 from tests.keys.conftest import KEYS
@@ -54,7 +54,24 @@ def test_a_reload_forgives_nothing(limit, level):
 
 
 def test_the_reset_header_says_when_the_quota_is_whole():
-    assert list(quota_headers(Bucket(600, -300, 0), "/v1/responses").values()) == ["600", "0", "1m30s"]
+    spent = quotas(600)
+    spent.spend("ann", 900, now=0)
+    assert list(quota_headers(spent.allowance("ann", 0), "/v1/responses").values()) == ["600", "0", "1m30s"]
+
+
+def test_a_days_tokens_come_back_at_midnight_and_the_tighter_quota_is_shown():
+    clock = [10 * 86400 - 3700]
+    spent = Quotas(calendar=lambda: clock[0])
+    spent.spend("ann", 700, now=0)
+    spent.load([Key(name="ann", tokens_per_minute=600, tokens_per_day=1000)], now=0)
+    assert list(quota_headers(spent.allowance("ann", 0), "/v1/responses").values()) == ["1000", "300", "1h1m40s"]
+    spent.spend("ann", 900, now=0)
+    assert (wait(spent, 0), wait(spent, 100)) == (3700, 3700)
+    clock[0] += 3700
+    spent.spend("ann", -500, now=3700)
+    assert spent.allowance("ann", 3700)[:3] == (600, "minute", 600)
+    spent.spend("ann", 1000, now=3700)
+    assert wait(spent, 3700) == 86400
 
 
 def limit(team, name, tokens):
