@@ -52,6 +52,7 @@ class EngineInfo(Struct, frozen=True, kw_only=True):
     context_fitted: bool
     speculates: bool
     adapters: tuple[AdapterInfo, ...] = ()
+    fingerprint: str = ""  # a hash of the weights, which is the same in every release
     # For the weights, the pool and the compute buffers, as they were planned.
     host_bytes: int = 0
     device_bytes: int = 0
