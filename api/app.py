@@ -12,8 +12,8 @@ from werkzeug.exceptions import HTTPException
 
 from api.http import access, context, prefix, transfer
 from api.http.context import current
-from api.http.quota_headers import quota_headers
 from api.http.replies import error_response
+from api.keys.quota_headers import quota_headers
 from api.pipeline.call import Call
 from api.routes import (
     embeddings,
@@ -103,8 +103,8 @@ async def _begin() -> Response | None:
 
 async def _finish(response: Response) -> Response:
     current().model_hold.close()
-    if bucket := current().observer.quotas.bucket(current().key.name, time.monotonic()):
-        response.headers.update(quota_headers(bucket, request.path))
+    if quota := current().observer.quotas.allowance(current().key.name, time.monotonic()):
+        response.headers.update(quota_headers(quota, request.path))
     access.add_cors_headers(response)
     response.headers["X-Request-Id"] = current().id
     return response
