@@ -56,6 +56,7 @@ class EngineInfo(Struct, frozen=True, kw_only=True):
     # For the weights, the pool and the compute buffers, as they were planned.
     host_bytes: int = 0
     device_bytes: int = 0
+    memory_held: dict[str, int] = {}  # the same for each device by its name, and for RAM as "CPU"
     # For the cache, in bytes. -1 is no limit.
     ram_budget: int = 0
     disk_budget: int = 0

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Protocol, Self, TypeVar
 
@@ -53,7 +53,8 @@ class Call:
     keyring: Keyring
     recorder: Recorder
     files: FileStore = None  # type: ignore[assignment]
-    reread: Callable[[], Settings]
+    reread: Callable[[], Settings] = None  # type: ignore[assignment]
+    reload: Callable[[], Awaitable[None]] | None = None
     budget: MemoryBudget
 
     # What the transport knows of the request.

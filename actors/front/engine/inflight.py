@@ -29,6 +29,7 @@ class InflightRequest:
     `ended` is called when the engine is done with it. `embedded` sums the usage of its inputs that have ended.
     """
 
+    model: str  # the name that it asked for
     caller: Caller
     channel: MemoryObjectSendStream[list[Event]]
     ended: Callable[[], None]
@@ -89,9 +90,11 @@ class InflightTable:
         self._ended_in_slot: dict[int, RequestStatus] = {}
         self._in_slot: dict[int, InflightJob] = {}
 
-    def open(self, jobs: Iterable[Job], caller: Caller, ended: Callable[[], None]) -> tuple[InflightRequest, Channel]:
+    def open(
+        self, jobs: Iterable[Job], caller: Caller, ended: Callable[[], None], model: str = ""
+    ) -> tuple[InflightRequest, Channel]:
         send, receive = anyio.create_memory_object_stream[list[Event]](math.inf)
-        request = InflightRequest(caller, send, ended)
+        request = InflightRequest(model or self._model, caller, send, ended)
         for job in jobs:
             entry = InflightJob(next(job_ids), job, request, Usage(prompt=len(job.tokens)))
             self.jobs[entry.id] = entry
@@ -151,7 +154,7 @@ class InflightTable:
         began = entry.request.began
         return RequestStatus(
             job=entry.id,
-            model=self._model,
+            model=entry.request.model,
             caller=entry.request.caller,
             params=entry.job.params,
             stream=entry.job.stream,
@@ -180,7 +183,7 @@ class InflightTable:
         if entry.first_token is None:
             entry.first_token = now
         else:
-            self._observer.tokens(self._model, len(tokens), now - entry.last_token)
+            self._observer.tokens(entry.request.model, len(tokens), now - entry.last_token)
         entry.generated += tokens
         entry.last_token, entry.strikes = now, 0
         self._charge(entry, entry.usage.prompt - entry.usage.cache.tokens + len(entry.generated))
@@ -194,7 +197,7 @@ class InflightTable:
         usage, request = entry.usage, entry.request
         self._charge(entry, usage.processed - usage.cache.tokens + usage.generated)
         counts = Counts(int(not request.unfinished), usage.processed, usage.cache.tokens, usage.generated)
-        self._observer.used(self._model, request.caller, counts)
+        self._observer.used(request.model, request.caller, counts)
 
     def _close(self, entry: InflightJob, outcome: Ending | Failure) -> None:
         request = entry.request
