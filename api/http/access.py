@@ -10,6 +10,7 @@ from quart import Response, request
 
 from api.http.context import current
 from api.http.transfer import current_transfer
+from api.keys.guests import is_guest
 from runtime.errors import Fault, RequestError
 from runtime.settings.keys import Key
 from runtime.settings.schema import HttpSettings
@@ -87,10 +88,12 @@ async def admit() -> Response | None:
     if not keyring:
         if cause := _foreign_link(settings):
             raise RequestError(cause, fault=Fault.FORBIDDEN)
-    elif key := keyring.find(_offered_keys()):
+    elif (key := keyring.find(_offered_keys())) and not key.expired:
         call.key = key
+    elif (guest := keyring.guest) and _may_be_guest(guest, settings):
+        call.key = guest
     else:
-        _require_open_route(settings)
+        _require_open_route(settings, key)
         call.key = Key(admin=False)
         return None
     current_transfer().accept(call.key.owner)
@@ -108,11 +111,29 @@ def add_cors_headers(response: Response) -> None:
         response.headers.add("Vary", "Origin")
 
 
-def _require_open_route(settings: HttpSettings) -> None:
+def _may_be_guest(guest: Key, settings: HttpSettings) -> bool:
+    """A wrong key is a mistake to report. Foreign pages are kept out as on a server without keys."""
+    if _offered_keys() or not is_guest(guest, _client_addresses()):
+        return False
+    return host_allowed(_host(), settings) and not (_foreign_origin(settings, keyed=False) or _foreign_link(settings))
+
+
+def _client_addresses() -> list[str]:
+    """The peer's, and those that proxies name. Quart's `remote_addr` would believe a header alone."""
+    peer = request.scope.get("client") or ("",)
+    headers = request.headers
+    lines = headers.getlist("X-Forwarded-For") + headers.getlist("X-Real-IP")
+    named = [entry for line in lines for entry in line.split(",")]
+    standard = re.findall(r'for="?\[?([^\]";,]*)', ",".join(headers.getlist("Forwarded")), re.IGNORECASE)
+    return [peer[0], *named, *standard]
+
+
+def _require_open_route(settings: HttpSettings, expired: Key | None) -> None:
     """Refuse a request that has no valid key, unless its route needs none."""
     is_open = request.path in _OPEN_PATHS or request.path.startswith(_OPEN_FOLDER)
     if request.method not in ("GET", "HEAD") or not (is_open or request.path in _MODEL_LISTS):
-        raise RequestError("Invalid API Key", fault=Fault.UNAUTHORIZED)
+        cause = f": it expired at {expired.expires:%Y-%m-%d %H:%M} UTC" if expired else ""
+        raise RequestError(f"Invalid API Key{cause}", fault=Fault.UNAUTHORIZED)
     if is_open:
         return
     if not host_allowed(_host(), settings):
