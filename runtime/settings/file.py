@@ -6,7 +6,7 @@ import tomllib
 from typing import Any
 
 from runtime.errors import StartupError
-from runtime.settings.key_tables import read_keys
+from runtime.settings.key_tables import take_keys
 from runtime.settings.keys import Key
 from runtime.settings.layers import Layer, is_off, suggestion
 from runtime.settings.table import BY_SPELLING, CONFIG, MODEL_SECTIONS, Option
@@ -32,7 +32,7 @@ def read_config(path: str) -> tuple[Layer, dict[str, Layer], tuple[Key, ...]]:
     if not isinstance(tables, dict) or not all(name and isinstance(table, dict) for name, table in tables.items()):
         raise StartupError(f"{path}: write each model as a table [models.NAME]")
     models = {name: _layer(table, path, model=name) for name, table in tables.items()}
-    keys = read_keys(document.pop("keys"), path) if "keys" in document else ()
+    keys = take_keys(document, path)
     return _layer(document, path, model=None), models, keys
 
 
@@ -71,5 +71,5 @@ def _hint(name: str, value: object, model: str | None) -> str:
             return f"; did you mean {short.spelling[2:]}?"
         return suggestion(name, [*_KEYS, "version"])
     if model is None:
-        return "; the only tables are [models.NAME] and [keys.NAME]"
+        return "; the only tables are [models.NAME] and [keys.NAME], [key-defaults] and [guest]"
     return f'; a name with a dot needs quotes, as in [models."{model}.{name}"]'
