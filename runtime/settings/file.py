@@ -71,5 +71,5 @@ def _hint(name: str, value: object, model: str | None) -> str:
             return f"; did you mean {short.spelling[2:]}?"
         return suggestion(name, [*_KEYS, "version"])
     if model is None:
-        return "; the only tables are [models.NAME] and [keys.NAME], [key-defaults] and [guest]"
+        return "; the only tables are [models.NAME], [keys.NAME], [key-defaults] and [guest]"
     return f'; a name with a dot needs quotes, as in [models."{model}.{name}"]'

@@ -1,6 +1,6 @@
 """A loaded model as the front sees it: its workers, its encoder, and its engine behind the supervisor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from actors.front.encoder.actor import Encoder
 from actors.front.encoder.files import FileLayouts, RequestFiles
+from actors.front.engine.inflight import Channel, InflightRequest
 from actors.front.engine.supervisor import Supervisor
 from actors.front.worker_pool import WorkerPool
 from runtime.errors import RequestError
@@ -21,7 +22,7 @@ from runtime.request.pieces import Pieces
 from runtime.request.prompts import Conversation, Prompt, Request
 from runtime.request.tasks import Compile, Prepare, PromptText, Render
 from runtime.settings.schema import ModelSettings
-from runtime.status import ChatInfo, EngineInfo
+from runtime.status import Caller, ChatInfo, EngineInfo
 
 
 class Jobs(list[Job]):
@@ -67,6 +68,10 @@ class LoadedModel:
             grammar = await self.workers.run(Compile(first.params, first.output, first.tenant))
             jobs = [replace(job, grammar=grammar) for job in jobs]
         return Jobs(jobs, files)
+
+    def submit(self, jobs: Jobs, caller: Caller, ended: Callable[[], None]) -> tuple[InflightRequest, Channel]:
+        """Start jobs that `prepare` made. The caller must `withdraw` them from the supervisor when it stops reading."""
+        return self.supervisor.submit(jobs, caller, ended, jobs.media)
 
     async def render(self, conversation: Conversation, tenant: str) -> PromptText:
         """Its files are counted, and not encoded."""
