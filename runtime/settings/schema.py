@@ -33,6 +33,7 @@ from runtime.settings.values import (
 DEFAULT_REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 _SIZE = whole(1, units=BYTES, placeholder="BYTES")
+_DISK = whole(0, 1 << 50, units=BYTES, placeholder="BYTES")
 _ORIGINS = listed(ORIGIN).or_words({"localhost": ("localhost",)})
 _PING = seconds().or_words({"-1": math.inf, "0": math.inf}, shown="-1")
 
@@ -142,6 +143,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     max_body_memory: Annotated[
         int, Flag("The bodies of all open requests together. It is never less than twice --max-body-size.", _SIZE)
     ] = 1 << 30
+    max_file_size: Annotated[int, Flag("The largest file that may be uploaded to /v1/files.", _DISK)] = 512 << 20
+    file_quota: Annotated[int, Flag("Disk for each key's files. 0 allows no uploads.", _DISK)] = 10 << 30
     max_json_depth: Annotated[int, Flag("The deepest nesting in a body.", whole(1, 500))] = 128
     max_queue: Annotated[int, Flag("Most requests that wait for a slot.", whole(0))] = 4096
     max_messages: Annotated[int, Flag("Most messages in a request.", whole(1))] = 10_000
@@ -250,7 +253,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     data_dir: Annotated[
         str,
         Flag(
-            "The folder for usage counts and stored responses. Servers that are given the same one share them. "
+            "The folder for usage counts, files and stored responses. Servers that are given the same one share them. "
             "Unset, each server has a folder of its own.",
             PATH,
         ),
