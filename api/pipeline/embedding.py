@@ -1,8 +1,15 @@
 """From inputs to their vectors or scores."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
+import anyio.to_thread
+
 from actors.front.models.loaded import LoadedModel
-from api.dialects.base import check_limit
-from api.dialects.embeddings import EmbeddingsBody, RerankBody, has_markers
+from api.dialects.base import check_limit, note_ignored
+from api.dialects.embeddings import EmbeddingsBody, RerankBody, envelope, has_markers, openai_entry, read_vector
+from api.dialects.raw import raw_prompts
+from api.dialects.wire import Json, typed
 from api.pipeline import events
 from api.pipeline.call import Call
 from api.pipeline.preparing import ModelPreparer
@@ -13,6 +20,46 @@ from runtime.request.prompts import Prompt, RawPrompt, Request
 from runtime.request.reading import read_params
 from runtime.request.tasks import Tokenize
 from runtime.status import Caller
+
+_Body = TypeVar("_Body", EmbeddingsBody, RerankBody)
+_T = TypeVar("_T")
+
+
+async def read_inputs(call: Call, kind: type[_Body], fields: Json) -> _Body:
+    for name in fields.keys() - set(kind.__struct_fields__):
+        note_ignored("an unknown request field", name)
+    return await call.offload(lambda: typed(fields, kind))
+
+
+async def embed(call: Call, body: EmbeddingsBody, *, openai: bool, finish: Callable[[Json | list[Json]], _T]) -> _T:
+    """Return what `finish` makes of the reply. It runs in the thread that builds a large one, so it may encode it."""
+    if body.input is None and body.content is None:
+        raise RequestError("`input` or `content` is required", param="input")
+    param, given = ("content", body.content) if body.input is None else ("input", body.input)
+    openai = openai and param == "input"
+    caller = call.caller("embeddings", body.user)
+    loaded = await call.hold(body.model, caller)
+    pooled = loaded.info.pooling != "none"
+    if openai and not pooled and loaded.settings.engine.embeddings:
+        raise RequestError("Pooling `none` gives a vector for each token: use /embedding, or set another --pooling")
+    if (body.dimensions or 0) > loaded.info.n_embd:
+        raise RequestError(f"`dimensions` takes an integer from 1 to {loaded.info.n_embd}", param="dimensions")
+    prompts = await call.offload(lambda: raw_prompts(given, param))
+    if body.from_openai_client() and not body.own_token_ids:
+        await _refuse_foreign_ids(call, loaded, prompts)
+    results = await evaluate(call, loaded, prompts, param, body, caller)
+
+    def respond() -> _T:
+        asked = loaded.settings.engine.embd_normalize if body.embd_normalize is None else body.embd_normalize
+        norm = asked if pooled else -1
+        vectors = [[read_vector(row, body.dimensions, norm) for row in result.vectors] for result in results]
+        if not openai:
+            lists = ([vector.tolist() for vector in rows] for rows in vectors)
+            return finish([{"index": index, "embedding": rows} for index, rows in enumerate(lists)])
+        data = [openai_entry(index, rows[0], body.encoding_format or "float") for index, rows in enumerate(vectors)]
+        return finish({**envelope(loaded, results), "data": data})
+
+    return await anyio.to_thread.run_sync(respond) if len(results) > 1 or not pooled else respond()
 
 
 async def evaluate(
@@ -39,7 +86,7 @@ async def evaluate(
     return sorted(results, key=lambda result: result.choice)
 
 
-async def refuse_foreign_ids(call: Call, loaded: LoadedModel, prompts: tuple[RawPrompt, ...]) -> None:
+async def _refuse_foreign_ids(call: Call, loaded: LoadedModel, prompts: tuple[RawPrompt, ...]) -> None:
     """A client that was written for OpenAI makes its ids with tiktoken. To this model they spell another text."""
     if not await call.offload(lambda: all(isinstance(piece, int) for prompt in prompts for piece in prompt.pieces)):
         return
