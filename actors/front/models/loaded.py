@@ -69,9 +69,11 @@ class LoadedModel:
             jobs = [replace(job, grammar=grammar) for job in jobs]
         return Jobs(jobs, files)
 
-    def submit(self, jobs: Jobs, caller: Caller, ended: Callable[[], None]) -> tuple[InflightRequest, Channel]:
+    def submit(
+        self, jobs: list[Job], caller: Caller, ended: Callable[[], None], media: MediaSource | None
+    ) -> tuple[InflightRequest, Channel]:
         """Start jobs that `prepare` made. The caller must `withdraw` them from the supervisor when it stops reading."""
-        return self.supervisor.submit(jobs, caller, ended, jobs.media)
+        return self.supervisor.submit(jobs, caller, ended, media)
 
     async def render(self, conversation: Conversation, tenant: str) -> PromptText:
         """Its files are counted, and not encoded."""
