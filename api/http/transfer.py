@@ -86,3 +86,9 @@ class Transfer:
 
 def current_transfer() -> Transfer:
     return cast(Transfer, cast(dict[str, Any], request.scope)[SCOPE_KEY])
+
+
+async def wait_for_room(scope: Any) -> None:
+    """Await this between reads of a request's socket, so that a client sends no faster than its route reads."""
+    if transfer := scope.get(SCOPE_KEY):
+        await transfer.upload.wait_for_room()

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 from collections import Counter
+from collections.abc import Callable
 
 import anyio
 
@@ -14,6 +15,8 @@ _SMALL_BYTES = 1 << 20
 _SHARE_FOR_LARGE = 7 / 8
 # The garbage collector is run each time bodies of this share of the budget have been let go.
 _SHARE_UNCOLLECTED = 1 / 16
+# A streamed body is handed on in chunks of this size, and its client waits while one is ready.
+_CHUNK_BYTES = 256 << 10
 
 
 class BodyBudget:
@@ -35,7 +38,7 @@ class BodyBudget:
         """Count more bytes of an unfinished body. This may refuse it, or others."""
         self._unfinished[upload] = self._unfinished.get(upload, 0) + count
         self._unfinished_bytes += count
-        expected = max(upload.announced, self._unfinished[upload])
+        expected = max(upload.expected, self._unfinished[upload])
         room = self._room_for(expected)
         if expected > room:
             upload.refuse(self._full())
@@ -94,20 +97,27 @@ class Upload:
 
     It has an `owner` once the request's key has been accepted. That is decided as soon as the headers are read, and
     only from then on does it count against the budget, so a client without a key cannot push others' bodies out.
+
+    A route takes it whole with `read`, or a chunk at a time with `next_chunk`. Until `read` is called, only about one
+    chunk is received ahead.
     """
 
     def __init__(self, budget: BodyBudget, limits: Limits, announced: int) -> None:
-        self.announced = announced
         self.owner: str | None = None
         self.complete = False
         self.budget = budget
         self._limits = limits
+        self._announced = announced
+        self._wanted_whole = False
         self._data: bytearray | None = bytearray()
         self._kept_bytes = 0
         self._refusal: RequestError | None = None
-        self._settled = anyio.Event()
-        if announced > limits.max_body_size:
-            self.refuse(self._too_big())
+        self._waiting: list[anyio.Event] = []
+
+    @property
+    def expected(self) -> int:
+        """The bytes that it is known to need in memory."""
+        return self._announced if self._wanted_whole else 0
 
     def accept(self, owner: str) -> None:
         self.owner = owner
@@ -118,34 +128,45 @@ class Upload:
         if self._data is None:
             return
         self._data += chunk
-        if len(self._data) > self._limits.max_body_size:
+        if self._wanted_whole and len(self._data) > self._limits.max_body_size:
             self.refuse(self._too_big())
         else:
             self._count(len(chunk))
+            self._wake()
+
+    async def wait_for_room(self) -> None:
+        """Return when more of the body may be read from the socket."""
+        while self._has_chunk() and not (self._wanted_whole or self.complete):
+            await self._change()
 
     async def read(self, holds: contextlib.ExitStack) -> bytes:
         """Wait for the whole body, which can be read once.
 
         It then counts until `holds` is closed, since a reply in the background outlives its request.
         """
-        if not self._settled.is_set():
-            with anyio.move_on_after(self._limits.body_timeout):
-                await self._settled.wait()
-        if not self._settled.is_set():
-            message = f"The request's body did not arrive within {self._limits.body_timeout:g} s; raise --body-timeout"
-            self.refuse(RequestError(message, fault=Fault.TIMEOUT))
-        if self._refusal:
-            raise self._refusal
+        self._wanted_whole = True
+        self._wake()
+        if max(self._announced, len(self._data or b"")) > self._limits.max_body_size:
+            self.refuse(self._too_big())
+        await self._wait_until(lambda: self.complete)
         assert self._data is not None
         data, self._data = bytes(self._data), None
         holds.callback(self.budget.release, self._kept_bytes)
         self._kept_bytes = 0
         return data
 
+    async def next_chunk(self) -> bytes:
+        """Return more of a body of any size, or nothing at its end. Each chunk has --body-timeout to arrive."""
+        await self._wait_until(lambda: self.complete or self._has_chunk())
+        assert self._data is not None
+        chunk, self._data = bytes(self._data), bytearray()
+        self.budget.forget(self)
+        self._wake()
+        return chunk
+
     def refuse(self, refusal: RequestError) -> None:
         self._refusal = refusal
         self.discard()
-        self._settled.set()
 
     def discard(self) -> None:
         """Drop what has not been read, and whatever is still to come."""
@@ -157,6 +178,30 @@ class Upload:
         self.budget.forget(self)
         self.budget.release(self._kept_bytes)
         self._kept_bytes = 0
+        self._wake()
+
+    def _has_chunk(self) -> bool:
+        return self._data is not None and len(self._data) >= _CHUNK_BYTES
+
+    async def _wait_until(self, arrived: Callable[[], bool]) -> None:
+        """Raises the body's refusal, if it gets one first."""
+        if not arrived():
+            with anyio.move_on_after(self._limits.body_timeout):
+                while not (arrived() or self._refusal):
+                    await self._change()
+        if not (arrived() or self._refusal):
+            message = f"The request's body did not arrive within {self._limits.body_timeout:g} s; raise --body-timeout"
+            self.refuse(RequestError(message, fault=Fault.TIMEOUT))
+        if self._refusal:
+            raise self._refusal
+
+    async def _change(self) -> None:
+        self._waiting.append(changed := anyio.Event())
+        await changed.wait()
+
+    def _wake(self) -> None:
+        while self._waiting:
+            self._waiting.pop().set()
 
     def _count(self, count: int) -> None:
         if self.owner is None:
@@ -165,7 +210,6 @@ class Upload:
             self.budget.take(self, count)
         if self.complete:
             self._kept_bytes += self.budget.finish(self)
-            self._settled.set()
 
     def _too_big(self) -> RequestError:
         # Not status 413, and not "exceeds the limit": agents take both for a full context and drop their history.
