@@ -10,14 +10,42 @@ import structlog
 
 from api.http.access import is_loopback
 from runtime.errors import StartupError
-from runtime.settings.schema import Settings
+from runtime.settings.schema import HttpSettings, Settings
 
 BACKLOG = 4096
+_FIRST_INHERITED = 3
 _log = structlog.get_logger()
 
 
 def listen(host: str, settings: Settings) -> socket.socket:
     return _on_file(Path(host).expanduser()) if host.endswith(".sock") else _on_port(host, settings)
+
+
+def inherited_listeners(settings: Settings) -> list[socket.socket]:
+    """Return the sockets that systemd has passed to this process, which are none without a socket unit."""
+    count, process = os.environ.pop("LISTEN_FDS", ""), os.environ.pop("LISTEN_PID", "")
+    os.environ.pop("LISTEN_FDNAMES", None)
+    if process != str(os.getpid()):
+        return []
+    if not count.isdecimal():
+        raise StartupError("LISTEN_FDS must be the number of sockets that are passed to the server")
+    listeners = [_inherit(_FIRST_INHERITED + number) for number in range(int(count))]
+    addresses = [listener.getsockname() for listener in listeners]
+    for address in addresses:
+        if isinstance(address, tuple):
+            _announce(address[0], address, settings)
+        else:
+            _log.info("listening", url=f"unix://{os.fsdecode(address)}")
+    http, usual = settings.http, HttpSettings()
+    bound = {address[:2] for address in addresses if isinstance(address, tuple)}
+    if bound and (http.host, http.port) not in (*bound, (usual.host, usual.port)):
+        _log.warning("the socket unit decides where the server listens, and --host and --port have no effect")
+    return listeners
+
+
+def set_reader_timeout(connection: socket.socket, seconds: float) -> None:
+    """This is not left to the listener, since systemd's may have had connections before any server had started."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(seconds * 1000))
 
 
 def kernel_times_readers(connection: socket.socket) -> bool:
@@ -37,11 +65,29 @@ def _on_port(host: str, settings: Settings) -> socket.socket:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if kernel_times_readers(listener):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(settings.limits.reader_timeout * 1000))
-    scheme, shown = "https" if http.ssl_cert_file else "http", f"[{host}]" if ":" in host else host
-    _log.info("listening", url=f"{scheme}://{shown}:{listener.getsockname()[1]}{http.api_prefix}")
-    if not (http.api_key or settings.keys) and not is_loopback(str(address[0])):
-        _log.warning("anyone who can reach this address can use the server: set --api-key", host=host)
+    _announce(host, listener.getsockname(), settings)
     return listener
+
+
+def _inherit(descriptor: int) -> socket.socket:
+    try:
+        listener = socket.socket(fileno=descriptor)
+    except OSError as error:
+        raise StartupError(f"LISTEN_FDS: file descriptor {descriptor} is not a socket: {error.strerror}") from None
+    if listener.type != socket.SOCK_STREAM or not listener.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+        raise StartupError("LISTEN_FDS: a socket is not listening; the socket unit needs ListenStream and Accept=no")
+    listener.set_inheritable(False)
+    if listener.family != socket.AF_UNIX:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _announce(host: str, address: tuple[str, int], settings: Settings) -> None:
+    http = settings.http
+    scheme, shown = "https" if http.ssl_cert_file else "http", f"[{host}]" if ":" in host else host
+    _log.info("listening", url=f"{scheme}://{shown}:{address[1]}{http.api_prefix}")
+    if not (http.api_key or settings.keys) and not is_loopback(address[0]):
+        _log.warning("anyone who can reach this address can use the server: set --api-key", host=host)
 
 
 def _on_file(path: Path) -> socket.socket:
