@@ -16,6 +16,7 @@ from hypercorn.config import Config
 
 from actors.front.models.manager import ModelManager
 from api.app import create_app
+from api.files.store import FileStore
 from api.http.accepting import LAST_WRITES_SECONDS, serve_http
 from api.http.connection_table import ConnectionTable
 from api.http.connections import Connections, hypercorn_config
@@ -53,6 +54,7 @@ async def _serve(
     keyring = Keyring(settings, manager.aliases())
     observer.quotas.load(keyring.named(), time.monotonic())
     recorder = Recorder(settings)
+    files = FileStore(settings.server_dir, has_neighbours=settings.server_dir != settings.data_dir)
     new_call = functools.partial(
         Call,
         settings=settings,
@@ -60,6 +62,7 @@ async def _serve(
         observer=observer,
         keyring=keyring,
         recorder=recorder,
+        files=files,
         reread=lambda: reread().settings,
     )
     app = create_app(settings, new_call)
@@ -77,6 +80,7 @@ async def _serve(
         tasks.start_soon(_watch_signals, manager)
         tasks.start_soon(reload_on_hangup, reread, settings, keyring, observer.quotas)
         recorder.open(tasks)
+        tasks.start_soon(files.sweep)
         tasks.start_soon(answer)
         if observer.usage:
             tasks.start_soon(observer.usage.run)
