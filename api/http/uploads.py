@@ -27,12 +27,15 @@ class BodyBudget:
     """
 
     def __init__(self, limits: Limits) -> None:
-        self._size = max(limits.max_body_memory, 2 * limits.max_body_size)
+        self.resize(limits)
         self._finished_bytes = 0
         self._unfinished_bytes = 0
         self._uncollected_bytes = 0
         # The bytes of each unfinished body, oldest first.
         self._unfinished: dict[Upload, int] = {}
+
+    def resize(self, limits: Limits) -> None:
+        self._size = max(limits.max_body_memory, 2 * limits.max_body_size)
 
     def take(self, upload: "Upload", count: int) -> None:
         """Count more bytes of an unfinished body. This may refuse it, or others."""
