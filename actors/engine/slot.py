@@ -213,7 +213,10 @@ class Slot:
         return SlotOutput(JobState.STARTING, generated=suspended.generation.generated if suspended else 0)
 
     def _suspend(self) -> SlotOutput:
-        assert self._generation
+        if not self._generation:
+            # An input to embed, or a job that is still being set up, starts afresh.
+            self._end()
+            return SlotOutput(JobState.QUEUED)
         suspended, self._channel = Suspended(self._generation, self._channel), WorkerChannel(self._config.matchers)
         self._end()
         return SlotOutput(JobState.QUEUED, generated=suspended.generation.generated, suspended=suspended)

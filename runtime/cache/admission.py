@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 from runtime.cache.entry import WORTHWHILE, PrefixKey
 from runtime.cache.loading import Interrupted, Loading
+from runtime.cache.next_turns import NextTurnLedger
 from runtime.cache.policy import checkpoint_marks, clip, common_prefix, count_cells
 from runtime.cache.pool import Pool
 from runtime.cache.routes import Match, Route, common_with, find_route
@@ -47,7 +48,8 @@ class Allocation:
     marks: set[int] = field(default_factory=set)
     junctions: set[int] = field(default_factory=set)
     met: bool = False
-    from_memory: int = 0  # the tokens that it found in the pool or in RAM
+    cached: int = 0  # the tokens that it found
+    from_memory: int = 0  # those of them that were in the pool or in RAM
     looked: bool = False
     load_cells: bool = True
     loading: tuple[Match, Loading] | None = None
@@ -65,13 +67,16 @@ class Admission:
         self._pool, self._store, self._prefill_seconds = pool, pool.store, prefill_seconds
         shares_freely = pool.context.can_share and not pool.needs_checkpoints
         self._worth_waiting = _WORTH_WAITING_ON_CPU if shares_freely and not pool.context.model.devices else WORTHWHILE
+        self.next_turns = NextTurnLedger()
         self._changes = 0
         self._allocations: list[Allocation] = []
 
     def open(self, sequence: SequenceView, job: Job, wanted: PrefixKey) -> Allocation:
         # Every token of an input, or of a prompt that is scored, needs an output of its own.
         reuse = len(wanted) >= len(job.tokens) or (job.params.cache_prompt and not job.embed and not job.unscored)
-        if len(wanted) >= WORTHWHILE and not job.embed and self._pool.arrive(wanted):
+        if job.purpose == "next_turn" and (rewritten := self._pool.as_rewritten(wanted)):
+            wanted = rewritten
+        elif len(wanted) >= WORTHWHILE and not job.embed and self._pool.arrive(wanted):
             wanted = _returned(wanted)
         if job.suspect:
             # It may be what was stored that crashes the engine.
@@ -84,6 +89,8 @@ class Admission:
         self._allocations.remove(allocation)
         if allocation.met and not allocation.loading:
             self._store.age(len(allocation.sequence) - allocation.from_memory, allocation.wanted.prospect)
+            if allocation.job.purpose == "next_turn":
+                self.next_turns.note_evaluated(allocation.job, allocation.cached, len(allocation.sequence))
         self._give_up(allocation)
 
     def meet(self, allocation: Allocation) -> CacheReport | Wait:
@@ -114,7 +121,7 @@ class Admission:
                     allocation.reuse = False
                 elif (victim := self._pool.next_victim()) is not None:
                     self._pool.evict(victim, urgent=True)
-                elif self._pool.running:
+                elif self._pool.running or self._pool.protected:
                     return Wait.ROOM
                 else:
                     allocation.reuse = False
@@ -131,10 +138,16 @@ class Admission:
             allocation.looked = True
         if not self._has_room(allocation, match.route):
             return Wait.ROOM
-        self._store.expect(match.route.stored)
+        self._store.expect(match.route.stored, wanted.prospect)
         # A next turn drops at most the last reply, often its reasoning, and that is not worth keeping.
         own = common_with(sequence, wanted) if allocation.reuse else 0
+        if wanted.prospect.flex and not sequence.key().prospect.flex:
+            # The cells that it takes over will rank as low as its own.
+            own = 0
         loses = not 0 < sequence.key().anchor <= own and len(sequence) - own >= WORTHWHILE
+        if allocation.job.purpose == "next_turn" and len(sequence) - own >= WORTHWHILE:
+            # The client may yet send the reply back as it was written.
+            loses |= pool.archive.size(sequence.key().until(len(sequence) - own)) <= self._store.ram.room
         if not self._clear_room(allocation, match.route):
             return Wait.STORE
         if loses and not pool.keep(sequence, min(own, match.route.kept)):
@@ -154,6 +167,9 @@ class Admission:
             return Wait.LOADING
         report = (allocation.sources or _sources(allocation, match, loading)).within(match.route.length)
         allocation.loading, allocation.from_memory = None, report.tokens - report.disk
+        allocation.cached = report.tokens
+        if allocation.job.purpose == "reply":
+            self.next_turns.note_request(wanted, report.tokens)
         if report.disk > len(wanted) / 2:
             # Its earlier turns were another engine's.
             self._pool.move(allocation.sequence, Adopt(_returned(wanted)))
@@ -210,9 +226,10 @@ class Admission:
         return sum(max(len(c.wanted) - len(c.sequence), 0) + _HEADROOM for c in self._allocations if c.met)
 
     def _has_room(self, allocation: Allocation, route: Route) -> bool:
-        if not self._pool.shares_cells or not self._pool.running:
+        staying = self._pool.running | self._pool.protected
+        if not self._pool.shares_cells or not staying:
             return True
-        return self._needs(allocation, route, list(self._pool.running)) <= self._pool.n_cells
+        return self._needs(allocation, route, list(staying)) <= self._pool.n_cells
 
     def _clear_room(self, allocation: Allocation, route: Route) -> bool:
         """Where sequences are copied whole, the room for one is needed before its loading begins."""

@@ -65,9 +65,13 @@ class Archive:
         """Whether RAM would keep a segment of this sequence, which it does at the cost of something worse."""
         return self.store.ram_would_keep(self._block * self.cell_bytes, key, self.level(key), len(key))
 
+    def size(self, key: PrefixKey) -> int:
+        """About how many bytes a copy of the whole sequence takes."""
+        return len(key) * self.cell_bytes + self._state_bytes
+
     def accepts(self, key: PrefixKey) -> bool:
         """Whether a tier is large enough for all of it."""
-        return self.store.accepts(len(key) * self.cell_bytes + self._state_bytes, key)
+        return self.store.accepts(self.size(key), key)
 
     def keep(self, sequence: SequenceView, start: int, *, urgent: bool) -> bool:
         """Store a sequence's last block, and the others that end after `start`, since the pool is about to lose them.
@@ -180,4 +184,4 @@ class Archive:
         store.forget(held[end] for end in surplus)
 
     def _worth(self, key: PrefixKey) -> float:
-        return policy.worth(key.prospect, len(key), len(key) * self.cell_bytes + self._state_bytes)
+        return policy.worth(key.prospect, len(key), self.size(key))

@@ -52,6 +52,14 @@ class Conversations:
                 break
         return Arrival(bool(previous))
 
+    def as_rewritten(self, key: PrefixKey) -> PrefixKey | None:
+        """Return the key with the prospect of the turn that has the same prompt, if there has been one."""
+        repeated = blocks(key.until(key.anchor))
+        if not repeated or not (turn := self._turns.get(repeated[-1].name())):
+            return None
+        prospect = key.prospect._replace(returned=not turn.first, calls_tool=turn.calls_tool, turn=turn)
+        return dataclasses.replace(key, prospect=prospect)
+
     def note(self, key: PrefixKey, now: float, *, calls_tool: bool) -> PrefixKey:
         """A turn has ended, at `now` by the memory's clock. Return its key, with what is known of its prospect."""
         path, repeated = blocks(key), blocks(key.until(key.anchor))

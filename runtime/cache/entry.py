@@ -41,13 +41,17 @@ class Turn:
 
 
 class Prospect(NamedTuple):
-    """Whose conversation it is, and the signs that it will go on. `asked` says that the client wants it cached."""
+    """Whose conversation it is, and the signs that it will go on. `asked` says that the client wants it cached.
+
+    What a `flex` reply leaves in the cache ranks below everything else there.
+    """
 
     owner: str = ""
     returned: bool = False
     calls_tool: bool = False
     asked: bool = False
     turn: Turn | None = None  # once its job has ended
+    flex: bool = False
 
     @property
     def lasting(self) -> bool:
@@ -74,8 +78,11 @@ class PrefixKey:
     def of(cls, job: Job, tokens: bytes | None = None) -> Self:
         """For a job's prompt, or for other tokens of that job's."""
         anchor = job.boundaries[-1] if job.boundaries else len(job.tokens) - 1
-        prospect = Prospect(job.share.owner, returned=bool(job.replay), asked=job.retain)
-        sender = None if job.memory_only else job.sender
+        # A job that warms the cache is flex work too, but its tokens are there for a request that is not.
+        flex = job.share.flex and job.purpose == "reply"
+        asked = job.retain or job.purpose == "prewarm"
+        prospect = Prospect(job.share.owner, returned=bool(job.replay), asked=asked, flex=flex)
+        sender = None if job.memory_only or flex else job.sender
         return cls(job.tenant, job.prompt if tokens is None else tokens, job.hint, anchor, prospect, sender)
 
     def until(self, length: int) -> Self:

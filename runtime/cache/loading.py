@@ -85,7 +85,7 @@ class Loading:
             if (blob := reading.result()) is None:
                 store.forget([segment])
             else:
-                store.hold(segment, blob, store.sure_level if segment.checkpoint else SPARE)
+                store.hold(segment, blob, store.sure_level(self._wanted.prospect) if segment.checkpoint else SPARE)
         if blob is None:
             raise Interrupted
         return blob
@@ -100,7 +100,8 @@ class Loading:
             raise Interrupted
         tokens = self._wanted.tokens[4 * start : 4 * end]
         pool.move(sequence, Append(tokens, blob) if pool.in_ranges else Restore(segment.tokens, blob))
-        if end == segment.end:
+        # A flex job's cells may leave the pool without being stored again.
+        if end == segment.end and not self._wanted.prospect.flex:
             pool.store.mark_spare([segment])
         self.from_disk += (end - start) * from_disk
         self.from_ram += (end - start) * (not from_disk)

@@ -23,6 +23,10 @@ _HORIZON = 0.5
 _PASSING = 0.25
 # In the pool, a sequence that is e times as likely to go on counts as this much more recent. A name counts the same.
 _POOL_SECONDS = 60.0
+# For how long flex jobs leave an idle sequence alone: a first turn, and a conversation that is likely to go on.
+_PROTECTED_FIRST_SECONDS, _PROTECTED_SECONDS = 60.0, 300.0
+# Flex work is timed by a clock that starts this far back, which puts all that it caches below everything else.
+FLEX_EPOCH = -1e9
 _CHECKPOINTED_MESSAGES = 3
 _LATEST_CHECKPOINTS = 5
 # The share of a matching prefix that may lie past its last checkpoint.
@@ -70,7 +74,16 @@ def level(prospect: Prospect, worth: float, now: float) -> float:
 
 def recency(key: PrefixKey, last_used: float) -> float:
     """What has the lowest value leaves the pool first."""
+    if key.prospect.flex:
+        return FLEX_EPOCH + last_used
     return last_used + _POOL_SECONDS * (math.log(chance(key.prospect)) + bool(key.hint))
+
+
+def is_in_use(key: PrefixKey, idle_seconds: float) -> bool:
+    """Whether somebody may be about to go on from an idle sequence, and would wait if it had to be brought back."""
+    if key.prospect.flex or len(key) < WORTHWHILE:
+        return False
+    return idle_seconds < (_PROTECTED_SECONDS if key.prospect.lasting else _PROTECTED_FIRST_SECONDS)
 
 
 def spacing(position: int, checkpoint_tokens: int) -> float:
@@ -114,13 +127,14 @@ def surplus_checkpoints(
 class IdleSlot(NamedTuple):
     key: PrefixKey
     last_used: float
+    protected: bool = False  # from the flex jobs, whose turn it is
 
 
 def choose_slot(idle: Mapping[int, IdleSlot], prompt: PrefixKey) -> int:
     """Any slot's prefix can be shared, so the choice is about what the slot would lose."""
 
     def merit(slot: int) -> tuple[int, float]:
-        held, last_used = idle[slot]
+        held, last_used, _ = idle[slot]
         if not len(held):
             return 2, 0
         ours = held.tenant == prompt.tenant

@@ -8,9 +8,10 @@ from runtime.cache.archive import Archive
 from runtime.cache.conversations import Conversations
 from runtime.cache.disk_tier import BUFFER
 from runtime.cache.entry import WORTHWHILE, PrefixKey
-from runtime.cache.policy import IdleSlot, common_prefix, count_cells, recency
+from runtime.cache.policy import IdleSlot, common_prefix, count_cells, is_in_use, recency
 from runtime.cache.segments import Block, Segment
 from runtime.cache.sequence import Adopt, Move, Rewind, SequenceView
+from runtime.cache.store import RAM_RATE
 from runtime.llama.context import Context
 
 # An agent whose tool is quick is back by then, and two turns are written as one.
@@ -25,7 +26,8 @@ _WRITE_OUT_SECONDS = 60.0
 class Pool:
     """`evicted` has the conversation of each slot that lost some or all of its cells and has not been used since.
 
-    `owners` says whose conversation each slot holds, or held until it was evicted.
+    `owners` says whose conversation each slot holds, or held until it was evicted. While flex jobs have their turn,
+    the idle sequences that are `protected` stay where they are.
     """
 
     def __init__(
@@ -35,6 +37,8 @@ class Pool:
         self.evicted: dict[int, PrefixKey] = {}
         self.owners: dict[int, str] = {}
         self.running: set[SequenceView] = set()
+        self.protected: set[SequenceView] = set()
+        self._flex_turn = False
         self.context, self.archive, self.store = context, archive, archive.store
         self._conversations = Conversations()
         self.wake, self.copying_seconds, self.in_ranges = archive.wake, archive.seconds, context.saves_ranges
@@ -54,7 +58,18 @@ class Pool:
         return self.archive.path(key)
 
     def idle(self, busy: Container[int]) -> dict[int, IdleSlot]:
-        return {s.id: IdleSlot(s.key(), self._last_used[s.id]) for s in self.sequences if s.id not in busy}
+        free = (sequence for sequence in self.sequences if sequence.id not in busy)
+        return {s.id: IdleSlot(s.key(), self._last_used[s.id], s in self.protected) for s in free}
+
+    def begin_turn(self, busy: Container[int], *, flex: bool) -> None:
+        """Take note of which rank of jobs is served next. `busy` has the slots that have a job."""
+        if flex or self._flex_turn:
+            self._flex_turn = flex
+            protected = self._to_protect(busy) if flex else set()
+            if protected != self.protected:
+                self.protected = protected
+                # Jobs that have found no room look again.
+                self.store.version += 1
 
     def move(self, sequence: SequenceView, *moves: Move) -> None:
         """Raises LoadFailed."""
@@ -65,10 +80,16 @@ class Pool:
 
     def arrive(self, prompt: PrefixKey) -> bool:
         """Take note of a job's prompt. Return whether it goes on from an earlier turn."""
+        if prompt.prospect.flex:
+            return False
         arrival = self._conversations.arrival(prompt)
         if arrival.leaves:
             self.store.leave(arrival.leaves, arrival.fork)
         return arrival.returned
+
+    def as_rewritten(self, prompt: PrefixKey) -> PrefixKey | None:
+        """If a next turn's prompt differs from an earlier turn only in the reply, give it that turn's prospect."""
+        return self._conversations.as_rewritten(prompt)
 
     def retire(self, sequence: SequenceView, *, keep: bool, calls_tool: bool = False) -> None:
         """Its job has ended."""
@@ -76,9 +97,10 @@ class Pool:
         key = sequence.key()
         if not keep:
             self.clear(sequence)
-        elif len(key) >= WORTHWHILE and not key.prospect.turn:  # a job that never began has left an earlier one's
-            key = self._conversations.note(key, self.store.now, calls_tool=calls_tool)
-            self._send(sequence.id, Adopt(key))
+        elif len(key) >= WORTHWHILE and not key.prospect.flex:
+            if not key.prospect.turn:  # or else its job has only rewritten an earlier turn, or never began
+                key = self._conversations.note(key, self.store.now(key.prospect), calls_tool=calls_tool)
+                self._send(sequence.id, Adopt(key))
             self.archive.note_use(key)
             if key.prospect.lasting and self.store.may_write(key):
                 self._backups.setdefault(sequence, now + _BACKUP_SECONDS)
@@ -92,7 +114,7 @@ class Pool:
         if self.context.pays_for_idle_cells and self.running:
             idle = (s for s in self._idle() if self.archive.accepts(s.key()) or len(s) < WORTHWHILE)
             if (sequence := next(idle, None)) is not None:
-                self.evict(sequence)
+                self._move_out(sequence, urgent=False)
                 return
         for sequence, due in self._backups.items():
             # Copying a sequence whole would pause the streams.
@@ -105,20 +127,17 @@ class Pool:
 
     def fits(self, segment: Segment) -> bool:
         """Whether there can be room to load it."""
-        occupied = self.cells_used(self.running) if self.shares_cells else 0
+        occupied = self.cells_used(self.running | self.protected) if self.shares_cells else 0
         return self.in_ranges or occupied + segment.end <= self.context.n_cells_per_sequence
 
     def keep(self, sequence: SequenceView, start: int = 0, *, urgent: bool = False) -> bool:
         """Store a sequence whose slot is wanted, but for the first `start` cells, which stay. False: try later."""
-        if sequence in self._backups and not self._finish_backup(sequence, urgent=urgent):
-            return False
-        return self.archive.keep(sequence, max(start, self._held_by_others(sequence)), urgent=urgent)
+        return self._is_abandoned(sequence) or self._store(sequence, start, urgent=urgent)
 
     def evict(self, sequence: SequenceView, *, urgent: bool = False) -> bool:
         """Move all of a sequence to the store. False: try again later."""
-        if not self.keep(sequence, urgent=urgent):
-            return False
-        self._backups.pop(sequence, None)
+        if not self._is_abandoned(sequence):
+            return self._move_out(sequence, urgent=urgent)
         self._cut(sequence, 0)
         return True
 
@@ -129,7 +148,7 @@ class Pool:
         length = max((start for start in starts if start <= len(sequence) - cells), default=0)
         if length <= shared:
             return self.evict(sequence, urgent=urgent)
-        if not self.archive.keep(sequence, length, urgent=urgent):
+        if not (self._is_abandoned(sequence) or self.archive.keep(sequence, length, urgent=urgent)):
             return False
         self._cut(sequence, length)
         return True
@@ -183,12 +202,45 @@ class Pool:
     def next_victim(self, spared: Collection[SequenceView] = ()) -> SequenceView | None:
         """If RAM is full of better things than some idle sequence, that is the least of all memory and goes first."""
         idle = [sequence for sequence in self._idle() if sequence not in spared]
+        idle = [sequence for sequence in idle if sequence.key().prospect.flex] or idle
         if worst := [sequence for sequence in idle if not self.archive.ram_would_keep(sequence.key())]:
             return min(worst, key=lambda sequence: (self.archive.level(sequence.key()), self._last_used[sequence.id]))
         return min(idle, key=lambda sequence: recency(sequence.key(), self._last_used[sequence.id]), default=None)
 
     def _idle(self) -> list[SequenceView]:
-        return [sequence for sequence in self.sequences if len(sequence) and sequence not in self.running]
+        taken = self.running | self.protected
+        return [sequence for sequence in self.sequences if len(sequence) and sequence not in taken]
+
+    def _to_protect(self, busy: Container[int]) -> set[SequenceView]:
+        """The sequences that are in use, except those that RAM has room for, and can give back at once."""
+        now, room, protected = time.monotonic(), self.store.ram.room, set()
+        for sequence in self.sequences:
+            if sequence.id not in busy and is_in_use(sequence.key(), now - self._last_used[sequence.id]):
+                size = self.archive.size(sequence.key())
+                if size <= room and self._copies_quickly(sequence):
+                    room -= size
+                else:
+                    protected.add(sequence)
+        return protected
+
+    def _copies_quickly(self, sequence: SequenceView) -> bool:
+        return self.archive.size(sequence.key()) / RAM_RATE <= self.copying_seconds
+
+    def _is_abandoned(self, sequence: SequenceView) -> bool:
+        """Whether a flex job's cells are given up unsaved, since another job would have to wait for the copy."""
+        return sequence.key().prospect.flex and not self._flex_turn and not self._copies_quickly(sequence)
+
+    def _store(self, sequence: SequenceView, start: int, *, urgent: bool) -> bool:
+        if sequence in self._backups and not self._finish_backup(sequence, urgent=urgent):
+            return False
+        return self.archive.keep(sequence, max(start, self._held_by_others(sequence)), urgent=urgent)
+
+    def _move_out(self, sequence: SequenceView, *, urgent: bool) -> bool:
+        if not self._store(sequence, 0, urgent=urgent):
+            return False
+        self._backups.pop(sequence, None)
+        self._cut(sequence, 0)
+        return True
 
     def _cut(self, sequence: SequenceView, length: int) -> None:
         if len(sequence):
@@ -203,7 +255,10 @@ class Pool:
         return True
 
     def _held_by_others(self, sequence: SequenceView) -> int:
-        """How many of its first tokens another sequence has too. A reply does not count, since it may be dropped."""
+        """How many of its first tokens another sequence has too. A reply does not count, since it may be dropped.
+
+        Nor does a flex job's sequence, except for another such.
+        """
         key, others = sequence.key(), (other.key() for other in self.sequences if other is not sequence and len(other))
-        held = (min(common_prefix(key.tokens, o.tokens), o.anchor) for o in others if o.tenant == key.tenant)
-        return max(held, default=0)
+        holders = (other for other in others if other.tenant == key.tenant and other.prospect.flex <= key.prospect.flex)
+        return max((min(common_prefix(key.tokens, other.tokens), other.anchor) for other in holders), default=0)

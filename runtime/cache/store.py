@@ -29,7 +29,7 @@ class Claim(NamedTuple):
 class Store:
     """A segment is in the tree while a tier has it. `version` changes whenever waiting for the disk may have ended.
 
-    The pool and RAM are one memory, and `now` is the time by its clock. If there is a `ram_share`, it is asked from
+    The pool and RAM are one memory, whose clock runs as it takes in cells. If there is a `ram_share`, it is asked from
     time to time for a new budget, given the bytes that RAM holds.
     """
 
@@ -45,7 +45,8 @@ class Store:
         self.ram = Tier(ram_budget)
         self.disk = disk
         self.version = 0
-        self.now = 0.0
+        self._now = 0.0
+        self._flex_now = policy.FLEX_EPOCH
         self._ram_share = ram_share
         self._budgeted_at = time.monotonic()
         self._cell_bytes = max(cell_bytes, 1)
@@ -98,12 +99,20 @@ class Store:
         disk_rate = RAM_RATE if self.disk is None else self.disk.rate
         return sum(segment.size / (disk_rate if segment.blob is None else RAM_RATE) for segment in segments)
 
+    def now(self, prospect: Prospect) -> float:
+        """The time by the memory's clock. Flex work has a clock of its own, so a night of it ages nothing else."""
+        return self._flex_now if prospect.flex else self._now
+
     def age(self, cells: int, prospect: Prospect) -> None:
         """So many cells have come into memory, by being evaluated or read from disk."""
-        self.now += policy.ageing(cells, self._memory_cells, lasting=prospect.lasting)
+        passed = policy.ageing(cells, self._memory_cells, lasting=prospect.lasting)
+        if prospect.flex:
+            self._flex_now += passed
+        else:
+            self._now += passed
 
     def claim(self, key: PrefixKey, worth: float) -> Claim:
-        return Claim(policy.level(key.prospect, worth, self.now), self._sender(key))
+        return Claim(policy.level(key.prospect, worth, self.now(key.prospect)), self._sender(key))
 
     def claims(self, path: Sequence[Block], key: PrefixKey, worth: float) -> list[Claim]:
         """For each block of `key`. Stored conversations that branch off its path need the blocks before them too."""
@@ -170,7 +179,7 @@ class Store:
             resumes_here = checkpoint.junction or checkpoint.end >= key.anchor or checkpoint is checkpoints[-1]
             saving = policy.worth(key.prospect, checkpoint.end - before, checkpoint.size) * policy.EDITED
             checkpoint.worth, before = worth if resumes_here else min(saving, worth * policy.EDITED), checkpoint.end
-            self.ram.promote(checkpoint, policy.level(key.prospect, checkpoint.worth, self.now))
+            self.ram.promote(checkpoint, policy.level(key.prospect, checkpoint.worth, self.now(key.prospect)))
         sender = self._sender(key)
         for segment in segments + checkpoints:
             if segment.end <= path[-1].end:
@@ -195,18 +204,20 @@ class Store:
                     if tier is not None and segment in tier:
                         tier.place(segment, tier.level(segment) + math.log(policy.LEFT))
 
-    def expect(self, segments: Iterable[Segment]) -> None:
+    def expect(self, segments: Iterable[Segment], prospect: Prospect) -> None:
         """These are about to be loaded, so the sequences that leave the pool to make room must not push them out."""
         for segment in segments:
-            self.ram.promote(segment, self.sure_level)
+            self.ram.promote(segment, self.sure_level(prospect))
 
-    @property
-    def sure_level(self) -> float:
+    def sure_level(self, prospect: Prospect) -> float:
         """The level of cells that are certain to be used."""
-        return self.now - math.log(self._cell_bytes)
+        return self.now(prospect) - math.log(self._cell_bytes)
 
     def drop_replaced(self, stored: Iterable[Block], key: PrefixKey) -> None:
         """These blocks of `key` have been stored, so what they replace of its earlier turns can go."""
+        if key.prospect.flex:
+            # Its blocks may leave at any time, so they replace nothing.
+            return
         for block in stored:
             if kept := self.tree.holding(block):
                 for old, branch in list(self._replaced(kept.block, key)):

@@ -6,10 +6,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from runtime.cache.policy import FLEX_EPOCH
 from runtime.cache.segments import Segment
 
 # The level of a segment whose cells are in the pool too.
 SPARE = -math.inf
+# The account of all segments that are there for flex jobs alone.
+_FLEX = b"flex"
 
 _Rank = tuple[float, int, bool, int, Segment]
 
@@ -19,6 +22,7 @@ class Tier:
 
     A turn gives its whole prefix one level, so a conversation loses its end first and what remains stays of use.
     Spare segments only save copying them again. They leave before any other, and count towards no key's share.
+    Those of flex jobs leave next, whoever owns them.
     """
 
     def __init__(self, budget: float) -> None:
@@ -39,6 +43,11 @@ class Tier:
     def __iter__(self) -> Iterator[Segment]:
         return itertools.chain(self._levels, self._spare)
 
+    @property
+    def room(self) -> float:
+        """The bytes that it could take in and lose nothing but spare segments and those of flex jobs."""
+        return self.budget - self._owned.total() + self._owned[_FLEX]
+
     def level(self, segment: Segment) -> float:
         return self._levels.get(segment, SPARE)
 
@@ -48,7 +57,8 @@ class Tier:
 
     def place(self, segment: Segment, level: float) -> None:
         """Add a segment, or move it to another level."""
-        if level >= self._levels.get(segment, math.inf):
+        account = _account(segment.owner, level)
+        if level >= self._levels.get(segment, math.inf) and account == self._account_of(segment):
             self._levels[segment] = level
             return
         self.discard(segment)
@@ -57,11 +67,11 @@ class Tier:
             self._spare[segment] = None
             return
         self._levels[segment] = level
-        self._owned[segment.owner] += segment.size
-        heap = self._heaps.setdefault(segment.owner, [])
+        self._owned[account] += segment.size
+        heap = self._heaps.setdefault(account, [])
         heapq.heappush(heap, self._rank(segment))
         if len(heap) > 2 * len(self._levels):
-            heap[:] = sorted(self._rank(other) for other in self._levels if other.owner == segment.owner)
+            heap[:] = sorted(self._rank(other) for other in self._levels if self._account_of(other) == account)
 
     def promote(self, segment: Segment, level: float) -> None:
         """If the tier has it, raise it to at least this level."""
@@ -72,19 +82,23 @@ class Tier:
         if segment in self:
             self.bytes -= segment.size
         self._spare.pop(segment, None)
-        if self._levels.pop(segment, None) is not None:
-            self._owned[segment.owner] -= segment.size
-            if not self._owned[segment.owner]:
-                del self._owned[segment.owner], self._heaps[segment.owner]
+        if (level := self._levels.pop(segment, None)) is not None:
+            account = _account(segment.owner, level)
+            self._owned[account] -= segment.size
+            if not self._owned[account]:
+                del self._owned[account], self._heaps[account]
 
     def would_keep(self, owner: bytes, size: int, level: float, end: int) -> bool:
         """Whether a segment like this would stay if it were added, rather than be the next to leave."""
         if size > self.budget:
             return False
-        share = self.budget / len(self._owned.keys() | {owner})
-        if self._owned.total() + size <= self.budget or self._owned[owner] + size <= share:
+        if _account(owner, level) == _FLEX:
+            fits = self._owned.total() + size <= self.budget
+            return fits or (_FLEX in self._owned and self._least(_FLEX)[:2] < (level, -end))
+        share = self.budget / len((self._owned.keys() - {_FLEX}) | {owner})
+        if size <= self.room or self._owned[owner] + size <= share:
             return True
-        over = (other for other, held in self._owned.items() if held > share or other == owner)
+        over = (other for other, held in self._owned.items() if (held > share or other == owner) and other != _FLEX)
         return any(self._least(other)[:2] < (level, -end) for other in over)
 
     def overflow(self) -> Iterator[Segment]:
@@ -93,16 +107,21 @@ class Tier:
             if self._spare:
                 # The newest belongs to the sequence that will be the last to leave the pool.
                 victim = next(reversed(self._spare))
+            elif _FLEX in self._owned:
+                victim = self._least(_FLEX)[-1]
             else:
                 share = self.budget / len(self._owned)
                 victim = min(self._least(owner) for owner, size in self._owned.items() if size > share)[-1]
             self.discard(victim)
             yield victim
 
-    def _least(self, owner: bytes) -> _Rank:
-        heap = self._heaps[owner]
+    def _account_of(self, segment: Segment) -> bytes:
+        return _account(segment.owner, self._levels[segment])
+
+    def _least(self, account: bytes) -> _Rank:
+        heap = self._heaps[account]
         while self._levels.get(segment := heap[0][-1]) != heap[0][0]:
-            if segment in self._levels:
+            if segment in self._levels and self._account_of(segment) == account:
                 heapq.heapreplace(heap, self._rank(segment))
             else:
                 heapq.heappop(heap)
@@ -110,3 +129,7 @@ class Tier:
 
     def _rank(self, segment: Segment) -> _Rank:
         return self._levels[segment], -segment.end, not segment.checkpoint, next(self._order), segment
+
+
+def _account(owner: bytes, level: float) -> bytes:
+    return _FLEX if level < FLEX_EPOCH / 2 else owner

@@ -127,6 +127,9 @@ class Generation:
         if self._first_token is None:
             self.note_progress(_NO_CACHE, self._n_prompt)
             self._first_token = time.perf_counter()
+        if self.job.purpose != "reply":
+            self.ending = Ending.EOS
+            return 0
         if self._params.n_predict == 0:
             self.ending = Ending.LIMIT
             return 0

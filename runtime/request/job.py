@@ -1,6 +1,7 @@
 """A request as the engine takes it: tokens, and how to read and constrain what follows them."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct
 
@@ -10,6 +11,11 @@ from runtime.request.prompts import Tool, ToolChoice
 
 # Adapters by their ids, in order, each with a scale that is not zero.
 AdapterSet = tuple[tuple[int, float], ...]
+# Only a reply generates tokens. The others evaluate a prompt for the cache: one that a client has sent ahead, or the
+# one that it is expected to send next.
+Purpose = Literal["reply", "prewarm", "next_turn"]
+# Lower than any that a request can ask for.
+WARMING_PRIORITY = -(2**31)
 
 
 class OutputSpec(Struct, frozen=True, kw_only=True):
@@ -60,6 +66,8 @@ class Share(Struct, frozen=True, kw_only=True):
     """Whose turn a job takes. Owners are served by `weight`, and an owner's users alike.
 
     An owner has at most `max_running` jobs in slots, unless that is 0. Of its jobs, a lower `priority` goes first.
+
+    Nobody waits for a `flex` job. It ranks below every other job of any owner, and takes only what those leave.
     """
 
     owner: str = ""
@@ -67,6 +75,7 @@ class Share(Struct, frozen=True, kw_only=True):
     weight: float = 1.0
     max_running: int = 0
     priority: int = 0
+    flex: bool = False
 
 
 class Sender(Struct, frozen=True, array_like=True):
@@ -105,6 +114,8 @@ class Job(Struct, frozen=True, kw_only=True):
     media: tuple[MediaChunk, ...] = ()
     adapters: AdapterSet = ()
     share: Share = Share()
+    purpose: Purpose = "reply"
+    follows: bytes = b""  # for a next turn, the prompt of the turn before it
     retain: bool = False  # the client has asked for its prompt to be cached
     memory_only: bool = False  # none of its tokens may be written to the disk cache
     stored_as: str = ""  # names the stored reply; deleting that also takes the job's tokens off the disk

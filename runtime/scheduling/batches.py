@@ -55,6 +55,8 @@ def _prompts(jobs: list[ScheduledJob], state: EngineState) -> dict[int, batching
 def _prefill(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> Batch:
     """A chunk of the prompts, or an early decode if readers do not yet have enough tokens to last through it."""
     costs, limits = state.costs[kind], state.limits
+    if state.flex:
+        return _chunk(kind, jobs, state, _flex_chunk)
     decoding = [job for job in state.active if job.state is JobState.DECODE]
     if not any(job.job.stream and job.generated for job in decoding):
         return _chunk(kind, jobs, state, batching.unwatched_chunk)
@@ -68,6 +70,11 @@ def _prefill(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> B
     steps = batching.covering_steps(chunk_seconds, tile_seconds, decode_seconds, limits)
     gap = decode_seconds + batching.OVERRUN * chunk_seconds / steps
     return replace(decode, early=True, gap=gap) if state.ahead + 1 < steps else replace(chunk, gap=gap)
+
+
+def _flex_chunk(costs: CostModel, depth: int, limits: BatchLimits) -> int:
+    """A request that arrives has to wait for the chunk, so it is no larger than efficiency needs."""
+    return limits.efficient_chunk
 
 
 def _chunk(

@@ -62,6 +62,9 @@ class EngineState(Struct, frozen=True, kw_only=True):
     `crowded` says that a job was parked, and no cells have come free since. `adapters` has the sets in the order of
     their last turns, the current one last, and `turn_over` says that this one has run long enough to be switched.
     `ahead` counts the early decodes that have run for the next chunk.
+
+    The engine serves one rank at a time. It is the `flex` jobs' turn if there is no other job, and `queue` has only
+    the lanes of the rank whose turn it is. `protecting` says that some idle cells are kept from the flex jobs.
     """
 
     queue: Mapping[Share, Mapping[int, ScheduledJob]]
@@ -79,19 +82,22 @@ class EngineState(Struct, frozen=True, kw_only=True):
     pool_full: bool = False
     evictable: int | None = None
     crowded: bool = False
+    flex: bool = False
+    protecting: bool = False
 
 
 class Plan(Struct, frozen=True, kw_only=True):
     """The batch runs only if nothing else in the plan changes anything; otherwise the engine plans again.
 
     The jobs in `admit` are given cells in this order, until one finds no room. A job that is preempted gives up its
-    slot, and one that is parked its cells.
+    slot, and one that is parked its cells. Flex jobs that are `set_aside` give up their slots all at once.
     """
 
     evict: int | None = None
     park: ScheduledJob | None = None
     crowded: bool = False  # whether the parking is for a full pool, and not for another caller
     preempt: ScheduledJob | None = None
+    set_aside: Sequence[ScheduledJob] = ()
     start: Sequence[tuple[ScheduledJob, int]] = ()
     admit: Sequence[ScheduledJob] = ()
     batch: Batch | None = None

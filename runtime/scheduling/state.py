@@ -31,7 +31,7 @@ WAITING_FOR_CELLS = (JobState.ALLOCATING, JobState.PARKED)
 # queues again.
 _TRANSITIONS = {
     JobState.QUEUED: (JobState.STARTING,),
-    JobState.STARTING: (JobState.ALLOCATING,),
+    JobState.STARTING: (JobState.ALLOCATING, JobState.QUEUED),
     **dict.fromkeys(WAITING_FOR_CELLS, (*RUNNING, JobState.ALLOCATING, JobState.QUEUED)),
     **dict.fromkeys(RUNNING, (*RUNNING, *WAITING_FOR_CELLS, JobState.QUEUED)),
     JobState.FINISHED: (),
