@@ -51,6 +51,7 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
     store = open_store(load, context, plan, provenance, info.cell_bytes, mailbox.wake)
     ram_budget = int(store.ram.budget) if store.ram.budget < math.inf else -1
     info = replace(info, ram_budget=ram_budget, disk_budget=0 if store.disk is None else int(store.disk.budget))
+    info = replace(info, fingerprint=provenance.model)
     archive = Archive(
         context,
         store,
