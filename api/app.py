@@ -46,6 +46,7 @@ _ROUTES = (
     page,
     unsupported,
 )
+_TRACE_HEADERS = ("traceparent", "tracestate")
 _log = structlog.get_logger()
 
 
@@ -79,7 +80,11 @@ async def _receive(receive: Callable[[], Awaitable[Any]], call: Call) -> Any:
 
 async def _send(send: Callable[[Any], Awaitable[None]], call: Call, message: Any) -> None:
     await call.settle_usage()
+    if call.trace:
+        call.trace.sending(True)
     await send(message)
+    if call.trace:
+        call.trace.sending(False)
 
 
 def _application_class(loop: str) -> type[Quart]:
@@ -93,6 +98,8 @@ def _application_class(loop: str) -> type[Quart]:
 async def _begin() -> Response | None:
     """Runs before every handler. A reply that it returns takes the handler's place."""
     context.identify()
+    if "traceparent" in request.headers:
+        current().trace_parent = {name: ",".join(request.headers.getlist(name)) for name in _TRACE_HEADERS}
     if current().settings.http.api_prefix and (redirect := await prefix.refuse_outside()):
         return redirect
     if preflight := await access.admit():
@@ -120,4 +127,6 @@ async def _report(error: Exception) -> Response:
         response.status_code = error.code
         return response
     _log.error("a request failed", route=request.path, request_id=current().id, exc_info=error)
+    if trace := current().trace:
+        trace.outcome = Fault.INTERNAL
     return error_response(RequestError("Internal server error", fault=Fault.INTERNAL), request.path)

@@ -155,6 +155,8 @@ class JobTable:
             self.queue.discard(job.id)
             job.slot, self.active[slot] = slot, job
             self._reporter.started[job.id], self._last_jobs[slot] = slot, job.id
+            self._reporter.stopwatches[job.id] = job.stopwatch
+            self._work_for([job], "starting")
             self.send(job, Start(job.job, self._suspended.pop(job.id, None)))
         # The supervisor must know who has a slot before anything is done that they could crash.
         self._reporter.flush()
@@ -162,7 +164,7 @@ class JobTable:
     def _admit(self, jobs: Sequence[ScheduledJob]) -> bool:
         changed = False
         for job in jobs:
-            outcome = self._admission.meet(self._allocations[job.slot])
+            outcome = self._meet(job)
             changed |= outcome is Wait.ROOM and not job.short_of_cells
             job.short_of_cells = outcome is Wait.ROOM
             if outcome is Wait.LOADING:

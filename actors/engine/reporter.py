@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from actors.protocol import Report, Update
 from runtime.request.events import Event
+from runtime.request.timing import Stopwatch
 from runtime.scheduling.batching import OVERRUN
 from runtime.status import Snapshot
 
@@ -21,6 +22,7 @@ class Reporter:
         self.queued: list[int] = []
         self.started: dict[int, int] = {}
         self.wanted: list[tuple[int, bytes]] = []
+        self.stopwatches: dict[int, Stopwatch] = {}
         self.ahead = 0
         self._send, self._snapshot = send, snapshot
         self._events: dict[int, list[Event]] = {}
@@ -89,7 +91,10 @@ class Reporter:
             self.flush(seconds)
 
     def flush(self, busy_for: float = 0.0) -> None:
-        self._send(Update(self._snapshot(), self.queued, self.started, self._events, busy_for, self.wanted))
+        snapshot = self._snapshot()
+        self._send(Update(snapshot, self.queued, self.started, self._events, busy_for, self.wanted, self.stopwatches))
+        in_slots = {slot.job for slot in snapshot.slots if slot.state != "idle"}
+        self.stopwatches = {job: stopwatch for job, stopwatch in self.stopwatches.items() if job in in_slots}
         self.queued, self.started, self.wanted, self._events = [], {}, [], {}
         self._urgent = False
         self._sent_at = time.perf_counter()

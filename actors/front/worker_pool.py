@@ -9,6 +9,7 @@ import math
 import socket
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TypeVar, cast
 
 import anyio
@@ -18,6 +19,7 @@ from runtime.children.wire import pickled
 from runtime.errors import Fault, RequestError
 from runtime.machine import usable_cpus
 from runtime.request.tasks import Task
+from runtime.request.timing import Cause, Stopwatch
 from runtime.settings.schema import Limits
 
 T = TypeVar("T")
@@ -28,6 +30,8 @@ HeavyWork = Callable[[], contextlib.AbstractContextManager[None]]
 _LANES = ((0.25, 4, 2), (2.0, 8, 1), (math.inf, 16, 1))
 # A task that takes longer than this needs a core of its own.
 _BRIEF_SECONDS = 0.02
+# The stopwatch of the request that the current task is preparing.
+PREPARING: ContextVar[Stopwatch] = ContextVar("preparing")
 
 
 class _Lane:
@@ -43,6 +47,7 @@ class _Lane:
             self.room -= 1
             return
         self._waiting.append(turn := anyio.Event())
+        _spend_on("worker")
         try:
             await turn.wait()
         except BaseException:
@@ -51,6 +56,8 @@ class _Lane:
             else:
                 self._waiting.remove(turn)
             raise
+        finally:
+            _spend_on("preparing")
 
     def leave(self) -> None:
         if self._waiting:
@@ -131,6 +138,11 @@ class WorkerPool:
                 return await _answer_within(worker, seconds)
         finally:
             self._busy.remove(worker)
+
+
+def _spend_on(cause: Cause) -> None:
+    if stopwatch := PREPARING.get(None):
+        stopwatch.switch(cause)
 
 
 async def _answer_within(worker: Worker, seconds: float) -> Answer | None:

@@ -1,5 +1,6 @@
 """Hears from the supervisors, writes the log lines, and remembers what the views and the metrics need."""
 
+import os
 import time
 from collections import Counter, defaultdict, deque
 from itertools import islice
@@ -8,19 +9,22 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from actors.front.engine.inflight import job_ids
 from actors.front.engine.observer import Counts
 from api.keys.quota import Quotas
 from api.monitor.requests import RequestView, request_view
 from api.monitor.totals import TIERS, Totals
+from api.monitor.traces import Trace, Traces
 from api.monitor.usage import UsageLog
 from api.monitor.waiting import WaitingTable
-from runtime.errors import Fault
-from runtime.logs import without_quotations
+from runtime.errors import Fault, RequestError
+from runtime.request.params import SamplingParams
 from runtime.settings.schema import Settings
 from runtime.status import Caller, ChatInfo, EngineInfo, RequestStatus
 
 if TYPE_CHECKING:
     from api.monitor.metrics import Metrics
+    from api.monitor.spans import SpanExporter
 
 RECENT_REQUESTS = 256
 
@@ -35,7 +39,9 @@ class ServerObserver:
         self.quotas = Quotas()
         self.usage = UsageLog(Path(settings.server_dir), Path(settings.data_dir)) if settings.http.usage else None
         self.waiting = WaitingTable(self.finished)
+        self.traces = Traces(self._traced)
         self.ended = 0
+        self._spans = _span_exporter()
         self.metrics: Metrics | None = None
         self._recent: deque[RequestView] = deque(maxlen=RECENT_REQUESTS)
         if settings.http.metrics:
@@ -88,16 +94,59 @@ class ServerObserver:
             self.usage.add(caller.key, model, counts)
 
     def finished(self, status: RequestStatus) -> None:
-        request = request_view(status, None, time.time())
-        self._recent.appendleft(request)
-        self.ended += 1
+        request = self._remember(status)
         self.totals[status.model].add(request, status.usage)
         if self.metrics:
             self.metrics.finished(request)
         write = log.error if status.outcome is Fault.INTERNAL else log.info
-        write(
-            "request", **_log_fields(request), **({"cause": without_quotations(status.cause)} if status.cause else {})
+        write("request", **_log_fields(request))
+
+    def refused(self, trace: Trace, error: RequestError) -> None:
+        """List a request that was refused before it queued among those that ended. It counts for nothing."""
+        status = RequestStatus(
+            job=next(job_ids),
+            model=trace.model,
+            caller=trace.caller,
+            params=SamplingParams(),
+            stream=False,
+            arrived=trace.arrived,
+            ended=time.time(),
+            outcome=error.fault,
+            cause=error.message,
         )
+        trace.listed_as(status.job)
+        self._remember(status)
+
+    def _remember(self, status: RequestStatus) -> RequestView:
+        request = request_view(status, None, time.time())
+        self._recent.appendleft(request)
+        self.ended += 1
+        return request
+
+    def _traced(self, trace: Trace) -> None:
+        self.totals[trace.model].add_time(trace.stopwatch)
+        if self._spans:
+            self._spans.export(trace)
+
+
+def _span_exporter() -> "SpanExporter | None":
+    """Return None unless OpenTelemetry's variables ask for spans. They may be set for other programs too."""
+    endpoint = _otlp_variable("ENDPOINT")
+    if not endpoint or "otlp" not in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp"):
+        return None
+    if (_otlp_variable("PROTOCOL") or "http/protobuf") != "http/protobuf":
+        log.warning("no spans are sent: set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf, the only one supported")
+        return None
+    try:
+        from api.monitor.spans import SpanExporter
+    except ImportError:
+        log.warning("no spans are sent: OpenTelemetry's SDK is missing; install slotwise with its extra, `otel`")
+        return None
+    return SpanExporter()
+
+
+def _otlp_variable(name: str) -> str | None:
+    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
 
 
 def _log_fields(request: RequestView) -> dict[str, object]:
@@ -122,6 +171,7 @@ def _log_fields(request: RequestView) -> dict[str, object]:
         "generated_per_second": request.generated_per_second,
         "draft_acceptance": request.draft_acceptance,
         "miss": request.miss.detail if request.miss else None,
+        "cause": request.cause,
     }
     return {name: value for name, value in fields.items() if value is not None}
 

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from api.monitor.misses import Miss, explain_miss
+from runtime.logs import without_quotations
 from runtime.request.events import CacheReport
 from runtime.status import RequestStatus, SlotStatus
 
@@ -30,6 +31,7 @@ class RequestView(Struct, frozen=True, kw_only=True):
     set_aside: bool
     slot: int | None
     outcome: str | None
+    cause: str | None
     arrived: float
     age_ms: float
     queue_ms: float
@@ -68,6 +70,7 @@ def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> 
         set_aside=state == "queued" and status.queue_ms is not None,
         slot=status.slot,
         outcome=status.outcome and status.outcome.value,
+        cause=status.cause and without_quotations(status.cause),
         arrived=round(status.arrived, 3),
         age_ms=round(age_ms, 1),
         queue_ms=round(age_ms if status.queue_ms is None else status.queue_ms, 1),

@@ -8,6 +8,7 @@ from actors.front.models.loaded import LoadedModel
 from actors.front.models.manager import ModelManager
 from api.monitor.observer import ServerObserver
 from api.monitor.requests import RequestView, request_view
+from api.monitor.traces import TraceView, trace_view
 from api.monitor.views import EngineView, Frame, ModelState, ModelView, Viewer, engine_view, live_requests
 from runtime.settings.keys import Key
 from runtime.status import RequestStatus
@@ -45,11 +46,30 @@ class Scope:
     def recent(self, since: int = 0) -> list[RequestView]:
         return [view for view in self.observer.recent(since) if view.model in self.names and self.key.may_see(view.key)]
 
-    def cancel(self, request_id: str, job: int | None) -> bool:
-        """Every request with that id, or only the one that has `job`. Return whether there was any."""
+    def trace(self, request_id: str, job: int | None, now: float) -> TraceView | None:
+        """The newest request with that id, or the one that has `job`."""
+        named = (trace for trace in self.observer.traces if trace.caller.id == request_id)
+        seen = (trace for trace in named if trace.model in self.names and self.key.may_see(trace.caller.key))
+        found = [trace for trace in seen if job is None or job in trace.jobs]
+        if not found:
+            return None
+        trace = max(found, key=lambda trace: trace.stopwatch.began)
+        status, stopwatch = trace.progress()
+        if status is None:
+            return trace_view(trace, stopwatch, None)
+        slots = (slot for loaded in self.loaded_models() for slot in loaded.supervisor.snapshot.slots)
+        slot = next((slot for slot in slots if slot.job == status.job and slot.state != "idle"), None)
+        return trace_view(trace, stopwatch, request_view(status, None if status.outcome else slot, now))
+
+    def cancel(self, request_id: str, job: int | None, arrived: float | None = None) -> bool:
+        """Every request with that id, or only the one that has `job`. Return whether there was any.
+
+        The numbers of jobs begin again with each server, so a client may also say when the request `arrived`.
+        """
 
         def chosen(statuses: list[RequestStatus]) -> set[int]:
-            return {s.job for s in statuses if s.caller.id == request_id and job in (None, s.job) and self.sees(s)}
+            named = (status for status in statuses if status.caller.id == request_id and self.sees(status))
+            return {s.job for s in named if job in (None, s.job) and arrived in (None, round(s.arrived, 3))}
 
         waiting = [job for name in self.names for job in chosen(self._waiting(name))]
         for number in waiting:
@@ -88,14 +108,19 @@ class Scope:
     def _model(self, name: str, loaded: LoadedModel | None, now: float) -> ModelView:
         state: ModelState = "restarting" if loaded and not loaded.supervisor.running else self.manager.state(name)
         engine = engine_view(loaded, now) if loaded else None
-        running = [slot.request for slot in engine.slots if slot.request] if engine else []
-        totals = self.observer.totals[name]
+        unfinished = [status.usage for status in loaded.supervisor.requests()] if loaded else []
+        cached = sum(usage.cache.tokens for usage in unfinished)
+        totals, status = self.observer.totals[name], self.manager.status(name)
+        autoload = self.manager.settings.router.models_autoload or not self.manager.several
         return ModelView(
             name=name,
             state=state,
-            cached_tokens=totals.all_cached + sum(request.cached_tokens for request in running),
-            evaluated_tokens=totals.evaluated + sum(request.evaluated_tokens for request in running),
-            generated_tokens=totals.generated + sum(request.generated_tokens for request in running),
+            failed=status.error is not None,
+            error=status.error if self.key.admin else None,
+            loads_on_request=autoload or status.asleep,
+            cached_tokens=totals.all_cached + cached,
+            evaluated_tokens=totals.evaluated + sum(usage.processed for usage in unfinished) - cached,
+            generated_tokens=totals.generated + sum(usage.generated for usage in unfinished),
             waiting=len(self.observer.waiting.requests(name)),
             engine=engine and self._own_part(engine),
         )

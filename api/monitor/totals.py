@@ -1,12 +1,13 @@
 """The figures that the front counts: for the server, for each model and for each key."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
 from actors.front.engine.observer import Counts
 from api.monitor.requests import RequestView
 from runtime.request.events import Usage
+from runtime.request.timing import Stopwatch
 from runtime.status import Series
 
 TIERS = ("own", "shared", "ram", "disk")
@@ -33,6 +34,9 @@ class Totals:
     misses: Annotated[
         Counter[str], Series("slotwise_cache_misses_total", "Prompts that extended no cached one", "reason")
     ] = field(default_factory=Counter)
+    seconds: Annotated[
+        defaultdict[str, float], Series("slotwise_request_seconds_total", "Time of requests, by cause", "cause")
+    ] = field(default_factory=lambda: defaultdict(float))
 
     @property
     def all_cached(self) -> Annotated[int, Series("llamacpp:prompt_tokens_cached_total", "Prompt tokens reused")]:
@@ -52,6 +56,10 @@ class Totals:
         self.outcomes[str(request.outcome)] += 1
         if request.miss:
             self.misses[request.miss.reason] += 1
+
+    def add_time(self, stopwatch: Stopwatch) -> None:
+        for cause, spent in stopwatch.spent.items():
+            self.seconds[cause] += spent.seconds
 
 
 class Speeds(NamedTuple):

@@ -89,6 +89,9 @@ class ModelView(Struct, frozen=True, kw_only=True):
 
     name: str
     state: ModelState
+    failed: bool = False  # whether its last load failed
+    error: str | None = None  # why, for an admin
+    loads_on_request: bool = True
     cached_tokens: int
     evaluated_tokens: int
     generated_tokens: int

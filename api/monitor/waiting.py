@@ -27,8 +27,8 @@ class WaitingTable:
         self._waiting[job][1].cancel()
 
     @contextlib.contextmanager
-    def listed(self, model: str, caller: Caller) -> Iterator[None]:
-        """Raises RequestError if the request is cancelled meanwhile."""
+    def listed(self, model: str, caller: Caller) -> Iterator[int]:
+        """Give the number that it is listed under. Raises RequestError if the request is cancelled meanwhile."""
         status = RequestStatus(
             job=next(job_ids), model=model, caller=caller, params=SamplingParams(), stream=False, arrived=time.time()
         )
@@ -36,7 +36,7 @@ class WaitingTable:
         try:
             with anyio.CancelScope() as scope:
                 self._waiting[status.job] = status, scope
-                yield
+                yield status.job
             if scope.cancel_called:
                 raise cancelled
         except BaseException as error:

@@ -14,11 +14,13 @@ import structlog
 from actors.front.engine.inflight import Channel
 from actors.front.models.loaded import Jobs, LoadedModel
 from actors.front.models.manager import ModelManager
+from actors.front.worker_pool import PREPARING
 from api.dialects.base import note_ignored
 from api.files.store import FileStore
 from api.keys.jobs import limited
 from api.keys.keyring import Keyring
 from api.monitor.observer import ServerObserver
+from api.monitor.traces import Trace
 from api.store.openings import Opening
 from api.store.reading import Reader
 from api.store.recorder import Recorder
@@ -64,6 +66,7 @@ class Call:
     body_size: int = 0
     autoload: bool | None = None  # whether it may load its model; None leaves that to the server's setting
     conversation: str = ""  # the client's name for its conversation, as a hint for choosing a slot
+    trace_parent: dict[str, str] = field(default_factory=dict)  # its `traceparent` and `tracestate`
     began: float = field(default_factory=time.perf_counter)
 
     # Closed when the call ends, however it ends. No handler or generator can promise that.
@@ -71,6 +74,7 @@ class Call:
     # Closed sooner, once the reply has begun, so that a client that stops reading keeps no model loaded.
     model_hold: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     model: str = ""  # the own name of the model that it holds
+    trace: Trace | None = None  # its time by cause, once it is known to want jobs of a model
     waited: float = 0.0  # the seconds that its model took to load
     logged: bool = False  # whether it gets a log line of its own, so that a refusal needs none
     opening: Opening | None = None  # set while a stream that it has named has not begun
@@ -80,9 +84,15 @@ class Call:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        with self.holds:
-            self.model_hold.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            with self.holds:
+                self.model_hold.close()
+        finally:
+            if self.trace:
+                if isinstance(error, RequestError):
+                    self.trace.outcome = error.fault
+                self.observer.traces.release(self.trace)
 
     def require_admin(self, action: str) -> None:
         """`action` completes "only an admin's key may ..."."""
@@ -125,14 +135,7 @@ class Call:
         self.model = self.resolve(model)
         autoload = self._may_load()
         if caller:
-            self._check_quota()
-        if caller and manager.must_wait(self.model):
-            began = time.perf_counter()
-            self.logged = True
-            with self.observer.waiting.listed(self.model, caller):
-                loaded = await manager.hold(self.model, self.model_hold, autoload=autoload)
-            self.logged = False
-            self.waited = time.perf_counter() - began
+            loaded = await self._hold_for_jobs(caller, autoload)
         else:
             loaded = await manager.hold(self.model, self.model_hold, autoload=autoload)
         if keep_alive is not None:
@@ -148,14 +151,17 @@ class Call:
         self._check_quota()
         if not self.keyring.allows(self.key, self.model):
             raise RequestError(_REVOKED.message, fault=_REVOKED.fault)
+        trace = self._traced(caller)
         hold = self.holds.enter_context(self.model_hold.pop_all())
 
         def ended() -> None:
             self.counted = True
+            trace.generated()
             hold.close()
 
         inflight, channel = loaded.supervisor.submit(limited(jobs, self.key, caller.user), caller, ended, jobs.media)
         inflight.backdate(self.waited)
+        trace.submitted(inflight)
         self.holds.enter_context(channel)
         self.holds.callback(loaded.supervisor.withdraw, inflight)
         revoke = functools.partial(loaded.supervisor.withdraw, inflight, _REVOKED)
@@ -172,10 +178,40 @@ class Call:
             await self.observer.usage.written()
 
     def log_refusal(self, error: RequestError) -> None:
+        if self.trace:
+            self.trace.outcome = error.fault
         if not self.logged:
+            if self.trace:
+                self.observer.refused(self.trace, error)
             cause = without_quotations(error.message)
             named = {"key": self.key.name} if self.key.name else {}
             _log.info("refused", id=self.id, route=self.route, **named, finish=error.fault.value, cause=cause)
+
+    async def _hold_for_jobs(self, caller: Caller, autoload: bool) -> LoadedModel:
+        trace = self._traced(caller)
+        self._check_quota()
+        if self.manager.must_wait(self.model):
+            trace.stopwatch.switch("model")
+            began = time.perf_counter()
+            self.logged = True
+            with self.observer.waiting.listed(self.model, caller) as number:
+                trace.listed_as(number)
+                loaded = await self.manager.hold(self.model, self.model_hold, autoload=autoload)
+            self.logged = False
+            self.waited = time.perf_counter() - began
+        else:
+            loaded = await self.manager.hold(self.model, self.model_hold, autoload=autoload)
+        trace.stopwatch.switch("preparing")
+        PREPARING.set(trace.stopwatch)
+        return loaded
+
+    def _traced(self, caller: Caller) -> Trace:
+        """The call and `holds` each keep the trace open. A stored reply takes `holds`, and may end first or last."""
+        if not self.trace:
+            self.trace = self.observer.traces.begin(caller, self.model, self.began, self.trace_parent)
+            self.trace.holders = 2
+            self.holds.callback(self.observer.traces.release, self.trace)
+        return self.trace
 
     def _may_load(self) -> bool:
         """Under --no-models-autoload, asking for `autoload` is a way to load a model."""

@@ -17,6 +17,7 @@ from api.http.context import current
 from api.keys.keyring import Keyring
 from api.monitor.requests import request_view
 from api.monitor.scope import Scope
+from api.monitor.traces import RECENT_TRACES
 from api.monitor.views import SlotView
 from runtime.errors import Fault, RequestError
 
@@ -61,6 +62,8 @@ async def follow_slots() -> Response:
 
 @blueprint.get("/requests")
 async def list_requests() -> Response:
+    if "id" in request.args:
+        return await show_request(request.args["id"])
     scope = context.scope()
     live = scope.live(time.time())
     return _json(
@@ -72,15 +75,45 @@ async def list_requests() -> Response:
     )
 
 
+@blueprint.get("/requests/<path:request_id>")
+async def show_request(request_id: str) -> Response:
+    job = _job()
+    if view := context.scope().trace(request_id, job, time.time()):
+        return _json(view)
+    message = f"no request that runs, or is among the last {RECENT_TRACES}, has {_which(request_id, job)}"
+    raise RequestError(message, fault=Fault.NOT_FOUND)
+
+
+@blueprint.delete("/requests")
+async def cancel_request_in_query() -> Response:
+    """For an id that cannot stand in a path, such as `.`."""
+    if "id" not in request.args:
+        raise RequestError("name the request to cancel with ?id=", param="id")
+    return await cancel_request(request.args["id"])
+
+
 @blueprint.delete("/requests/<path:request_id>")
 async def cancel_request(request_id: str) -> Response:
-    job = request.args.get("job")
-    if job is not None and not re.fullmatch("[0-9]{1,18}", job):
-        raise RequestError("`job` takes the number that /requests gives", param="job")
-    if not context.scope().cancel(request_id, None if job is None else int(job)):
-        which = f"the id '{request_id}'" + (f" and the job {job}" if job else "")
-        raise RequestError(f"no running or queued request has {which}", fault=Fault.NOT_FOUND)
+    job, arrived = _job(), _number("arrived", r"[0-9]{1,18}(\.[0-9]{1,18})?")
+    if not context.scope().cancel(request_id, job, float(arrived) if arrived else None):
+        raise RequestError(f"no running or queued request has {_which(request_id, job)}", fault=Fault.NOT_FOUND)
     return _json({"id": request_id, "cancelled": True})
+
+
+def _job() -> int | None:
+    job = _number("job", "[0-9]{1,18}")
+    return int(job) if job else None
+
+
+def _number(name: str, pattern: str) -> str | None:
+    given = request.args.get(name)
+    if given is not None and not re.fullmatch(pattern, given):
+        raise RequestError(f"`{name}` takes the number that /requests gives", param=name)
+    return given
+
+
+def _which(request_id: str, job: int | None) -> str:
+    return f"the id '{request_id}'" + ("" if job is None else f" and the job {job}")
 
 
 def _json(value: object) -> Response:

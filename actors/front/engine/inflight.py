@@ -13,8 +13,10 @@ from msgspec.structs import replace
 
 from actors.front.engine.observer import Counts, Observer
 from actors.protocol import Update
+from runtime.errors import Fault
 from runtime.request.events import Delta, Ending, Event, Failure, Finish, PromptProbs, Usage
 from runtime.request.job import Job
+from runtime.request.timing import Stopwatch
 from runtime.status import Caller, RequestStatus
 
 Channel = MemoryObjectReceiveStream[list[Event]]
@@ -27,8 +29,10 @@ class InflightRequest:
     """Its channel is unbounded, so that a slow reader holds up nobody; a reply's length bounds it.
 
     `ended` is called when the engine is done with it. `embedded` sums the usage of its inputs that have ended.
+    `used` and `endings` are of the jobs that have ended, and `last` is the last of all, once there is one.
     """
 
+    table: "InflightTable"
     model: str  # the name that it asked for
     caller: Caller
     channel: MemoryObjectSendStream[list[Event]]
@@ -37,6 +41,16 @@ class InflightRequest:
     embedded: Usage = field(default_factory=Usage)
     arrived: float = field(default_factory=time.time)
     began: float = field(default_factory=time.perf_counter)
+    used: Counts = field(default_factory=Counts)
+    endings: list[Ending | Fault] = field(default_factory=list)
+    last: tuple[RequestStatus, Stopwatch] | None = None
+
+    def slowest(self) -> tuple[RequestStatus, Stopwatch]:
+        """Return the job that ended last. Until then, return the oldest unfinished one."""
+        if self.last:
+            return self.last
+        entry = self.table.jobs[min(self.unfinished)]
+        return self.table.status(entry), entry.stopwatch()
 
     def backdate(self, seconds: float) -> None:
         """Count an earlier wait as time in the queue."""
@@ -53,12 +67,15 @@ class InflightJob:
     """`exposed` says that the engine may be working on it; `strikes` counts crashes since its last token.
 
     `usage` is the most that an engine has reported to have done for it, and `charged` what its key has paid so far.
+    `timed` has its time before the present engine got it, and `reported` is that engine's stopwatch.
     """
 
     id: int
     job: Job
     request: InflightRequest
     usage: Usage
+    timed: Stopwatch
+    reported: Stopwatch | None = None
     generated: list[int] = field(default_factory=list)
     scored: int = 0
     charged: int = 0
@@ -70,6 +87,9 @@ class InflightJob:
     first_token: float | None = None
     last_token: float = 0.0
 
+    def stopwatch(self) -> Stopwatch:
+        return self.timed.followed_by(self.reported)
+
     def note_usage(self, usage: Usage) -> None:
         """After a crash the next engine counts from nothing, which does not undo the work of the last."""
         if (usage.processed, usage.generated) >= (self.usage.processed, self.usage.generated):
@@ -78,6 +98,7 @@ class InflightJob:
     def dispatch(self) -> Job:
         """The job, less what the client already has."""
         self.sent = self.exposed = True
+        self.timed.switch("slot")
         if not (self.generated or self.scored):
             return self.job
         return replace(self.job, replay=tuple(self.generated), unscored=self.job.unscored - self.scored)
@@ -89,14 +110,16 @@ class InflightTable:
         self._model, self._observer = model, observer
         self._ended_in_slot: dict[int, RequestStatus] = {}
         self._in_slot: dict[int, InflightJob] = {}
+        self._restarting = False
 
     def open(
         self, jobs: Iterable[Job], caller: Caller, ended: Callable[[], None], model: str = ""
     ) -> tuple[InflightRequest, Channel]:
         send, receive = anyio.create_memory_object_stream[list[Event]](math.inf)
-        request = InflightRequest(model or self._model, caller, send, ended)
+        request = InflightRequest(self, model or self._model, caller, send, ended)
         for job in jobs:
-            entry = InflightJob(next(job_ids), job, request, Usage(prompt=len(job.tokens)))
+            stopwatch = Stopwatch.start("restart" if self._restarting else "slot", request.began)
+            entry = InflightJob(next(job_ids), job, request, Usage(prompt=len(job.tokens)), stopwatch)
             self.jobs[entry.id] = entry
             request.unfinished.add(entry.id)
             self._charge(entry, entry.usage.prompt)
@@ -113,6 +136,11 @@ class InflightTable:
 
     def apply(self, update: Update) -> list[tuple[InflightRequest, Failure]]:
         """Pass an update's events on. Return the requests that failed, which have other jobs to be taken back."""
+        self._restarting = False
+        self._note_places(update)
+        return self._pass_events(update)
+
+    def _note_places(self, update: Update) -> None:
         for entry in self._known(update.queued):
             if entry.slot is not None and self._in_slot.get(entry.slot) is entry:
                 self._ended_in_slot.pop(entry.slot, None)
@@ -126,6 +154,10 @@ class InflightTable:
             # A slot goes on naming a job that was set aside, and that may be running in another by now.
             if slot.job in self.jobs and (entry := self.jobs[slot.job]).slot == slot.id:
                 entry.note_usage(slot.usage)
+        for entry in self._known(update.stopwatches):
+            entry.reported = update.stopwatches[entry.id]
+
+    def _pass_events(self, update: Update) -> list[tuple[InflightRequest, Failure]]:
         failed = []
         for entry in self._known(update.events):
             events = update.events[entry.id]
@@ -147,7 +179,10 @@ class InflightTable:
         for entry in sent:
             entry.strikes += entry.exposed
             entry.sent, entry.exposed, entry.slot = False, False, None
+            entry.timed, entry.reported = entry.stopwatch(), None
+            entry.timed.switch("restart")
         self._in_slot.clear()
+        self._restarting = True
         return {entry.id: entry.strikes for entry in sent}
 
     def status(self, entry: InflightJob, outcome: Ending | Failure | None = None) -> RequestStatus:
@@ -197,6 +232,7 @@ class InflightTable:
         usage, request = entry.usage, entry.request
         self._charge(entry, usage.processed - usage.cache.tokens + usage.generated)
         counts = Counts(int(not request.unfinished), usage.processed, usage.cache.tokens, usage.generated)
+        request.used = request.used.plus(counts)
         self._observer.used(request.model, request.caller, counts)
 
     def _close(self, entry: InflightJob, outcome: Ending | Failure) -> None:
@@ -204,10 +240,8 @@ class InflightTable:
         del self.jobs[entry.id]
         request.unfinished.remove(entry.id)
         self._settle(entry)
-        if not request.unfinished:
-            request.channel.close()
-            request.ended()
         status = self.status(entry, outcome)
+        request.endings.append(outcome.fault if isinstance(outcome, Failure) else outcome)
         if entry.slot is not None and self._in_slot.get(entry.slot) is entry:
             del self._in_slot[entry.slot]
             self._ended_in_slot[entry.slot] = status
@@ -220,4 +254,8 @@ class InflightTable:
             if request.unfinished:
                 return
             status = replace(status, usage=request.embedded)
+        if not request.unfinished:
+            request.last = status, entry.stopwatch()
+            request.channel.close()
+            request.ended()
         self._observer.finished(status)

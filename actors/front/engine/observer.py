@@ -1,5 +1,6 @@
 """Who hears what the supervisors see. Calls come on the event loop, so they must be quick."""
 
+import operator
 from typing import Annotated, NamedTuple, Protocol
 
 from runtime.status import Caller, ChatInfo, EngineInfo, RequestStatus, Series
@@ -14,7 +15,7 @@ class Counts(NamedTuple):
     generated_tokens: Annotated[int, Series("slotwise_key_generated_tokens_total", "Tokens generated")] = 0
 
     def plus(self, other: "Counts") -> "Counts":
-        return Counts(*map(sum, zip(self, other, strict=True)))
+        return Counts(*map(operator.add, self, other))
 
 
 class Observer(Protocol):
