@@ -159,7 +159,7 @@ class Call:
             trace.generated()
             hold.close()
 
-        inflight, channel = loaded.supervisor.submit(limited(jobs, self.key, caller.user), caller, ended, jobs.media)
+        inflight, channel = loaded.submit(limited(jobs, self.key, caller.user), caller, ended, jobs.media)
         inflight.backdate(self.waited)
         trace.submitted(inflight)
         self.holds.enter_context(channel)
