@@ -29,7 +29,6 @@ class ModelSources(NamedTuple):
     waiting: int
 
 
-@functools.cache
 def declared(kind: type) -> dict[str, Series]:
     """Return the series of a class, by the name of the field or property that has each."""
     hints = inspect.get_annotations(kind)
@@ -108,7 +107,7 @@ class _Merged(Collector):
 
 def _families(*sources: object) -> Iterator[Metric]:
     for source in sources:
-        for name, series in declared(source.__class__).items():
+        for name, series in declared(type(source)).items():
             yield _family(series, getattr(source, name))
 
 
