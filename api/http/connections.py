@@ -25,7 +25,7 @@ from api.http import transfer
 from api.http.connection_table import ConnectionTable
 from api.http.listening import kernel_times_readers
 from api.http.uploads import BodyBudget, Upload
-from runtime.settings.schema import Settings
+from runtime.settings.schema import Limits, Settings
 
 # A long reply is written in pieces, so that a client that reads slowly is seen to get on.
 _WRITE_BYTES = 256 << 10
@@ -53,6 +53,12 @@ class Connections:
         hypercorn.protocol.H11Protocol = _Http11  # type: ignore[attr-defined]
         # asyncio gives every TLS connection a buffer of this size before its handshake. Its own choice is 256 KiB.
         asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES
+
+    def set_limits(self, limits: Limits) -> None:
+        """Put a reload's limits in force for the requests that come from now on."""
+        self._limits = limits
+        self._budget.resize(limits)
+        self._config.keep_alive_timeout = self._config.ssl_handshake_timeout = limits.header_timeout
 
     async def serve(self, connection: socket.socket) -> None:
         """Answer its requests, and close it. An exception from one connection would end them all."""
