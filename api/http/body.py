@@ -1,6 +1,6 @@
 """The current request's body: received within the limits, and decoded."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
 from quart import request
@@ -25,11 +25,23 @@ async def read_json_list() -> list[Any]:
 
 
 async def read_bytes() -> bytes:
-    if (encoding := request.headers.get("Content-Encoding", "identity")) != "identity":
-        raise RequestError(f"A body with Content-Encoding {encoding} is not supported; send it uncompressed")
+    _check_encoding()
     data = await current_transfer().upload.read(current().holds)
     current().body_size = len(data)
     return data
+
+
+async def stream_body() -> AsyncIterator[bytes]:
+    """The body in chunks as it arrives. The caller limits its size, since --max-body-size does not."""
+    _check_encoding()
+    upload = current_transfer().upload
+    while chunk := await upload.next_chunk():
+        yield chunk
+
+
+def _check_encoding() -> None:
+    if (encoding := request.headers.get("Content-Encoding", "identity")) != "identity":
+        raise RequestError(f"A body with Content-Encoding {encoding} is not supported; send it uncompressed")
 
 
 async def _read(decode: Callable[[bytes, int], _T]) -> _T:

@@ -152,6 +152,7 @@ class _Http11(H11Protocol):
         elif not self._closed:
             with anyio.CancelScope() as self._reading:
                 await super().handle(event)
+                await transfer.wait_for_room(getattr(self.stream, "scope", {}))
 
     def stop_reading(self) -> None:
         """Bytes that follow a request wait for its reply to end, and Hypercorn lets them wait for ever if it cannot."""

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from quart import Response
+from quart import Response, request
 
 from api.dialects.errors import anthropic_error, native_error, ollama_error, openai_error, status_of
 from api.dialects.wire import encode
@@ -36,7 +36,7 @@ def answer_response(answer: Answer, stream_type: str = _SSE) -> Response:
 
 def error_response(error: RequestError, path: str) -> Response:
     """The reply to `error`, in the envelope of the dialect that owns `path`."""
-    if path.startswith("/v1/messages"):
+    if path.startswith("/v1/messages") or (path.startswith("/v1/files") and "Anthropic-Version" in request.headers):
         envelope = anthropic_error(error)
     elif path.startswith("/api/"):
         envelope = ollama_error(error)
