@@ -23,14 +23,17 @@ async def serve_http(
     connections: Connections,
     table: ConnectionTable,
     until: Callable[[], Awaitable[None]],
+    accepting_until: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
+    """After `accepting_until`, new clients wait in the backlog for the next server, and the others are still served."""
     async with anyio.create_task_group() as timer:
         async with anyio.create_task_group() as serving:
             async with anyio.create_task_group() as accepting:
                 for listener in listeners:
                     accepting.start_soon(_accept, listener, connections, table, serving)
-                await until()
+                await (accepting_until or until)()
                 accepting.cancel_scope.cancel()
+            await until()
             await connections.stop_keeping_alive()
             timer.start_soon(_close_after_last_writes, table)
         timer.cancel_scope.cancel()

@@ -23,7 +23,7 @@ from hypercorn.typing import ASGIFramework
 
 from api.http import transfer
 from api.http.connection_table import ConnectionTable
-from api.http.listening import kernel_times_readers
+from api.http.listening import kernel_times_readers, set_reader_timeout
 from api.http.uploads import BodyBudget, Upload
 from runtime.settings.schema import Limits, Settings
 
@@ -66,6 +66,7 @@ class Connections:
             server = await self._open(connection)
             server.connection, server.table = connection, self._table
             if kernel_times_readers(connection):
+                set_reader_timeout(connection, self._limits.reader_timeout)
                 await server.run()
             else:
                 async with anyio.create_task_group() as tasks:

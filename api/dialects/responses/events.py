@@ -46,6 +46,20 @@ def interrupted(response: Json, events: bytes) -> Json:
     return failed(response, INTERRUPTED) | {"output": output}
 
 
+def item_ids(events: bytes) -> list[str]:
+    """The ids of the output items that these events have begun."""
+    added = [frame for frame in events.split(_END) if frame.startswith(b"event: response.output_item.added\n")]
+    return [msgspec.json.decode(frame.partition(b"\ndata: ")[2])["item"]["id"] for frame in added]
+
+
+def postponed(number: int) -> bytes:
+    """End a stream whose response will go on. This is no event of the response, so it repeats the last number."""
+    message = "The server is restarting, and the response will go on. Stream it again with `starting_after`"
+    error = {"code": "server_restarting", "message": message, "param": None}
+    # OpenAI's SDKs raise an exception only for an event with `error`.
+    return named_frame({"type": "error", **error, "error": error, "sequence_number": number})
+
+
 def opening(response: Json) -> bytes:
     begun: Json = {"status": "in_progress", "output": []}
     begun |= dict.fromkeys(("usage", "error", "completed_at", "incomplete_details"))

@@ -2,11 +2,13 @@
 
 import itertools
 import time
+from collections.abc import Sequence
 
 from api.dialects.base import Exchange, Reply
 from api.dialects.choice import Block, Choice, Fragment, Kind
 from api.dialects.errors import responses_failure
 from api.dialects.native.objects import progress_json, timings_json
+from api.dialects.responses.events import item_ids
 from api.dialects.responses.output import CALL_ITEMS, CallItem, Item, MessageItem, ReasoningItem
 from api.dialects.responses.tools import Toolbox
 from api.dialects.wire import Json, named_frame, new_id
@@ -21,6 +23,9 @@ class ResponsesReply(Reply):
         self._toolbox = toolbox
         self._items: list[Item] = []
         self._numbers = itertools.count()
+        self._block_ids: list[str] = []  # those that an earlier server gave out
+        self._begun = False
+        self.deltas: list[Delta] = []  # of a background response, from which another server can take it up
         self.last: Json = {}
         self.response: Json = {
             "id": new_id("resp_"),
@@ -41,7 +46,18 @@ class ResponsesReply(Reply):
         """The stream's last event then goes to `last`, since it may be sent only once it is on disk."""
         self.response["store"] = True
 
+    def take_up(self, response: Json, deltas: Sequence[Delta], log: bytes) -> None:
+        """Go on where another server stopped, which had turned these deltas into the events in `log`."""
+        self.response = response
+        self._block_ids = [id.partition("_")[2] for id in item_ids(log)]
+        for delta in deltas:
+            self.write(delta)
+        self._numbers = itertools.count(log.count(b"\n\n"))
+        self._begun = bool(log)
+
     def start(self) -> bytes:
+        if self._begun:
+            return b""
         return self._frames([{"type": "response.created", "response": self.response}]) + self.heartbeat()
 
     def heartbeat(self) -> bytes:
@@ -54,6 +70,8 @@ class ResponsesReply(Reply):
         )
 
     def delta(self, choice: Choice, event: Delta, fragments: list[Fragment]) -> bytes:
+        if self.response["background"]:
+            self.deltas.append(event)
         events: list[Json] = []
         blocks = len(self._items)
         for block, text in fragments:
@@ -92,6 +110,8 @@ class ResponsesReply(Reply):
         return self._final(choice) | self._extras(choice)
 
     def _item(self, block: Block) -> Item:
+        if block.index < len(self._block_ids):
+            block.id = self._block_ids[block.index]
         if block.kind is not Kind.CALL:
             return MessageItem(block, self.probs) if block.kind is Kind.TEXT else ReasoningItem(block)
         client_tool = self._toolbox.client_tool(block.name)
