@@ -164,7 +164,3 @@ def _unknown(given: str, kinds: Mapping[str, ValueKind]) -> str:
     if f"--{setting}" in BY_SPELLING:
         return f"{given} is the server's, and goes above the first table; {known}"
     return f"unknown setting {given}{suggestion(setting, kinds) or f'; {known}'}"
-
-
-def read_keys(tables: object, path: str) -> tuple[Key, ...]:
-    return _named_keys(tables, {}, path)

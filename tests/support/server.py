@@ -127,7 +127,7 @@ def on_device(_folder):
 
 
 @contextlib.contextmanager
-def serving(folder, *flags, env=None, wait=True):
+def serving(folder, *flags, env=None, wait=True, command=None, stdin=None):
     """Run `slotwise serve FLAGS` with its cache and log in `folder`; one folder used twice is a restart."""
     port = free_port()
     log_path = Path(folder) / f"server-{port}.log"
@@ -135,7 +135,7 @@ def serving(folder, *flags, env=None, wait=True):
     # One thread: the test models are tiny, and spinning workers would fight the test for the cores.
     defaults = {"SLOTWISE_CACHE_DIR": str(Path(folder) / "cache"), "LLAMA_ARG_THREADS": "1"}
     defaults["SLOTWISE_DATA_DIR"] = str(Path(folder) / "data")
-    command = [*SLOTWISE, "serve", "--port", str(port), *map(str, flags)]
+    command = [*(command or SLOTWISE), "serve", "--port", str(port), *map(str, flags)]
     url = f"http://127.0.0.1:{port}"
     with (
         on_device(folder) as placed,
@@ -143,7 +143,7 @@ def serving(folder, *flags, env=None, wait=True):
         httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False, verify=_tls()) as http,
     ):
         environment = inherited | _BYTECODE | defaults | placed | (env or {})
-        process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, env=environment)
+        process = subprocess.Popen(command, cwd=ROOT, stdin=stdin, stdout=log, stderr=log, env=environment)
         _logs[log_path] = 0
         server = Server(process, url, port, http, log_path)
         try:
