@@ -10,6 +10,7 @@ from runtime.request.params import SamplingParams
 
 MemoryKind = Literal["attention", "window", "recurrent", "none"]
 SlotState = Literal["idle", "prefill", "generating", "parked"]
+NextTurnState = Literal["evaluating", "ready"]
 
 
 class Series(NamedTuple):
@@ -90,6 +91,7 @@ class SlotStatus(Struct, frozen=True, kw_only=True):
     held: int = 0
     owner: str | None = None  # whose conversation it holds
     spans: list[Span] = []
+    next_turn: NextTurnState | None = None  # of the conversation that an idle slot holds
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
@@ -119,6 +121,12 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     ] = 0
     preemptions: Annotated[
         int, Series("slotwise_preemptions_total", "Running requests set aside to give another caller its turn")
+    ] = 0
+    next_turns: Annotated[int, Series("slotwise_next_turns_total", "Next turns evaluated ahead of their request")] = 0
+    next_turns_used: Annotated[int, Series("slotwise_next_turns_used_total", "Next turns that a request then used")] = 0
+    next_turn_tokens: Annotated[int, Series("slotwise_next_turn_tokens_total", "Tokens evaluated for next turns")] = 0
+    next_turn_tokens_used: Annotated[
+        int, Series("slotwise_next_turn_tokens_used_total", "Tokens of next turns that a request then used")
     ] = 0
     adapter_switches: Annotated[int, Series("slotwise_adapter_switches_total", "Changes of the adapters in use")] = 0
     switching_seconds: Annotated[

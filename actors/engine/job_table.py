@@ -10,13 +10,14 @@ from actors.protocol import Encoded
 from runtime.cache.admission import Admission, Allocation, Wait
 from runtime.cache.entry import PrefixKey
 from runtime.cache.pool import Pool
+from runtime.cache.sequence import SequenceView
 from runtime.request.events import CacheReport, Ending, Failure, Finish, begins_call
 from runtime.request.job import Job
 from runtime.request.timing import Cause
 from runtime.scheduling.plan import Batch, BatchKind, Plan
 from runtime.scheduling.queue import JobQueue
 from runtime.scheduling.state import RUNNING, JobState, ScheduledJob
-from runtime.status import SlotState, SlotStatus
+from runtime.status import NextTurnState, SlotState, SlotStatus
 
 _WAITS: dict[Wait, Cause] = {Wait.ROOM: "cells", Wait.LEADER: "prefix", Wait.STORE: "cache", Wait.LOADING: "cache"}
 _READY = (JobState.PREFILL, JobState.DECODE)
@@ -83,6 +84,8 @@ class JobTable:
             self.crowded = plan.crowded
         elif plan.preempt:
             self._preempt(plan.preempt)
+        elif plan.set_aside:
+            self._set_aside(plan.set_aside)
         elif plan.start:
             self._start(plan.start)
         else:
@@ -146,9 +149,15 @@ class JobTable:
                 held=len(sequence),
                 owner=self._pool.owners.get(sequence.id),
                 spans=sequence.spans(),
+                next_turn=self._next_turn_in(sequence),
             )
             for slot, sequence in zip(self._slots, self._pool.sequences, strict=True)
         ]
+
+    def _next_turn_in(self, sequence: SequenceView) -> NextTurnState | None:
+        if job := self.active.get(sequence.id):
+            return "evaluating" if job.job.purpose == "next_turn" else None
+        return "ready" if self._admission.next_turns.is_ready(sequence.key()) else None
 
     def _start(self, assignments: Sequence[tuple[ScheduledJob, int]]) -> None:
         for job, slot in assignments:
@@ -211,18 +220,26 @@ class JobTable:
         self.parkings += 1
 
     def _preempt(self, job: ScheduledJob) -> None:
-        # The job may be cancelled while it is set aside, so the supervisor must know what it has done.
+        sequence, was_running = self._pool.sequences[job.slot], job.state in RUNNING
+        self._set_aside([job])
+        if was_running:
+            # At once, since the slot's next job would not keep a reply to the same prompt.
+            self._pool.evict(sequence, urgent=True)
+
+    def _set_aside(self, jobs: Sequence[ScheduledJob]) -> None:
+        """Put jobs back at the head of the queue, in this order. Their cells stay behind."""
+        # A job may be cancelled while it is set aside, so the supervisor must know what it has done.
         self._reporter.flush()
-        sequence = self._pool.sequences[job.slot]
-        output = self._slots[job.slot].receive(Suspend())
-        assert output.suspended
-        self._suspended[job.id] = output.suspended
+        for job in reversed(jobs):
+            self._requeue(job)
+
+    def _requeue(self, job: ScheduledJob) -> None:
+        if suspended := self._slots[job.slot].receive(Suspend()).suspended:
+            self._suspended[job.id] = suspended
         del self.active[job.slot]
         self._release(job)
         if job.state in RUNNING:
             job.reached = job.held
-            # At once, since the slot's next job would not keep a reply to the same prompt.
-            self._pool.evict(sequence, urgent=True)
         job.become(JobState.QUEUED)
         job.slot, job.short_of_cells = -1, False
         self.queue.add(job, first=True)
@@ -249,6 +266,7 @@ def _cause_of(batch: Batch) -> Cause:
 
 
 def _shown_state(job: ScheduledJob | None) -> SlotState:
-    if job is None:
+    # A next turn is nobody's request, and any request can have its slot at once.
+    if job is None or job.job.purpose == "next_turn":
         return "idle"
     return "parked" if job.state is JobState.PARKED else "generating" if job.generated else "prefill"

@@ -159,6 +159,7 @@ def _log_fields(request: RequestView) -> dict[str, object]:
         "user": request.user or None,
         "slot": request.slot,
         "finish": request.outcome,
+        "reasoning_looped": request.reasoning_looped or None,
         "queue_ms": request.queue_ms,
         "first_token_ms": request.first_token_ms,
         "total_ms": request.age_ms,

@@ -32,6 +32,7 @@ class RequestView(Struct, frozen=True, kw_only=True):
     slot: int | None
     outcome: str | None
     cause: str | None
+    reasoning_looped: bool = False
     arrived: float
     age_ms: float
     queue_ms: float
@@ -71,6 +72,7 @@ def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> 
         slot=status.slot,
         outcome=status.outcome and status.outcome.value,
         cause=status.cause and without_quotations(status.cause),
+        reasoning_looped=usage.reasoning_looped,
         arrived=round(status.arrived, 3),
         age_ms=round(age_ms, 1),
         queue_ms=round(age_ms if status.queue_ms is None else status.queue_ms, 1),

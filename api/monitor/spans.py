@@ -33,6 +33,8 @@ _FINISH_REASONS = {
     Ending.TOOL_CALLS: "tool_calls",
     Ending.LIMIT: "length",
     Ending.CONTEXT: "length",
+    Ending.LOOP: "length",
+    Ending.TIME_LIMIT: "length",
 }
 
 

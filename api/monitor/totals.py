@@ -25,6 +25,9 @@ class Totals:
     drafted: Annotated[int, Series("llamacpp:spec_decode_num_draft_tokens_total", "Tokens drafted")] = 0
     drafts_accepted: Annotated[int, Series("llamacpp:spec_decode_num_accepted_tokens_total", "Drafted tokens kept")] = 0
     longest: Annotated[int, Series("llamacpp:n_tokens_max", "The longest prompt and reply so far")] = 0
+    reasoning_loops: Annotated[
+        int, Series("slotwise_reasoning_loops_total", "Replies whose reasoning was closed because it looped")
+    ] = 0
     cached: Annotated[
         Counter[str], Series("slotwise_cached_tokens_total", "Prompt tokens reused, by source", "tier")
     ] = field(default_factory=lambda: Counter(dict.fromkeys(TIERS, 0)))
@@ -47,6 +50,7 @@ class Totals:
         self.generated += request.generated_tokens
         self.prompt_seconds += usage.prompt_ms / 1000
         self.generation_seconds += usage.generation_ms / 1000
+        self.reasoning_loops += usage.reasoning_looped
         self.drafts += usage.drafts
         self.drafted += usage.drafted
         self.drafts_accepted += usage.drafts_accepted

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from api.monitor.pool import Segment, segments
 from api.monitor.requests import RequestView, request_view
-from runtime.status import RequestStatus, Series, SlotState
+from runtime.status import NextTurnState, RequestStatus, Series, SlotState
 
 if TYPE_CHECKING:
     from actors.front.encoder.actor import Encoder
@@ -25,6 +25,7 @@ class SlotView(Struct, frozen=True, kw_only=True):
     held_tokens: int
     shared_tokens: int
     request: RequestView | None
+    next_turn: NextTurnState | None = None
 
 
 class StoreView(Struct, frozen=True):
@@ -157,6 +158,7 @@ def engine_view(loaded: "LoadedModel", now: float) -> EngineView:
                 held_tokens=slot.held,
                 shared_tokens=shared[slot.id],
                 request=None if slot.job is None else running.get(slot.job),
+                next_turn=slot.next_turn,
             )
             for slot in snapshot.slots
         ],

@@ -10,6 +10,7 @@ from typing import Protocol, Self, TypeVar
 
 import anyio.to_thread
 import structlog
+from msgspec.structs import replace
 
 from actors.front.engine.inflight import Channel
 from actors.front.models.loaded import Jobs, LoadedModel
@@ -67,6 +68,7 @@ class Call:
     autoload: bool | None = None  # whether it may load its model; None leaves that to the server's setting
     conversation: str = ""  # the client's name for its conversation, as a hint for choosing a slot
     trace_parent: dict[str, str] = field(default_factory=dict)  # its `traceparent` and `tracestate`
+    flex: bool = False  # whether its jobs are flex work, whatever its body says
     began: float = field(default_factory=time.perf_counter)
 
     # Closed when the call ends, however it ends. No handler or generator can promise that.
@@ -159,7 +161,11 @@ class Call:
             trace.generated()
             hold.close()
 
-        inflight, channel = loaded.submit(limited(jobs, self.key, caller.user), caller, ended, jobs.media)
+        own_jobs = limited(jobs, self.key, caller.user)
+        if self.flex:
+            share = replace(own_jobs[0].share, flex=True, priority=0)
+            own_jobs = [replace(job, share=share) for job in own_jobs]
+        inflight, channel = loaded.submit(own_jobs, caller, ended, jobs.media)
         inflight.backdate(self.waited)
         trace.submitted(inflight)
         self.holds.enter_context(channel)

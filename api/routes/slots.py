@@ -173,4 +173,5 @@ def _slot_json(scope: Scope, loaded: LoadedModel, slot: SlotView, now: float) ->
         "state": slot.state,
         "shared_tokens": slot.shared_tokens,
         "request": view,
+        "next_turn": slot.next_turn,
     }

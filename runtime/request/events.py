@@ -84,6 +84,7 @@ class Usage(Struct, frozen=True, kw_only=True):
     generated: int = 0
     reasoning: int = 0
     has_new_line: bool = False
+    reasoning_looped: bool = False  # and was closed for that
     cache: CacheReport = CacheReport()
     drafts: int = 0
     drafted: int = 0
@@ -105,6 +106,9 @@ class Ending(StrEnum):
     TOOL_CALLS = "tool_calls"
     LIMIT = "limit"
     CONTEXT = "context"
+    # Clients are told LIMIT for these two.
+    LOOP = "loop"
+    TIME_LIMIT = "time_limit"
 
 
 class Progress(Struct, frozen=True, tag=True):
