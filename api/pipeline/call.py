@@ -149,13 +149,15 @@ class Call:
             self._keep_alive(keep_alive)
         return manager.adapters.as_asked(loaded, manager.catalog.known_as(model))
 
-    def submit(self, loaded: LoadedModel, jobs: Jobs, caller: Caller) -> Channel:
+    def submit(self, loaded: LoadedModel, jobs: Jobs, caller: Caller, *, admitted: bool = False) -> Channel:
         """Return a channel of batches of events, which ends after every choice's Finish or one Failure.
 
         The jobs end when the call does. They take over the hold on the model, which lasts until the engine is done.
+        A reply's later jobs are `admitted`: a quota never cuts a reply that has begun.
         """
         # Again, since requests that arrive together all pass the first check.
-        self._check_quota()
+        if not admitted:
+            self._check_quota()
         if not self.keyring.allows(self.key, self.model):
             raise RequestError(_REVOKED.message, fault=_REVOKED.fault)
         trace = self._traced(caller)

@@ -6,15 +6,15 @@ from collections.abc import AsyncGenerator
 import anyio
 import structlog
 
-from actors.front.engine.inflight import Channel
 from api.dialects.base import Reply
+from api.pipeline.stages import Source
 from runtime.errors import Fault, RequestError
 from runtime.request.events import Event
 
 log = structlog.get_logger()
 
 
-async def receive(channel: Channel) -> list[Event]:
+async def receive(channel: Source) -> list[Event]:
     """The next batch of a request that has not ended."""
     try:
         return await channel.receive()
@@ -22,14 +22,14 @@ async def receive(channel: Channel) -> list[Event]:
         raise RequestError("The server stopped before the reply was complete", fault=Fault.UNAVAILABLE) from None
 
 
-async def gather(reply: Reply, channel: Channel) -> None:
+async def gather(reply: Reply, channel: Source) -> None:
     with channel:
         while reply.running:
             for event in await receive(channel):
                 reply.record(event)
 
 
-async def stream(reply: Reply, channel: Channel, ping_interval: float) -> AsyncGenerator[bytes, None]:
+async def stream(reply: Reply, channel: Source, ping_interval: float) -> AsyncGenerator[bytes, None]:
     """One chunk for each batch of events, ending with exactly one last event whatever goes wrong."""
     patience = ping_interval if ping_interval > 0 else math.inf
     frames: list[bytes] = []
@@ -49,7 +49,7 @@ async def stream(reply: Reply, channel: Channel, ping_interval: float) -> AsyncG
         yield chunk
 
 
-async def _next_frames(reply: Reply, channel: Channel, deadline: float, frames: list[bytes]) -> None:
+async def _next_frames(reply: Reply, channel: Source, deadline: float, frames: list[bytes]) -> None:
     """Wait for something to send. Tokens that the parser holds back send nothing, so they do not delay a heartbeat."""
     with anyio.CancelScope(deadline=deadline):
         while not frames and reply.running:
