@@ -11,6 +11,7 @@ from quart import Response, request
 from api.http.context import current
 from api.http.transfer import current_transfer
 from api.keys.guests import is_guest
+from api.pipeline.call import Call
 from runtime.errors import Fault, RequestError
 from runtime.settings.keys import Key
 from runtime.settings.schema import HttpSettings
@@ -70,10 +71,9 @@ async def admit() -> Response | None:
     foreign page would be too late.
     """
     call = current()
-    settings, keyring = call.settings.http, call.keyring
-    if not keyring and not host_allowed(_host(), settings):
-        raise RequestError(_foreign_host(), fault=Fault.FORBIDDEN)
+    settings = call.settings.http
     if request.method == "OPTIONS":
+        _check_host(call)
         # A page that is not allowed gets no Access-Control-Allow-Origin, and its browser goes no further.
         # A browser's `*` does not cover Authorization.
         asked = request.headers.get("Access-Control-Request-Headers", "*")
@@ -83,6 +83,15 @@ async def admit() -> Response | None:
             "Access-Control-Max-Age": "600",
         }
         return Response("", headers=headers)
+    if authorize(call):
+        current_transfer().accept(call.key.owner)
+    return None
+
+
+def authorize(call: Call) -> bool:
+    """Give the call the key of the current request, or refuse it. False if an open route is called without one."""
+    settings, keyring = call.settings.http, call.keyring
+    _check_host(call)
     if cause := _foreign_origin(settings, keyed=bool(keyring)):
         raise RequestError(cause, fault=Fault.FORBIDDEN)
     if not keyring:
@@ -95,9 +104,8 @@ async def admit() -> Response | None:
     else:
         _require_open_route(settings, key)
         call.key = Key(admin=False)
-        return None
-    current_transfer().accept(call.key.owner)
-    return None
+        return False
+    return True
 
 
 def add_cors_headers(response: Response) -> None:
@@ -109,6 +117,11 @@ def add_cors_headers(response: Response) -> None:
             response.headers["Access-Control-Allow-Credentials"] = "true"
         response.headers["Access-Control-Expose-Headers"] = ", ".join(["X-Request-Id", "Retry-After", *quota])
         response.headers.add("Vary", "Origin")
+
+
+def _check_host(call: Call) -> None:
+    if not call.keyring and not host_allowed(_host(), call.settings.http):
+        raise RequestError(_foreign_host(), fault=Fault.FORBIDDEN)
 
 
 def _may_be_guest(guest: Key, settings: HttpSettings) -> bool:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import anyio
 import hypercorn.protocol
+import hypercorn.protocol.h11
 import structlog
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
@@ -25,6 +26,7 @@ from api.http import transfer
 from api.http.connection_table import ConnectionTable
 from api.http.listening import kernel_times_readers, set_reader_timeout
 from api.http.uploads import BodyBudget, Upload
+from api.http.websocket import FragmentStream, Handshake, WebSocket
 from runtime.settings.schema import Limits, Settings
 
 # A long reply is written in pieces, so that a client that reads slowly is seen to get on.
@@ -49,7 +51,8 @@ class Connections:
         self._context = importlib.import_module(f"hypercorn.{self._loop}.worker_context").WorkerContext(None)
         base = importlib.import_module(f"hypercorn.{self._loop}.tcp_server").TCPServer
         self._server_class = type("Server", (_Server, base), {})
-        # Hypercorn has no setting for the class that speaks HTTP/1.1.
+        # Hypercorn has no setting for the classes that speak HTTP/1.1 and WebSocket.
+        hypercorn.protocol.h11.WSStream = FragmentStream  # type: ignore[attr-defined]
         hypercorn.protocol.H11Protocol = _Http11  # type: ignore[attr-defined]
         # asyncio gives every TLS connection a buffer of this size before its handshake. Its own choice is 256 KiB.
         asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES
@@ -90,7 +93,8 @@ class Connections:
 
     async def _open(self, connection: socket.socket) -> Any:
         async def answer(scope: Any, receive: Any, send: Any) -> None:
-            await self._answer(connection, scope, receive, send)
+            serve = self._answer_handshake if scope["type"] == "websocket" else self._answer
+            await serve(connection, scope, receive, send)
 
         app = ASGIWrapper(answer)
         if self._loop == "trio":
@@ -99,15 +103,19 @@ class Connections:
         return self._server_class(app, asyncio.get_running_loop(), self._config, self._context, {}, *streams)
 
     async def _answer(self, connection: socket.socket, scope: Any, receive: Any, send: Any) -> None:
-        if scope["type"] == "websocket":
-            await send({"type": "websocket.close"})
-            return
         announced = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
         with contextlib.closing(Upload(self._budget, self._limits, announced)) as upload:
             head_only = scope["method"] == "HEAD"
             messages = transfer.Transfer(receive, send, upload, self._table, connection, head_only=head_only)
             scope[transfer.SCOPE_KEY] = messages
             await self._app(scope, messages.receive, messages.send)
+
+    async def _answer_handshake(self, connection: socket.socket, scope: Any, receive: Any, send: Any) -> None:
+        handshake = Handshake(receive, send)
+        await self._answer(connection, handshake.as_http(scope), handshake.receive, handshake.send)
+        if session := await handshake.accept():
+            websocket = WebSocket(receive, send, lambda: Upload(self._budget, self._limits, 0), self._table, connection)
+            await websocket.run(session, handshake.owner, stopping=self._context.terminated.wait)
 
 
 def hypercorn_config(settings: Settings) -> Config:

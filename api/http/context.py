@@ -1,6 +1,7 @@
 """The call of the HTTP request that is being handled, and what its headers and query say of it."""
 
 import re
+from collections.abc import Callable
 from typing import Any, cast
 
 from quart import request
@@ -12,6 +13,7 @@ from runtime.errors import RequestError
 from runtime.settings.values import TRUTH
 
 SCOPE_KEY = "slotwise"
+NEW_CALL_KEY = "slotwise.new_call"
 _REQUEST_ID = re.compile(r"[!-~]{1,128}")
 # The headers by which agents name a conversation, narrowest first. Claude Code's subagents share their session's id.
 _CONVERSATION_HEADERS = (
@@ -28,6 +30,12 @@ _LONGEST_NAME = 256
 
 def current() -> Call:
     return cast(Call, cast(dict[str, Any], request.scope)[SCOPE_KEY])
+
+
+def further_call() -> Call:
+    """Return a new call on the current request's connection, under the settings that are now in force."""
+    new_call: Callable[..., Call] = cast(dict[str, Any], request.scope)[NEW_CALL_KEY]
+    return new_call(budget=current().budget, route=request.path)
 
 
 def identify() -> None:

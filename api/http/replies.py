@@ -40,7 +40,7 @@ def error_response(error: RequestError, path: str) -> Response:
         envelope = anthropic_error(error)
     elif path.startswith("/api/"):
         envelope = ollama_error(error)
-    elif path.startswith(("/v1/", "/chat/", "/responses")):
+    elif path.startswith(("/v1/", "/chat/", "/responses", "/conversations")):
         envelope = openai_error(error)
     else:
         envelope = native_error(error)
