@@ -15,11 +15,8 @@ from msgspec.structs import replace
 from actors.front.engine.inflight import Channel
 from actors.front.models.loaded import Jobs, LoadedModel
 from actors.front.models.manager import ModelManager
-<<<<<<< Updated upstream
 from actors.front.worker_pool import PREPARING
-=======
 from api.batches.store import BatchStore
->>>>>>> Stashed changes
 from api.dialects.base import note_ignored
 from api.files.store import FileStore
 from api.keys.jobs import limited
