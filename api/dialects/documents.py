@@ -15,13 +15,18 @@ _PDF = "is a PDF, which cannot be read; send its text, or its pages as pictures"
 _CHARSETS = {*encodings.aliases.aliases, *encodings.aliases.aliases.values()}
 
 
-def media_type_of(source: str, filename: str) -> tuple[str, str]:
-    """Return the media type and the charset that a data URL declares. Without a type, the file's name gives one."""
-    header = source[:_LONGEST_HEADER].partition(",")[0] if source.startswith("data:") else ""
-    media_type, parameters = parse_options_header(header.removeprefix("data:").removesuffix(";base64"))
+def media_type_of(content_type: str, filename: str) -> tuple[str, str]:
+    """Return the media type and the charset, either of which may be empty. The file's name can give the type."""
+    media_type, parameters = parse_options_header(content_type[:_LONGEST_HEADER])
     if media_type in _UNLABELLED:
         media_type = mimetypes.guess_type(filename[-_LONGEST_HEADER:])[0] or ""
-    return media_type.lower(), parameters.get("charset", "UTF-8")
+    return media_type.lower(), parameters.get("charset", "")
+
+
+def content_type_in(source: str) -> str:
+    """Return what a data URL declares, or nothing for any other source."""
+    header = source[:_LONGEST_HEADER].partition(",")[0] if source.startswith("data:") else ""
+    return header.removeprefix("data:").removesuffix(";base64")
 
 
 def text_of(source: str, media_type: str, charset: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from api.dialects.base import note_ignored
-from api.dialects.documents import media_type_of, text_of
+from api.dialects.documents import content_type_in, media_type_of, text_of
 from api.dialects.fields import as_json, child, children, encrypted_content, omitted, readable, record, string
 from api.dialects.messages.tools import read_tools
 from api.dialects.references import Piece, Unreadable, merged, reference_in, unreadable
@@ -121,13 +121,13 @@ def _file(reader: PartReader, part: Json) -> list[Piece]:
 
 def _held(reader: PartReader, medium: str, source: str, filename: str = "") -> Piece:
     """The text, picture or audio in a data URL or in base64."""
-    media_type, charset = media_type_of(source, filename)
+    media_type, charset = media_type_of(content_type_in(source), filename)
     kind = media_type.partition("/")[0]
     # A drawing in SVG is text.
     if kind in _MODALITIES and not media_type.endswith("+xml"):
         return reader.file({"url": source}, _MODALITIES[kind])
     try:
-        return text_of(source, media_type, charset)
+        return text_of(source, media_type, charset or "UTF-8")
     except Unusable as problem:
         return reader.unreadable(medium, str(problem))
 

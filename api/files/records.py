@@ -1,9 +1,12 @@
 """What is known of a stored file, and how files are chosen for a list."""
 
+import re
 import secrets
 import time
 
 from msgspec import Struct
+
+LONGEST_LIFETIME = 3650 * 86400
 
 
 class StoredFile(Struct, frozen=True, kw_only=True):
@@ -32,3 +35,7 @@ class Selection(Struct, frozen=True, kw_only=True):
 def new_file_id() -> str:
     """Ids sort by their age, which is the order of every list."""
     return f"file-{time.time_ns() // 1000:014x}{secrets.token_hex(6)}"
+
+
+def is_file_id(text: str) -> bool:
+    return bool(re.fullmatch(r"file-[0-9a-f]{26}", text))
