@@ -69,7 +69,7 @@ def blocks(lines: Iterable[tuple[int, str, bytes]]) -> Iterator[list[int]]:
             yield numbers
             numbers, shared = [], []
         numbers.append(number)
-        shared.append(len(os.path.commonprefix([last_print, print_])))
+        shared.append(len(os.path.commonprefix([last_print, print_])))  # noqa: RUF071
         last_model, last_print = model, print_
         if len(numbers) > _MOST_IN_BLOCK:
             cut = min(range(_FEWEST_IN_BLOCK, len(numbers)), key=shared.__getitem__)

@@ -53,7 +53,7 @@ class RequestSplitter:
         return bytes(lines)
 
     def _without_escapes(self, data: bytes) -> tuple[bytes, bytes]:
-        """Return the data, and a copy in which no quote is escaped. An escape that the chunk's end cuts is held back."""
+        """Return the data, and a copy in which no quote is escaped. Half an escape waits for the next chunk."""
         plain = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
         end = len(plain.removesuffix(b"\\"))
         self._held = data[end:]
