@@ -28,7 +28,8 @@ from runtime.settings.schema import Limits
 _T = TypeVar("_T")
 log = structlog.get_logger()
 
-_STOP_TYPES = {Ending.STOP_WORD: "word", Ending.LIMIT: "limit", Ending.CONTEXT: "limit"}
+_STOP_TYPES = {Ending.STOP_WORD: "word"}
+_STOP_TYPES |= dict.fromkeys((Ending.LIMIT, Ending.CONTEXT, Ending.LOOP, Ending.TIME_LIMIT), "limit")
 _MOST_IGNORED = 256
 _ignored: defaultdict[str, set[str]] = defaultdict(set)
 # Past this many bytes, what a reply's choices have in common is given with the first of them only.
@@ -75,11 +76,15 @@ class Reply(ABC):
     """Fed a request's events through `write`, which returns SSE, or through `record`, and then `folded`."""
 
     completion_id = ""
+    call_prefix = "call_"  # before a block's id, in the id of a tool call
+    # Whether the dialect's clients usually send a reply's reasoning back with their next request.
+    reasoning_comes_back = False
 
     def __init__(self, exchange: Exchange, probs: Probs = Probs.OF_TEXT) -> None:
         self.exchange = exchange
         self.choices = [Choice(index, probs) for index in range(len(exchange.jobs))]
         self.running = len(self.choices)
+        self.on_end: Callable[[Reply], None] | None = None  # called once every choice has finished
         self._prompt_text = functools.cache(functools.partial(_prompt_text, exchange))
 
     def record(self, event: Event) -> list[Fragment]:
@@ -90,6 +95,8 @@ class Reply(ABC):
         if isinstance(event, Finish):
             self.choices[event.choice].close(event)
             self.running -= 1
+            if self.on_end and not self.running:
+                self.on_end(self)
         return []
 
     def write(self, event: Event) -> bytes:

@@ -91,6 +91,15 @@ class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
     context_shift: Annotated[
         bool, Flag("When a reply fills the context, drop old tokens and go on.", env="CONTEXT_SHIFT")
     ] = False
+    max_reply_tokens: Annotated[
+        int, Flag("The most tokens in a reply, whatever its request asks for. 0 is no limit.", whole(0))
+    ] = 0
+    max_reply_time: Annotated[
+        float | None, Flag("The longest that a reply may spend generating. Unset, there is no limit.", seconds())
+    ] = None
+    next_turn: Annotated[
+        bool, Flag("While idle, evaluate a reply as the chat template will write it in the next prompt.")
+    ] = True
     cache_ram: Annotated[
         int | None,
         Flag(

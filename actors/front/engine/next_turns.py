@@ -1,0 +1,85 @@
+"""The conversations whose next turn is to be evaluated while the engine is idle.
+
+Nobody waits for this work, so it is no request: it holds no model, uses no quota and is not replayed after a crash.
+"""
+
+import contextlib
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+import anyio
+
+from actors.front.engine.inflight import job_ids
+from actors.protocol import Cancel, Command, Submit
+from runtime.errors import RequestError
+from runtime.request.job import Job
+from runtime.request.next_turn import goes_on_from
+from runtime.request.prompts import Message
+
+_MOST_CONVERSATIONS = 32
+# An agent whose tool takes no time is back by then, and its next turn is not rendered twice.
+_PAUSE_SECONDS = 0.05
+
+
+@dataclass(eq=False)
+class Expected:
+    """A conversation that has just been answered. `make_job` renders its next turn, and may raise RequestError."""
+
+    tenant: str
+    messages: Sequence[Message]
+    make_job: Callable[[], Awaitable[Job | None]] | None  # None once it has been called
+    id: int | None = None  # of its job, once the engine has that
+
+
+class NextTurns:
+    def __init__(self) -> None:
+        self._expected: deque[Expected] = deque(maxlen=_MOST_CONVERSATIONS)
+        self._send: Callable[[Command], None] | None = None
+        self._added: anyio.Event | None = None
+
+    def expect(self, conversation: Expected) -> None:
+        self._expected.append(conversation)
+        if self._added:
+            self._added.set()
+
+    def arrive(self, tenant: str, messages: Sequence[Message]) -> None:
+        """A request is about to be submitted. If it is a turn that was expected, it takes that work over."""
+        for expected in list(self._expected):
+            if expected.tenant == tenant and goes_on_from(messages, expected.messages):
+                self._expected.remove(expected)
+                if self._send and expected.id is not None:
+                    self._send(Cancel(frozenset([expected.id])))
+
+    async def run(self, send: Callable[[Command], None], is_idle: Callable[[], bool]) -> None:
+        """Serve one engine, until cancelled. Rendering waits for it to be idle too, since that takes a core."""
+        self._send = send
+        try:
+            while True:
+                self._added = anyio.Event()
+                if not self._latest():
+                    await self._added.wait()
+                await anyio.sleep(_PAUSE_SECONDS)
+                while is_idle() and (expected := self._latest()):
+                    await self._start(expected, send)
+        finally:
+            self._send = self._added = None
+            self._expected.clear()
+
+    def _latest(self) -> Expected | None:
+        return next((expected for expected in reversed(self._expected) if expected.make_job), None)
+
+    async def _start(self, expected: Expected, send: Callable[[Command], None]) -> None:
+        assert expected.make_job
+        make_job, expected.make_job = expected.make_job, None
+        job = None
+        # The conversation may have filled the context, or its template may refuse the reply.
+        with contextlib.suppress(RequestError):
+            job = await make_job()
+        if expected not in self._expected:
+            return
+        if job is None:
+            self._expected.remove(expected)
+            return
+        expected.id = next(job_ids)
+        send(Submit(((expected.id, job),)))

@@ -1,0 +1,83 @@
+"""The start of a conversation's next prompt, as far as it is known once a reply has ended.
+
+A template seldom writes a past reply as the model wrote it: it drops the reasoning, or lays the calls out anew. The
+cache is of no use from the first such change on, unless the rewritten text has been evaluated in the meantime.
+"""
+
+from array import array
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from runtime.request.job import WARMING_PRIORITY, Job
+from runtime.request.params import SamplingParams
+from runtime.request.prompts import Conversation, Message
+
+# So few tokens add nothing that a client would notice to the batch that its new message needs anyway.
+_NEGLIGIBLE = 8
+# Stands for the text that has not been written yet.
+_PLACEHOLDER = "x"
+
+
+def sent_back(chat: Conversation, reply: Message, *, usually_with_reasoning: bool) -> Conversation:
+    """Return the conversation with the reply and with what must follow it: its calls' results, or a user's message.
+
+    Templates write a reply according to what follows it.
+    """
+    if not _returns_reasoning(chat.messages, reply, usually_with_reasoning):
+        reply = replace(reply, reasoning="")
+    results = [Message("tool", _PLACEHOLDER, call_id=call.id, name=call.name) for call in reply.calls]
+    following = results or [Message("user", _PLACEHOLDER)]
+    return replace(chat, messages=(*chat.messages, reply, *following))
+
+
+def _returns_reasoning(history: Sequence[Message], reply: Message, usually: bool) -> bool:
+    """Go by what the client did with earlier replies. Some return the reasoning before calls, and no other."""
+    alike = [message for message in history if message.role == "assistant" and bool(message.calls) == bool(reply.calls)]
+    if not alike:
+        return usually
+    return any(message.reasoning or message.content.startswith("<think>") for message in alike)
+
+
+def next_turn_job(job: Job, generated: Sequence[int], rendered: Job, *, rewinds: bool) -> Job | None:
+    """Return the job that evaluates the next prompt up to the reply's end, or None if the cache has that already.
+
+    `job` has `generated` the reply, and `rendered` is made from what `sent_back` returned. A model
+    that `rewinds` can go on from any token that it holds, and any other only from its last.
+    """
+    asked = len(job.boundaries)
+    end = rendered.boundaries[asked]
+    prompt = rendered.prompt[: 4 * end]
+    # A reply's last token is never evaluated.
+    held = job.prompt + array("i", generated[:-1]).tobytes()
+    if rewinds:
+        is_cached = held.startswith(prompt[: -4 * _NEGLIGIBLE])
+    else:
+        is_cached = prompt.startswith(held) and len(prompt) - len(held) <= 4 * _NEGLIGIBLE
+    if is_cached:
+        return None
+    return Job(
+        choice=0,
+        prompt=prompt,
+        params=SamplingParams(),
+        seed=0,
+        # To the cache, this is the same turn with another reply.
+        boundaries=rendered.boundaries[:asked],
+        id_slot=job.id_slot,
+        hint=job.hint,
+        tenant=job.tenant,
+        media=tuple(chunk for chunk in rendered.media if chunk.end <= end),
+        adapters=job.adapters,
+        share=replace(job.share, priority=WARMING_PRIORITY, flex=True),
+        purpose="next_turn",
+        follows=job.prompt,
+        retain=job.retain,
+        memory_only=job.memory_only,
+        sender=job.sender,
+    )
+
+
+def goes_on_from(later: Sequence[Message], earlier: Sequence[Message]) -> bool:
+    """Whether a conversation repeats all of an earlier one, and so is its next turn or asks for another reply."""
+    pairs = zip(later, earlier, strict=False)
+    return len(later) >= len(earlier) and all(new.content == old.content for new, old in pairs)
