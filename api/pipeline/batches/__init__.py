@@ -1,0 +1,1 @@
+"""Batches on their way through the server: accepted, given their next step, and answered line by line."""

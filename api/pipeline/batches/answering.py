@@ -1,0 +1,213 @@
+"""Answering a batch's lines on this server: in order, a few at a time, and each until it has a result."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+
+from actors.front.models.manager import ModelManager
+from api.batches import results
+from api.batches.folder import Line, Lines
+from api.batches.jsonl import decode_line
+from api.batches.records import Batch, Tally, progressed
+from api.batches.requests import LineRequest, read_request
+from api.batches.store import BatchStore
+from api.dialects.wire import Json
+from api.pipeline.batches.line import answer, offered_names, why_not_now
+from api.pipeline.call import Call
+from api.pipeline.unattended import call_for
+from runtime.errors import Fault, RequestError
+
+# So that a slot never waits for its next line to be prepared.
+_LINES_FOR_EACH_SLOT = 2
+# These say nothing about the line, so it is tried again, after each of these pauses and then after the last.
+_PASSING_FAULTS = (Fault.UNAVAILABLE, Fault.RATE_LIMITED, Fault.UNAUTHORIZED)
+_RETRY_SECONDS = (1, 5, 30)
+_LOOK_SECONDS = 0.25
+_REPORT_SECONDS = 1
+# A server that cannot get on for so long lets go of its lines, in case a replica can.
+_STUCK_SECONDS = 60
+_log = structlog.get_logger()
+
+
+@dataclass
+class Lane:
+    """One key's lines for one model. Its batches take turns, a block at a time. The engine shares between keys."""
+
+    turn: anyio.Lock = field(default_factory=anyio.Lock)
+    most_lines: int = 1  # until the model's slots are known
+    _open_lines: int = 0
+    _open_bytes: int = 0
+    _left: anyio.Event = field(default_factory=anyio.Event)
+
+    async def enter(self, size: int, most_bytes: int) -> None:
+        while self._open_lines and (self._open_lines >= self.most_lines or self._open_bytes + size > most_bytes):
+            await self._left.wait()
+        self._open_lines += 1
+        self._open_bytes += size
+
+    def leave(self, size: int) -> None:
+        self._open_lines -= 1
+        self._open_bytes -= size
+        self._left.set()
+        self._left = anyio.Event()
+
+
+class Answering:
+    """This server's share in one batch. Cancelling `run` withdraws the running lines, which stay pending."""
+
+    def __init__(
+        self,
+        batch: Batch,
+        lines: Lines,
+        store: BatchStore,
+        manager: ModelManager,
+        new_call: Callable[..., Call],
+        lane_for: Callable[[str], Lane],
+    ) -> None:
+        self._batch = batch
+        self._lines = lines
+        self._store = store
+        self._manager = manager
+        self._new_call = new_call
+        self._lane_for = lane_for
+        self._submitted: dict[anyio.CancelScope, str] = {}  # the model of each line that an engine has
+        self._waiting: str | None = None
+        self._over = anyio.Event()
+
+    async def run(self) -> bool:
+        """Return True once every line has a result, and False if this server is stuck."""
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._feed, tasks)
+            tasks.start_soon(self._leave_yielding_models)
+            done = await self._report_progress()
+            tasks.cancel_scope.cancel()
+        return done
+
+    async def _feed(self, tasks: TaskGroup) -> None:
+        """A line begins when the one before it is in the engine's queue.
+
+        They then arrive there in order, and take one worker between them, which leaves the others to other requests.
+        """
+        while True:
+            # Lines that name no offered model come last. On a server of one model that is all of them.
+            models = [*sorted(self._batch.offered & offered_names(self._manager)), ""]
+            block = await self._store.in_thread(functools.partial(self._lines.claim, models))
+            if not block:
+                if missing := (self._batch.offered - set(models)) & set(self._batch.models):
+                    self._waiting = f"this server does not offer the model {min(missing)}"
+                await anyio.sleep(_REPORT_SECONDS)
+                continue
+            lane = self._lane_for(block[0].model)
+            async with lane.turn:
+                for line in block:
+                    await lane.enter(line.size, self._manager.settings.limits.max_body_size)
+                    begun = anyio.Event()
+                    tasks.start_soon(self._settle, line, lane, begun)
+                    await begun.wait()
+
+    async def _settle(self, line: Line, lane: Lane, begun: anyio.Event) -> None:
+        try:
+            result = await self._result_of(line, lane, begun)
+            begun.set()
+            # A reply that is complete is kept, even if the batch is being cancelled or the server stopped.
+            with anyio.CancelScope(shield=True):
+                tally = await self._store.in_thread(lambda: self._lines.record(line, result))
+        finally:
+            lane.leave(line.size)
+        if not tally.unanswered:
+            self._over.set()
+
+    async def _result_of(self, line: Line, lane: Lane, begun: anyio.Event) -> results.Result:
+        batch = self._batch
+        pauses = itertools.chain(_RETRY_SECONDS, itertools.repeat(_RETRY_SECONDS[-1]))
+        while True:
+            try:
+                request = await self._store.in_thread(lambda: self._read(line))
+                if reply := await self._try(line, request, lane, begun):
+                    return results.success(batch, line.number, line.custom_id, reply)
+            except RequestError as error:
+                if error.fault not in _PASSING_FAULTS:
+                    return results.failure(batch, line.number, line.custom_id, error)
+                self._waiting = error.message
+                await anyio.sleep(next(pauses))
+            except Exception:
+                _log.exception("a line of a batch failed", batch=batch.id, line=line.number)
+                internal = RequestError("Internal server error", fault=Fault.INTERNAL)
+                return results.failure(batch, line.number, line.custom_id, internal)
+
+    def _read(self, line: Line) -> LineRequest:
+        return read_request(self._batch, decode_line(self._lines.read(line), self._manager.settings.limits))
+
+    async def _try(self, line: Line, request: LineRequest, lane: Lane, begun: anyio.Event) -> Json | None:
+        """Return None if the line had to be withdrawn."""
+        while obstacle := self._obstacle(request):
+            self._waiting = obstacle
+            await anyio.sleep(_LOOK_SECONDS)
+        reply = None
+        withdrawal = anyio.CancelScope()
+        with call_for(self._new_call, self._batch.owner, request.url) as call:
+
+            def on_submit() -> None:
+                self._submitted[withdrawal] = call.model
+                call.holds.callback(self._submitted.pop, withdrawal)
+                self._waiting = None
+                if loaded := self._manager.status(call.model).loaded:
+                    lane.most_lines = _LINES_FOR_EACH_SLOT * loaded.info.n_slots
+                begun.set()
+
+            call.id = results.request_id(self._batch, line.number)
+            call.body_size = line.size
+            call.flex = True
+            call.on_submit = on_submit
+            with withdrawal:
+                reply = await answer(call, request)
+            with anyio.CancelScope(shield=True):
+                await call.settle_usage()
+        return reply
+
+    def _obstacle(self, request: LineRequest) -> str | None:
+        call = call_for(self._new_call, self._batch.owner, request.url)
+        named = request.body.get("model")
+        try:
+            return why_not_now(call, call.resolve(named if isinstance(named, str) else None))
+        except RequestError:
+            # The pipeline looks for the model once more, and words the refusal.
+            return None
+
+    async def _leave_yielding_models(self) -> None:
+        """A model that has to make way for another waits for its requests to end, and nobody waits for these."""
+        while True:
+            change = self._manager.next_change()
+            offered = self._manager.names()
+            for withdrawal, model in self._submitted.items():
+                if model not in offered or self._manager.must_wait(model):
+                    withdrawal.cancel()
+            await change.wait()
+
+    async def _report_progress(self) -> bool:
+        """The tally is read from the disk, since it includes what replicas have answered."""
+        began = last_progress = anyio.current_time()
+        first = tally = await self._store.in_thread(self._lines.tally)
+        while True:
+            seconds_left = _seconds_left(first, tally, last_progress - began)
+            waiting = None if self._submitted else self._waiting
+            report = functools.partial(progressed, tally=tally, seconds_left=seconds_left, waiting=waiting)
+            await self._store.update(self._batch.id, report)
+            if not tally.unanswered or (waiting and anyio.current_time() > last_progress + _STUCK_SECONDS):
+                return not tally.unanswered
+            with anyio.move_on_after(_REPORT_SECONDS):
+                await self._over.wait()
+            before, tally = tally, await self._store.in_thread(self._lines.tally)
+            if tally != before:
+                last_progress = anyio.current_time()
+
+
+def _seconds_left(first: Tally, now: Tally, elapsed: float) -> float | None:
+    """Lines run in the order of hashes, so those that are done are a fair sample of the rest."""
+    done = first.unanswered - now.unanswered
+    return round(now.unanswered * elapsed / done, 1) if done else None
