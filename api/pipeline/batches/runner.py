@@ -59,22 +59,23 @@ class BatchRunner:
         self._running: dict[str, _Running] = {}
         self._lanes: defaultdict[tuple[str, str], Lane] = defaultdict(Lane)
         self._file_work = anyio.Semaphore(_INDEXED_AT_ONCE)
-        self._life = anyio.CancelScope()
 
     async def run(self) -> None:
-        with self._life:
-            await wait_until_started(self._manager)
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._sweep)
-                while True:
-                    change = self._store.next_change()
-                    self._start_steps(await self._unfinished(), tasks)
-                    with anyio.move_on_after(_POLL_SECONDS):
-                        await change.wait()
+        """Return when the server begins to shut down. Running lines are withdrawn, so that it waits for none."""
+        await wait_until_started(self._manager)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._sweep)
+            tasks.start_soon(self._follow_catalog, tasks)
+            while not self._manager.closing:
+                await self._manager.next_change().wait()
+            tasks.cancel_scope.cancel()
 
-    def stop(self) -> None:
-        """Withdraw the running lines, so that a shutdown waits for none. They stay pending."""
-        self._life.cancel()
+    async def _follow_catalog(self, tasks: TaskGroup) -> None:
+        while True:
+            change = self._store.next_change()
+            self._start_steps(await self._unfinished(), tasks)
+            with anyio.move_on_after(_POLL_SECONDS):
+                await change.wait()
 
     async def _unfinished(self) -> list[Batch]:
         try:
