@@ -8,6 +8,7 @@ import anyio
 from actors.front.models.manager import ModelManager
 from api.dialects.openai.chat import ChatBody
 from api.dialects.responses.body import ResponsesBody
+from api.files.store import FileStore
 from api.http.uploads import BodyBudget
 from api.keys.keyring import Keyring
 from api.monitor.observer import ServerObserver
@@ -24,6 +25,7 @@ async def calls(configured):
     observer = ServerObserver(configured)
     manager, recorder = ModelManager(configured, observer), Recorder(configured)
     parts = {"observer": observer, "manager": manager, "recorder": recorder, "keyring": Keyring(configured, {})}
+    parts["files"] = FileStore(configured.server_dir)
     async with anyio.create_task_group() as tasks:
         recorder.open(tasks)
         tasks.start_soon(observer.usage.run)
