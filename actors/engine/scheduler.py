@@ -12,6 +12,7 @@ from actors.engine.runner import ModelRunner
 from actors.engine.slot import Slot, SlotConfig
 from actors.engine.slot_actions import SlotActions
 from actors.engine.slot_messages import Chosen, Resume, SlotMessage
+from actors.engine.warming import Warming
 from actors.pipe import Mailbox
 from actors.protocol import Cancel, Encoded, EndReasoning, LoadModel, Report, Shutdown, SlotAction, SpareCores, Submit
 from runtime.cache.admission import Admission
@@ -20,7 +21,7 @@ from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
 from runtime.machine import usable_cpus
 from runtime.scheduling.plan import Batch, BatchKind, EngineState, Plan
-from runtime.scheduling.schedule import charge, repeats, schedule
+from runtime.scheduling.schedule import charge, is_flex_turn, repeats, schedule
 from runtime.scheduling.shares import Accounts
 from runtime.scheduling.state import BatchLimits, JobState
 from runtime.settings.engine import EngineSettings
@@ -64,6 +65,7 @@ class Scheduler:
         self._drafts = ModelDrafts(guesser, slots, limits, self.runner.costs[BatchKind.DECODE]) if guesser else None
         self._reporter = Reporter(send, self.snapshot)
         self._jobs = JobTable(slots, self._pool, self._admission, self._reporter)
+        self._warming = Warming(slots, self._jobs, self._reporter)
         own_ids = itertools.count(-1, -1)
         self._actions = SlotActions(
             self._pool,
@@ -85,6 +87,7 @@ class Scheduler:
         while not self._stopping:
             self._read_mailbox()
             self._obey()
+            self._warming.expire()
             self._jobs.load()
             self._pool.back_up()
             blocked = self._jobs.resume()
@@ -95,6 +98,7 @@ class Scheduler:
     def snapshot(self) -> Snapshot:
         store = self._pool.store
         disk = store.disk
+        next_turns = self._admission.next_turns
         return Snapshot(
             slots=self._jobs.status(),
             cells_used=self._pool.cells_used(),
@@ -112,6 +116,10 @@ class Scheduler:
             slots_decoded=self.runner.slots_decoded,
             parkings=self._jobs.parkings,
             preemptions=self._jobs.preemptions,
+            next_turns=next_turns.evaluated,
+            next_turns_used=next_turns.used,
+            next_turn_tokens=next_turns.tokens,
+            next_turn_tokens_used=next_turns.tokens_used,
             adapter_switches=self._adapters.switches if self._adapters else 0,
             switching_seconds=self._adapters.switching_seconds if self._adapters else 0.0,
             disk_stalls=(0 if disk is None else disk.stalls) + self._actions.stalls,
@@ -186,16 +194,19 @@ class Scheduler:
 
     def _state(self, *, pool_full: bool = False) -> EngineState:
         jobs, pool = self._jobs, self._pool
+        flex = is_flex_turn(jobs.queue, jobs.active.values())
+        queue = jobs.queue.flex_lanes if flex else jobs.queue.lanes
+        pool.begin_turn(jobs.active, flex=flex)
         victim = pool.next_victim() if pool_full else None
         return EngineState(
-            queue=jobs.queue.lanes,
+            queue=queue,
             active=list(jobs.active.values()),
-            free=pool.idle(jobs.active.keys() | self._actions.reserved) if jobs.queue else {},
+            free=pool.idle(jobs.active.keys() | self._actions.reserved) if queue else {},
             n_slots=len(self._slots),
             limits=self._limits,
             costs=self.runner.costs,
             accounts=self._accounts,
-            kept=self._actions.reserved | jobs.unmovable() if jobs.queue else (),
+            kept=self._actions.reserved | jobs.unmovable() if queue else (),
             adapters=self._adapters.order if self._adapters else (),
             turn_over=not self._adapters or self._adapters.turn_over,
             last=self._last,
@@ -203,6 +214,8 @@ class Scheduler:
             pool_full=pool_full,
             evictable=None if victim is None else victim.id,
             crowded=jobs.crowded,
+            flex=flex,
+            protecting=bool(pool.protected),
         )
 
     def _run(self, batch: Batch) -> list[SlotMessage] | None:
@@ -274,6 +287,7 @@ class Scheduler:
                 case Submit(jobs):
                     for id, job in jobs:
                         self._jobs.enqueue(id, job)
+                        self._warming.watch(id, job)
                 case Cancel(ids):
                     self._cancelled |= ids
                 case EndReasoning(ids):

@@ -88,6 +88,8 @@ class Choice:
     def ending(self) -> Ending:
         """A reply with a call that the model broke off counts as cut, so that no client takes it for complete."""
         ending = self.finish.ending
+        if ending in (Ending.LOOP, Ending.TIME_LIMIT):
+            return Ending.LIMIT
         return Ending.LIMIT if ending is not Ending.CONTEXT and any(block.cut for block in self.blocks) else ending
 
     def text(self, kind: Kind = Kind.TEXT) -> str:

@@ -13,7 +13,7 @@ from runtime.request.params import FLOAT32_MAX, INT32_MAX, MAX_ADAPTER_SCALE, Pl
 from runtime.request.spellings import ALIASES, FORMS, NEUTRAL, NO_EFFECT, SWITCHES, UNSUPPORTED, probs_asked, whole
 
 FIELDS = {field.name: field.type for group in (SamplingParams, Placement) for field in structs.fields(group)}
-KNOWN_KEYS = frozenset({*FIELDS, *ALIASES, *UNSUPPORTED, *NO_EFFECT, "cache_control"})
+KNOWN_KEYS = frozenset({*FIELDS, *ALIASES, *UNSUPPORTED, *NO_EFFECT, "cache_control", "prompt_cache_options"})
 
 # Clients send these for "no opinion", so they leave the operator's setting in force.
 _NO_OPINION: dict[str, Any] = {"n_predict": -1, "reasoning_budget_tokens": -1, "stop": (), "grammar": "", "lora": ()}
@@ -47,7 +47,21 @@ def read_params(
 
 def read_placement(body: Mapping[str, Any], conversation_key: str = "") -> Placement:
     implied = {"prompt_cache_key": conversation_key, "prompt_cache_retention": "5m" if _marks_cache(body) else None}
-    return Placement(**_read(Placement(), body, implied))
+    placement = Placement(**_read(Placement(), body, implied))
+    return structs.replace(placement, generate=False) if _asks_to_prewarm(body) else placement
+
+
+def _asks_to_prewarm(body: Mapping[str, Any]) -> bool:
+    """OpenAI's `prompt_cache_options.prewarm`, which wins over `generate`."""
+    options = _extra_params(body).get("prompt_cache_options", body.get("prompt_cache_options"))
+    if options is None:
+        return False
+    if not isinstance(options, dict):
+        raise RequestError("`prompt_cache_options` takes an object", param="prompt_cache_options")
+    if not isinstance(prewarm := options.get("prewarm"), bool | None):
+        param = "prompt_cache_options.prewarm"
+        raise RequestError(f"`{param}` takes true or false, not {_shown(prewarm)}", param=param)
+    return bool(prewarm)
 
 
 def _marks_cache(value: Any, depth: int = 3) -> bool:

@@ -28,7 +28,7 @@ ALIASES = {
 NO_EFFECT = frozenset(
     """
     backend_sampling client_metadata context_management grammar_triggers inference_geo max_tool_calls
-    metadata n_cache_reuse prompt_cache_options safety_identifier
+    metadata n_cache_reuse safety_identifier
     speculative.n_max speculative.n_min speculative.p_min speculative.type speed store t_max_prompt_ms
     truncation verbosity web_search_options
     """.split()  # noqa: SIM905

@@ -3,26 +3,40 @@
 from runtime.request.job import Share
 from runtime.scheduling.state import ScheduledJob
 
+Lanes = dict[Share, dict[int, ScheduledJob]]
+
 
 class JobQueue:
-    """`lanes` has each caller's jobs by id, in the order in which they are to start. No lane is empty."""
+    """`lanes` has each caller's jobs by id, in the order in which they are to start. No lane is empty.
+
+    Flex jobs have lanes of their own, so that a long queue of them adds nothing to the steps of other jobs.
+    """
 
     def __init__(self) -> None:
-        self.lanes: dict[Share, dict[int, ScheduledJob]] = {}
+        self.lanes: Lanes = {}
+        self.flex_lanes: Lanes = {}
         self._shares: dict[int, Share] = {}
 
     def __len__(self) -> int:
         return len(self._shares)
 
+    def __contains__(self, id: int) -> bool:
+        return id in self._shares
+
     def add(self, job: ScheduledJob, *, first: bool = False) -> None:
         self._shares[job.id] = share = job.job.share
+        lanes = self._lanes_for(share)
         if first:
-            self.lanes[share] = {job.id: job} | self.lanes.get(share, {})
+            lanes[share] = {job.id: job} | lanes.get(share, {})
         else:
-            self.lanes.setdefault(share, {})[job.id] = job
+            lanes.setdefault(share, {})[job.id] = job
 
     def discard(self, id: int) -> None:
         if (share := self._shares.pop(id, None)) is not None:
-            del self.lanes[share][id]
-            if not self.lanes[share]:
-                del self.lanes[share]
+            lanes = self._lanes_for(share)
+            del lanes[share][id]
+            if not lanes[share]:
+                del lanes[share]
+
+    def _lanes_for(self, share: Share) -> Lanes:
+        return self.flex_lanes if share.flex else self.lanes

@@ -2,15 +2,26 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from runtime.cache.policy import choose_slot
+from runtime.cache.policy import IdleSlot, choose_slot
 from runtime.request.job import Share
 from runtime.scheduling.batches import next_batch
 from runtime.scheduling.plan import Batch, BatchKind, EngineState, Plan
+from runtime.scheduling.queue import JobQueue
 from runtime.scheduling.shares import PROMPT_TOKEN, Turns
 from runtime.scheduling.state import RUNNING, WAITING_FOR_CELLS, JobState, ScheduledJob
 
 
+def is_flex_turn(queue: JobQueue, active: Iterable[ScheduledJob]) -> bool:
+    """Whether there are flex jobs, and no others. The jobs that have slots are always of one rank."""
+    if queue.lanes:
+        return False
+    first = next(iter(active), None)
+    return first.job.share.flex if first else bool(queue.flex_lanes)
+
+
 def schedule(state: EngineState) -> Plan:
+    if state.active and state.active[0].job.share.flex and not state.flex:
+        return Plan(set_aside=state.active)
     if state.pool_full:
         return _make_room(state)
     if state.queue:
@@ -26,9 +37,9 @@ def schedule(state: EngineState) -> Plan:
     short = [job.job.share for job in waiting if job.short_of_cells]
     if short and (parked := _giving_way(turns, short[:1], running)):
         return Plan(park=parked)
-    if state.crowded and running:
-        # Cells only come free when a job ends. One that is let in before that would be parked again, unless by its
-        # share another would be.
+    if state.crowded and (running or state.protecting):
+        # Cells only come free when a job ends or a protection lapses. One that is let in before that would be parked
+        # again, unless by its share another would be.
         waiting = [job for job in waiting if _giving_way(turns, [job.job.share], running)]
     return Plan(admit=waiting, batch=next_batch(state))
 
@@ -62,7 +73,7 @@ def _make_room(state: EngineState) -> Plan:
     if state.evictable is not None:
         return Plan(evict=state.evictable)
     running = [job for job in state.active if job.state in RUNNING]
-    assert len(running) > 1, "a job that runs alone fits the pool"
+    assert len(running) > 1 or state.protecting, "a job that runs alone fits the pool"
     turns = Turns(state.accounts, (job.job.share for job in running))
     return Plan(park=max(reversed(running), key=lambda job: turns.rank(job.job.share)), crowded=True)
 
@@ -73,7 +84,9 @@ def _assign_slots(state: EngineState) -> list[tuple[ScheduledJob, int]]:
     turns = Turns(state.accounts, (job.job.share for job in state.active))
 
     def can_start(job: ScheduledJob) -> bool:
-        return job.job.id_slot < 0 or job.job.id_slot % state.n_slots in free
+        if job.job.id_slot >= 0:
+            return job.job.id_slot % state.n_slots in free
+        return any(not idle.protected for idle in free.values()) or _own_slot(job, free) is not None
 
     lanes = {share: filter(can_start, lane.values()) for share, lane in state.queue.items()}
     heads = {share: job for share, lane in lanes.items() if (job := next(lane, None))}
@@ -83,13 +96,33 @@ def _assign_slots(state: EngineState) -> list[tuple[ScheduledJob, int]]:
         if turns.at_limit(share):
             continue
         if can_start(job):
-            slot = job.job.id_slot % state.n_slots if job.job.id_slot >= 0 else choose_slot(free, job.prompt)
+            slot = job.job.id_slot % state.n_slots if job.job.id_slot >= 0 else _best_slot(job, free)
             del free[slot]
             start.append((job, slot))
             turns.hold(share)
         if following := next(lanes[share], None):
             heads[share] = following
     return start
+
+
+def _best_slot(job: ScheduledJob, free: Mapping[int, IdleSlot]) -> int:
+    if (own := _own_slot(job, free)) is not None:
+        return own
+    return choose_slot({slot: idle for slot, idle in free.items() if not idle.protected}, job.prompt)
+
+
+def _own_slot(job: ScheduledJob, free: Mapping[int, IdleSlot]) -> int | None:
+    """The slot with the conversation that a job is to warm. The job may take it even if it is protected."""
+    if job.job.purpose == "reply":
+        return None
+    follows = job.job.follows
+    for slot, idle in free.items():
+        held = idle.key
+        is_last_turn = bool(follows) and held.tokens.startswith(follows) and 4 * held.anchor <= len(follows)
+        is_begun = bool(len(held)) and job.prompt.tokens.startswith(held.tokens)
+        if held.tenant == job.prompt.tenant and (is_last_turn or is_begun):
+            return slot
+    return None
 
 
 def _preempted(state: EngineState) -> ScheduledJob | None:
