@@ -14,6 +14,7 @@ from msgspec import Meta, Struct, field, structs
 from actors.front.models.loaded import Jobs, LoadedModel
 from api.dialects.choice import Choice, Fragment, Probs
 from api.dialects.native.objects import params_json, probs_json, timings_json
+from api.dialects.responses.sealing import Seal
 from api.dialects.wire import Json, encode, typed
 from runtime.errors import RequestError
 from runtime.request.encoding import Shape
@@ -79,6 +80,7 @@ class Reply(ABC):
     call_prefix = "call_"  # before a block's id, in the id of a tool call
     # Whether the dialect's clients usually send a reply's reasoning back with their next request.
     reasoning_comes_back = False
+    has_sequel = False  # whether `sequel` is to see the end of its one job
 
     def __init__(self, exchange: Exchange, probs: Probs = Probs.OF_TEXT) -> None:
         self.exchange = exchange
@@ -110,6 +112,10 @@ class Reply(ABC):
             return self.prompt_probs(self.choices[event.choice])
         assert isinstance(event, Progress)
         return self.progress(event)
+
+    async def sequel(self, finish: Finish, preparer: "Preparer") -> Jobs | Finish:
+        """Return the job that is to follow the one that has finished, or else the event with which the reply ends."""
+        return finish
 
     def prompt_probs(self, choice: Choice) -> bytes:
         """Only for a body that `scores_prompt`."""
@@ -267,6 +273,15 @@ class StoredItems(Protocol):
 
     async def history(self, id: str) -> list[Json] | None:
         """Return a response's input and output, or None if there is no such response."""
+
+    async def conversation(self, id: str) -> list[Json]:
+        """Return the items that a response in this conversation follows."""
+
+    async def add_turn(self, id: str, items: Sequence[Json], restart: Json | None) -> None:
+        """Add items to a conversation. `restart` is the one that stands for all before it, if there is one."""
+
+    async def seal(self) -> Seal:
+        """Return the cipher of the key's compaction items."""
 
 
 class StoredResponse(NamedTuple):

@@ -7,7 +7,6 @@ from typing import TypeVar
 import anyio.to_thread
 from msgspec.structs import replace
 
-from actors.front.engine.inflight import Channel
 from actors.front.models.loaded import LoadedModel
 from api.dialects.base import Body, Exchange, Reply
 from api.dialects.conversation import ConversationBody
@@ -17,6 +16,7 @@ from api.keys.jobs import capped
 from api.pipeline import debug_log, events
 from api.pipeline.call import Call
 from api.pipeline.preparing import ModelPreparer
+from api.pipeline.stages import Source, submit
 from api.pipeline.storing import Storage, marked_for_cache, named_stream, read_store
 from api.pipeline.translation import top_probs, translate
 from api.store.recall import Recall
@@ -57,7 +57,7 @@ async def generate(call: Call, body: Body, fields: Json, stream_name: str = "") 
         reply = await call.offload(lambda: body.reply(dataclasses.replace(exchange, jobs=jobs)))
         storage = Storage.of(call, body, reply, store)
         jobs[:] = marked_for_cache(call, jobs, storage, store)
-        channel = call.submit(model, jobs, _described(caller, request, reply))
+        channel = submit(call, model, jobs, _described(caller, request, reply), reply)
         if body.stream or (storage and storage.background):
             return await _stream(call, body, reply, channel, storage)
         return await _whole(call, reply, channel, storage)
@@ -113,7 +113,7 @@ def _described(caller: Caller, request: Request, reply: Reply) -> Caller:
     return replace(caller, reply=reply.completion_id, places=places)
 
 
-async def _whole(call: Call, reply: Reply, channel: Channel, storage: Storage | None) -> Answer:
+async def _whole(call: Call, reply: Reply, channel: Source, storage: Storage | None) -> Answer:
     await events.gather(reply, channel)
     heavy = reply.exchange.params.n_probs or len(reply.choices) > 1
     folded = await anyio.to_thread.run_sync(reply.folded) if heavy else reply.folded()
@@ -123,7 +123,7 @@ async def _whole(call: Call, reply: Reply, channel: Channel, storage: Storage | 
     return folded
 
 
-async def _stream(call: Call, body: Body, reply: Reply, channel: Channel, storage: Storage | None) -> Answer:
+async def _stream(call: Call, body: Body, reply: Reply, channel: Source, storage: Storage | None) -> Answer:
     """A reply in the background is streamed into the store, and its client may get only the response as it begins."""
     interval = call.settings.http.sse_ping_interval if body.sse_ping_interval is None else body.sse_ping_interval
     # A stored reply has heartbeats of its own, for its readers.
