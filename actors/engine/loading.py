@@ -20,6 +20,7 @@ from runtime.llama.model import Model
 from runtime.llama.native import OutOfMemory, log_warnings, spread_over_nodes
 from runtime.llama.planning import Placement, place, read_machine
 from runtime.llama.sizing import info_of, run_full_batch, shape_of
+from runtime.placement.eviction import memory_held
 from runtime.placement.fit import after_refusal
 from runtime.placement.plan import HOST, Plan
 from runtime.placement.report import describe
@@ -120,4 +121,5 @@ def _allocate(load: LoadModel, placement: Placement) -> Loaded:
     declare_holdings()
     host, whole = placement.plan.usage(HOST).total, sum(usage.total for usage in placement.plan.usages.values())
     info = replace(info, adapters=adapters.info, host_bytes=host, device_bytes=whole - host)
+    info = replace(info, memory_held=memory_held(placement.plan))
     return Loaded(context, info, guesser, adapters, placement.plan)
