@@ -86,7 +86,7 @@ def write(path: Path, shape: Shape, vocabulary: gguf.GGUFReader) -> None:
     writer = gguf.GGUFWriter(path, "qwen3moe" if shape.experts else "qwen3")
     writer.add_name(f"random {path.stem}")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_S)
-    writer.add_context_length(40960)
+    writer.add_context_length(131_072)
     writer.add_block_count(shape.layers)
     writer.add_embedding_length(shape.width)
     writer.add_feed_forward_length(shape.feed_forward * max(shape.experts_used, 1))

@@ -38,7 +38,7 @@ RACES = {
     "race-dense": Race(
         "dense", "solo,crowd,swarm,shared,agents,intruder,newcomer,strangers,restart,host-solo,host-swarm"
     ),
-    "race-long": Race("dense", "long-intruder,long-newcomer"),
+    "race-long": Race("dense", "long-intruder,long-newcomer,long-agents"),
     "race-moe": Race("moe", "solo,crowd,swarm,shared,agents,intruder,newcomer"),
     "race-moe-in-ram": Race("moe", "intruder,newcomer,solo,crowd,swarm", "--cpu-moe"),
 }
