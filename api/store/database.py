@@ -12,10 +12,13 @@ from pathlib import Path
 
 import msgspec
 
+from api.dialects.responses import events
 from api.dialects.wire import Json
 from api.store.items import ItemTree, Place
-from api.store.pages import PAGE_BYTES, page_at, pages
-from api.store.records import STREAM_SECONDS, Entry, Record
+from api.store.job_table import JobTable
+from api.store.jobs import LeftJob, StoredJob
+from api.store.pages import EVENT_END, PAGE_BYTES, page_at, pages
+from api.store.records import STREAM_SECONDS, Claim, Entry, Piece, Record
 from runtime import sqlite
 from runtime.errors import Fault, RequestError
 from runtime.settings.responses import ResponseSettings
@@ -26,7 +29,8 @@ FORMAT = sqlite.Format("stored responses", bytes(4), (Path(__file__).with_name("
 _REMOVED_AT_ONCE = 32
 _RECORD = """
     SELECT id, stream, created, ended, interruption,
-        (SELECT ifnull(max(stop), 0) FROM chunks WHERE record = number)
+        (SELECT ifnull(max(stop), 0) FROM chunks WHERE record = number),
+        EXISTS (SELECT 1 FROM jobs WHERE record = number)
     FROM records WHERE number = ?
 """
 
@@ -48,27 +52,33 @@ class Database:
             self._locks = os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
             opened.callback(os.close, self._locks)
             self._sql, self.items = self._connection.execute, ItemTree(self._connection)
+            self.jobs = JobTable(self._connection)
             self.close = opened.pop_all().close
 
-    def begin(self, entry: Entry, response: Json) -> None:
+    def begin(self, entry: Entry, response: Json, server: str = "") -> None:
         with self._addition():
-            self._insert(entry, response)
+            number = self._insert(entry, response)
+            if entry.job:
+                self.jobs.add(number, entry.owner, server, entry.job)
 
-    def append(self, pieces: Mapping[str, tuple[int, bytes]]) -> list[str]:
-        """Add to the events of running replies, each at an offset. Return those that were cancelled or deleted."""
+    def append(self, pieces: Mapping[str, Piece]) -> list[str]:
+        """Add to the events of running replies. Return those that were cancelled or deleted."""
         wanted = "SELECT owner FROM records WHERE number = ? AND NOT cancelled"
         unwanted = []
         with self._transaction():
-            for key, (start, data) in pieces.items():
+            for key, piece in pieces.items():
                 if (number := self._running.get(key)) is None:
                     continue
                 if not (found := self._sql(wanted, [number]).fetchone()):
                     unwanted.append(key)
-                elif data:
-                    self._write_events(number, found[0], start, data)
+                    continue
+                if piece.events:
+                    self._write_events(number, found[0], piece.start, piece.events)
+                if piece.deltas:
+                    self.jobs.add_deltas(number, found[0], piece.first_delta, piece.deltas)
         return unwanted
 
-    def finish(self, entry: Entry, response: Json, events: bytes) -> None:
+    def finish(self, entry: Entry, response: Json, log: bytes) -> None:
         """The whole reply. It need not have begun."""
         with self._addition():
             number = self._running.get(entry.key) or self._insert(entry, response)
@@ -76,13 +86,40 @@ class Database:
                 last = self.items.extend(entry.owner, found[0], response.get("output", ()))
                 update = "UPDATE records SET ended = ?, last_item = ?, response = ? WHERE number = ?"
                 self._sql(update, [time.time(), last, _packed(response), number])
-                self._write_events(number, entry.owner, 0, events)
+                self._write_events(number, entry.owner, 0, log)
+                self.jobs.remove(number)
         self.release(entry)
 
     def release(self, entry: Entry) -> None:
-        """The reply no longer runs. Unless it has finished, it reads as interrupted."""
+        """The reply no longer runs. Unless it has finished or has a job, it reads as interrupted."""
         if number := self._running.pop(entry.key, None):
             fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, number)
+
+    def left_jobs(self) -> list[LeftJob]:
+        return [job for job in self.jobs.unfinished() if not self._is_running(job.number)]
+
+    def claim(self, number: int, job: StoredJob, server: str) -> Claim | None:
+        """Take over a job that was left. Return None if it has ended, or another server has it."""
+        with self._transaction():
+            if not (entry := self._lock_left_job(number, job)):
+                return None
+            self.jobs.move(number, server)
+            return Claim(entry, self.stored_response(number) or {}, self.events(number), self.jobs.deltas(number))
+
+    def end_left_job(self, number: int, error: RequestError) -> None:
+        """End it with the output that it has, unless a server is running it."""
+        with self._transaction():
+            if not (entry := self._lock_left_job(number, None)):
+                return
+        try:
+            begun = self.stored_response(number) or {}
+            log = self.events(number) or events.opening(begun)
+            response = events.failed(events.interrupted(begun, log), error)
+            if error.fault is Fault.CANCELLED:
+                response["status"] = "cancelled"
+            self.finish(entry, response, log + events.ending(response, log.count(EVENT_END)))
+        finally:
+            self.release(entry)
 
     def discard(self, entry: Entry) -> None:
         """Remove whatever was written of a reply whose client has been told that it is not stored."""
@@ -114,14 +151,14 @@ class Database:
         running = self._is_running(number)
         if not (row := self._sql(_RECORD, [number]).fetchone()):
             return None
-        id, stream, created, ended, interruption, length = row
+        id, stream, created, ended, interruption, length, has_job = row
         return Record(
             number=number,
             id=id,
             stream=stream,
             created=created,
             ended=ended,
-            running=running and ended is None,
+            running=bool(running or has_job) and ended is None,
             length=length,
             interruption=interruption,
         )
@@ -164,6 +201,7 @@ class Database:
 
     def cancel(self, number: int) -> None:
         self._sql("UPDATE records SET cancelled = 1 WHERE number = ?", [number])
+        self.end_left_job(number, RequestError("the request was cancelled", fault=Fault.CANCELLED))
 
     def delete(self, number: int) -> None:
         with self._erasure():
@@ -255,6 +293,19 @@ class Database:
         self._running[entry.key] = number
         return number
 
+    def _lock_left_job(self, number: int, job: StoredJob | None) -> Entry | None:
+        """Call this in a transaction, so that the job cannot end between being found and being locked."""
+        query = "SELECT jobs.owner, id, stream FROM jobs JOIN records ON number = record WHERE record = ?"
+        found = self._sql(query, [number]).fetchone()
+        if not found or self._is_running(number):
+            return None
+        # This waits only for a server that is looking whether it runs. Whoever would take it needs the transaction.
+        fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, number)
+        owner, id, stream = found
+        entry = Entry(owner=owner, id=id, stream=stream, job=job)
+        self._running[entry.key] = number
+        return entry
+
     def _write_events(self, number: int, owner: str, start: int, data: bytes) -> None:
         self._sql("DELETE FROM chunks WHERE record = ? AND start >= ?", [number, start])
         for page in pages(data):
@@ -312,7 +363,9 @@ class Database:
         The owner that holds the most loses its oldest, so that one busy key does not push out everybody's.
         """
         owners = self._sql("SELECT owner FROM owners ORDER BY size DESC").fetchall()
-        query = "SELECT number FROM records WHERE owner = ? ORDER BY created"
+        query = """
+            SELECT number FROM records WHERE owner = ? AND number NOT IN (SELECT record FROM jobs) ORDER BY created
+        """
         oldest = next((number for (owner,) in owners for number in self._idle(query, owner)), None)
         if oldest is not None:
             self._remove(oldest)

@@ -1,7 +1,7 @@
 """The recorder carries replies that may outlive their request, and writes them to the store as they go.
 
 A reply's first event waits until it is on disk, and so does its last. Those between are written twice a second,
-and never wait.
+and never wait, except in a background response. That goes on in the next server, from what was written.
 """
 
 import contextlib
@@ -16,8 +16,9 @@ from cachetools import TTLCache
 from api.dialects.responses.events import failed, last_frame
 from api.dialects.responses.reply import ResponsesReply
 from api.dialects.wire import Json
+from api.store.jobs import StoredJob
 from api.store.openings import Openings
-from api.store.records import STREAM_SECONDS, Entry
+from api.store.records import STREAM_SECONDS, Claim, Entry
 from api.store.run import Run
 from api.store.store import Store
 from runtime.errors import Fault, RequestError
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from api.store.database import Database
 
 FLUSH_SECONDS = 0.5
+# While somebody streams a background response.
+_PROMPT_FLUSH_SECONDS = 0.1
 _SWEEP_SECONDS = 60
 _NEIGHBOUR_SECONDS = 3600
 _MOST_UNSAVED_BYTES = 64 << 20
@@ -50,6 +53,9 @@ class Recorder:
         if self._has_own_folder and Store.exists_in(settings.data_dir):
             self.stores.append(Store(settings.data_dir, settings.responses))
         self.openings = Openings(settings.limits.max_queue)
+        # What tells this server, and the next one in its place, from others that share the store.
+        self.server = settings.config or f"{settings.http.host}:{settings.http.port}"
+        self.stopping = False
         self._runs: dict[str, Run] = {}
         self._streams: dict[tuple[str, str], Run] = {}
         # Streams that have ended and are not on disk.
@@ -77,7 +83,25 @@ class Recorder:
             if replaced := self._forget_stream(entry.owner, run.stream):
                 replaced.detach(replaced.background)
             self._streams[entry.owner, run.stream] = run
+        if self.stopping:
+            run.suspend()
         self._tasks.start_soon(self._carry, run, chunks, holds, disk, required)
+
+    async def claim(self, number: int, job: StoredJob) -> Claim | None:
+        """Take over a background response that no server is running. Either `start` it, or release its entry."""
+        claims: list[Claim | None] = []
+
+        def claim(database: "Database") -> None:
+            claims.append(database.claim(number, job, self.server))
+
+        await self.store.write(claim, undo=lambda database: database.release(claims[0].entry) if claims[0] else None)
+        return claims[0]
+
+    def stop(self) -> None:
+        """Leave the background responses to the next server. Waiting for them would only delay it."""
+        self.stopping = True
+        for run in self._runs.values():
+            run.suspend()
 
     async def save(self, entry: Entry, response: Json, *, required: bool) -> Json:
         """Store a response that was not streamed. Return it, saying whether it is stored."""
@@ -128,11 +152,16 @@ class Recorder:
         entry, last = run.entry, b""
         try:
             with holds:
-                if disk:
+                if disk and run.saved is None:
                     await self._begin(run, required)
+                if run.saved is not None and not self._flushing:
+                    self._flushing = True
+                    self._tasks.start_soon(self._flush)
                 run.started.set()
                 await run.generate(chunks)
-            if run.saved is not None:
+            if run.suspended:
+                await self._leave(run)
+            elif run.saved is not None:
                 last = await self._finish(run, required)
         except RequestError as refusal:
             run.refusal = refusal
@@ -153,7 +182,7 @@ class Recorder:
         entry, reply = run.entry, run.reply
         response = reply.response | {"store": True} if isinstance(reply, ResponsesReply) else {}
         try:
-            await self._add(entry, lambda database: database.begin(entry, response))
+            await self._add(entry, lambda database: database.begin(entry, response, self.server))
         except RequestError:
             if run.background or (required and not self.store.forbidden):
                 raise
@@ -161,9 +190,13 @@ class Recorder:
         run.response, run.saved = response, 0
         if isinstance(reply, ResponsesReply):
             reply.mark_stored()
-        if not self._flushing:
-            self._flushing = True
-            self._tasks.start_soon(self._flush)
+
+    async def _leave(self, run: Run) -> None:
+        """If the last piece cannot be written, the next server generates it again. No reader has seen it."""
+        entry = run.entry
+        with contextlib.suppress(RequestError):
+            await self._write_pieces({entry.key: run})
+        self.store.post(lambda database: database.release(entry))
 
     async def _finish(self, run: Run, required: bool) -> bytes:
         """Return a response's last event, which it has kept back."""
@@ -175,6 +208,9 @@ class Recorder:
         try:
             await self.store.write(lambda database: database.finish(entry, response, events))
         except RequestError as error:
+            if run.resumable:
+                self._fail_to_finish(run, error)
+                return b""
             run.saved = None
             if required:
                 self.store.post(lambda database: database.release(entry))
@@ -185,10 +221,26 @@ class Recorder:
         run.response = last.get("response", {})
         return last_frame(last)
 
+    def _fail_to_finish(self, run: Run, error: RequestError) -> None:
+        """A background response goes on from what is saved once the disk works again. One that is too large fails."""
+        entry = run.entry
+        run.suspended = True
+
+        def give_up(database: "Database") -> None:
+            database.release(entry)
+            if record := database.response(entry.owner, entry.id or ""):
+                if run.cancelled:
+                    database.cancel(record.number)
+                elif error.fault is not Fault.UNAVAILABLE:
+                    database.end_left_job(record.number, error)
+
+        self.store.post(give_up)
+
     async def _flush(self) -> None:
         while True:
-            await anyio.sleep(FLUSH_SECONDS)
-            runs = {run.entry.key: run for run in self._runs.values() if run.saved is not None}
+            awaited = any(run.awaits_saving for run in self._runs.values())
+            await anyio.sleep(_PROMPT_FLUSH_SECONDS if awaited else FLUSH_SECONDS)
+            runs = {run.entry.key: run for run in self._runs.values() if run.saved is not None and not run.suspended}
             if not runs:
                 self._flushing = False
                 return
@@ -197,12 +249,11 @@ class Recorder:
                 await self._write_pieces(runs)
 
     async def _write_pieces(self, runs: dict[str, Run]) -> None:
-        pieces = {key: (run.saved or 0, bytes(run.log[run.saved :])) for key, run in runs.items()}
+        pieces = {key: run.unsaved() for key, run in runs.items()}
         for key in await self.store.write(lambda database: database.append(pieces)):
             runs.pop(key).cancel()
         for key, run in runs.items():
-            if run.saved is not None:
-                run.saved += len(pieces[key][1])
+            run.note_saved(pieces[key])
 
     async def _sweep(self) -> None:
         while self.store.enabled:

@@ -1,0 +1,110 @@
+"""A background response's job as it is stored, and what must be the same in a server that goes on with it."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from api.dialects.responses.echo import echoed_tool
+from api.dialects.wire import Json, encode
+from runtime.errors import RequestError
+from runtime.request.events import Delta
+from runtime.request.job import Job
+from runtime.request.params import SamplingParams
+from runtime.status import EngineInfo
+
+# Of `StoredJob` and `Delta` as MessagePack. tests/released/ keeps a file, which every later release must take up.
+JOB_FORMAT = 1
+# The record has the whole input, with the earlier turns that these name.
+_INPUT_FIELDS = ("input", "previous_response_id")
+
+
+class Weights(Struct, frozen=True):
+    """Hashes of a model and of the adapters that a job runs under, each with its scale."""
+
+    model: str
+    adapters: tuple[tuple[str, float], ...]
+
+    @classmethod
+    def of(cls, job: Job, info: EngineInfo) -> Self:
+        return cls(
+            info.fingerprint, tuple(sorted((info.adapters[id].fingerprint, scale) for id, scale in job.adapters))
+        )
+
+
+class StoredJob(Struct, frozen=True, kw_only=True):
+    """The next server prepares `request` anew, since that gives it the grammar, the tools and the pictures.
+
+    The prompt and the parameters are kept too. A template may tell the date, and the defaults may have been edited.
+    """
+
+    request: bytes  # JSON, without the input
+    request_id: str
+    model: str
+    weights: Weights
+    params: SamplingParams
+    prompt: bytes
+    media: tuple[tuple[bytes, int], ...]  # each chunk's key and start
+    syntax: tuple[str | None, str | None, str]
+
+    @classmethod
+    def of(cls, job: Job, fields: Json, request_id: str, model: str, info: EngineInfo) -> Self:
+        request = {name: value for name, value in fields.items() if name not in _INPUT_FIELDS}
+        # This leaves out the credentials of hosted tools.
+        request["tools"] = [echoed_tool(tool) for tool in fields.get("tools") or ()]
+        return cls(
+            request=encode(request),
+            request_id=request_id,
+            model=model,
+            weights=Weights.of(job, info),
+            # The request has the schema, whose numbers may be too large for MessagePack.
+            params=replace(job.params, json_schema=None),
+            prompt=job.prompt,
+            media=tuple((chunk.key, chunk.start) for chunk in job.media),
+            syntax=_syntax(job),
+        )
+
+    def check_model(self, info: EngineInfo) -> None:
+        if info.fingerprint != self.weights.model:
+            raise RequestError("its model has changed")
+
+    def continued(self, fresh: Job, deltas: Sequence[Delta], info: EngineInfo) -> Job:
+        """Return the job that goes on after `deltas`. `fresh` is what this server has made of the request.
+
+        Raises RequestError if the rest would not be a part of the same reply.
+        """
+        self.check_model(info)
+        if Weights.of(fresh, info) != self.weights:
+            raise RequestError("its model's adapters have changed")
+        if _syntax(fresh) != self.syntax:
+            raise RequestError("its model's chat template or thinking has changed")
+        if [chunk.key for chunk in fresh.media] != [key for key, _ in self.media]:
+            raise RequestError("its pictures or audio, or the model's projector, have changed")
+        job = replace(
+            fresh,
+            params=replace(self.params, json_schema=fresh.params.json_schema),
+            prompt=self.prompt,
+            boundaries=fresh.boundaries if fresh.prompt == self.prompt else (),
+            media=tuple(replace(chunk, start=start) for chunk, (_, start) in zip(fresh.media, self.media, strict=True)),
+            replay=tuple(delta.token for delta in deltas),
+        )
+        if len(job.tokens) >= info.n_ctx:
+            raise RequestError(f"its prompt no longer fits the context of {info.n_ctx} tokens")
+        return job
+
+
+class LeftJob(Struct, frozen=True):
+    """A background response that has not ended, and that no server is running."""
+
+    number: int
+    id: str
+    owner: str
+    server: str
+    model: str
+    cancelled: bool
+
+
+def _syntax(job: Job) -> tuple[str | None, str | None, str]:
+    """What decides how the reply's tokens are parsed."""
+    return job.output.tool_syntax, job.output.reasoning_syntax, job.output.lead
