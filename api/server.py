@@ -20,11 +20,15 @@ from api.files.store import FileStore
 from api.http.accepting import LAST_WRITES_SECONDS, serve_http
 from api.http.connection_table import ConnectionTable
 from api.http.connections import Connections, hypercorn_config
-from api.http.listening import listen
+from api.http.handover import Handover
+from api.http.listening import inherited_listeners, listen
 from api.keys.keyring import Keyring
 from api.keys.reload import reload_on_hangup
 from api.monitor.observer import ServerObserver
+from api.monitor.spent_today import restore_daily_quotas
 from api.pipeline.call import Call
+from api.pipeline.resuming import Resumer
+from api.pipeline.unattended import wait_until_started
 from api.store.recorder import Recorder
 from runtime.errors import StartupError
 from runtime.logs import open_log_file
@@ -38,15 +42,17 @@ def serve(settings: Settings, reread: Callable[[], Loaded]) -> int:
     _check_log_file(settings.log)
     config = hypercorn_config(settings)
     _check_tls(config)
-    listeners = [listen(host.strip(), settings) for host in settings.http.host.split(",")]
-    if error := anyio.run(_serve, settings, reread, config, listeners, backend=settings.http.loop):
+    inherited = inherited_listeners(settings)
+    listeners = inherited or [listen(host.strip(), settings) for host in settings.http.host.split(",")]
+    if error := anyio.run(_serve, settings, reread, config, listeners, bool(inherited), backend=settings.http.loop):
         raise error
     return 0
 
 
 async def _serve(
-    settings: Settings, reread: Callable[[], Loaded], config: Config, listeners: list[socket.socket]
+    settings: Settings, reread: Callable[[], Loaded], config: Config, listeners: list[socket.socket], inherited: bool
 ) -> StartupError | None:
+    """`inherited` listeners outlive the server, so a client that it does not accept waits and is not refused."""
     table = ConnectionTable(_raise_file_limit())
     observer = ServerObserver(settings)
     manager = ModelManager(settings, observer)
@@ -69,18 +75,35 @@ async def _serve(
     gc.freeze()
     # At the default, the objects of every few requests set off a collection.
     gc.set_threshold(10_000)
-    ended, closed = anyio.Event(), anyio.Event()
+    handover = Handover(app)
+    connections = Connections(handover.serve if inherited else app, settings, config, table)
+    stopping, ended, closed = anyio.Event(), anyio.Event(), anyio.Event()
     error = None
 
     async def answer() -> None:
-        await serve_http(listeners, Connections(app, settings, config, table), table, until=ended.wait)
+        if not inherited:
+            await serve_http(listeners, connections, table, until=ended.wait)
+        else:
+            await wait_until_started(manager)
+            if not (stopping.is_set() or manager.closing):
+                await serve_http(listeners, connections, table, until=ended.wait, accepting_until=handover.begun.wait)
         closed.set()
 
+    async def shut_down() -> None:
+        await stopping.wait()
+        recorder.stop()
+        if inherited and not manager.starting:
+            await handover.drain(manager.settings.supervision.drain_timeout)
+        manager.close()
+
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_watch_signals, manager)
+        tasks.start_soon(_watch_signals, stopping)
+        tasks.start_soon(shut_down)
         tasks.start_soon(reload_on_hangup, reread, settings, keyring, observer.quotas)
+        await restore_daily_quotas(observer, keyring)
         recorder.open(tasks)
         tasks.start_soon(files.sweep)
+        tasks.start_soon(Resumer(new_call, manager, recorder).run)
         tasks.start_soon(answer)
         if observer.usage:
             tasks.start_soon(observer.usage.run)
@@ -88,7 +111,8 @@ async def _serve(
             await manager.run()
         except StartupError as failure:
             error = failure
-            manager.close()
+            stopping.set()
+        handover.begun.set()
         await recorder.close()
         ended.set()
         if observer.usage:
@@ -102,13 +126,13 @@ async def _serve(
     return error
 
 
-async def _watch_signals(manager: ModelManager) -> None:
+async def _watch_signals(stopping: anyio.Event) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async for number in signals:
-            if manager.closing:
+            if stopping.is_set():
                 os._exit(128 + number)
             _log.info("shutting down; a second signal exits at once")
-            manager.close()
+            stopping.set()
 
 
 def _check_tls(config: Config) -> None:

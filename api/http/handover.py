@@ -9,7 +9,6 @@ from hypercorn.typing import ASGIFramework
 
 # Time for a client that has just connected, or has just had a reply, to send a request that it is about to send.
 _QUIET_SECONDS = 1.0
-_POLL_SECONDS = 0.05
 
 
 class Handover:
@@ -19,7 +18,7 @@ class Handover:
         self.begun = anyio.Event()
         self._app = app
         self._unanswered = 0
-        self._quiet_since = -math.inf
+        self._quiet = anyio.CancelScope()
 
     async def serve(self, scope: Any, receive: Any, send: Any) -> None:
         async def send_and_close(message: Any) -> None:
@@ -33,19 +32,18 @@ class Handover:
 
         with contextlib.ExitStack() as awaited:
             if scope["type"] == "http":
-                self._unanswered += 1
-                awaited.callback(self._answered)
+                self._count(1)
+                awaited.callback(self._count, -1)
             await self._app(scope, receive, send_and_close)
 
-    async def drain(self, timeout: float) -> None:
-        """Begin the handover, and return once the open connections have had their replies, or after `timeout`."""
+    async def drain(self, seconds: float) -> None:
+        """Begin the handover, and return once the open connections have had their replies, or after `seconds`."""
         self.begun.set()
-        self._quiet_since = anyio.current_time()
-        with anyio.move_on_after(timeout):
-            while self._unanswered or anyio.current_time() < self._quiet_since + _QUIET_SECONDS:
-                await anyio.sleep(_POLL_SECONDS)
+        self._count(0)
+        with self._quiet:
+            await anyio.sleep(seconds)
 
-    def _answered(self) -> None:
-        self._unanswered -= 1
+    def _count(self, change: int) -> None:
+        self._unanswered += change
         if self.begun.is_set():
-            self._quiet_since = anyio.current_time()
+            self._quiet.deadline = math.inf if self._unanswered else anyio.current_time() + _QUIET_SECONDS
