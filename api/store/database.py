@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import itertools
 import os
 import sqlite3
@@ -14,6 +15,7 @@ import msgspec
 
 from api.dialects.responses import events
 from api.dialects.wire import Json
+from api.store.conversations import Conversations
 from api.store.items import ItemTree, Place
 from api.store.job_table import JobTable
 from api.store.jobs import LeftJob, StoredJob
@@ -54,6 +56,10 @@ class Database:
             self._sql, self.items = self._connection.execute, ItemTree(self._connection)
             self.jobs = JobTable(self._connection)
             self.close = opened.pop_all().close
+
+    @functools.cached_property
+    def conversations(self) -> Conversations:
+        return Conversations(self._connection, self._budget)
 
     def begin(self, entry: Entry, response: Json, server: str = "") -> None:
         with self._addition():

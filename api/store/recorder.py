@@ -20,7 +20,9 @@ from api.store.jobs import StoredJob
 from api.store.openings import Openings
 from api.store.records import STREAM_SECONDS, Claim, Entry
 from api.store.run import Run
+from api.store.secret import CompactionSecrets
 from api.store.store import Store
+from api.store.unstored import UnstoredHistories
 from runtime.errors import Fault, RequestError
 from runtime.settings.responses import ResponseSettings
 from runtime.settings.schema import Settings
@@ -56,6 +58,8 @@ class Recorder:
         # What tells this server, and the next one in its place, from others that share the store.
         self.server = settings.config or f"{settings.http.host}:{settings.http.port}"
         self.stopping = False
+        self.secrets = CompactionSecrets(settings)
+        self.unstored = UnstoredHistories(settings.limits.max_body_memory // 2)
         self._runs: dict[str, Run] = {}
         self._streams: dict[tuple[str, str], Run] = {}
         # Streams that have ended and are not on disk.
