@@ -16,6 +16,7 @@ from hypercorn.config import Config
 
 from actors.front.models.manager import ModelManager
 from api.app import create_app
+from api.batches.store import BatchStore
 from api.files.store import FileStore
 from api.http.accepting import LAST_WRITES_SECONDS, serve_http
 from api.http.connection_table import ConnectionTable
@@ -26,6 +27,7 @@ from api.keys.keyring import Keyring
 from api.keys.reload import reload_on_hangup
 from api.monitor.observer import ServerObserver
 from api.monitor.spent_today import restore_daily_quotas
+from api.pipeline.batches.runner import BatchRunner
 from api.pipeline.call import Call
 from api.pipeline.resuming import Resumer
 from api.pipeline.unattended import wait_until_started
@@ -61,6 +63,7 @@ async def _serve(
     observer.quotas.load(keyring.named(), time.monotonic())
     recorder = Recorder(settings)
     files = FileStore(settings.server_dir, has_neighbours=settings.server_dir != settings.data_dir)
+    batches = BatchStore(settings.server_dir, has_neighbours=settings.server_dir != settings.data_dir)
     new_call = functools.partial(
         Call,
         settings=settings,
@@ -69,6 +72,7 @@ async def _serve(
         keyring=keyring,
         recorder=recorder,
         files=files,
+        batches=batches,
         reread=lambda: reread().settings,
     )
     app = create_app(settings, new_call)
@@ -102,6 +106,7 @@ async def _serve(
         tasks.start_soon(reload_on_hangup, reread, settings, keyring, observer.quotas)
         await restore_daily_quotas(observer, keyring)
         recorder.open(tasks)
+        tasks.start_soon(BatchRunner(batches, files, manager, new_call).run)
         tasks.start_soon(files.sweep)
         tasks.start_soon(Resumer(new_call, manager, recorder).run)
         tasks.start_soon(answer)
