@@ -90,7 +90,9 @@ def marked_for_cache(call: Call, jobs: list[Job], storage: Storage | None, store
     stored_as = storage.entry.stored_as if storage else ""
     if not (unstored or stored_as):
         return jobs
-    return [replace(job, memory_only=unstored and not job.retain, stored_as=stored_as) for job in jobs]
+    return [
+        replace(job, memory_only=job.memory_only or (unstored and not job.retain), stored_as=stored_as) for job in jobs
+    ]
 
 
 async def _counted(chunks: AsyncGenerator[bytes, None], usage: UsageLog) -> AsyncGenerator[bytes, None]:
