@@ -17,6 +17,7 @@ from api.keys.quota_headers import quota_headers
 from api.pipeline.call import Call
 from api.routes import (
     embeddings,
+    files,
     generation,
     metrics,
     models,
@@ -37,6 +38,7 @@ _ROUTES = (
     embeddings,
     tokens,
     responses,
+    files,
     models,
     router,
     slots,

@@ -56,7 +56,7 @@ class Call:
     observer: ServerObserver
     keyring: Keyring
     recorder: Recorder
-    files: FileStore = None  # type: ignore[assignment]
+    files: FileStore
     batches: BatchStore = None  # type: ignore[assignment]
     reread: Callable[[], Settings] = None  # type: ignore[assignment]
     reload: Callable[[], Awaitable[None]] | None = None
