@@ -12,7 +12,7 @@ import anyio.to_thread
 import structlog
 from msgspec.structs import replace
 
-from actors.front.engine.inflight import Channel
+from actors.front.engine.inflight import HANDED_OVER, Channel
 from actors.front.models.loaded import Jobs, LoadedModel
 from actors.front.models.manager import ModelManager
 from actors.front.worker_pool import PREPARING
@@ -26,6 +26,7 @@ from api.monitor.traces import Trace
 from api.store.openings import Opening
 from api.store.reading import Reader
 from api.store.recorder import Recorder
+from api.store.records import Claim
 from runtime.errors import Fault, RateLimited, RequestError
 from runtime.logs import without_quotations
 from runtime.request.events import Failure
@@ -84,6 +85,8 @@ class Call:
     opening: Opening | None = None  # set while a stream that it has named has not begun
     counted: bool = False  # whether its jobs have ended, and their usage may not be on disk yet
     on_submit: Callable[[], None] | None = None  # called once its jobs are in the model's queue
+    resumed: Claim | None = None  # the background response that it takes over from an earlier server
+    is_handed_over: Callable[[], bool] = lambda: False  # whether the next server goes on with its job
 
     def __enter__(self) -> Self:
         return self
@@ -165,6 +168,12 @@ class Call:
             trace.generated()
             hold.close()
 
+        def withdraw() -> None:
+            if self.is_handed_over():
+                loaded.supervisor.withdraw(inflight, HANDED_OVER)
+            else:
+                loaded.supervisor.withdraw(inflight)
+
         own_jobs = limited(jobs, self.key, caller.user)
         if self.flex:
             share = replace(own_jobs[0].share, flex=True, priority=0)
@@ -173,7 +182,7 @@ class Call:
         inflight.backdate(self.waited)
         trace.submitted(inflight)
         self.holds.enter_context(channel)
-        self.holds.callback(loaded.supervisor.withdraw, inflight)
+        self.holds.callback(withdraw)
         revoke = functools.partial(loaded.supervisor.withdraw, inflight, _REVOKED)
         self.holds.enter_context(self.keyring.watch(self.key, self.model, revoke))
         self.logged = True
@@ -238,6 +247,9 @@ class Call:
             note_ignored("a field that only an admin's key may set", "keep_alive")
 
     def _check_quota(self) -> None:
+        # A reply that has begun is never cut for the quota.
+        if self.resumed:
+            return
         try:
             self.observer.quotas.check(self.key.name, time.monotonic())
         except RateLimited:

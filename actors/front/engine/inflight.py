@@ -22,6 +22,8 @@ from runtime.status import Caller, RequestStatus
 Channel = MemoryObjectReceiveStream[list[Event]]
 
 job_ids = itertools.count()
+# The server that ends such a job counts all of its usage.
+HANDED_OVER = Failure(Fault.CANCELLED, "the server is stopping, and the next one goes on with it")
 
 
 @dataclass(eq=False)
@@ -101,7 +103,8 @@ class InflightJob:
         self.timed.switch("slot")
         if not (self.generated or self.scored):
             return self.job
-        return replace(self.job, replay=tuple(self.generated), unscored=self.job.unscored - self.scored)
+        replay = (*self.job.replay, *self.generated)
+        return replace(self.job, replay=replay, unscored=self.job.unscored - self.scored)
 
 
 class InflightTable:
@@ -239,7 +242,8 @@ class InflightTable:
         request = entry.request
         del self.jobs[entry.id]
         request.unfinished.remove(entry.id)
-        self._settle(entry)
+        if outcome is not HANDED_OVER:
+            self._settle(entry)
         status = self.status(entry, outcome)
         request.endings.append(outcome.fault if isinstance(outcome, Failure) else outcome)
         if entry.slot is not None and self._in_slot.get(entry.slot) is entry:
