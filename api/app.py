@@ -16,6 +16,7 @@ from api.http.replies import error_response
 from api.keys.quota_headers import quota_headers
 from api.pipeline.call import Call
 from api.routes import (
+    batches,
     embeddings,
     files,
     generation,
@@ -36,6 +37,7 @@ from runtime.settings.schema import Settings
 _ROUTES = (
     generation,
     embeddings,
+    batches,
     tokens,
     responses,
     files,
