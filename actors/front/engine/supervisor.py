@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from actors.front.child import ChildProcess, Exit, keep_running
 from actors.front.engine.inflight import Channel, InflightRequest, InflightTable
 from actors.front.engine.media_relay import MediaRelay
+from actors.front.engine.next_turns import NextTurns
 from actors.front.engine.observer import Observer
 from actors.protocol import (
     Action,
@@ -35,7 +36,7 @@ from runtime.cache.deletions import tag_of
 from runtime.children.launch import ENGINE
 from runtime.errors import Fault, ModelChanged, RequestError, StartupError
 from runtime.request.events import Delta, Failure, Finish
-from runtime.request.job import Job, Sender
+from runtime.request.job import Job, Sender, Share
 from runtime.request.media import MediaSource
 from runtime.scheduling import recovery
 from runtime.settings.schema import SupervisionSettings
@@ -64,6 +65,7 @@ class Supervisor:
     ) -> None:
         self.snapshot = Snapshot()
         self.restarts = 0
+        self.next_turns = NextTurns()
         self._name = name
         self._load = load
         self._forks = forks
@@ -110,7 +112,7 @@ class Supervisor:
         """
         self._check_open()
         most = self._load.limits.max_queue
-        if len(self._inflight.jobs) - len(self.snapshot.slots) >= most and self._has_many(jobs[0].share.owner):
+        if self._is_full(jobs[0].share, most):
             raise RequestError(f"the queue is full ({most} requests; --max-queue raises that)", fault=Fault.UNAVAILABLE)
         if stored_as := jobs[0].stored_as:
             sender = Sender(tag_of(self._load.server_dir, stored_as), time.time())
@@ -215,6 +217,7 @@ class Supervisor:
         last_words = None
         async with anyio.create_task_group() as tasks:
             self._relay = MediaRelay(tasks, engine.send, self.withdraw)
+            tasks.start_soon(self.next_turns.run, engine.send, self._is_idle)
             with anyio.CancelScope() as self._watch:
                 self._arm(self._start_seconds)
                 while not last_words and (report := await engine.receive()):
@@ -331,13 +334,22 @@ class Supervisor:
         for id in list(self._actions):
             self._answer(ActionDone(id, failure=failure))
 
-    def _has_many(self, owner: str) -> bool:
-        """Whether this owner has at least one job for each slot.
+    def _is_idle(self) -> bool:
+        """Whether the engine is ready, and has no jobs but flex ones."""
+        is_ready = self._engine is not None and not self._holding and not self._refusal
+        return is_ready and all(entry.job.share.flex for entry in self._inflight.jobs.values())
 
-        A full queue refuses only such owners, so one key cannot lock the others out.
+    def _is_full(self, share: Share, most: int) -> bool:
+        """Whether a queue of `most` jobs has no room for this caller. Flex jobs have a queue of their own.
+
+        A full queue refuses only owners who have at least one job for each slot, so one key cannot lock the others out.
         """
-        own = (entry for entry in self._inflight.jobs.values() if entry.job.share.owner == owner)
-        return next(itertools.islice(own, max(len(self.snapshot.slots) - 1, 0), None), None) is not None
+        n_slots = len(self.snapshot.slots)
+        if len(self._inflight.jobs) - n_slots < most:
+            return False
+        shares = [entry.job.share for entry in self._inflight.jobs.values() if entry.job.share.flex == share.flex]
+        own = sum(other.owner == share.owner for other in shares)
+        return len(shares) - n_slots >= most and own >= max(n_slots, 1)
 
     def _check_open(self) -> None:
         if self._refusal:

@@ -26,10 +26,11 @@ from runtime.status import Caller, ChatInfo, EngineInfo
 
 
 class Jobs(list[Job]):
-    """A request's jobs, and where the engine gets the embeddings of their chunks."""
+    """A request's jobs, the task that made them, and where the engine gets the embeddings of their chunks."""
 
-    def __init__(self, jobs: list[Job], media: MediaSource | None) -> None:
+    def __init__(self, jobs: list[Job], task: Prepare, media: MediaSource | None) -> None:
         super().__init__(jobs)
+        self.task = task
         self.media = media
 
 
@@ -62,12 +63,13 @@ class LoadedModel:
         adapters = adapter_set(request.params.lora, len(self.info.adapters), self.adapter)
         if files := await self._lay_out(request.prompts, tenant, request.placement.cache_salt):
             request = replace(request, prompts=tuple(files.prompts))
-        jobs = await self.workers.run(Prepare(request, tenant, self.info, files.tokens if files else {}))
+        task = Prepare(request, tenant, self.info, files.tokens if files else {})
+        jobs = await self.workers.run(task)
         jobs = under_adapters(jobs, adapters, self.info.adapters)
         if (first := jobs[0]).needs_grammar:
             grammar = await self.workers.run(Compile(first.params, first.output, first.tenant))
             jobs = [replace(job, grammar=grammar) for job in jobs]
-        return Jobs(jobs, files)
+        return Jobs(jobs, task, files)
 
     def submit(
         self, jobs: list[Job], caller: Caller, ended: Callable[[], None], media: MediaSource | None
