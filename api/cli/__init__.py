@@ -142,6 +142,12 @@ def _cache(arguments: Sequence[str]) -> int:
     return run_cache(load_settings(given.flags).settings.cache_dir, next(iter(given.words), None), model)
 
 
+def _batch(arguments: Sequence[str]) -> int:
+    from api.cli.batch import run_batch
+
+    return run_batch(arguments)
+
+
 def _keys(arguments: Sequence[str]) -> int:
     from api.cli.keys import run_keys
 
@@ -162,6 +168,7 @@ _COMMANDS = {
     "plan": _Command("[FLAGS]", "print where serve would put the model, without loading its weights", _plan),
     "pull": _Command("[NAME] [FLAGS]", "download and convert a model, and print the path of its GGUF", _pull),
     "cache": _Command("[clear] [-m MODEL]", "list or clear the prompts that are cached on disk", _cache),
+    "batch": _Command("IN.jsonl -o OUT.jsonl", "answer a file of requests", _batch, own_help=True),
     "keys": _Command("add|list|rotate|remove", "manage the named keys in the config file", _keys, own_help=True),
     "top": _Command("[URL] [FLAGS]", "watch a running server's slots", _top),
 }
