@@ -71,6 +71,7 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
         sampling=ThreadPoolExecutor(usable_cpus(), "sampling"),
         setup=ThreadPoolExecutor(2, "setup"),
         shortlists=settings.backend_sampling,
+        most_seconds=settings.max_reply_time,
     )
     limits = BatchLimits(
         device=GPU if model.devices else CPU,

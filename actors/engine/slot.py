@@ -68,6 +68,7 @@ class SlotConfig:
     setup: Executor
     history: History | None = None
     shortlists: bool = False
+    most_seconds: float | None = None  # that a reply may spend generating
     native: contextlib.AbstractContextManager[bool] = field(default_factory=threading.Lock)
 
 
@@ -232,7 +233,13 @@ class Slot:
                 return SlotOutput(JobState.STARTING)
         sampler = self._sampler.result() if self._sampler else Sampler(job, vocabulary, config.n_ctx)
         self._generation = Generation(
-            job, vocabulary, sampler, self._channel, n_ctx=config.n_ctx, shifts=config.context_shift
+            job,
+            vocabulary,
+            sampler,
+            self._channel,
+            n_ctx=config.n_ctx,
+            shifts=config.context_shift,
+            most_seconds=config.most_seconds,
         )
         return self._go_on()
 

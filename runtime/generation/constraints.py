@@ -47,7 +47,7 @@ def constraint_for(job: Job, parser: OutputParser, pieces: Pieces, channel: Matc
         constraint = BannedTokens(job.bans, pieces)
     elif job.output.tool_syntax and job.output.tools:
         constraint = FinishedCalls(parser, pieces)
-    if job.reasoning_end:
+    if job.reasoning_end and (job.params.reasoning_budget_tokens >= 0 or job.params.reasoning_control):
         return ReasoningBudget(job, constraint or Constraint(), parser, pieces)
     return constraint
 
@@ -175,6 +175,10 @@ class ReasoningBudget(Constraint):
     def spend(self) -> None:
         """The next token is the reasoning's last."""
         self._left = 0
+
+    def catch_up(self, tokens: Sequence[int]) -> None:
+        """For a budget that is set late: take the latest tokens, which may have begun a character."""
+        self._decoder.decode(b"".join(self._pieces.texts[token] for token in tokens))
 
     def accept(self, token: int) -> None:
         self._inner.accept(token)

@@ -5,11 +5,13 @@ from array import array
 from collections import deque
 from collections.abc import Sequence
 
-from runtime.generation.constraints import ReasoningBudget, constraint_for
+from runtime.generation.constraints import Constraint, ReasoningBudget, constraint_for
 from runtime.generation.lines import LineLimits
+from runtime.generation.loops import loop_detector
 from runtime.generation.probs import model_probs, sampler_probs
 from runtime.generation.remote_matcher import MatcherChannel
 from runtime.generation.sampler import Row, Sampler
+from runtime.generation.time_limit import TimeLimit
 from runtime.llama.context import Rows
 from runtime.llama.vocabulary import Vocabulary
 from runtime.output.reader import ReplyReader
@@ -28,13 +30,22 @@ from runtime.request.events import (
 from runtime.request.job import Job
 
 _NO_CACHE = CacheReport()
+_LONGEST_CHARACTER = 4  # in bytes, and so in tokens
 
 
 class Generation:
     """`tokens` is what the model is to see: the prompt and the reply so far, less what a context shift dropped."""
 
     def __init__(
-        self, job: Job, vocabulary: Vocabulary, sampler: Sampler, channel: MatcherChannel, *, n_ctx: int, shifts: bool
+        self,
+        job: Job,
+        vocabulary: Vocabulary,
+        sampler: Sampler,
+        channel: MatcherChannel,
+        *,
+        n_ctx: int,
+        shifts: bool,
+        most_seconds: float | None = None,
     ) -> None:
         self.job, self.sampler = job, sampler
         self.tokens = array("i", job.prompt)
@@ -49,6 +60,9 @@ class Generation:
         self._parser = self._reader.parser
         self._constraint = constraint_for(job, self._parser, self._pieces, channel)
         self._lines = LineLimits(params) if params.n_indent > 0 or params.t_max_predict_ms > 0 else None
+        self._loops = loop_detector(params, job.prompt, self._pieces.texts)
+        self._looped = self._reasoning_looped = False
+        self._time_limit = TimeLimit(most_seconds) if most_seconds else None
         self._replay = deque(job.replay)
         self._next_scored = self._n_prompt - job.unscored
         self._chosen: tuple[int, TokenProbs | None] | None = None
@@ -83,6 +97,8 @@ class Generation:
     def note_progress(self, cache: CacheReport, held: int) -> None:
         """Only the first cache report counts: a later one is about resuming after being parked."""
         self._processed = max(self._processed, min(held, self._n_prompt))
+        if self._time_limit:
+            self._time_limit.pause()
         if self._cache is None:
             self._cache = cache.within(self._n_prompt)
         if self._params.return_progress and not self.generated:
@@ -185,6 +201,7 @@ class Generation:
             generated=self.generated,
             reasoning=self._reasoning,
             has_new_line=self._has_new_line,
+            reasoning_looped=self._reasoning_looped,
             cache=self._cache or _NO_CACHE,
             drafts=self._drafts,
             drafted=self._drafted,
@@ -225,11 +242,26 @@ class Generation:
         self._has_new_line |= b"\n" in piece
         parts = self._reader.accept(token)
         self.sampler.accept(token)
+        if self._loops and self._loops.accept(token):
+            self._break_loop()
         if not self._constraint:
             return self._conclude(token, parts, probs, self._ending_after(token))
         self._constraint.accept(token)
         self._unconcluded = token, parts, probs
         return None
+
+    def _break_loop(self) -> None:
+        """Close the reasoning if the loop is there, so that an answer still comes. Otherwise end the reply."""
+        if self._parser.phase != "reasoning" or not self.job.reasoning_end or self._reasoning_looped:
+            self._looped = True
+            return
+        # A constraint costs every token some time, so a reply that has no budget gets one only now.
+        if not isinstance(self._constraint, ReasoningBudget):
+            self._constraint = ReasoningBudget(self.job, self._constraint or Constraint(), self._parser, self._pieces)
+            self._constraint.catch_up(self.tokens[-min(self.generated, _LONGEST_CHARACTER) : -1])
+        self._constraint.spend()
+        self._reasoning_looped = True
+        self._loops = loop_detector(self._params, self.job.prompt, self._pieces.texts)
 
     def _conclude(self, token: int, parts: list[Part], probs: TokenProbs | None, ending: Ending | None) -> None:
         if ending:
@@ -242,12 +274,17 @@ class Generation:
     def _ending_after(self, token: int) -> Ending | None:
         if self._parser.done or (self._constraint and self._constraint.complete()):
             return Ending.EOS
+        if self._looped:
+            return Ending.LOOP
         if self.generated == self._params.n_predict:
             return Ending.LIMIT
         if len(self.tokens) >= self._n_ctx and not self._shifts:
             return Ending.CONTEXT
         if self._lines and self._lines.out_of_time(self._pieces.texts[token], self.usage().generation_ms):
             return Ending.LIMIT
+        # A replay must get as far as the client has read.
+        if self._time_limit and not self._replay and self._time_limit.is_over():
+            return Ending.TIME_LIMIT
         return None
 
     def _name(self, ending: Ending) -> Ending:

@@ -27,9 +27,8 @@ def call_bans(output: OutputSpec, table: TokenTable) -> tuple[Ban, ...]:
 
 
 def reasoning_end(params: SamplingParams, output: OutputSpec, table: TokenTable) -> tuple[int, ...]:
-    """The tokens that end the reasoning once its budget is spent. Empty where it has none."""
-    may_end = params.reasoning_budget_tokens >= 0 or params.reasoning_control
-    if not may_end or not (thinking := reasoning_syntax(output)):
+    """The tokens that end the reasoning once its budget is spent or it loops. Empty where the model has none."""
+    if not (thinking := reasoning_syntax(output)):
         return ()
     closing = params.reasoning_budget_message + thinking.close
     if thinking.turn and not callable_tools(output):

@@ -9,6 +9,8 @@ INT32_MAX = 2**31 - 1
 FLOAT32_MAX = 3.4e38
 # Far more overflows half-precision cells, and a cell that is not finite spoils every sequence in the pool.
 MAX_ADAPTER_SCALE = 10
+# A token may be compared with this many before it.
+MAX_PATTERN_SIZE = 4096
 
 SamplerName = Literal[
     "penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature", "infill", "adaptive_p"
@@ -39,6 +41,18 @@ class Bias(Struct, frozen=True):
 class AdapterScale(Struct, frozen=True):
     id: Annotated[int, Meta(ge=0, le=INT32_MAX)]
     scale: Annotated[float, Meta(ge=-MAX_ADAPTER_SCALE, le=MAX_ADAPTER_SCALE)]
+
+
+class RepetitionDetection(Struct, frozen=True, forbid_unknown_fields=True):
+    """vLLM's rule for a loop: a pattern of so many tokens stands `min_count` times in a row."""
+
+    max_pattern_size: Annotated[int, Meta(ge=0, le=MAX_PATTERN_SIZE)] = 0
+    min_pattern_size: Annotated[int, Meta(ge=0)] = 0
+    min_count: Annotated[int, Meta(ge=0, le=INT32_MAX)] = 0
+
+    def __post_init__(self) -> None:
+        if self.min_pattern_size > self.max_pattern_size or (self.max_pattern_size and self.min_count < 2):
+            raise ValueError("the sizes are in the wrong order, or the count is too low")
 
 
 class SamplingParams(Struct, frozen=True, kw_only=True):
@@ -91,6 +105,9 @@ class SamplingParams(Struct, frozen=True, kw_only=True):
     t_max_predict_ms: Annotated[
         int, _int("Stop at the first line break after this many milliseconds of generation; 0 or -1 is off", -1)
     ] = -1
+    repetition_detection: Annotated[
+        bool | RepetitionDetection, _any("End a reply that loops, or close its reasoning if the loop is there")
+    ] = True
     stop: Annotated[tuple[Word, ...], _any("Texts that end the answer and are left out of it")] = ()
     grammar: Annotated[str, _any("A GBNF grammar that the answer must follow")] = ""
     json_schema: Annotated[dict[str, Any] | None, _any("A JSON schema that the answer must follow")] = None

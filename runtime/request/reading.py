@@ -9,7 +9,14 @@ import msgspec
 from msgspec import inspect, structs
 
 from runtime.errors import RequestError
-from runtime.request.params import FLOAT32_MAX, INT32_MAX, MAX_ADAPTER_SCALE, Placement, SamplingParams
+from runtime.request.params import (
+    FLOAT32_MAX,
+    INT32_MAX,
+    MAX_ADAPTER_SCALE,
+    MAX_PATTERN_SIZE,
+    Placement,
+    SamplingParams,
+)
 from runtime.request.spellings import ALIASES, FORMS, NEUTRAL, NO_EFFECT, SWITCHES, UNSUPPORTED, probs_asked, whole
 
 FIELDS = {field.name: field.type for group in (SamplingParams, Placement) for field in structs.fields(group)}
@@ -23,6 +30,10 @@ _TAKES = {
     "stop": "a string of 1 to 1024 characters, or a list of them",
     "logit_bias": "an object, or a list of pairs, of a token id or a text and a number or false",
     "prediction": "a string, or an object whose `content` is a string or a list of text parts",
+    "repetition_detection": (
+        f"true, false, or an object with a `max_pattern_size` of up to {MAX_PATTERN_SIZE}, a `min_pattern_size` of up "
+        "to that, and a `min_count` of 2 or more"
+    ),
     "lora": f"a list of objects with an `id`, and a `scale` from -{MAX_ADAPTER_SCALE} to {MAX_ADAPTER_SCALE}",
 }
 

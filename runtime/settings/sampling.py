@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from runtime.settings.flag import Flag
-from runtime.settings.values import JSON_OBJECT, NAME, TEXT, ValueKind, listed, real, whole
+from runtime.settings.values import JSON_OBJECT, NAME, SWITCH, TEXT, ValueKind, listed, real, whole
 
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "'": "'", '"': '"', "\\": "\\"}
 
@@ -66,6 +66,7 @@ SAMPLING_FLAGS = {
         repeats=True,
     ),
     "ignore_eos": Flag(""),
+    "repetition_detection": Flag("", SWITCH),
     "n_predict": Flag("", _WHOLE, names="-n --predict", env="N_PREDICT"),
     "n_keep": Flag("", _WHOLE, names="--keep"),
     "stop": Flag("", _TEXTS, names="-r --reverse-prompt", repeats=True),
