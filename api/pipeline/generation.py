@@ -13,7 +13,7 @@ from api.dialects.conversation import ConversationBody
 from api.dialects.preamble import with_preamble
 from api.dialects.wire import Json
 from api.keys.jobs import capped
-from api.pipeline import debug_log, events
+from api.pipeline import debug_log, events, next_turn
 from api.pipeline.call import Call
 from api.pipeline.preparing import ModelPreparer
 from api.pipeline.stages import Source, submit
@@ -21,6 +21,7 @@ from api.pipeline.storing import Storage, marked_for_cache, named_stream, read_s
 from api.pipeline.translation import top_probs, translate
 from api.store.recall import Recall
 from runtime.errors import ContextOverflow, RequestError
+from runtime.request.params import SamplingParams
 from runtime.request.prompts import Conversation, Request
 from runtime.request.tasks import PromptText
 from runtime.status import Caller
@@ -57,6 +58,7 @@ async def generate(call: Call, body: Body, fields: Json, stream_name: str = "") 
         reply = await call.offload(lambda: body.reply(dataclasses.replace(exchange, jobs=jobs)))
         storage = Storage.of(call, body, reply, store)
         jobs[:] = marked_for_cache(call, jobs, storage, store)
+        next_turn.follow(call, model, jobs, reply, caller.user)
         channel = submit(call, model, jobs, _described(caller, request, reply), reply)
         if body.stream or (storage and storage.background):
             return await _stream(call, body, reply, channel, storage)
@@ -85,10 +87,15 @@ async def _request(call: Call, body: Body, fields: Json, model: LoadedModel) -> 
     limits = call.settings.limits
     request = await call.offload(lambda: translate(body, fields, model.defaults, call.conversation, limits))
     # So that the reply states the limit that holds, and the prompt leaves no room for more.
-    request = replace(request, params=capped(request.params, call.key))
+    request = replace(request, params=_within_server_cap(capped(request.params, call.key), model))
     if body.takes_preamble and isinstance(chat := request.prompts[0], Conversation):
         return replace(request, prompts=(with_preamble(chat, model.settings),))
     return request
+
+
+def _within_server_cap(params: SamplingParams, model: LoadedModel) -> SamplingParams:
+    most = model.settings.engine.max_reply_tokens
+    return replace(params, n_predict=most) if most and not 0 <= params.n_predict <= most else params
 
 
 def _exchange(call: Call, body: Body, fields: Json, model: LoadedModel, request: Request) -> Exchange:

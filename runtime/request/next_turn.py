@@ -4,7 +4,9 @@ A template seldom writes a past reply as the model wrote it: it drops the reason
 cache is of no use from the first such change on, unless the rewritten text has been evaluated in the meantime.
 """
 
+import itertools
 from array import array
+from bisect import bisect_right
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -16,7 +18,9 @@ from runtime.request.prompts import Conversation, Message
 # So few tokens add nothing that a client would notice to the batch that its new message needs anyway.
 _NEGLIGIBLE = 8
 # Stands for the text that has not been written yet.
-_PLACEHOLDER = "x"
+_PLACEHOLDER = "Unwritten7Qz"
+# The most tokens that a template takes to open a message.
+_HEADER = 24
 
 
 def sent_back(chat: Conversation, reply: Message, *, usually_with_reasoning: bool) -> Conversation:
@@ -39,14 +43,16 @@ def _returns_reasoning(history: Sequence[Message], reply: Message, usually: bool
     return any(message.reasoning or message.content.startswith("<think>") for message in alike)
 
 
-def next_turn_job(job: Job, generated: Sequence[int], rendered: Job, *, rewinds: bool) -> Job | None:
+def next_turn_job(
+    job: Job, generated: Sequence[int], rendered: Job, texts: Sequence[bytes], *, rewinds: bool
+) -> Job | None:
     """Return the job that evaluates the next prompt up to the reply's end, or None if the cache has that already.
 
     `job` has `generated` the reply, and `rendered` is made from what `sent_back` returned. A model
-    that `rewinds` can go on from any token that it holds, and any other only from its last.
+    that `rewinds` can go on from any token that it holds, and any other only from its last. `texts` spells each token.
     """
     asked = len(job.boundaries)
-    end = rendered.boundaries[asked]
+    end = _known_length(rendered, rendered.boundaries[asked], texts)
     prompt = rendered.prompt[: 4 * end]
     # A reply's last token is never evaluated.
     held = job.prompt + array("i", generated[:-1]).tobytes()
@@ -75,6 +81,19 @@ def next_turn_job(job: Job, generated: Sequence[int], rendered: Job, *, rewinds:
         memory_only=job.memory_only,
         sender=job.sender,
     )
+
+
+def _known_length(rendered: Job, reply_end: int, texts: Sequence[bytes]) -> int:
+    """How many of the tokens do not depend on what is still to be written.
+
+    That is up to the reply's end, whatever role speaks next. But a template may close the reply with no control token,
+    so that its end is not known, or write much between the two messages. Then it is up to the placeholder.
+    """
+    pieces = [texts[token] if token >= 0 else b"" for token in rendered.tokens[reply_end:]]
+    offset = b"".join(pieces).find(_PLACEHOLDER.encode())
+    between = bisect_right(list(itertools.accumulate(map(len, pieces))), offset)
+    # The real text may merge with the token before it.
+    return reply_end + between - 1 if between > _HEADER else reply_end
 
 
 def goes_on_from(later: Sequence[Message], earlier: Sequence[Message]) -> bool:
