@@ -13,6 +13,7 @@ from api.dialects.openai.chat import ChatBody
 from api.dialects.openai.completions import CompletionsBody
 from api.dialects.openai.transcription import TranscriptionBody
 from api.dialects.responses.body import ResponsesBody
+from api.dialects.responses.compact_body import CompactBody
 from api.dialects.wire import typed
 from api.http import context
 from api.http.body import read_json
@@ -53,6 +54,17 @@ async def generate(dialect: type[Body]) -> Response:
 
 for _path, _dialect in ROUTES.items():
     blueprint.add_url_rule(_path, _path, functools.partial(generate, _dialect), methods=["POST"])
+
+
+@blueprint.post("/v1/responses/compact")
+@blueprint.post("/responses/compact")
+async def compact() -> Response:
+    call = current()
+    call.conversation = conversation_key(request.headers)
+    body, fields = await generation.read(call, CompactBody, await read_json())
+    response = await generation.generate(call, body, fields)
+    assert isinstance(response, dict)
+    return await call.offload(lambda: json_response(body.compacted_response(response)))
 
 
 @blueprint.post("/v1/audio/transcriptions")

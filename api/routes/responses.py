@@ -1,13 +1,14 @@
 """Stored responses, and llama-server's resumable streams: reading one again, stopping it, and deleting it."""
 
 import functools
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct, field
 from quart import Blueprint, Response, request
 
 from actors.front.models.forget import forget
 from api.dialects.base import check_limit
+from api.dialects.responses.listing import PageQuery, listed, page
 from api.dialects.wire import Json, typed
 from api.http.body import read_json
 from api.http.context import current
@@ -27,12 +28,6 @@ blueprint = Blueprint("responses", __name__)
 class RetrieveQuery(Struct):
     stream: bool = False
     starting_after: Annotated[int, Meta(ge=-1, le=INT32_MAX)] = -1
-
-
-class PageQuery(Struct):
-    after: str = ""
-    limit: Annotated[int, Meta(ge=1, le=100)] = 20
-    order: Literal["asc", "desc"] = "desc"
 
 
 @blueprint.get("/v1/responses/<id>")
@@ -95,19 +90,8 @@ def _page(number: int, query: PageQuery, database: "Database") -> Json:
         if query.after and query.after not in ids:
             raise RequestError(f"The response has no input item '{query.after:.128}'", param="after")
         start = ids.index(query.after) + 1 if query.after else 0
-        page = [_listed(database.items.read(place), place.id) for place in places[start : start + query.limit]]
-    first, last = (page[0]["id"], page[-1]["id"]) if page else (None, None)
-    more = start + query.limit < len(places)
-    return {"object": "list", "data": page, "first_id": first, "last_id": last, "has_more": more}
-
-
-def _listed(item: Json, id: str) -> Json:
-    """An item in its full form, where a request may use a short one."""
-    item = {"status": "completed"} | item | {"id": id, "type": item.get("type") or "message"}
-    if item["type"] == "message" and isinstance(text := item.get("content"), str):
-        said = {"type": "output_text", "text": text, "annotations": []}
-        item["content"] = [said if item.get("role") == "assistant" else {"type": "input_text", "text": text}]
-    return item
+        items = [listed(database.items.read(place), place.id) for place in places[start : start + query.limit]]
+    return page(items, more=start + query.limit < len(places))
 
 
 class StreamQuery(Struct):

@@ -22,7 +22,7 @@ Found = Run | Record
 
 
 class Reader:
-    """It serves one request. `store` is the one in which it has found its record.
+    """It serves one request. `store` is the one in which it has found its record, and `own_store` is written to.
 
     `charge` counts bytes that were read in one piece against --max-body-memory, until the request ends. A request of a
     few bytes can make the server hold megabytes of them. It raises RequestError if they do not fit.
@@ -33,7 +33,8 @@ class Reader:
     ) -> None:
         self.stores = recorder.stores
         self._holds = holds
-        self.store = recorder.store
+        self.store = self.own_store = recorder.store
+        self.secrets = recorder.secrets
         self.charge = charge
         self._recorder = recorder
         self.owner = owner

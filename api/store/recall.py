@@ -1,17 +1,20 @@
 """The stored items that one request takes in, within the room that its body leaves."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from api.dialects.responses.listing import conversation_not_found
+from api.dialects.responses.sealing import Seal
 from api.dialects.wire import Json
 from api.store.reading import Reader
 from api.store.records import Record
 from runtime.errors import RequestError
 
 if TYPE_CHECKING:
+    from api.store.conversations import Conversations
     from api.store.database import Database
 
 _PREVIOUS = "previous_response_id"
@@ -38,11 +41,26 @@ class Recall:
             return None
         return await self._reader.store.use(functools.partial(self._history, record))
 
+    async def conversation(self, id: str) -> list[Json]:
+        owner = self._reader.owner
+        items = await self._reader.own_store.use(lambda database: database.conversations.context(owner, id, self._take))
+        if items is None:
+            raise conversation_not_found(id)
+        return items
+
+    async def add_turn(self, id: str, items: Sequence[Json], restart: Json | None) -> None:
+        owner = self._reader.owner
+        await add_items(self._reader, id, lambda conversations: conversations.add_turn(owner, id, items, restart))
+
+    async def seal(self) -> Seal:
+        owner = self._reader.owner
+        return Seal(await self._reader.secrets.for_owner(owner), owner)
+
     def _find(self, ids: Sequence[str], database: "Database") -> dict[str, Json]:
         """An id that is named several times takes its room each time."""
-        found = {}
+        owner, found = self._reader.owner, {}
         for id in ids:
-            if body := database.items.find(self._reader.owner, id):
+            if body := database.items.find(owner, id) or database.conversations.find_item(owner, id):
                 self._take(len(body))
                 found[id] = msgspec.json.decode(body)
         return found
@@ -61,3 +79,14 @@ class Recall:
         if self.size > self._room:
             message = "With its stored items the request is over --max-body-size"
             raise RequestError(f"{message}; raise that, or start a new conversation", param="input")
+
+
+async def add_items(reader: Reader, id: str, add: Callable[["Conversations"], list[Json]]) -> list[Json]:
+    """Add to a conversation. What a hanging disk takes too late is removed, since the client sends it again."""
+    added: list[Json] = []
+
+    def undo(database: "Database") -> None:
+        database.conversations.delete_items(reader.owner, id, [item["id"] for item in added])
+
+    await reader.own_store.write(lambda database: added.extend(add(database.conversations)), undo)
+    return added

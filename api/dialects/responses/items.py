@@ -9,6 +9,7 @@ from api.dialects.fields import as_json, child, children, encrypted_content, rea
 from api.dialects.history import Role, join_assistant, joined, past_call, placed, read_message
 from api.dialects.parts import PartReader
 from api.dialects.references import Piece, holding
+from api.dialects.responses.compacted import TRIGGER
 from api.dialects.responses.tools import SEARCH, NamedTool, ResponsesTool, Toolbox
 from api.dialects.wire import Json, typed
 from runtime.errors import RequestError
@@ -32,7 +33,6 @@ class History:
         self.format: OutputFormat | None = None
         self.reader = PartReader(self.toolbox.toolset)
         self._recalled = recalled
-        self.last = items[-1]
 
         # Codex can send its tools as the first item, in place of `tools`.
         opening = list(itertools.takewhile(lambda item: _speaker(item) == "system", items))
@@ -189,12 +189,6 @@ def _compaction(history: History, item: Json) -> list[Message]:
     return _left_out(history, item)
 
 
-def _compaction_trigger(history: History, item: Json) -> list[Message]:
-    if item is history.last:
-        raise RequestError("`compaction_trigger` is not supported: ask the model for a summary", param="input")
-    return _left_out(history, item)
-
-
 def _unknown(_: History, item: Json) -> list[Message]:
     """Who wrote it is not known, so it is shown as something that the model was told."""
     note_ignored("the meaning of an unknown type of input item", item["type"])
@@ -221,5 +215,5 @@ ITEMS: dict[str, Callable[[History, Json], list[Message]]] = {
     **dict.fromkeys(("mcp_list_tools", "mcp_approval_request", "mcp_approval_response"), _notice),
     **dict.fromkeys(("compaction", "compaction_summary", "context_compaction"), _compaction),
     **dict.fromkeys(("ghost_snapshot", "other"), _left_out),
-    "compaction_trigger": _compaction_trigger,
+    TRIGGER: lambda history, item: [],
 }

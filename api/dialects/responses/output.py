@@ -47,7 +47,8 @@ class Item:
         return [done, self._whole("done", status)]
 
     def _whole(self, verb: str, status: str) -> Json:
-        return {"type": f"response.output_item.{verb}", "output_index": self.block.index, "item": self.json(status)}
+        index = self.place["output_index"]
+        return {"type": f"response.output_item.{verb}", "output_index": index, "item": self.json(status)}
 
 
 class TextItem(Item):

@@ -2,9 +2,10 @@
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
-from api.dialects.base import Exchange, Reply
+from actors.front.models.loaded import Jobs
+from api.dialects.base import Exchange, Preparer, Reply
 from api.dialects.choice import Block, Choice, Fragment, Kind
 from api.dialects.errors import responses_failure
 from api.dialects.native.objects import progress_json, timings_json
@@ -13,14 +14,23 @@ from api.dialects.responses.output import CALL_ITEMS, CallItem, Item, MessageIte
 from api.dialects.responses.tools import Toolbox
 from api.dialects.wire import Json, named_frame, new_id
 from runtime.errors import RequestError
-from runtime.request.events import Delta, Ending, Progress, Usage
+from runtime.request.events import Delta, Ending, Finish, Progress, Usage
+
+# Takes a response's output before its client is told that it has ended. A RequestError fails the response.
+Conclusion = Callable[[list[Json]], Awaitable[None]]
 
 
 class ResponsesReply(Reply):
-    def __init__(self, exchange: Exchange, toolbox: Toolbox, settings: Json) -> None:
+    reasoning_comes_back = True
+
+    def __init__(self, exchange: Exchange, toolbox: Toolbox, settings: Json, conclusion: Conclusion | None) -> None:
         """`settings` are the request's fields that a response repeats."""
         super().__init__(exchange)
+        self.has_sequel = conclusion is not None
+        self._conclusion = conclusion
         self._toolbox = toolbox
+        # The output items that stand before those of the model's answer.
+        self.leading: list[Json] = []
         self._items: list[Item] = []
         self._numbers = itertools.count()
         self._block_ids: list[str] = []  # those that an earlier server gave out
@@ -89,6 +99,13 @@ class ResponsesReply(Reply):
             events[-1]["timings"] = timings_json(event.usage)
         return self._frames(events)
 
+    async def sequel(self, finish: Finish, preparer: Preparer) -> Jobs | Finish:
+        if self._conclusion:
+            (choice,) = self.choices
+            items = [self._item(block) for block in choice.blocks]
+            await self._conclusion(self._output(_status(choice, finish), items))
+        return finish
+
     def finish(self, choice: Choice) -> bytes:
         response = self._final(choice)
         status = response["status"]
@@ -112,20 +129,25 @@ class ResponsesReply(Reply):
     def _item(self, block: Block) -> Item:
         if block.index < len(self._block_ids):
             block.id = self._block_ids[block.index]
-        if block.kind is not Kind.CALL:
-            return MessageItem(block, self.probs) if block.kind is Kind.TEXT else ReasoningItem(block)
-        client_tool = self._toolbox.client_tool(block.name)
-        return CALL_ITEMS[client_tool.type](block, client_tool)
+        item: Item
+        if block.kind is Kind.CALL:
+            client_tool = self._toolbox.client_tool(block.name)
+            item = CALL_ITEMS[client_tool.type](block, client_tool)
+        else:
+            item = MessageItem(block, self.probs) if block.kind is Kind.TEXT else ReasoningItem(block)
+        item.place["output_index"] += len(self.leading)
+        return item
 
     def _close(self, status: str) -> list[Json]:
         return self._items[-1].closing(status) if self._items else []
 
     def _output(self, last_status: str, items: list[Item]) -> list[Json]:
-        return [final for item in items for final in item.final(last_status if item is items[-1] else "completed")]
+        own = [final for item in items for final in item.final(last_status if item is items[-1] else "completed")]
+        return self.leading + own
 
     def _final(self, choice: Choice) -> Json:
-        cut = choice.ending in (Ending.LIMIT, Ending.CONTEXT)
-        status = "incomplete" if cut else "completed"
+        status = _status(choice, choice.finish)
+        cut = status == "incomplete"
         return self.response | {
             "status": status,
             "completed_at": None if cut else int(time.time()),
@@ -145,6 +167,11 @@ class ResponsesReply(Reply):
         for event in events:
             event["sequence_number"] = next(self._numbers)
         return b"".join(map(named_frame, events))
+
+
+def _status(choice: Choice, finish: Finish) -> str:
+    cut = finish.ending in (Ending.LIMIT, Ending.CONTEXT) or any(block.cut for block in choice.blocks)
+    return "incomplete" if cut else "completed"
 
 
 def _usage(usage: Usage) -> Json:

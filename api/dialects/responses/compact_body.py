@@ -1,0 +1,35 @@
+"""A request to /v1/responses/compact, which is a response to its input and a `compaction_trigger`."""
+
+from typing import Self
+
+from api.dialects.responses import compacted
+from api.dialects.responses.body import ResponsesBody
+from api.dialects.responses.listing import listed
+from api.dialects.wire import Json, new_id
+from runtime.errors import RequestError
+
+_NOT_TAKEN = ("stream", "background", "conversation", "generate", "prompt_cache_options")
+
+
+class CompactBody(ResponsesBody, kw_only=True, dict=True):
+    @classmethod
+    def read(cls, sent: Json) -> tuple[Self, Json]:
+        body, fields = super().read({name: sent[name] for name in sent if name not in _NOT_TAKEN} | {"store": False})
+        if not body.model:
+            raise RequestError("`model` is required", param="model")
+        body.items = [*body.items, {"type": compacted.TRIGGER}]
+        body.input = list(body.items)
+        return body, fields
+
+    def compacted_response(self, response: Json) -> Json:
+        """Its `output` is the input of the next request: the items that stay as they are, and then the summary."""
+        if not (compaction := self._progress.compaction):
+            raise RequestError("Nothing is compacted with `generate: false`", param="generate")
+        kept = compacted.kept(self._context, compaction.sizes.kept_bytes)
+        return {
+            "id": response["id"],
+            "object": "response.compaction",
+            "created_at": response["created_at"],
+            "output": [*(listed(item, item.get("id") or new_id("msg_")) for item in kept), *response["output"]],
+            "usage": response["usage"],
+        }
