@@ -12,6 +12,7 @@ from werkzeug.exceptions import HTTPException
 
 from api.http import access, context, prefix, transfer
 from api.http.context import current
+from api.http.headers import IndexedHeaders
 from api.http.replies import error_response
 from api.keys.quota_headers import quota_headers
 from api.pipeline.call import Call
@@ -101,23 +102,27 @@ def _application_class(loop: str) -> type[Quart]:
 
 async def _begin() -> Response | None:
     """Runs before every handler. A reply that it returns takes the handler's place."""
+    call = current()
+    headers = request.headers = IndexedHeaders(request.headers)
     context.identify()
-    if "traceparent" in request.headers:
-        current().trace_parent = {name: ",".join(request.headers.getlist(name)) for name in _TRACE_HEADERS}
-    if current().settings.http.api_prefix and (redirect := await prefix.refuse_outside()):
+    if "traceparent" in headers:
+        call.trace_parent = {name: ",".join(headers.getlist(name)) for name in _TRACE_HEADERS}
+    if call.settings.http.api_prefix and (redirect := await prefix.refuse_outside()):
         return redirect
     if preflight := await access.admit():
         return preflight
-    current().autoload = context.query_switch("autoload")
+    if request.query_string:
+        call.autoload = context.query_switch("autoload")
     return None
 
 
 async def _finish(response: Response) -> Response:
-    current().model_hold.close()
-    if quota := current().observer.quotas.allowance(current().key.name, time.monotonic()):
+    call = current()
+    call.model_hold.close()
+    if quota := call.observer.quotas.allowance(call.key.name, time.monotonic()):
         response.headers.update(quota_headers(quota, request.path))
     access.add_cors_headers(response)
-    response.headers["X-Request-Id"] = current().id
+    response.headers["X-Request-Id"] = call.id
     return response
 
 
