@@ -50,7 +50,7 @@ class Scope:
         """The newest request with that id, or the one that has `job`."""
         named = (trace for trace in self.observer.traces if trace.caller.id == request_id)
         seen = (trace for trace in named if trace.model in self.names and self.key.may_see(trace.caller.key))
-        found = [trace for trace in seen if job is None or job in trace.jobs]
+        found = [trace for trace in seen if job is None or any(job in jobs for jobs in trace.jobs)]
         if not found:
             return None
         trace = max(found, key=lambda trace: trace.stopwatch.began)

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 
@@ -55,7 +55,7 @@ class Trace:
     stopwatch: Stopwatch
     arrived: float
     parent: dict[str, str]
-    jobs: range = range(0)
+    jobs: list[range] = field(default_factory=list)
     last_job: RequestStatus | None = None
     used: Counts = Counts()  # noqa: RUF009
     endings: tuple[Ending | Fault, ...] = ()
@@ -67,18 +67,21 @@ class Trace:
 
     def listed_as(self, job: int) -> None:
         """/requests shows it under this number, though it has no job."""
-        self.jobs = range(job, job + 1)
+        self.jobs.append(range(job, job + 1))
 
     def submitted(self, inflight: InflightRequest) -> None:
+        """A reply that is made in stages submits again."""
         self.caller = inflight.caller
-        self.jobs = range(min(inflight.unfinished), max(inflight.unfinished) + 1)
+        self.jobs.append(range(min(inflight.unfinished), max(inflight.unfinished) + 1))
+        self.last_job = self.outcome = None
         self._inflight = inflight
 
     def generated(self) -> None:
         """Its jobs have ended. What remains is to get the reply to the client."""
         assert self._inflight
         self.last_job, self.stopwatch = self.progress()
-        self.used, self.endings = self._inflight.used, tuple(self._inflight.endings)
+        self.used = self.used.plus(self._inflight.used)
+        self.endings = tuple(self._inflight.endings)
         self.outcome = self.last_job.outcome if self.last_job else None
         self._inflight = None
         self.stopwatch.switch("reader" if self._sending else "replying")
