@@ -147,8 +147,9 @@ def _spend_on(cause: Cause) -> None:
 
 async def _answer_within(worker: Worker, seconds: float) -> Answer | None:
     with anyio.move_on_after(seconds):
-        while not (answer := worker.poll()):
+        while True:
             await (anyio.wait_writable if worker.sending else anyio.wait_readable)(worker)
-        return answer
+            if answer := worker.poll():
+                return answer
     # It may be the event loop that was late.
     return worker.poll()
