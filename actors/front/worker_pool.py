@@ -77,6 +77,10 @@ class WorkerPool:
         self._busy: set[Worker] = set()
         self._closed = False
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     async def run(self, task: Task[T]) -> T:
         """Cancelling this kills the worker. Raises RequestError."""
         try:
