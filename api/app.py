@@ -18,6 +18,7 @@ from api.keys.quota_headers import quota_headers
 from api.pipeline.call import Call
 from api.routes import (
     batches,
+    conversations,
     embeddings,
     files,
     generation,
@@ -26,6 +27,7 @@ from api.routes import (
     ollama,
     page,
     responses,
+    responses_socket,
     router,
     saved_slots,
     slots,
@@ -42,6 +44,8 @@ _ROUTES = (
     tokens,
     responses,
     files,
+    responses_socket,
+    conversations,
     models,
     router,
     slots,
@@ -70,6 +74,7 @@ def create_app(settings: Settings, new_call: Callable[..., Call]) -> ASGIFramewo
         prefix.mount(scope, settings.http.api_prefix)
         with new_call(budget=scope[transfer.SCOPE_KEY].upload.budget) as call:
             scope[context.SCOPE_KEY] = call
+            scope[context.NEW_CALL_KEY] = new_call
             await app(scope, functools.partial(_receive, receive, call), functools.partial(_send, send, call))
 
     return serve
