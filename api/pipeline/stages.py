@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from actors.front.engine.inflight import Channel
 from actors.front.models.loaded import Jobs, LoadedModel
 from api.dialects.base import Reply
+from api.pipeline import next_turn
 from api.pipeline.call import Call
 from api.pipeline.preparing import ModelPreparer
 from runtime.request.events import Event, Finish
@@ -55,6 +56,7 @@ class Stages:
             return [sequel]
         first = self._first_job
         sequel[:] = [replace(job, memory_only=first.memory_only, stored_as=first.stored_as) for job in sequel]
+        next_turn.follow(self._call, self._model, sequel, self._reply, self._caller.user)
         self._channel = self._call.submit(self._model, sequel, self._caller, admitted=True)
         return []
 

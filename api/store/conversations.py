@@ -67,13 +67,17 @@ class Conversations:
             self._check_size(owner)
         return added
 
-    def add_turn(self, owner: str, id: str, items: Sequence[Json], restart: Json | None) -> list[Json]:
+    def add_turn(
+        self, owner: str, id: str, response_id: str, items: Sequence[Json], restart: Json | None
+    ) -> list[Json]:
         """Add a response's input and output. Its size was checked when it began, so a finished reply is never lost.
 
         `restart` is the one of the items that stands for all before it, if there is one.
         """
         with sqlite.transaction(self._connection):
-            return self._insert(owner, id, items, restart)
+            # A server that was killed just after this step leaves the response to be finished once more.
+            self._sql("DELETE FROM conversation_items WHERE response = ?", [response_id])
+            return self._insert(owner, id, items, response_id, restart)
 
     def context(self, owner: str, id: str, take: Callable[[int], None]) -> list[Json]:
         """Return the items that a new response follows. `take` is told their size before they are read."""
@@ -122,13 +126,15 @@ class Conversations:
             raise conversation_not_found(id)
         return int(row[0])
 
-    def _insert(self, owner: str, id: str, items: Sequence[Json], restart: Json | None = None) -> list[Json]:
+    def _insert(
+        self, owner: str, id: str, items: Sequence[Json], response_id: str | None = None, restart: Json | None = None
+    ) -> list[Json]:
         number = self._number(owner, id)
         added = []
         for item in items:
             item_id = self._free_id(number, item)
-            values = number, owner, item_id, item is restart, encode(item | {"id": item_id})
-            self._sql("INSERT INTO conversation_items VALUES (NULL, ?, ?, ?, ?, ?)", values)
+            values = number, owner, item_id, response_id, item is restart, encode(item | {"id": item_id})
+            self._sql("INSERT INTO conversation_items VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
             added.append(listed(item, item_id))
         return added
 

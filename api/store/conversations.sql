@@ -15,11 +15,13 @@ CREATE TABLE IF NOT EXISTS conversation_items (
     conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
     owner TEXT NOT NULL,
     id TEXT NOT NULL,
+    response TEXT,  -- the id of the response that added it, if one did
     restarts INTEGER NOT NULL,  -- whether it is a compaction item that stands for all the items before it
     body BLOB NOT NULL,  -- JSON
     UNIQUE (id, conversation)
 );
 CREATE INDEX IF NOT EXISTS conversation_items_in_order ON conversation_items (conversation, number, restarts);
+CREATE INDEX IF NOT EXISTS conversation_items_by_response ON conversation_items (response);
 
 -- The bytes that each owner's conversations hold. A row and its index entries count as 512 more than its content.
 CREATE TABLE IF NOT EXISTS conversation_owners (owner TEXT PRIMARY KEY, size INTEGER NOT NULL);

@@ -48,9 +48,11 @@ class Recall:
             raise conversation_not_found(id)
         return items
 
-    async def add_turn(self, id: str, items: Sequence[Json], restart: Json | None) -> None:
-        owner = self._reader.owner
-        await add_items(self._reader, id, lambda conversations: conversations.add_turn(owner, id, items, restart))
+    async def add_turn(self, id: str, response_id: str, items: Sequence[Json], restart: Json | None) -> None:
+        def add(conversations: "Conversations") -> list[Json]:
+            return conversations.add_turn(self._reader.owner, id, response_id, items, restart)
+
+        await add_items(self._reader, id, add)
 
     async def seal(self) -> Seal:
         owner = self._reader.owner

@@ -69,7 +69,8 @@ class _Progress:
     seal: Seal | None = None
     limits: Limits | None = None
     compaction: Compaction | None = None
-    added: Sequence[Json] = ()  # what it adds to its conversation
+    added: Sequence[Json] = ()  # the request's own items, which it adds to its conversation
+    recalled: int | None = None  # how many items of `input` its conversation has already, if it is being resumed
 
 
 class ResponsesBody(ConversationBody, kw_only=True, dict=True):
@@ -156,6 +157,16 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
         own = ("previous_response_id", "conversation", "background")
         return body, {name: value for name, value in fields.items() if name not in own}
 
+    @property
+    def own_items(self) -> int:
+        """How many of the last `items` came with the request, and not from earlier turns."""
+        return len(self._progress.added)
+
+    def resume(self, conversation_id: str, own_items: int) -> None:
+        """Say that `input` is all the `items` of a request in that conversation, which another server began."""
+        self.conversation_name = conversation_id
+        self._progress.recalled = len(self.items) - own_items
+
     async def recall(self, stored: StoredItems) -> None:
         progress = self._progress
         progress.stored = stored
@@ -164,7 +175,7 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
         if self.background and self.store is False:
             raise RequestError("`background` needs `store`, or nobody could fetch the response", param="background")
         earlier = await self._earlier_items(stored)
-        progress.added = await resolved(self.items, stored)
+        progress.added = await resolved(self.items[progress.recalled :], stored)
         self.items = self._context = [*earlier, *progress.added]
         has_sealed = any(map(is_sealed, self.items))
         if has_sealed or self.context_management or self._asks_for_summary:
@@ -221,6 +232,8 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
         return StoredResponse(reply.response["id"], self.items, required=required, background=self.background)
 
     async def _earlier_items(self, stored: StoredItems) -> list[Json]:
+        if self._progress.recalled is not None:
+            return self.items[: self._progress.recalled]
         if self._conversation_id:
             if self.previous_response_id:
                 raise RequestError("Give `conversation` or `previous_response_id`, not both", param="conversation")
@@ -230,11 +243,11 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
             return self.unstored_history
         return await previous_items(self.previous_response_id, stored) if self.previous_response_id else []
 
-    async def _add_to_conversation(self, output: list[Json]) -> None:
+    async def _add_to_conversation(self, response_id: str, output: list[Json]) -> None:
         progress = self._progress
         assert progress.stored
         restart = output[0] if progress.compaction and not self._asks_for_summary else None
-        await progress.stored.add_turn(self._conversation_id, [*progress.added, *output], restart)
+        await progress.stored.add_turn(self._conversation_id, response_id, [*progress.added, *output], restart)
 
     async def _prepare_summary(
         self, items: list[Json], last_turn: list[Json] | None, sizes: Sizes, request: Request, preparer: Preparer

@@ -121,6 +121,8 @@ class Compaction:
 class CompactingReply(ResponsesReply):
     """Its first output item is a compaction. The text of the summary is never sent."""
 
+    resumable = False
+
     def __init__(
         self, exchange: Exchange, toolbox: Toolbox, settings: Json, conclusion: Conclusion | None, work: Compaction
     ) -> None:

@@ -16,12 +16,13 @@ from api.dialects.wire import Json, named_frame, new_id
 from runtime.errors import RequestError
 from runtime.request.events import Delta, Ending, Finish, Progress, Usage
 
-# Takes a response's output before its client is told that it has ended. A RequestError fails the response.
-Conclusion = Callable[[list[Json]], Awaitable[None]]
+# Takes a response's id and output before its client is told that it has ended. A RequestError fails the response.
+Conclusion = Callable[[str, list[Json]], Awaitable[None]]
 
 
 class ResponsesReply(Reply):
     reasoning_comes_back = True
+    resumable = True  # whether `take_up` can go on with it
 
     def __init__(self, exchange: Exchange, toolbox: Toolbox, settings: Json, conclusion: Conclusion | None) -> None:
         """`settings` are the request's fields that a response repeats."""
@@ -103,7 +104,7 @@ class ResponsesReply(Reply):
         if self._conclusion:
             (choice,) = self.choices
             items = [self._item(block) for block in choice.blocks]
-            await self._conclusion(self._output(_status(choice, finish), items))
+            await self._conclusion(self.response["id"], self._output(_status(choice, finish), items))
         return finish
 
     def finish(self, choice: Choice) -> bytes:
