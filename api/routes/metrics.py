@@ -16,6 +16,7 @@ from api.http.replies import json_response
 from api.monitor.keys import key_figures
 from api.monitor.load import load
 from api.monitor.totals import ServerFigures
+from api.monitor.usage import READ_SECONDS
 from api.monitor.usage_file import Selection, UsageFileError
 from api.monitor.views import engine_view
 from runtime.errors import Fault, RequestError
@@ -24,7 +25,6 @@ from runtime.settings.keys import Key
 blueprint = Blueprint("metrics", __name__)
 _STARTED = int(time.time())
 _FILTERS = ("from", "to", "key", "model")
-_READ_SECONDS = 10.0
 
 
 @blueprint.get("/metrics")
@@ -67,10 +67,10 @@ async def report_usage() -> Response:
     if (usage := current().observer.usage) is None:
         raise RequestError("This server does not count usage. Start it with `--usage`", fault=Fault.NOT_SUPPORTED)
     try:
-        with anyio.fail_after(_READ_SECONDS):
+        with anyio.fail_after(READ_SECONDS):
             rows = await usage.read(_selection(), current().keyring.names_ever())
     except (UsageFileError, TimeoutError) as error:
-        cause = str(error) or f"the disk with the usage counts has not answered for {_READ_SECONDS:g} s"
+        cause = str(error) or f"the disk with the usage counts has not answered for {READ_SECONDS:g} s"
         raise RequestError(cause, fault=Fault.UNAVAILABLE) from error
     data = [row._asdict() | counts._asdict() for row, counts in rows.items()]
     response = json_response({"data": data, "total": reduce(Counts.plus, rows.values(), Counts())._asdict()})
