@@ -1,7 +1,6 @@
 """Runs the drafter between two batches. It takes in every batch, and guesses for as long as that pays."""
 
 import operator
-import time
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +35,9 @@ class _Record:
             self.rates[place > 0].record(token == guess)
             if token != guess:
                 break
+        if len(self.guesses) == 1:
+            # Otherwise a run of bad luck with later guesses would keep them from ever being tried again.
+            self.rates[1].record(self.rates[0].value)
         self.guesses = []
         self.steps += 1
 
@@ -74,11 +76,10 @@ class ModelDrafts:
         odds = {slot: probs for slot, job in replying.items() if sum(probs := self._odds(job)) > job.draft.worth}
         length = self._length(replying, odds) if odds else 0
         replies = {slot: self._reply(jobs[slot], min(length, len(probs))) for slot, probs in odds.items() if length}
-        began = time.perf_counter()
         guesses = self._guesser.step(evaluated, replies)
-        if guesses.calls:
+        if guesses.call_seconds is not None:
             size, _ = self._calls(len(replies), max(reply.length for reply in replies.values()))
-            self._costs.record(size, 0, (time.perf_counter() - began) / guesses.calls)
+            self._costs.record(size, 0, guesses.call_seconds)
         for slot, tokens in guesses.tokens.items():
             job, record = jobs[slot], self._records[slot]
             record.position, record.guesses = job.held + 1, tokens

@@ -19,6 +19,8 @@ from runtime.settings.engine import EngineSettings, SpecType
 _BATCH = 256
 # Cells for each slot's guesses, beside those that mirror the model's. No drafter's block may be longer.
 GUESS_CELLS = 64
+# So many rows of logits cost a drafter less than a second call for those of its new cells that need none.
+CHEAP_ROWS = 8
 _POSITION_SETTINGS = ("rope_", "yarn_")
 
 # libllama aborts when it is asked for the input of a layer of any other architecture.
@@ -88,6 +90,8 @@ class Drafter(NamedTuple):
             own = own._replace(
                 cells=target.cells + slots * GUESS_CELLS, spare=target.spare, head=self.kind is Kind.HEAD
             )
+        if self.kind in (Kind.HEAD, Kind.EAGLE):
+            own = own._replace(outputs=max(own.outputs, CHEAP_ROWS))
         if self.kind is Kind.BLOCK:
             rows = max(most_guesses(settings), 2) + 1
             own = own._replace(outputs=slots * rows + target.spare, sampled_rows=rows)

@@ -13,6 +13,8 @@ _MARGIN = 1.05
 # The chance of being wrong that a lone reply's guess may have when costs are not consulted. A further token in a decode
 # seldom costs more than half of the first. If a wrong one means loading a recurrent state, it costs far more.
 _FIXED_RISK, _FIXED_RISK_WITH_COPY = 0.5, 0.2
+# The device waits while guesses are planned. Costs are uneven, so the search goes on for so many lengths past the best.
+_LOOK_PAST = 3
 
 
 class Decode(NamedTuple):
@@ -99,9 +101,14 @@ def plan_guesses(
     else:
         unguessed = {slot: reply._replace(probs=()) if slot in guessing else reply for slot, reply in replies.items()}
         without = max(_best_rate(unguessed, length, costs, rollback) for length in (0, *lengths))
-    rates = {length: _best_rate(replies, length, costs, rollback, guess_seconds(length)) for length in lengths}
-    length = max(rates, key=rates.__getitem__)
-    return length if rates[length] > _MARGIN * without else 0
+    best, best_rate = 0, 0.0
+    for length in lengths:
+        rate = _best_rate(replies, length, costs, rollback, guess_seconds(length))
+        if rate > best_rate:
+            best, best_rate = length, rate
+        elif length - best >= _LOOK_PAST:
+            break
+    return best if best_rate > _MARGIN * without else 0
 
 
 def _best_rate(

@@ -5,6 +5,7 @@ which attend to those cells and to each other. DFlash and DSpark give logits for
 lattice: some candidates for each place, with a score for each pair of neighbours.
 """
 
+import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -61,7 +62,7 @@ class BlockDrafter:
         # libllama takes only blocks of one size, and all in one physical batch.
         length = max(reply.length for reply in replies.values())
         size = self._block if self._anchored else self._first + length
-        guesses = {}
+        guesses, began = {}, time.perf_counter()
         for some in batches(runs, self.context.n_ubatch // size):
             if self._decode_blocks(some, size):
                 for number, run in enumerate(some):
@@ -69,7 +70,7 @@ class BlockDrafter:
                     guesses[run.slot] = self._read(run.slot, range(start, start + replies[run.slot].length))
                 for run in some:
                     self.context.remove(run.slot, run.end)
-        return Guesses(guesses, calls=1)
+        return Guesses(guesses, time.perf_counter() - began)
 
     def _take_in(self, evaluated: Sequence[Evaluated]) -> bool:
         for cells in batches(new_cells(self.context, evaluated), self.context.n_ubatch):

@@ -3,6 +3,7 @@
 It needs only tokens, so it takes in a prompt while its guesses are wanted, a batch at each step, and never otherwise.
 """
 
+import time
 from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
@@ -51,13 +52,15 @@ class DraftModel:
         }
         guesses: dict[int, list[int]] = {slot: [] for slot in ready}
         fed = {slot: lacking[slot][:count] for slot, count in counts.items()}
+        began = time.perf_counter()
         while fed:
             latest = self._decode(fed, ready)
             for slot, token in latest.items():
                 guesses[slot].append(token)
             fed = {slot: [token] for slot, token in latest.items() if len(guesses[slot]) < replies[slot].length}
         caught_up = len(ready) == len(replies) and max(counts.values()) <= MOST_GUESSES
-        return Guesses(guesses, calls=max(map(len, guesses.values())) if caught_up else 0)
+        calls = max(map(len, guesses.values())) if caught_up else 0
+        return Guesses(guesses, (time.perf_counter() - began) / calls if calls else None)
 
     def _rewind(self, slot: int, reply: Reply) -> list[int]:
         """Cut a sequence to what it shares with a reply, and return what it is to take in next."""

@@ -53,7 +53,8 @@ class HitRate:
         self._hits, self._trials = prior * _PRIOR_WEIGHT, _PRIOR_WEIGHT
         self.value = prior
 
-    def record(self, hit: bool) -> None:
+    def record(self, hit: float) -> None:
+        """A trial that was not made may count as its chance."""
         self._hits = self._hits * _MEMORY + hit
         self._trials = self._trials * _MEMORY + 1
         self.value = self._hits / self._trials

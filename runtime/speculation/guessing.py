@@ -40,11 +40,12 @@ class Reply(NamedTuple):
 class Guesses(NamedTuple):
     """Each slot's likeliest next tokens.
 
-    The step's time went into so many `calls` of about equal cost. None of it is typical if that is 0.
+    `call_seconds` is the mean time of the calls that guessed, if they were typical. It leaves out taking in the model's
+    batch, which costs the same however many tokens are guessed.
     """
 
     tokens: dict[int, list[int]]
-    calls: int = 0
+    call_seconds: float | None = None
 
 
 class Guesser(Protocol):

@@ -3,13 +3,14 @@
 For the first guess that state is the model's, and for each later one the drafter's own.
 """
 
+import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from runtime.llama.batch import Run, States
 from runtime.llama.context import Context
-from runtime.llama.drafters import target_layers
+from runtime.llama.drafters import CHEAP_ROWS, target_layers
 from runtime.llama.sizing import MOST_GUESSES
 from runtime.llama.states import LastStates, LayerInputs, keep_last_states, last_state, last_states
 from runtime.speculation.guessing import Evaluated, Guesses, Reply
@@ -31,19 +32,23 @@ class _Stepwise:
     def _decode(self, runs: Sequence[Run], states: States) -> bool:
         return self.context.decode_states(runs, states, as_input=self._state_is_input)
 
-    def _guess(self, runs: Sequence[Run], states: States, replies: Mapping[int, Reply]) -> dict[int, list[int]]:
-        """Each run is a reply's last token."""
-        guesses: dict[int, list[int]] = {run.sequence: [] for run in runs}
+    def _guess(self, runs: Sequence[Run], states: States, replies: Mapping[int, Reply]) -> Guesses:
+        """Each run is one token. A reply's guesses go on from the last run of its sequence."""
+        guesses: dict[int, list[int]] = {run.sequence: [] for run in runs if run.sequence in replies}
+        began, calls = time.perf_counter(), 0
         while runs and self._decode(runs, states):
-            tokens = self.context.logits(len(runs)).argmax(axis=1).tolist()
+            calls += 1
+            logits = self.context.logits(len(runs))
+            last_rows = {run.sequence: row for row, run in enumerate(runs) if run.sequence in replies}
             rows, following = [], []
-            for row, (run, token) in enumerate(zip(runs, tokens, strict=True)):
-                guesses[run.sequence].append(token)
-                if len(guesses[run.sequence]) < replies[run.sequence].length:
+            for slot, row in last_rows.items():
+                token = int(logits[row].argmax())
+                guesses[slot].append(token)
+                if len(guesses[slot]) < replies[slot].length:
                     rows.append(row)
-                    following.append(Run(run.sequence, run.position + self._advance, (token,), outputs=1))
+                    following.append(Run(slot, runs[row].position + self._advance, (token,), outputs=1))
             states, runs = last_states(self.context, len(runs))[rows], following
-        return guesses
+        return Guesses(guesses, (time.perf_counter() - began) / calls if calls else None)
 
 
 class _Mirroring(_Stepwise):
@@ -57,10 +62,12 @@ class _Mirroring(_Stepwise):
 
     def step(self, evaluated: Sequence[Evaluated], replies: Mapping[int, Reply]) -> Guesses:
         ends = {run.slot: run.end for run in evaluated if run.slot in replies}
+        added = new_cells(self.context, evaluated)
+        one_call = bool(ends) and len(added) <= CHEAP_ROWS
         older: list[Cell] = []
         newest: list[Cell] = []
-        for cell in new_cells(self.context, evaluated):
-            (newest if ends.get(cell.slot) == cell.position + 1 else older).append(cell)
+        for cell in added:
+            (newest if one_call or ends.get(cell.slot) == cell.position + 1 else older).append(cell)
         # libllama returns the right rows only from a call in which every token has logits, so the others go first.
         for cells in batches(older, self.context.n_ubatch):
             runs = [Run(cell.slot, cell.position, (cell.following,)) for cell in cells]
@@ -70,10 +77,10 @@ class _Mirroring(_Stepwise):
             return Guesses({})
         runs = [Run(cell.slot, cell.position, (cell.following,), outputs=1) for cell in newest]
         guesses = self._guess(runs, self._states([cell.row for cell in newest]), replies)
-        for slot, tokens in guesses.items():
+        for slot, tokens in guesses.tokens.items():
             if len(tokens) > 1:
                 self.context.remove(slot, ends[slot])
-        return Guesses(guesses, calls=bool(older) + max(map(len, guesses.values())))
+        return guesses
 
 
 class Head(_Mirroring):
@@ -117,5 +124,4 @@ class Assistant(_Stepwise):
             return Guesses({})
         last_tokens = [Run(run.slot, run.end, run.following[-1:], outputs=1) for run in runs]
         states = np.vstack([last_state(self._target, run.row + len(run.following) - 1) for run in runs])
-        guesses = self._guess(last_tokens, states, replies)
-        return Guesses(guesses, calls=max(map(len, guesses.values())))
+        return self._guess(last_tokens, states, replies)

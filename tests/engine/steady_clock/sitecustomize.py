@@ -11,11 +11,13 @@ import time
 from types import SimpleNamespace
 
 if "actors.engine" in sys.orig_argv:
-    from actors.engine import model_drafts, runner, slot
+    from actors.engine import runner, slot
+    from runtime.speculation import block, draft_model, head
     from runtime.speculation.drafting import NO_DRAFT
 
     runner.time = SimpleNamespace(perf_counter=itertools.count(step=0.01).__next__)
-    model_drafts.time = SimpleNamespace(perf_counter=itertools.count(step=0.001).__next__)
+    for guesser in (block, draft_model, head):
+        guesser.time = SimpleNamespace(perf_counter=itertools.count(step=0.001).__next__)
     if seconds := float(os.environ.get("DECODE_SECONDS", 0)):
         finish = runner.ModelRunner.finish
         runner.ModelRunner.finish = lambda self, batch: time.sleep(seconds) or finish(self, batch)
