@@ -16,6 +16,7 @@ from runtime.speculation.texts import LONGEST_MATCH, Match, common_suffix
 
 _LENGTHS = (3, 6, LONGEST_MATCH)
 _FACTORS = [random.Random(place).getrandbits(64) | 1 for place in range(LONGEST_MATCH)]
+_WEIGHTS = np.array(_FACTORS[::-1], np.uint64)
 _BITS = 2**64 - 1
 _END = -1
 _ENTRIES = 4
@@ -41,12 +42,12 @@ class History:
         end = start + len(tokens)
         self._tokens[start:end], self._tokens[end] = tokens, _END
         self._tenants[start : end + 1], self._next = tenant, end + 1
-        wide, keys = tokens.astype(np.uint64), np.full(len(tokens), tenant, np.uint64)
-        for back, factor in enumerate(_FACTORS[: max(len(tokens) - 1, 0)], 1):
-            # Now keys[i] is the hash of the `back` tokens before token i.
-            keys[back:] += wide[:-back] * np.uint64(factor)
-            if back in _LENGTHS:
-                self._table[(keys[back:] >> np.uint64(24)) % np.uint64(len(self._table))] = np.arange(start + back, end)
+        before_last = tokens[:-1].astype(np.uint64)
+        for length in _LENGTHS:
+            if length < len(tokens):
+                # keys[i] is the hash of the `length` tokens from token i on.
+                keys = np.correlate(before_last, _WEIGHTS[-length:]) + np.uint64(tenant)
+                self._table[(keys >> 24) % len(self._table)] = np.arange(start + length, end)
 
     def find(self, tenant: int, tail: bytes) -> Match | None:
         backwards, match = array("i", tail)[::-1], None
