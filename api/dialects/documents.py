@@ -1,17 +1,21 @@
-"""What a `file` or a `document` part holds: text, or a picture or audio for `api.media` to load."""
+"""What a `file` or a `document` part holds: text, a PDF, a picture or audio."""
 
 import encodings
 import encodings.aliases
 import mimetypes
+import re
 
 from werkzeug.http import parse_options_header
 
 from runtime.media.errors import Unusable
-from runtime.media.sources import inline_bytes, scheme_of
+from runtime.request.media import Modality
 
 _LONGEST_HEADER = 256
 _UNLABELLED = ("", "application/octet-stream")
-_PDF = "is a PDF, which cannot be read; send its text, or its pages as pictures"
+_PDF = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1024}%PDF-")
+# A data URL that says so, or base64 that begins with `%PDF-`.
+_INLINE_PDF = re.compile(r"data:application/pdf;|(?:data:[^,]{0,256},)?JVBERi[0-3]")
+_MODALITIES: dict[str, Modality] = {"image": "image", "audio": "audio"}
 _CHARSETS = {*encodings.aliases.aliases, *encodings.aliases.aliases.values()}
 
 
@@ -29,26 +33,33 @@ def content_type_in(source: str) -> str:
     return header.removeprefix("data:").removesuffix(";base64")
 
 
-def text_of(source: str, media_type: str, charset: str) -> str:
-    """Raises Unusable.
+def modality_of(media_type: str) -> Modality | None:
+    """None for a document. A drawing in SVG is text."""
+    return None if media_type.endswith("+xml") else _MODALITIES.get(media_type.partition("/")[0])
+
+
+def is_pdf(data: bytes, media_type: str = "") -> bool:
+    return media_type == "application/pdf" or bool(_PDF.match(data))
+
+
+def is_inline_pdf(source: str) -> bool:
+    """Tell without decoding it."""
+    return bool(_INLINE_PDF.match(source))
+
+
+def text_of(data: bytes, charset: str) -> str:
+    """Without a charset it is UTF-8. Raises Unusable.
 
     Nearly any type may be text: Windows labels a CSV file as Excel's, and browsers label TypeScript as video.
     """
-    if media_type == "application/pdf":
-        raise Unusable(_PDF)
-    if not source or scheme_of(source) != "data":
-        raise Unusable("is not in the request, and no file is stored or fetched for it; send it as base64")
-    data = inline_bytes(source)
-    # A PDF that is not compressed would pass for text.
-    if data.startswith(b"%PDF-"):
-        raise Unusable(_PDF)
+    charset = charset or "UTF-8"
     # Python also has codecs that are no charsets, and one of them takes quadratic time.
     if encodings.normalize_encoding(charset.lower()) not in _CHARSETS:
         raise Unusable(f"has the unknown encoding `{charset}`; send it as UTF-8")
     not_text = Unusable(
-        f"is not text in the encoding {charset}; if it is text, save it as UTF-8, or name its encoding as in "
-        "`data:text/csv;charset=windows-1252;base64,`; if it is a picture or audio, give its type as in "
-        "`data:audio/webm;base64,`"
+        f"is not text in the encoding {charset}; if it is text, save it as UTF-8, or name its encoding in its type, as "
+        "in `text/csv;charset=windows-1252`; if it is a picture or audio, give its type, as in `audio/webm`; save any "
+        "other document as a PDF"
     )
     try:
         text = data.decode(charset).removeprefix("\ufeff")

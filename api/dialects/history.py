@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from api.dialects.fields import as_json, string
 from api.dialects.parts import THOUGHT_PARTS, Content, PartReader
-from api.dialects.references import holding, pieces_of
 from api.dialects.tools import Toolset
 from api.dialects.wire import Json, encode
+from runtime.request.files import holding, pieces_of
 from runtime.request.prompts import Message, ToolCall
 
 Role = Literal["system", "user", "assistant"]

@@ -7,14 +7,16 @@ from typing import Any
 from msgspec import Struct, field
 
 from api.dialects.base import note_ignored
-from api.dialects.documents import content_type_in, media_type_of, text_of
+from api.dialects.documents import content_type_in, is_inline_pdf, is_pdf, media_type_of, modality_of, text_of
 from api.dialects.fields import as_json, child, children, encrypted_content, omitted, readable, record, string
 from api.dialects.messages.tools import read_tools
-from api.dialects.references import Piece, Unreadable, merged, reference_in, unreadable
+from api.dialects.references import NO_SOURCE, Document, Reference, Unreadable, reference_in, refusal_of, unreadable
 from api.dialects.tools import Toolset
 from api.dialects.wire import Json
 from runtime.media.errors import Unusable
-from runtime.request.media import Modality
+from runtime.media.sources import inline_bytes, scheme_of
+from runtime.request.files import merged
+from runtime.request.media import Modality, Piece
 
 Content = str | Json | list[str | Json] | None
 
@@ -65,23 +67,26 @@ class PartReader(Struct, frozen=True):
             return self.unreadable(modality, "is in a message of the assistant's")
         return reference_in(part, modality, self.place)
 
+    def document(self, *, source: str = "", file_id: str = "", filename: str = "") -> Piece:
+        """For a file that a worker must read, or that is not in the request."""
+        if self.assistant:
+            return self.unreadable("document", "is in a message of the assistant's")
+        return Document("image", b"", self.place, source, file_id, filename=filename)
+
     def unreadable(self, medium: str, problem: str) -> Piece:
         """`problem` completes a sentence about the content."""
         if self.assistant:
             note_ignored("content that is not text", medium)
             return ""
-        refusal = f"{medium} input is not supported (`{self.place}`): it {problem}"
-        return unreadable(self.place, medium, refusal, omitted(medium))
+        return unreadable(self.place, medium, refusal_of(self.place, medium, problem), omitted(medium))
 
 
 def _as_text(piece: Piece) -> str:
     if isinstance(piece, str):
         return piece
-    if isinstance(piece, Unreadable):
-        note_ignored("content that is not text", piece.kind)
-        return piece.note
-    note_ignored("content that is not text", piece.modality)
-    return omitted(piece.modality)
+    assert isinstance(piece, Reference)
+    note_ignored("content that is not text", piece.kind)
+    return piece.note if isinstance(piece, Unreadable) else omitted(piece.kind)
 
 
 def _lines(*texts: str) -> str:
@@ -116,25 +121,31 @@ def _medium(reader: PartReader, part: Json) -> Piece:
 
 def _file(reader: PartReader, part: Json) -> list[Piece]:
     file = part["file"] if isinstance(part.get("file"), dict) else part
-    return [_headings(file, "filename"), _held(reader, "file", string(file, "file_data"), string(file, "filename"))]
+    source, filename = string(file, "file_data") or string(file, "file_url"), string(file, "filename")
+    return [_headings(file, "filename"), _held(reader, "file", source, string(file, "file_id"), filename)]
 
 
-def _held(reader: PartReader, medium: str, source: str, filename: str = "") -> Piece:
-    """The text, picture or audio in a data URL or in base64."""
+def _held(reader: PartReader, medium: str, source: str, file_id: str = "", filename: str = "") -> Piece:
+    """What a part holds or names. Only text that is in the request is read here."""
+    if not source:
+        return reader.document(file_id=file_id, filename=filename) if file_id else reader.unreadable(medium, NO_SOURCE)
     media_type, charset = media_type_of(content_type_in(source), filename)
-    kind = media_type.partition("/")[0]
-    # A drawing in SVG is text.
-    if kind in _MODALITIES and not media_type.endswith("+xml"):
-        return reader.file({"url": source}, _MODALITIES[kind])
+    if modality := modality_of(media_type):
+        return reader.file({"url": source}, modality)
+    if scheme_of(source) != "data" or is_inline_pdf(source):
+        return reader.document(source=source, filename=filename)
     try:
-        return text_of(source, media_type, charset or "UTF-8")
+        data = inline_bytes(source)
+        return reader.document(source=source, filename=filename) if is_pdf(data, media_type) else text_of(data, charset)
     except Unusable as problem:
         return reader.unreadable(medium, str(problem))
 
 
 def _document(reader: PartReader, part: Json) -> list[Piece]:
     headings = _headings(part, "title", "context")
-    source = ""
+    if part.get("citations") == {"enabled": True}:
+        note_ignored("a wish for citations, which replies do not have", "citations")
+    source, file_id = "", ""
     match part.get("source"):
         case {"type": "text", "data": str(data)}:
             return [headings, data]
@@ -142,7 +153,11 @@ def _document(reader: PartReader, part: Json) -> list[Piece]:
             return [headings, *reader.at(".source.content").pieces(content)]
         case {"type": "base64", "media_type": str(media_type), "data": str(data)}:
             source = f"data:{media_type};base64,{data}"
-    return [headings, _held(reader, "document", source)]
+        case {"type": "url", "url": str(url)}:
+            source = url
+        case {"type": "file", "file_id": str(named)}:
+            file_id = named
+    return [headings, _held(reader, "document", source, file_id)]
 
 
 def _search_result(reader: PartReader, part: Json) -> list[Piece]:

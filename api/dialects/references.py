@@ -1,38 +1,58 @@
-"""Pictures and audio as a request names them. A dialect only says where they stand; `api.media` gets their bytes."""
+"""Files as a request names them. A dialect only says where they stand; `api.media` gets their bytes."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
+from api.dialects.documents import is_inline_pdf
 from api.dialects.wire import Json
-from runtime.request.media import Attachment, Media, Modality
-from runtime.request.prompts import Message, RawPrompt
+from api.files.records import is_file_id
+from runtime.request.files import holding as holding
+from runtime.request.media import Media, Modality
+from runtime.request.media import Piece as Piece
+from runtime.request.prompts import RawPrompt
 
 # Where the dialects, MCP and the frameworks put a file: in the part itself, or in an object under one of these keys.
 _SOURCE_KEYS = ("image_url", "audio_url", "input_audio", "source", "image", "audio", "url", "data", "base64")
+_ID_HOLDERS = (*_SOURCE_KEYS, "image_file", "file")
+NO_SOURCE = "has no data, URL or `file_id`"
 
 
 class Reference(Media, frozen=True):
-    """`source` is a URL or base64; without one the file is `data`, as in an upload.
+    """`source` is a URL or base64, and `file_id` names a stored file. With neither the file is `data`, as in a form.
 
     `modality` is what the client calls it, and `problem` is why no model can take it. A `strict` file is refused by a
     model that cannot take it, where another becomes a note. `api.media.placing` sets that by where the file stands.
     """
 
     source: str = ""
+    file_id: str = ""
     strict: bool = False
     problem: str = ""
 
+    @property
+    def kind(self) -> str:
+        """What notes, errors and the log call it."""
+        return self.modality
+
+
+class Document(Reference, frozen=True):
+    """A PDF, or a file whose kind is known only once it has been loaded. Its `modality` means nothing."""
+
+    filename: str = ""
+
+    @property
+    def kind(self) -> str:
+        return "document"
+
 
 class Unreadable(Reference, frozen=True):
-    """Content that no model can be given. If it is `strict`, `problem` refuses it; otherwise `note` takes its place.
+    """Content that no model can be given. If it is `strict`, `problem` refuses it; otherwise `note` takes its place."""
 
-    `kind` is what the log calls it.
-    """
-
-    kind: str = ""
+    part_type: str = ""
     note: str = ""
+
+    @property
+    def kind(self) -> str:
+        return self.part_type
 
 
 class PromptWithFiles(RawPrompt, frozen=True):
@@ -41,26 +61,35 @@ class PromptWithFiles(RawPrompt, frozen=True):
     marked: bool = False
 
 
-Piece = str | Media
-
-
 def reference_in(part: Json, modality: Modality, place: str) -> Reference:
-    source, problem = _source(part), ""
-    if not source:
-        problem = "has neither data nor a URL; no files are stored, so a `file_id` names none"
+    """Some proxies send a PDF as a picture. Where a part has only a string for its file, that may be a file's id."""
+    source = _source(part)
+    if is_inline_pdf(source):
+        return Document(modality, b"", place, source)
     match part:
         case {"transformations": {"oversized_image": "error"}}:
             problem = "forbids scaling with `oversized_image`, but a projector scales pictures to its own sizes"
-    return Reference(modality, b"", place, source, problem=problem)
+            return Reference(modality, b"", place, problem=problem)
+    if is_file_id(source):
+        return Reference(modality, b"", place, file_id=source)
+    if source:
+        return Reference(modality, b"", place, source)
+    file_id = _file_id(part)
+    return Reference(modality, b"", place, file_id=file_id, problem="" if file_id else NO_SOURCE)
 
 
 def unreadable(place: str, kind: str, refusal: str, note: str) -> Unreadable:
     """It stands in a message as a picture would, until `api.media` refuses it or puts the note there."""
-    return Unreadable("image", b"", place, problem=refusal, kind=kind, note=note)
+    return Unreadable("image", b"", place, problem=refusal, part_type=kind, note=note)
+
+
+def refusal_of(place: str, kind: str, problem: str) -> str:
+    """`problem` completes a sentence about the content."""
+    return f"{kind} input is not supported (`{place}`): it {problem}"
 
 
 def named_file(source: Any, place: str) -> Reference:
-    """For a list of bare URLs or base64, which does not say what kind of file each is."""
+    """For a list of bare URLs, base64 or ids, which does not say what kind of file each is."""
     return reference_in({"data": source}, "image", place)
 
 
@@ -70,35 +99,10 @@ def _source(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
-def merged(pieces: Iterable[Piece], separator: str = "\n") -> list[Piece]:
-    """Adjacent texts as one. Nothing goes between a text and a file, as in llama-server."""
-    result: list[Piece] = []
-    texts: list[str] = []
-    for piece in pieces:
-        if not isinstance(piece, str):
-            result += (separator.join(texts), piece) if texts else (piece,)
-            texts = []
-        elif piece:
-            texts.append(piece)
-    return [*result, separator.join(texts)] if texts else result
-
-
-def holding(message: Message, pieces: Iterable[Piece], separator: str = "\n") -> Message:
-    """The message with `pieces` as its content."""
-    texts, attachments, length = [], [], 0
-    for piece in merged(pieces, separator):
-        if isinstance(piece, str):
-            texts.append(piece)
-            length += len(piece)
-        else:
-            attachments.append(Attachment(length, piece))
-    return replace(message, content="".join(texts), attachments=tuple(attachments))
-
-
-def pieces_of(message: Message) -> Iterator[Piece]:
-    """Texts and files in turn, beginning and ending with a text."""
-    start = 0
-    for attachment in message.attachments:
-        yield from (message.content[start : attachment.offset], attachment.media)
-        start = attachment.offset
-    yield message.content[start:]
+def _file_id(value: Any) -> str:
+    match value:
+        case {"file_id": str(file_id)}:
+            return file_id
+        case dict():
+            return next(filter(None, (_file_id(value.get(key)) for key in _ID_HOLDERS)), "")
+    return ""

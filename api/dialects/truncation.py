@@ -6,7 +6,6 @@ conversation, which later turns do not move.
 
 import bisect
 import itertools
-import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -14,7 +13,9 @@ from msgspec.structs import replace
 
 from actors.front.models.loaded import Jobs
 from api.dialects.base import Preparer
+from api.dialects.references import Document
 from runtime.errors import ContextOverflow
+from runtime.request.files import files_of
 from runtime.request.prompts import Conversation, Message, Request
 
 _T = TypeVar("_T")
@@ -37,14 +38,15 @@ async def prepare_truncated(request: Request, preparer: Preparer, *, keep_system
     assert isinstance(chat, Conversation)
     model = preparer.model
     room = prompt_room(request, model.info.n_ctx)
-    most_files = model.settings.media.max_media if model.modalities else math.inf
 
     async def prepared(messages: tuple[Message, ...]) -> tuple[Request, Jobs]:
         shorter = replace(request, prompts=(replace(chat, messages=messages),))
         return shorter, await preparer.prepare(shorter)
 
     async def fitted(messages: tuple[Message, ...]) -> tuple[Request, Jobs] | None:
-        if sum(len(message.attachments) for message in messages) > most_files:
+        files = files_of(replace(chat, messages=messages))
+        # To a model without a projector, pictures and audio are notes, which do not count.
+        if sum(bool(model.modalities) or isinstance(file, Document) for file in files) > model.settings.media.max_media:
             return None
         try:
             shorter, jobs = await prepared(messages)

@@ -1,1 +1,1 @@
-"""From the pictures and audio that a request names to prompts that hold their bytes."""
+"""From the pictures, audio and documents that a request names to prompts that hold their bytes and text."""

@@ -19,7 +19,7 @@ _CONNECT_TIMEOUT = 3
 _HEADERS = {
     "User-Agent": f"slotwise/{__version__}",
     # Some sites choose a format by this header.
-    "Accept": "image/png, image/jpeg, image/webp, image/gif, audio/*, */*;q=0.1",
+    "Accept": "image/png, image/jpeg, image/webp, image/gif, audio/*, application/pdf, */*;q=0.1",
     # A compressed body could unpack to any size.
     "Accept-Encoding": "identity",
 }

@@ -4,26 +4,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from api.dialects.references import Piece, PromptWithFiles, Reference, holding, pieces_of
+from api.dialects.references import PromptWithFiles, Reference
 from runtime.errors import RequestError
-from runtime.request.media import Media
-from runtime.request.prompts import Conversation, Message, Pair, Prompt, RawPrompt
+from runtime.request.files import files_of, with_files
+from runtime.request.media import Media, Piece
+from runtime.request.prompts import Conversation, Message, Prompt, RawPrompt
 
 
 def references(prompts: Iterable[Prompt]) -> Iterator[Reference]:
     """Every reference in the prompts. Those that the user has just attached come out as `strict`."""
     for prompt in prompts:
-        attached: Iterable[object] = ()
-        match prompt:
-            case Conversation(messages=messages):
-                start = _start_of_attached(messages)
-                yield from (each for each in _files(messages[:start]) if isinstance(each, Reference))
-                attached = _files(messages[start:])
-            case PromptWithFiles(pieces=pieces):
-                attached = pieces
-            case Pair():
-                attached = (*prompt.query_media, *prompt.document_media)
-        yield from (replace(each, strict=True) for each in attached if isinstance(each, Reference))
+        if not (files := files_of(prompt)):
+            continue
+        messages = prompt.messages if isinstance(prompt, Conversation) else ()
+        earlier = len(_files(messages[: _start_of_attached(messages)]))
+        for index, each in enumerate(files):
+            if isinstance(each, Reference):
+                yield replace(each, strict=index >= earlier)
 
 
 def _start_of_attached(messages: Sequence[Message]) -> int:
@@ -57,30 +54,16 @@ def _history(messages: Sequence[Message]) -> Sequence[Message]:
     return messages[: min(start, _start_of_attached(messages))]
 
 
-def _files(messages: Iterable[Message]) -> Iterator[Media]:
-    return (attachment.media for message in messages for attachment in message.attachments)
+def _files(messages: Iterable[Message]) -> list[Media]:
+    return files_of(Conversation(messages=tuple(messages)))
 
 
-def filled(prompt: Prompt, by_part: Mapping[str, Piece], marker: str) -> Prompt:
-    """Only a conversation's references can have become notes."""
-
-    def fill(pieces: Iterable[object]) -> list[Piece]:
-        return [by_part[piece.part] if isinstance(piece, Media) else str(piece) for piece in pieces]
-
-    def files(pieces: Iterable[object]) -> tuple[Media, ...]:
-        return tuple(piece for piece in fill(pieces) if isinstance(piece, Media))
-
+def filled(prompt: Prompt, by_part: Mapping[str, Sequence[Piece]], marker: str) -> Prompt:
+    """Only a conversation's references can have become text."""
     match prompt:
-        case Conversation(messages=messages):
-            whole = (holding(each, fill(pieces_of(each))) if each.attachments else each for each in messages)
-            return replace(prompt, messages=tuple(whole))
-        case PromptWithFiles(pieces=[str(text), *rest], marked=True):
-            return RawPrompt(tuple(filter(None, _at_markers(text, files(rest), marker))))
-        case PromptWithFiles(pieces=pieces):
-            return RawPrompt(tuple(fill(pieces)))
-        case Pair():
-            return replace(prompt, query_media=files(prompt.query_media), document_media=files(prompt.document_media))
-    return prompt
+        case PromptWithFiles(pieces=[str(text), *_], marked=True):
+            prompt = RawPrompt(tuple(filter(None, _at_markers(text, files_of(prompt), marker))))
+    return with_files(prompt, lambda reference: by_part[reference.part])
 
 
 def _at_markers(text: str, files: Sequence[Media], marker: str) -> Iterator[Piece]:

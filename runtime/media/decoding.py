@@ -1,4 +1,4 @@
-"""From a client's file to what a projector takes. The client chooses what this costs, so the front never runs it.
+"""From a client's file to what a model takes. The client chooses what this costs, so the front never runs it.
 
 The libraries are imported when a file first needs them. A start does not wait for them, the fork server has none of
 their threads, and a model that is only shown pictures never loads FFmpeg.
@@ -9,12 +9,13 @@ import contextlib
 from runtime.media.errors import Unrecognised, Unusable
 from runtime.request.encoding import Shape
 from runtime.request.media import Media
+from runtime.request.tasks import DrawPages, Page, ReadPdf
 from runtime.settings.media import MediaSettings
 
 # A projector that does not hear has no rate. Audio must still be known for what it is, so that a refusal can say so.
 _ANY_SAMPLE_RATE = 8000
 _UNRECOGNISED = (
-    "is damaged, or in a format that is not supported, such as PDF or video; pictures can be JPEG, PNG, HEIC, AVIF, "
+    "is damaged, or in a format that is not supported, such as TIFF or video; pictures can be JPEG, PNG, HEIC, AVIF, "
     "WebP, GIF or BMP, and audio WAV, MP3, M4A, MP4, AAC, WebM, Ogg, FLAC, AIFF, CAF or AMR"
 )
 
@@ -34,6 +35,18 @@ def decode(media: Media, settings: MediaSettings, sample_rate: int) -> tuple[Sha
         raise Unusable(_UNRECOGNISED)
     except Unusable as problem:
         raise problem.at(media.part) from problem
+
+
+def read_pdf(task: ReadPdf | DrawPages) -> list[Page] | list[bytes] | Unusable:
+    """What is wrong with the file is a result like any other, so that it is remembered."""
+    from runtime.media import pdf
+
+    try:
+        if isinstance(task, ReadPdf):
+            return pdf.read_pages(task.data, task.max_pages)
+        return pdf.draw_pages(task.data, task.indices)
+    except Unusable as problem:
+        return Unusable(str(problem))
 
 
 def _picture(media: Media, settings: MediaSettings) -> tuple[Shape, bytes]:

@@ -9,7 +9,7 @@ from runtime.grammar.compiler import Compiler
 from runtime.grammar.matcher import Matcher
 from runtime.grammar.tokens import TokenTable
 from runtime.llama.vocabulary import Vocabulary
-from runtime.media.decoding import decode
+from runtime.media.decoding import decode, read_pdf
 from runtime.preparation.jobs import Preparer
 from runtime.request.files import tokens_of
 from runtime.request.job import OutputSpec
@@ -17,9 +17,11 @@ from runtime.request.params import SamplingParams
 from runtime.request.tasks import (
     AdvanceMatch,
     Compile,
+    DrawPages,
     Measure,
     Prepare,
     PromptText,
+    ReadPdf,
     Render,
     StartMatch,
     Task,
@@ -52,6 +54,8 @@ class Toolkit:
                 return self._preparer.jobs(request, tenant, engine, files)
             case Measure(media, sample_rate):
                 return decode(media, self._media, sample_rate)[0]
+            case ReadPdf() | DrawPages():
+                return read_pdf(task)
             case Compile(params, output, tenant):
                 return self._compiler.compile(params, output, tenant)
             case Render(conversation, tenant, files):

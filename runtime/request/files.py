@@ -1,15 +1,17 @@
-"""The pictures and audio of a prompt, and the tokens that stand for each."""
+"""The files of a prompt: where they stand among its texts, and the tokens that stand for each."""
 
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from runtime.request.encoding import Parts
-from runtime.request.media import Media, MediaChunk, placeholders
-from runtime.request.prompts import Conversation, Pair, Prompt, RawPrompt
+from runtime.request.media import Attachment, Media, MediaChunk, Piece, placeholders
+from runtime.request.prompts import Conversation, Message, Pair, Prompt, RawPrompt
 
+_T = TypeVar("_T")
 _INDEX_BYTES = 4
 
 
@@ -49,15 +51,45 @@ def split_key(key: bytes) -> tuple[bytes, int]:
     return key[:-_INDEX_BYTES], int.from_bytes(key[-_INDEX_BYTES:])
 
 
-def files_of(prompt: Prompt) -> list[Media]:
+def with_files(prompt: Prompt, change: Callable[[Media], Iterable[Piece]]) -> Prompt:
+    """Return the prompt with what `change` makes of each file in that file's place. It gets them in their order.
+
+    This alone knows where each kind of prompt has its files.
+    """
+
+    def changed(pieces: Iterable[_T | Media]) -> Iterator[_T | Piece]:
+        for piece in pieces:
+            yield from change(piece) if isinstance(piece, Media) else (piece,)
+
     match prompt:
         case Conversation():
-            return [attachment.media for message in prompt.messages for attachment in message.attachments]
+            messages = (
+                holding(each, changed(pieces_of(each))) if each.attachments else each for each in prompt.messages
+            )
+            return replace(prompt, messages=tuple(messages))
         case RawPrompt():
-            return [piece for piece in prompt.pieces if isinstance(piece, Media)]
+            # It may be a hundred thousand token ids, and rarely has a file.
+            has_files = any(issubclass(kind, Media) for kind in set(map(type, prompt.pieces)))
+            return RawPrompt(tuple(changed(prompt.pieces))) if has_files else prompt
         case Pair():
-            return [*prompt.query_media, *prompt.document_media]
-    return []
+            # Its files follow its texts, so nothing but a file can take their place.
+            query, document = (
+                tuple(piece for piece in changed(files) if isinstance(piece, Media))
+                for files in (prompt.query_media, prompt.document_media)
+            )
+            return replace(prompt, query_media=query, document_media=document)
+    return prompt
+
+
+def files_of(prompt: Prompt) -> list[Media]:
+    found: list[Media] = []
+
+    def collect(media: Media) -> tuple[Media]:
+        found.append(media)
+        return (media,)
+
+    with_files(prompt, collect)
+    return found
 
 
 def tokens_of(prompt: Prompt, files: FileTable) -> list[FileTokens]:
@@ -65,18 +97,35 @@ def tokens_of(prompt: Prompt, files: FileTable) -> list[FileTokens]:
     return [files[media.data] for media in files_of(prompt)]
 
 
-def with_files(prompt: Prompt, change: Callable[[Media], Media]) -> Prompt:
-    """`change` gets the files in their order."""
-    match prompt:
-        case Conversation():
-            messages = (
-                replace(message, attachments=tuple(replace(a, media=change(a.media)) for a in message.attachments))
-                for message in prompt.messages
-            )
-            return replace(prompt, messages=tuple(messages))
-        case RawPrompt():
-            return RawPrompt(tuple(change(piece) if isinstance(piece, Media) else piece for piece in prompt.pieces))
-        case Pair():
-            query, document = (tuple(map(change, files)) for files in (prompt.query_media, prompt.document_media))
-            return replace(prompt, query_media=query, document_media=document)
-    return prompt
+def merged(pieces: Iterable[Piece], separator: str = "\n") -> list[Piece]:
+    """Adjacent texts as one. Nothing goes between a text and a file, as in llama-server."""
+    result: list[Piece] = []
+    texts: list[str] = []
+    for piece in pieces:
+        if not isinstance(piece, str):
+            result += (separator.join(texts), piece) if texts else (piece,)
+            texts = []
+        elif piece:
+            texts.append(piece)
+    return [*result, separator.join(texts)] if texts else result
+
+
+def holding(message: Message, pieces: Iterable[Piece], separator: str = "\n") -> Message:
+    """The message with `pieces` as its content."""
+    texts, attachments, length = [], [], 0
+    for piece in merged(pieces, separator):
+        if isinstance(piece, str):
+            texts.append(piece)
+            length += len(piece)
+        else:
+            attachments.append(Attachment(length, piece))
+    return replace(message, content="".join(texts), attachments=tuple(attachments))
+
+
+def pieces_of(message: Message) -> Iterator[Piece]:
+    """Texts and files in turn, beginning and ending with a text."""
+    start = 0
+    for attachment in message.attachments:
+        yield from (message.content[start : attachment.offset], attachment.media)
+        start = attachment.offset
+    yield message.content[start:]

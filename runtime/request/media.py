@@ -24,6 +24,10 @@ class Media(Struct, frozen=True):
     part: str
 
 
+# A part of a message.
+Piece = str | Media
+
+
 class Attachment(Struct, frozen=True):
     """A file that stands before the character `offset` of a message's text."""
 

@@ -42,6 +42,33 @@ class Measure(Task[Shape], frozen=True):
     sample_rate: int
 
 
+class Page(Struct, frozen=True):
+    """A page of a PDF. It is `pictorial` if what it shows is not in its text, as with a scan or a drawing."""
+
+    text: str
+    pictorial: bool = False
+
+
+class ReadPdf(Task[list[Page]], frozen=True):
+    """For a file that cannot be used, this task and the next give an `Unusable` as their result."""
+
+    lane = "files"
+    subject = "reading the PDF"
+
+    data: bytes
+    max_pages: int
+
+
+class DrawPages(Task[list[bytes]], frozen=True):
+    """Make pictures of a PDF's pages, by their indices. It does the first, and as many more as take about a second."""
+
+    lane = "files"
+    subject = "drawing a page of the PDF"
+
+    data: bytes
+    indices: tuple[int, ...]
+
+
 class Prepare(Task[list[Job]], frozen=True):
     """In place of its bytes, each file of the request holds its id, which `files` has."""
 

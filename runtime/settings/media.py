@@ -1,4 +1,4 @@
-"""The settings of pictures and audio."""
+"""The settings of pictures, audio and documents."""
 
 from typing import Annotated
 
@@ -44,11 +44,14 @@ class MediaSettings(Struct, frozen=True, kw_only=True):
         Flag("Most tokens for a picture, where the projector takes any size.", _TOKENS, env="IMAGE_MAX_TOKENS"),
     ] = None
 
-    max_media: Annotated[int, Flag("Most pictures and audio files in a request.", whole(1))] = 256
+    max_media: Annotated[int, Flag("Most pictures, audio files and documents in a request.", whole(1))] = 256
     max_image_pixels: Annotated[int, Flag("Most pixels in a picture, before it is scaled down.", whole(1))] = 256 << 20
     max_audio_seconds: Annotated[float, Flag("The longest audio file.", seconds())] = 1800.0
+    max_pdf_pages: Annotated[int, Flag("Most pages in a PDF.", whole(1))] = 1000
     media_path: Annotated[str | None, Flag("A folder whose files clients may name with file:// URLs.", PATH)] = None
-    media_urls: Annotated[bool, Flag("Fetch the pictures and audio that clients name by public http(s) URLs.")] = False
+    media_urls: Annotated[
+        bool, Flag("Fetch the pictures, audio and PDFs that clients name by public http(s) URLs.")
+    ] = False
     media_allow_private_urls: Annotated[
         bool, Flag("Fetch them from private and local addresses too.", env="MEDIA_ALLOW_PRIVATE_URLS")
     ] = False

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from api.dialects.base import Exchange
 from api.dialects.wire import typed
 from api.media.placing import filled, references
-from api.pipeline.preparing import unsupported
+from api.media.resolving import unsupported
 from api.routes.generation import ROUTES as BODIES
 from runtime.request.params import SamplingParams
 from runtime.settings.schema import Limits
@@ -19,7 +19,7 @@ from tests.support.echo import cue
 
 
 def for_a_text_model(prompt):
-    return filled(prompt, {each.part: unsupported(each, frozenset()) for each in references([prompt])}, "")
+    return filled(prompt, {each.part: [unsupported(each, frozenset())] for each in references([prompt])}, "")
 
 
 @dataclass(frozen=True)

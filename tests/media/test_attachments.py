@@ -28,17 +28,12 @@ def read(route, *history):
     return route.conversation(messages=list(history), input=list(history)).messages
 
 
-PDF = file(b"%PDF-1.7", "application/pdf")
+ZIP = file(b"PK\3\4\0\0", "application/zip")
 # Each with the cause that its refusal names, on a model that takes only text.
 UNUSABLE = [
-    (PDF, "is a PDF"),
-    (file(b"%PDF-1.7", "application/octet-stream"), "is a PDF"),
-    (document(b"%PDF-1.7", "application/pdf"), "is a PDF"),
-    ({"type": "input_file", "filename": "a.pdf", "file_data": encoded(b"%PDF-1.7")}, "is a PDF"),
-    ({"type": "input_file", "file_id": "file-1"}, "no file is stored"),
-    ({"type": "document", "source": {"type": "url", "url": "https://example.com/a.pdf"}}, "stored or fetched"),
-    ({"type": "document", "source": {"type": "content", "content": [PDF, QUESTION]}}, "is a PDF"),
-    (file(b"PK\3\4\0\0", "application/zip"), "is not text"),
+    ({"type": "input_file", "filename": "a.pdf"}, "no data, URL or `file_id`"),
+    ({"type": "document", "source": {"type": "content", "content": [ZIP, QUESTION]}}, "is not text"),
+    (ZIP, "is not text"),
     (file(CSV.encode("cp1252")), "encoding UTF-8"),
     (file(CSV.encode("utf-16")), "encoding UTF-8"),
     (file(b"a\0b\0"), "encoding UTF-8"),
@@ -77,9 +72,9 @@ def test_an_old_attachment_or_a_tools_becomes_a_note(route):
 
 
 @chat_routes
-def test_a_server_refuses_a_new_pdf_and_answers_after_an_old_one(echo_server, route):
-    new = [user(PDF, QUESTION)]
-    assert "[0].content[0]`): it is a PDF" in refusal(route.send(echo_server, messages=new, input=new))
+def test_a_server_refuses_a_new_archive_and_answers_after_an_old_one(echo_server, route):
+    new = [user(ZIP, QUESTION)]
+    assert "[0].content[0]`): it is not text" in refusal(route.send(echo_server, messages=new, input=new))
     old = [*new, OK, {"role": "user", "content": cue("fine")}]
     assert route.say(echo_server, "", messages=old, input=old) == "fine"
 

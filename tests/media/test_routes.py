@@ -196,7 +196,7 @@ BAD = {
     "damaged or cut short": shown(CAT[:60]),
     "--max-image-pixels": shown(b"GIF89a" + b"\xff" * 4 + picture("cat", format="GIF")[10:]),
     "--max-audio-seconds": {"type": "input_audio", "input_audio": {"data": encoded(clip("x" * 1200))}},
-    "such as PDF": shown(b"%PDF-1.7"),
+    "such as TIFF": shown(picture("cat", format="TIFF")),
     "valid base64": shown(url="cat.png"),
     "--media-path": shown(url="file://../cat.png"),
     "`file_id`": {"type": "input_image", "file_id": "file-1"},
@@ -222,8 +222,6 @@ def test_a_refusal_names_the_part_in_the_dialects_own_terms(server):
     assert "`input[1].output[0]`" in refused(server, RESPONSES, HI, output)
     assert "`messages[0].content[4]` is file 5 of 6" in refused(server, CHAT, user(*[shown()] * 6))
     assert "video input" in refused(server, CHAT, user({"type": "video_url", "video_url": {"url": "AAAA"}}))
-    pdf = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AAAA"}}
-    assert "document input" in refused(server, MESSAGES, user(pdf))
 
 
 @pytest.fixture(scope="module")

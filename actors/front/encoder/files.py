@@ -75,12 +75,12 @@ class FileLayouts:
     def _identify(self, prompts: Sequence[Prompt], tenant: str, salt: str) -> RequestFiles:
         files = RequestFiles(self.encoder, tenant)
 
-        def identified(media: Media) -> Media:
+        def identified(media: Media) -> list[Media]:
             number = next(pictures) if self.projector.numbered and media.modality == "image" else 0
             digest = hashlib.sha256(self.projector.identity + repr((tenant, salt, media.modality, number)).encode())
             digest.update(media.data)
             files.originals.setdefault(digest.digest(), (media, number))
-            return replace(media, data=digest.digest())
+            return [replace(media, data=digest.digest())]
 
         for prompt in prompts:
             pictures = itertools.count()

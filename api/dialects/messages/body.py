@@ -12,10 +12,10 @@ from api.dialects.history import placed, read_message
 from api.dialects.messages.reply import MessagesReply
 from api.dialects.messages.tools import MessagesTool
 from api.dialects.parts import Content, PartReader
-from api.dialects.references import holding
 from api.dialects.tools import ToolName, Toolset
 from api.dialects.wire import Json
 from runtime.errors import RequestError
+from runtime.request.files import holding
 from runtime.request.prompts import Conversation, Message, ToolChoice
 
 # Claude Code opens its system prompt with this. It changes from request to request, and would defeat the cache.

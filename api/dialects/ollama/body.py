@@ -18,11 +18,13 @@ from api.dialects.ollama.common import Common, EmptyList
 from api.dialects.ollama.fitting import fit_chat, fit_prompt
 from api.dialects.ollama.reply import ChatReply, GenerateReply, RawReply
 from api.dialects.parts import PartReader
-from api.dialects.references import Piece, PromptWithFiles, holding, reference_in
+from api.dialects.references import PromptWithFiles, reference_in
 from api.dialects.tools import ToolName, make_tool
 from api.dialects.wire import Json, typed
 from runtime.errors import RequestError
 from runtime.models.ollama.templates import GoTemplate, read_template
+from runtime.request.files import holding
+from runtime.request.media import Piece
 from runtime.request.params import INT32_MAX
 from runtime.request.prompts import Conversation, Infill, Message, Prompt, RawPrompt, Request, Tool, ToolCall
 from runtime.request.spellings import UNSUPPORTED

@@ -12,10 +12,10 @@ from api.dialects.history import past_call, placed, read_message
 from api.dialects.openai.chat_reply import ChatReply
 from api.dialects.openai.common import StreamOptions, tier_used
 from api.dialects.parts import Content, PartReader
-from api.dialects.references import holding
 from api.dialects.tools import ToolName, Toolset, allowed_only, make_tool
 from api.dialects.wire import Json
 from runtime.errors import RequestError
+from runtime.request.files import holding
 from runtime.request.prompts import Conversation, Message, Tool, ToolCall, ToolChoice
 from runtime.request.reading import read_placement
 

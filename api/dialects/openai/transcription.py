@@ -12,11 +12,11 @@ from actors.front.models.loaded import Jobs, LoadedModel
 from api.dialects.base import Body, Exchange, Preparer, Reply
 from api.dialects.choice import Choice, Fragment, Kind
 from api.dialects.errors import openai_error
-from api.dialects.references import Reference, holding
+from api.dialects.references import Reference
 from api.dialects.wire import Json, data_frame, typed
 from runtime.errors import Fault, RequestError
 from runtime.request.events import Delta, Ending, Progress
-from runtime.request.media import Media
+from runtime.request.files import holding
 from runtime.request.prompts import Conversation, Message, Prompt, Request
 from runtime.request.reading import FIELDS
 from runtime.settings.schema import Limits
@@ -57,7 +57,8 @@ def convention_of(template: str) -> Convention:
 class TranscriptionForm(Struct, kw_only=True):
     """The fields of the form that are no parameters of the engine."""
 
-    file: bytes
+    file: bytes = b""
+    file_id: str = ""
     model: str | None = None
     user: str = ""
     prompt: str = ""
@@ -66,6 +67,9 @@ class TranscriptionForm(Struct, kw_only=True):
     keywords: list[str] = field(default_factory=list)
     response_format: str = "json"
     stream: bool = False
+
+    def recording(self) -> Reference:
+        return Reference("audio", self.file, "file_id" if self.file_id else "file", file_id=self.file_id)
 
     def conversation(self, convention: Convention) -> Conversation:
         """`prompt` comes before the instruction. OpenAI's clients put names or the preceding text there."""
@@ -78,8 +82,7 @@ class TranscriptionForm(Struct, kw_only=True):
         }
         words = [convention.instruction, *(f"({name}: {hint})" for name, hint in hints.items() if hint)]
         text = "\n\n".join(filter(None, (self.prompt, " ".join(filter(None, words)))))
-        audio = Reference("audio", self.file, "file")
-        asked = holding(Message("user", place="file"), [text, audio])
+        asked = holding(Message("user", place="file"), [text, self.recording()])
         system = [Message("system", convention.system)] if convention.system else []
         return Conversation(messages=(*system, asked), thinking=False)
 
@@ -97,8 +100,10 @@ class TranscriptionBody(Body, kw_only=True):
 
     @classmethod
     def read(cls, sent: Json) -> tuple[Self, Json]:
-        if not isinstance(sent.get("file"), bytes):
-            raise RequestError("`file` is required, as an uploaded file", param="file")
+        if "file" in sent and "file_id" in sent:
+            raise RequestError("Give either `file` or `file_id`", param="file_id")
+        if not isinstance(sent.get("file"), bytes) and "file_id" not in sent:
+            raise RequestError("`file` is required, as an uploaded file, or else a `file_id`", param="file")
         form = typed(sent, TranscriptionForm)
         fields = {name: _parameter(name, value) for name, value in sent.items() if name not in form.__struct_fields__}
         return cls(form=form, model=form.model, user=form.user, stream=form.stream), fields
@@ -115,7 +120,7 @@ class TranscriptionBody(Body, kw_only=True):
         return (self.form.conversation(self.convention),)
 
     async def prepare(self, request: Request, preparer: Preparer) -> tuple[Request, Jobs]:
-        shape = await preparer.measure(Media("audio", self.form.file, "file"), request.placement.cache_salt)
+        shape = await preparer.measure(self.form.recording(), request.placement.cache_salt)
         if shape.modality != "audio":
             raise RequestError("`file` is a picture, not audio", param="file")
         assert preparer.model.layouts
