@@ -26,6 +26,9 @@ _NO_ENDING = dict.fromkeys(("stop_reason", "stop_sequence", "stop_details", "con
 
 
 class MessagesReply(Reply):
+    call_prefix = "toolu_"
+    reasoning_comes_back = True
+
     def __init__(self, exchange: Exchange) -> None:
         super().__init__(exchange)
         self._message = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": exchange.model}
@@ -95,7 +98,7 @@ def _empty(block: Block) -> Json:
         return {"type": "thinking", "thinking": "", "signature": ""}
     return {
         "type": "tool_use",
-        "id": f"toolu_{block.id}",
+        "id": MessagesReply.call_prefix + block.id,
         "name": block.name,
         "input": {},
         "caller": {"type": "direct"},
