@@ -3,20 +3,20 @@
 import contextlib
 from typing import Any
 
-from runtime.chat.format import ChatFormat
 from runtime.errors import RequestError
 from runtime.grammar.compiler import Compiler
 from runtime.grammar.matcher import Matcher
 from runtime.grammar.tokens import TokenTable
 from runtime.llama.vocabulary import Vocabulary
 from runtime.media.decoding import decode, read_pdf
-from runtime.preparation.jobs import Preparer
+from runtime.preparation.formats import ChatFormats
 from runtime.request.files import tokens_of
 from runtime.request.job import OutputSpec
 from runtime.request.params import SamplingParams
 from runtime.request.tasks import (
     AdvanceMatch,
     Compile,
+    DescribeChat,
     DrawPages,
     Measure,
     Prepare,
@@ -33,9 +33,9 @@ from runtime.settings.schema import Limits, ModelSettings
 class Toolkit:
     def __init__(self, vocabulary: Vocabulary, settings: ModelSettings, limits: Limits) -> None:
         self.vocabulary = vocabulary
-        self.chat = ChatFormat(vocabulary, settings.chat, limits, settings.media.media_marker)
         self.table = TokenTable(vocabulary)
-        self._preparer = Preparer(vocabulary, self.chat, self.table, settings)
+        self._formats = ChatFormats(vocabulary, self.table, settings, limits)
+        self.chat = self._formats.format()
         self._compiler = Compiler(self.table, limits.max_grammar_size)
         self._media = settings.media
         self._matcher: Matcher | None = None
@@ -50,17 +50,20 @@ class Toolkit:
             case StartMatch(grammar, text):
                 self._matcher, state = self._compiler.start(grammar, text)
                 return state
-            case Prepare(request, tenant, engine, files):
-                return self._preparer.jobs(request, tenant, engine, files)
+            case Prepare(request, tenant, engine, files, chat):
+                return self._formats.preparer(chat).jobs(request, tenant, engine, files)
+            case DescribeChat(chat):
+                return self._formats.format(chat).info
             case Measure(media, sample_rate):
                 return decode(media, self._media, sample_rate)[0]
             case ReadPdf() | DrawPages():
                 return read_pdf(task)
             case Compile(params, output, tenant):
                 return self._compiler.compile(params, output, tenant)
-            case Render(conversation, tenant, files):
-                rendered = self.chat.render(conversation, tenant, files=tokens_of(conversation, files))
+            case Render(conversation, tenant, files, chat):
+                chat_format = self._formats.format(chat)
+                rendered = chat_format.render(conversation, tenant, files=tokens_of(conversation, files))
                 return PromptText(rendered.text, len(rendered.tokens))
             case Tokenize(prompt, add_special, parse_special):
-                return self._preparer.raw.tokens(prompt, add_special=add_special, parse_special=parse_special)
+                return self._formats.preparer().raw.tokens(prompt, add_special=add_special, parse_special=parse_special)
         raise TypeError(f"a worker cannot do {type(task).__name__} now")

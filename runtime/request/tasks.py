@@ -10,7 +10,8 @@ from runtime.request.job import Grammar, Job, OutputSpec
 from runtime.request.media import Media
 from runtime.request.params import SamplingParams
 from runtime.request.prompts import Conversation, RawPrompt, Request
-from runtime.status import EngineInfo
+from runtime.settings.schema import ChatSettings
+from runtime.status import ChatInfo, EngineInfo
 
 T = TypeVar("T")
 
@@ -70,12 +71,16 @@ class DrawPages(Task[list[bytes]], frozen=True):
 
 
 class Prepare(Task[list[Job]], frozen=True):
-    """In place of its bytes, each file of the request holds its id, which `files` has."""
+    """In place of its bytes, each file of the request holds its id, which `files` has.
+
+    `chat` is given for a name whose settings differ from those that its model was loaded with.
+    """
 
     request: Request
     tenant: str
     engine: EngineInfo
     files: FileTable = {}
+    chat: ChatSettings | None = None
 
 
 class PromptText(Struct, frozen=True):
@@ -87,6 +92,11 @@ class Render(Task[PromptText], frozen=True):
     conversation: Conversation
     tenant: str
     files: FileTable = {}
+    chat: ChatSettings | None = None
+
+
+class DescribeChat(Task[ChatInfo], frozen=True):
+    chat: ChatSettings
 
 
 class Tokenize(Task[list[int]], frozen=True):
