@@ -13,8 +13,6 @@ REFUSED = {
     "send whole recordings to /v1/audio/transcriptions": ("GET /v1/realtime",),
     "decision models are not served": ("POST /v1/systemone",),
     "settings are fixed when the server starts": ("POST /props",),
-    "chain responses with `previous_response_id`": ("POST /v1/conversations",),
-    'ask the model for a summary, or send `truncation: "auto"`': ("POST /v1/responses/compact",),
     "slotwise runs no tools and opens no connection for a client": (
         "GET /tools",
         "POST /tools",
