@@ -277,8 +277,8 @@ class StoredItems(Protocol):
     async def conversation(self, id: str) -> list[Json]:
         """Return the items that a response in this conversation follows."""
 
-    async def add_turn(self, id: str, items: Sequence[Json], restart: Json | None) -> None:
-        """Add items to a conversation. `restart` is the one that stands for all before it, if there is one."""
+    async def add_turn(self, id: str, response_id: str, items: Sequence[Json], restart: Json | None) -> None:
+        """Add a response's items to a conversation. `restart` is the one that stands for all before it, if any."""
 
     async def seal(self) -> Seal:
         """Return the cipher of the key's compaction items."""
