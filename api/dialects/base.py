@@ -187,7 +187,10 @@ class Reply(ABC):
         if params.ignore_eos:
             bans = (Bias(token, -math.inf) for token in sorted(exchange.vocabulary.end_tokens))
             params = structs.replace(params, logit_bias=(*params.logit_bias, *bans))
-        whole, brief = (params_json(params, stream=exchange.stream, redact=redact) for redact in (False, True))
+        whole = params_json(params, stream=exchange.stream, redact=False)
+        if len(self.choices) == 1:
+            return whole, whole
+        brief = params_json(params, stream=exchange.stream, redact=True)
         repeated = (len(encode(whole)) - len(encode(brief))) * (len(self.choices) - 1)
         return whole, brief if repeated > _MOST_REPEATED else whole
 
