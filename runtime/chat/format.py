@@ -13,7 +13,7 @@ from runtime.chat.tokenizer import PromptTokenizer
 from runtime.errors import RequestError, StartupError
 from runtime.llama.vocabulary import Vocabulary
 from runtime.output.syntaxes import TOOL_SYNTAXES
-from runtime.request.files import FileTokens
+from runtime.request.files import FileTokens, files_of
 from runtime.request.job import OutputSpec
 from runtime.request.media import MediaChunk
 from runtime.request.prompts import Conversation
@@ -108,7 +108,7 @@ class ChatFormat:
 
 def _check_files(conversation: Conversation, marked: str) -> None:
     """A template can drop a message, or parse a client's text as JSON, in which an escape could spell a mark."""
-    attached = [attachment.media for message in conversation.messages for attachment in message.attachments]
+    attached = files_of(conversation)
     written = FILE_MARK.findall(marked)
     numbers = set(written)
     for number, media in enumerate(attached):
