@@ -147,7 +147,7 @@ class Admission:
         loses = not 0 < sequence.key().anchor <= own and len(sequence) - own >= WORTHWHILE
         if allocation.job.purpose == "next_turn" and len(sequence) - own >= WORTHWHILE:
             # The client may yet send the reply back as it was written.
-            loses |= pool.archive.size(sequence.key().until(len(sequence) - own)) <= self._store.ram.room
+            loses |= pool.archive.stored_size(len(sequence) - own) <= self._store.ram.room
         if not self._clear_room(allocation, match.route):
             return Wait.STORE
         if loses and not pool.keep(sequence, min(own, match.route.kept)):

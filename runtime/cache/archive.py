@@ -4,12 +4,16 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from runtime.cache import policy
+from runtime.cache.disk import OVERHEAD
 from runtime.cache.entry import WORTHWHILE, Blob, Checkpoint, Entry, PrefixKey
 from runtime.cache.segments import WHOLE, Block, block_size, blocks
 from runtime.cache.sequence import SequenceView
 from runtime.cache.store import Claim, Store
 from runtime.cache.tier import SPARE
 from runtime.llama.context import Context
+
+# A saved cell's token, its position, and the sequences that it belongs to.
+_BESIDE_A_CELL = 24
 
 
 class Archive:
@@ -65,13 +69,14 @@ class Archive:
         """Whether RAM would keep a segment of this sequence, which it does at the cost of something worse."""
         return self.store.ram_would_keep(self._block * self.cell_bytes, key, self.level(key), len(key))
 
-    def size(self, key: PrefixKey) -> int:
-        """About how many bytes a copy of the whole sequence takes."""
-        return len(key) * self.cell_bytes + self._state_bytes
+    def stored_size(self, length: int) -> int:
+        """About how much of a tier's budget a sequence of this length takes, with its tokens and its last state."""
+        entries = length // self._block + 2
+        return length * (self.cell_bytes + _BESIDE_A_CELL) + entries * OVERHEAD + self._state_bytes
 
     def accepts(self, key: PrefixKey) -> bool:
         """Whether a tier is large enough for all of it."""
-        return self.store.accepts(self.size(key), key)
+        return self.store.accepts(self._size(key), key)
 
     def keep(self, sequence: SequenceView, start: int, *, urgent: bool) -> bool:
         """Store a sequence's last block, and the others that end after `start`, since the pool is about to lose them.
@@ -184,4 +189,7 @@ class Archive:
         store.forget(held[end] for end in surplus)
 
     def _worth(self, key: PrefixKey) -> float:
-        return policy.worth(key.prospect, len(key), self.size(key))
+        return policy.worth(key.prospect, len(key), self._size(key))
+
+    def _size(self, key: PrefixKey) -> int:
+        return len(key) * self.cell_bytes + self._state_bytes

@@ -214,17 +214,19 @@ class Pool:
     def _to_protect(self, busy: Container[int]) -> set[SequenceView]:
         """The sequences that are in use, except those that RAM has room for, and can give back at once."""
         now, room, protected = time.monotonic(), self.store.ram.room, set()
-        for sequence in self.sequences:
-            if sequence.id not in busy and is_in_use(sequence.key(), now - self._last_used[sequence.id]):
-                size = self.archive.size(sequence.key())
-                if size <= room and self._copies_quickly(sequence):
+        idle = [sequence for sequence in self.sequences if sequence not in self.running]
+        # Those whose slots have just been given away are on their way to RAM already.
+        for sequence in sorted(idle, key=lambda sequence: sequence.id not in busy):
+            if is_in_use(sequence.key(), now - self._last_used[sequence.id]):
+                size = self.archive.stored_size(len(sequence))
+                if sequence.id in busy or (size <= room and self._copies_quickly(sequence)):
                     room -= size
                 else:
                     protected.add(sequence)
         return protected
 
     def _copies_quickly(self, sequence: SequenceView) -> bool:
-        return self.archive.size(sequence.key()) / RAM_RATE <= self.copying_seconds
+        return self.archive.stored_size(len(sequence)) / RAM_RATE <= self.copying_seconds
 
     def _is_abandoned(self, sequence: SequenceView) -> bool:
         """Whether a flex job's cells are given up unsaved, since another job would have to wait for the copy."""

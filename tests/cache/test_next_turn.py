@@ -98,8 +98,8 @@ def test_an_answer_is_not_evaluated_again_when_the_user_next_speaks(servers, arc
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_nor_is_a_whole_tool_loop_once_its_reasoning_is_dropped(servers, arch):
     server = servers(arch)
-    # The template lays such a call out anew. It escapes nothing in a result.
-    written = '<tool_call>\n{"name":"weather","arguments":{"city":"%s"}}\n</tool_call>' % letters(arch, 200)
+    # The template puts these spaces back.
+    written = call("weather", {"city": letters(arch, 200)}).replace(" ", "")
     messages = [asks(f"loop {arch}", written)]
     for round in range(3):
         with then_a_pause(server):

@@ -3,12 +3,12 @@
 Nobody waits for this work, so it is no request: it holds no model, uses no quota and is not replayed after a crash.
 """
 
-import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 import anyio
+import structlog
 
 from actors.front.engine.inflight import job_ids
 from actors.protocol import Cancel, Command, Submit
@@ -20,6 +20,7 @@ from runtime.request.prompts import Message
 _MOST_CONVERSATIONS = 32
 # An agent whose tool takes no time is back by then, and its next turn is not rendered twice.
 _PAUSE_SECONDS = 0.05
+_log = structlog.get_logger()
 
 
 @dataclass(eq=False)
@@ -72,10 +73,14 @@ class NextTurns:
     async def _start(self, expected: Expected, send: Callable[[Command], None]) -> None:
         assert expected.make_job
         make_job, expected.make_job = expected.make_job, None
-        job = None
-        # The conversation may have filled the context, or its template may refuse the reply.
-        with contextlib.suppress(RequestError):
+        try:
             job = await make_job()
+        except RequestError:
+            # The conversation may have filled the context, or its template may refuse the reply.
+            job = None
+        except Exception:
+            _log.exception("a next turn could not be prepared")
+            job = None
         if expected not in self._expected:
             return
         if job is None:
