@@ -211,6 +211,22 @@ async def long_agents(client: Client) -> Figures:
     return {"long-agents": sum(waits) / len(waits)}
 
 
+async def next_turn(client: Client) -> Figures:
+    """One user reads each 800-token answer for five seconds, and asks again: the mean wait in the later turns.
+
+    The template leaves a reply's reasoning block out of the history, so the cached answer is of no use as it stands.
+    This measures a feature: llama-server does nothing while it is idle.
+    """
+    history, waits = [essay("volcanoes")], []
+    reply = await client.fill(history, 800)
+    for topic, tokens in (("tides", 800), ("glass", 8)):
+        await asyncio.sleep(5)
+        history += [{"role": "assistant", "content": reply.text}, essay(topic)]
+        reply = await client.fill(history, tokens)
+        waits.append(reply.arrivals[0] - reply.started)
+    return {"next-turn": sum(waits) / len(waits)}
+
+
 async def echoes(client: Client, count: int, tokens: int) -> float:
     start = time.perf_counter()
     await asyncio.gather(*(client.complete([letters(seed, 16)], tokens) for seed in range(count)))
@@ -244,6 +260,7 @@ class Workload:
     slots: int = 8
     context: int = CONTEXT
     starts: int = 1
+    template: str = ""  # a file beside this one, in place of the model's own chat template
     trained: bool = False  # it checks what the model says, so random weights will not do
     gpu: bool = False  # too long for a CPU
     echo: bool = False  # the echo model on one thread, without drafts
@@ -268,6 +285,7 @@ WORKLOADS = {
     "long-intruder": Workload(long_intrusion, "s, longest pause", slots=4, context=4 * 20_480, gpu=True),
     "long-newcomer": Workload(long_intrusion, "s to first token", slots=4, context=4 * 20_480, gpu=True),
     "long-agents": Workload(long_agents, "s to first token", slots=2, context=2 * 49_152, gpu=True),
+    "next-turn": Workload(next_turn, "s to first token", template="next_turn.jinja"),
     "edit": Workload(edit, "tokens/s", higher_is_better=True, trained=True, bare=True),
     "rework": Workload(rework, "tokens/s", higher_is_better=True, trained=True, bare=True),
     "predicted": Workload(predicted, "tokens/s", higher_is_better=True, trained=True, bare=True),
