@@ -8,11 +8,12 @@ from api.dialects.base import OutputFormat, note_ignored
 from api.dialects.fields import as_json, child, children, encrypted_content, readable, record, string
 from api.dialects.history import Role, join_assistant, joined, past_call, placed, read_message
 from api.dialects.parts import PartReader
-from api.dialects.references import Piece, holding
 from api.dialects.responses.compacted import TRIGGER
 from api.dialects.responses.tools import SEARCH, NamedTool, ResponsesTool, Toolbox
 from api.dialects.wire import Json, typed
 from runtime.errors import RequestError
+from runtime.request.files import holding
+from runtime.request.media import Piece
 from runtime.request.prompts import Message
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
