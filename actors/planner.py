@@ -18,9 +18,10 @@ from runtime.llama.planning import place, read_machine
 from runtime.llama.projector_needs import projector_needs
 from runtime.llama.sizing import shape_of
 from runtime.logs import configure_logs
-from runtime.models.offers import offered_models
+from runtime.models.offers import find_offers
 from runtime.models.projectors import resolve_projector
 from runtime.models.resolve import resolve_model, with_draft
+from runtime.models.sharing import group_names
 from runtime.placement.plan import Plan, PoolSize
 from runtime.placement.report import amount, describe
 from runtime.settings.engine import EngineSettings
@@ -39,7 +40,8 @@ def list_devices(settings: Settings) -> None:
 
 def print_plans(settings: Settings) -> None:
     """Models that can all be loaded at once are planned as if they loaded in this order, and others each alone."""
-    models = offered_models(settings)
+    groups = group_names(find_offers(settings))
+    models = {", ".join(group.offers): group.offer.settings for group in groups}
     taken: Counter[str] = Counter()
     for name, wanted in models.items():
         if len(models) > wanted.engine.models_at_once:

@@ -11,6 +11,7 @@ import psutil
 
 # Arm's efficiency cores rate themselves at under half of the largest, and its middle cores well above that.
 _LEAST_CAPACITY = 0.6
+_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def usable_cpus() -> int:
@@ -39,11 +40,21 @@ def performance_cores(cpus: set[int], devices: Path) -> int:
 
 def available_memory() -> int:
     """In a container, its limit less what its processes hold. Cached files give way."""
-    return min([psutil.virtual_memory().available, *cgroup_room(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))])
+    return min([psutil.virtual_memory().available, *cgroup_room(*_CGROUPS)])
+
+
+def total_memory() -> int:
+    limits = (limit for limit, _ in _cgroup_limits(*_CGROUPS))
+    return min([psutil.virtual_memory().total, *limits])
 
 
 def cgroup_room(root: Path, membership: Path) -> Iterator[int]:
     """What is left under each memory limit of this process's control groups, and of those above them."""
+    return (limit - held for limit, held in _cgroup_limits(root, membership))
+
+
+def _cgroup_limits(root: Path, membership: Path) -> Iterator[tuple[int, int]]:
+    """Yield each limit, with what the processes under it hold."""
     # By a group's controller, which version 2 does not name: the file with its limit, and the count of what it holds.
     versions = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
     for line in _text(membership).splitlines():
@@ -55,7 +66,7 @@ def cgroup_room(root: Path, membership: Path) -> Iterator[int]:
         for folder in (root / controller / part for part in (path, *path.parents)):
             if (limit := _text(folder / limit_file)).isdigit():
                 words = _text(folder / "memory.stat").split()
-                yield int(limit) - int(dict(zip(words[::2], words[1::2], strict=True)).get(held, 0))
+                yield int(limit), int(dict(zip(words[::2], words[1::2], strict=True)).get(held, 0))
 
 
 def free_swap() -> int:

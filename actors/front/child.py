@@ -20,7 +20,7 @@ from actors.protocol import Command, LoadError, LoadModel, Report
 from runtime.children.launch import DOWNLOADER, ENCODER, ENGINE, launch
 from runtime.children.wire import LENGTH, pickled
 from runtime.errors import ModelChanged, StartupError
-from runtime.models.orders import Fetch
+from runtime.models.orders import Fetch, MeasureModel
 from runtime.request.encoding import EncoderCommand
 from runtime.scheduling.recovery import restart_delay
 
@@ -41,7 +41,7 @@ class ChildProcess:
     @classmethod
     @contextlib.asynccontextmanager
     async def spawn(
-        cls, module: str, first_command: LoadModel | Fetch, forks: socket.socket | None = None
+        cls, module: str, first_command: LoadModel | Fetch | MeasureModel, forks: socket.socket | None = None
     ) -> AsyncIterator["ChildProcess"]:
         """Start a child. A model's children are given `forks`, the socket on which they ask for workers.
 
@@ -67,7 +67,7 @@ class ChildProcess:
                 os.killpg(process.pid, signal.SIGKILL)
             await _wait_for_exit(process)
 
-    def send(self, command: Command | EncoderCommand | Fetch) -> None:
+    def send(self, command: Command | EncoderCommand | Fetch | MeasureModel) -> None:
         """Queue a command. This never waits, even for a child that has stopped reading."""
         self._post.send_nowait(pickled(command))
 

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Inbox(Generic[T]):
-    """Any task may post, and one task takes.
+    """Any task may post, and only the actor takes.
 
     Posting never waits and never fails, so a request that is being cancelled can post as it cleans up.
     """
@@ -18,6 +18,10 @@ class Inbox(Generic[T]):
         self._messages: list[T] = []
         self._posted = anyio.Event()
 
+    @property
+    def has_messages(self) -> bool:
+        return bool(self._messages)
+
     def post(self, message: T) -> None:
         self._messages.append(message)
         self._posted.set()
@@ -25,11 +29,16 @@ class Inbox(Generic[T]):
     async def take(self, deadline: float = math.inf) -> list[T]:
         """Wait for a message or for the deadline, and return all that have come, oldest first."""
         with anyio.CancelScope(deadline=deadline):
-            await self._posted.wait()
+            await self.wait()
         return self.take_nowait()
+
+    async def wait(self) -> None:
+        """Wait for a message, and leave it there."""
+        await self._posted.wait()
 
     def take_nowait(self) -> list[T]:
         messages = self._messages
         self._messages = []
-        self._posted = anyio.Event()
+        if self._posted.is_set():
+            self._posted = anyio.Event()
         return messages

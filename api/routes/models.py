@@ -16,7 +16,7 @@ from api.http.body import read_json_list
 from api.http.context import current
 from api.http.replies import json_response
 from runtime import __version__
-from runtime.errors import Fault, RequestError, StartupError
+from runtime.errors import Fault, RequestError
 from runtime.models.downloaded import DownloadRecords
 from runtime.request.adapters import adapter_set
 from runtime.request.params import SamplingParams
@@ -48,7 +48,7 @@ async def health() -> Response:
 @blueprint.get("/v1/models")
 async def models() -> Response:
     manager, key = current().manager, current().key
-    if manager.several and context.query_switch("reload"):
+    if context.query_switch("reload"):
         await _reload()
     else:
         await manager.catalog.rescan()
@@ -73,11 +73,10 @@ async def model(name: str) -> Response:
 
 
 async def _reload() -> None:
-    current().require_admin("reload the list of models")
-    try:
-        await current().manager.catalog.reload(current().reread)
-    except StartupError as error:
-        raise RequestError(f"the list of models stays as it was: {error}") from error
+    call = current()
+    call.require_admin("reload the settings")
+    assert call.reload
+    await call.reload()
 
 
 async def _downloads() -> dict[str, Json]:
@@ -127,7 +126,10 @@ def model_json(manager: ModelManager, key: Key, name: str) -> Json:
     }
     if manager.several:
         entry |= {"status": status_json(status, key), "source": offer.origin}
+        entry |= {"pinned": status.pinned, "shares_with": list(filter(key.may_use, status.shares_with))}
         entry |= {"path": str(offer.path)} if key.admin and offer.path else {}
+    if key.admin and name in manager.catalog.reverted:
+        entry["reload_error"] = manager.catalog.reverted[name]
     return entry
 
 
@@ -160,7 +162,7 @@ async def props() -> Response:
     status = manager.status(current().resolve(asked))
     # A model that is on its way out may have other settings than those that are now on offer.
     known = status.loaded or status.last
-    is_current = known and known.settings.adapters == status.offer.settings.adapters
+    is_current = not status.outdated
     loaded = manager.adapters.as_asked(known, asked) if known and is_current else await current().hold(asked)
     defaults = params_json(loaded.defaults, stream=False, redact=True)
     return json_response(

@@ -18,6 +18,7 @@ ENCODER = "actors.encoder"
 PLANNER = "actors.planner"
 DOWNLOADER = "runtime.models.fetcher"  # downloads a model for an admin
 PREPARER = "runtime.models.worker"  # downloads or converts the files that a load needs
+SIZER = "runtime.models.sizer"  # measures a model, to see which others must make way for it
 
 _PACKAGES = str(Path(__file__).parents[2])
 # On an abort ggml would attach a debugger, and numpy would start a thread that spins for each core.
@@ -27,7 +28,7 @@ _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 # A decode's threads wait for each other at every operation. By default they spin through a whole time slice, so a
 # thread that has lost its core cannot have theirs, and one step takes a second.
 _SHORT_SPINS = {"GOMP_SPINCOUNT": "3000"}
-_UNLESS_SET = {ENGINE: {**_HUGE_PAGES, **_SHORT_SPINS, **_PLAIN}, PLANNER: _PLAIN}
+_UNLESS_SET = {ENGINE: {**_HUGE_PAGES, **_SHORT_SPINS, **_PLAIN}, PLANNER: _PLAIN, SIZER: _PLAIN}
 # A process that forks must have no threads and no GPU. Backtraces are slow, and would end up in clients' errors.
 _NO_GPU = {
     "CUDA_VISIBLE_DEVICES": "",

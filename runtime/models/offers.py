@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,24 +18,39 @@ from runtime.models.downloaded import DownloadRecords
 from runtime.models.folder import Found, scan
 from runtime.models.resolve import REPO, draft_source, model_name, on_disk
 from runtime.models.selection import parts
-from runtime.settings.schema import ModelSettings, Settings
+from runtime.settings.changes import engine_part
+from runtime.settings.schema import DEFAULT_REPO, ModelSettings, Settings, SourceSettings
+from runtime.settings.values import read_text
 
 Origin = Literal["flags", "preset", "models_dir", "cache"]
 
 
 @dataclass(frozen=True)
 class Offer:
-    """`path` is None until the model is downloaded. `size` is in bytes, and `modified` in seconds since 1970.
+    """A name, and what it stands for. `weights` is equal for names of the same file.
+
+    `path` is None until the model is downloaded. `size` is in bytes, and `modified` in seconds since 1970.
 
     A `hidden` model can be used, and is not listed.
     """
 
     settings: ModelSettings
     origin: Origin
+    weights: str
     path: Path | None = None
     size: int = 0
     modified: float = 0.0
     hidden: bool = False
+
+    @functools.cached_property
+    def engine(self) -> str:
+        """Equal for names whose settings need the same engine."""
+        return repr(engine_part(self.settings))
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """Equal for the names that share one loaded model."""
+        return self.weights, self.engine
 
 
 def find_offers(settings: Settings, *, strict: bool = True) -> dict[str, Offer]:
@@ -60,18 +76,51 @@ def find_offers(settings: Settings, *, strict: bool = True) -> dict[str, Offer]:
     models |= {
         n: (_from_cache(_named(settings.model, n), file), "cache") for n, file in in_cache.items() if n not in taken
     }
-    at_once = min(router.models_max or len(models), len(models))
-    offers = {name: _offer(sharing(model, at_once), origin, settings) for name, (model, origin) in models.items()}
+    offers = {name: _offer(model, origin, settings) for name, (model, origin) in models.items()}
+    count = len({offer.identity for offer in offers.values()})
+    at_once = min(router.models_max or count, count)
     hidden = {path for offer in offers.values() for path in _deduplicated(offer, settings)}
-    return {n: dataclasses.replace(o, hidden=o.origin == "cache" and o.path in hidden) for n, o in offers.items()}
+    return {
+        name: dataclasses.replace(
+            offer,
+            settings=replace(offer.settings, engine=replace(offer.settings.engine, models_at_once=at_once)),
+            hidden=offer.origin == "cache" and offer.path in hidden,
+        )
+        for name, offer in offers.items()
+    }
+
+
+def with_templates_read(settings: Settings) -> Settings:
+    """Put each template's text in place of its file's name, so that an edit takes effect only at a reload."""
+
+    def read(model: ModelSettings) -> ModelSettings:
+        if not (path := model.chat.chat_template_file):
+            return model
+        if not (text := read_text(path)).strip():
+            raise StartupError(f"the chat template {path} is empty")
+        return replace(model, chat=replace(model.chat, chat_template=text, chat_template_file=None))
+
+    models = {name: read(model) for name, model in settings.models.items()}
+    return replace(settings, model=read(settings.model), models=models)
 
 
 def offered_models(settings: Settings) -> dict[str, ModelSettings]:
     return {name: offer.settings for name, offer in find_offers(settings).items()}
 
 
-def sharing(model: ModelSettings, at_once: int) -> ModelSettings:
-    return replace(model, engine=replace(model.engine, models_at_once=at_once))
+def weights_of(source: SourceSettings, cache_dir: Path) -> str:
+    """Return a text that is equal for sources that lead to the same file, through links or not.
+
+    That of a repository changes once its file has been downloaded.
+    """
+    path = None
+    with contextlib.suppress(OSError):
+        path = on_disk(source, cache_dir)
+    if path and (source.model or source.model_url):
+        return os.path.realpath(path)
+    # The repository counts, since the projector and the drafter come from it too.
+    repo, _, quant = (source.hf_repo or DEFAULT_REPO).partition(":")
+    return f"{repo} {os.path.realpath(path) if path else source.hf_file or quant.upper()}"
 
 
 def _in_cache(settings: Settings) -> dict[str, HubFile]:
@@ -117,12 +166,13 @@ def _named(model: ModelSettings, *names: str) -> ModelSettings:
 
 
 def _offer(model: ModelSettings, origin: Origin, settings: Settings) -> Offer:
+    weights = weights_of(model.source, Path(settings.cache_dir))
     with contextlib.suppress(OSError):
         if path := on_disk(model.source, Path(settings.cache_dir)):
             files = list(path.glob("*.safetensors")) if path.is_dir() else parts(str(path))
             sizes = [os.path.getsize(file) for file in files]
-            return Offer(model, origin, path, sum(sizes), path.stat().st_mtime)
-    return Offer(model, origin)
+            return Offer(model, origin, weights, path, sum(sizes), path.stat().st_mtime)
+    return Offer(model, origin, weights)
 
 
 def _refuse_repeats(names: Iterable[str]) -> None:

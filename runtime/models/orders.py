@@ -1,6 +1,8 @@
-"""What the front asks of the process that downloads and converts models, and its answer."""
+"""What the front asks of the processes that download, convert and measure models, and their answers."""
 
 from msgspec import Struct
+
+from runtime.settings.schema import ModelSettings
 
 
 class Pull(Struct, frozen=True, tag=True):
@@ -77,3 +79,20 @@ class Outcome(Struct, frozen=True):
     path: str | None = None
     error: str = ""
     warnings: list[str] = []
+
+
+class MeasureModel(Struct, frozen=True):
+    """Other models hold `held`, of which they could give up `evictable`. Amounts are bytes, by device."""
+
+    path: str
+    settings: ModelSettings
+    held: dict[str, int]
+    evictable: dict[str, int]
+    margin: int | None
+
+
+class ModelSize(Struct, frozen=True):
+    """`allowance` is the most that other models may hold beside it. With an `error` it cannot load even alone."""
+
+    allowance: dict[str, int] = {}
+    error: str = ""

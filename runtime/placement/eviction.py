@@ -4,11 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
-from runtime.placement.plan import HOST, Plan
+from runtime.placement.fit import default_margin
+from runtime.placement.plan import HOST, DeviceMemory, Machine, Plan
 
 K = TypeVar("K")
 # By the device's name, or HOST for RAM. A device that shares the RAM counts under both.
 Memory = Mapping[str, int]
+
+# A model that is larger than the cards would fill them. It leaves a tenth to others, or it and a small model that is
+# used with it would evict each other at every request.
+_SHARE_OF_AN_OVERSIZED = 0.9
 
 
 class Resident(NamedTuple):
@@ -75,6 +80,44 @@ def memory_held(plan: Plan) -> dict[str, int]:
     """What a model holds once it has loaded by this plan."""
     on_devices = by_card({name: usage.total for name, usage in plan.usages.items() if name != HOST and usage.total})
     return on_devices | {HOST: plan.in_ram().total}
+
+
+def memory_needed(plan: Plan, n_gpu_layers: int | None) -> dict[str, int]:
+    """What is worth evicting other models for, given the plan that the model would have without them."""
+    held = memory_held(plan)
+    if sum(plan.layout.layers) == plan.model.layers_for(n_gpu_layers) and not any(plan.layout.without_experts):
+        return held
+    return {name: size if name == HOST else int(size * _SHARE_OF_AN_OVERSIZED) for name, size in held.items()}
+
+
+def allowance_beside(needed: Memory, machine: Machine, held: Memory, ram: int, margin: int | None) -> dict[str, int]:
+    """Return the most that other models may hold of each memory that a model needs.
+
+    They hold `held` now, which the machine's free memory shows. `ram` is all that it has.
+    """
+    free = by_card({device.name: device.free for device in machine.all_devices})
+    # Fitting keeps its own margin whatever is asked for here, and would move layers to RAM for it.
+    margins = by_card({device.name: device.margin for device in machine.all_devices})
+    # The system counts mapped weights as free, though their models would crawl without them.
+    free[HOST] = min(machine.ram, ram - held.get(HOST, 0))
+    margins[HOST] = default_margin(ram) if margin is None else 0
+    return {
+        name: held.get(name, 0) + free[name] - size - max(margins[name], margin or 0)
+        for name, size in needed.items()
+        if size and name in free
+    }
+
+
+def with_freed(machine: Machine, freed: Memory) -> Machine:
+    def after(device: DeviceMemory) -> DeviceMemory:
+        gained = freed.get(device.name) or sum(freed.get(card, 0) for card in device.name.split("+"))
+        return device._replace(free=min(device.free + gained, device.total))
+
+    return machine._replace(
+        ram=machine.ram + freed.get(HOST, 0),
+        devices=tuple(map(after, machine.devices)),
+        draft_devices=tuple(map(after, machine.draft_devices)),
+    )
 
 
 def by_card(memory: Memory) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """The chat formats of the names that share a model. Each name may have its own template, and its own arguments."""
 
-import msgspec
 from cachetools import LRUCache
 from msgspec.structs import replace
 
@@ -26,7 +25,7 @@ class ChatFormats:
         self._settings = settings
         self._limits = limits
         self._inherited = self._build(settings.chat)
-        self._others: LRUCache[bytes, tuple[ChatFormat, Preparer]] = LRUCache(_MOST_KEPT)
+        self._others: LRUCache[str, tuple[ChatFormat, Preparer]] = LRUCache(_MOST_KEPT)
 
     def format(self, chat: ChatSettings | None = None) -> ChatFormat:
         return self._find(chat)[0]
@@ -37,7 +36,7 @@ class ChatFormats:
     def _find(self, chat: ChatSettings | None) -> tuple[ChatFormat, Preparer]:
         if chat is None:
             return self._inherited
-        key = msgspec.json.encode(chat)
+        key = repr(chat)
         if key not in self._others:
             try:
                 self._others[key] = self._build(chat)

@@ -16,8 +16,8 @@ NO_EFFECT = {
     "chats always go through the model's Jinja template, or the one that --chat-template names": """
         --no-jinja
     """,
-    "models make way for each other as --models-max says, and requests get --drain-timeout to end": """
-        --models-memory-margin X $MODELS_MEMORY_MARGIN; --stop-timeout X
+    "a model that is unloaded gives its requests --drain-timeout to end": """
+        --stop-timeout X
     """,
     "slotwise schedules and caches in its own way": """
         -nocb --no-cont-batching; --cache-reuse X $CACHE_REUSE; -sps --slot-prompt-similarity X;

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Struct
 
 from runtime.settings.flag import Flag
-from runtime.settings.values import NAME, PATH, listed, seconds, whole
+from runtime.settings.values import MEBIBYTES, NAME, PATH, listed, seconds, whole
 
 
 class RouterSettings(Struct, frozen=True, kw_only=True):
@@ -21,6 +21,15 @@ class RouterSettings(Struct, frozen=True, kw_only=True):
         ),
     ] = False
     models_max: Annotated[int, Flag("Most models loaded at once. 0 is no limit.", whole(0), env="MODELS_MAX")] = 4
+    models_memory_margin: Annotated[
+        int | None,
+        Flag(
+            "Unload other models until the wanted one fits with this much left free, on each device and in RAM. "
+            "0 unloads none for memory. Unset, as for --fit-target.",
+            whole(0, units=MEBIBYTES, placeholder="MIB"),
+            env="MODELS_MEMORY_MARGIN",
+        ),
+    ] = None
     models_autoload: Annotated[
         bool, Flag("Load a model when a request names it. Off, an admin must load it.", env="MODELS_AUTOLOAD")
     ] = True
@@ -40,4 +49,5 @@ class LoadingSettings(Struct, frozen=True, kw_only=True):
 
     sleep_idle_seconds: Annotated[float, Flag("Unload a model that is idle this long. -1 is never.", seconds(-1))] = -1
     load_on_startup: Annotated[bool, Flag("Among several models, load this one at the start.")] = False
+    pinned: Annotated[bool, Flag("Never unload this model for being idle, or to make way for another.")] = False
     dedup_cache_models: Annotated[bool, Flag("Do not list this model again under its name in the cache.")] = False

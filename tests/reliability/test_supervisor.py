@@ -14,7 +14,7 @@ from actors.front.engine.supervisor import Supervisor
 from actors.protocol import LoadError, LoadModel, Ready, Submit, Update
 from runtime.errors import Fault, StartupError
 from runtime.request.events import Delta, Ending, Failure, Finish, Usage
-from runtime.settings.schema import Limits, LogSettings, ModelSettings, SupervisionSettings
+from runtime.settings.schema import Limits, LogSettings, ModelSettings, Settings, SupervisionSettings
 from runtime.status import Caller, SlotStatus, Snapshot
 from tests.support.jobs import ENGINE, make_job
 
@@ -64,6 +64,7 @@ class Stage:
     engines: list[PlayedEngine] = field(default_factory=list)
     spawn_errors: list[OSError] = field(default_factory=list)
     verdict: str = ""
+    nursery: trio.Nursery | None = None
     _spawned: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(0))
     _seen: int = 0
 
@@ -76,8 +77,9 @@ class Stage:
         yield self.engines[-1]
 
     async def run(self):
+        load = LoadModel("model.gguf", (), ModelSettings(), Limits(), "cache", LogSettings())
         try:
-            await self.supervisor.run(lambda _: None)
+            await self.supervisor.keep_engine(load, None, lambda _: None, lambda *_: None)
         except StartupError as error:
             self.verdict = str(error)
 
@@ -98,10 +100,12 @@ def staged(test):
     """Run `test(stage, engine)` with a first engine that took START seconds to be ready."""
 
     async def main():
-        load = LoadModel("model.gguf", (), ModelSettings(), Limits(), "cache", LogSettings())
-        stage = Stage(Supervisor("model", load, None, SupervisionSettings(hang_timeout=HANG), mock.Mock()))
+        settings = Settings(cache_dir="cache", supervision=SupervisionSettings(hang_timeout=HANG))
+        stage = Stage(Supervisor("model", lambda: settings, mock.Mock()))
         with mock.patch("actors.front.child.ChildProcess", stage), trio.fail_after(10_000):
             async with trio.open_nursery() as nursery:
+                stage.nursery = nursery
+                nursery.start_soon(stage.supervisor.run)
                 nursery.start_soon(stage.run)
                 engine = await stage.next_engine()
                 await trio.sleep_until(engine.born + START)
@@ -237,4 +241,35 @@ async def test_a_suspect_that_leaves_frees_the_others(stage, engine):
     stage.submit(2)
     assert engine.prompts() == [1]
     stage.supervisor.cancel("1")
+    await trio.testing.wait_all_tasks_blocked()
     assert engine.prompts() == [1, 2]
+
+
+@staged
+async def test_an_update_is_handled_without_waking_another_task(stage, engine):
+    class Steps(trio.abc.Instrument):
+        def before_task_step(self, task):
+            woken.append(task.name)
+
+    stage.submit(1)
+    await engine.update()
+    woken = []
+    trio.lowlevel.add_instrument(Steps())
+    await engine.update(events={id: [Delta(0, 7, [])] for id in engine.jobs})
+    assert f"{__name__}.Stage.run" in woken
+    assert not [name for name in woken if "Supervisor" in name]
+
+
+@staged
+async def test_engines_that_are_stopped_hand_their_jobs_on_and_blame_none(stage, engine):
+    channel = stage.submit(1)
+    await engine.update(events={id: [Delta(0, 7, [])] for id in engine.jobs})
+    for _ in range(4):
+        stage.supervisor.stop_engine()
+        await engine.report(None)
+        stage.nursery.start_soon(stage.run)
+        engine = await (await stage.next_engine()).ready()
+        assert [(job.replay, job.suspect) for job in engine.jobs.values()] == [((7,), False)]
+    await engine.finish(*engine.jobs)
+    assert [type(event) for event in channel.receive_nowait() + channel.receive_nowait()] == [Delta, Finish]
+    assert stage.supervisor.restarts == 0

@@ -7,27 +7,32 @@ import anyio
 import pytest
 
 from actors.front.models import manager as manager_module
-from actors.front.models.loaded import LoadedModel
-from actors.front.models.messages import Ended, Loaded
+from actors.front.models.lifecycle import Ended, Loaded
 from runtime.errors import RequestError
 from tests.settings.support import settings
 
 
 class PlayedLifecycle:
-    def __init__(self, name, model, settings, observer, tell_manager, heavy_work):
-        self.name = name
+    def __init__(self, offered, server, tell_manager, make_room):
+        self.supervisor = mock.Mock()
+        self.memory = {}
         self.tell_manager = tell_manager
         self.stopped = anyio.Event()
 
     def ready(self):
-        self.tell_manager(Loaded(self.name, mock.Mock(spec=LoadedModel, workers=mock.Mock(), supervisor=mock.Mock())))
+        loaded = mock.Mock(describe_template=mock.AsyncMock())
+        loaded.under.return_value = loaded
+        self.tell_manager(Loaded(loaded))
+
+    def is_serving(self, loaded):
+        return not self.stopped.is_set()
 
     def stop(self):
         self.stopped.set()
 
-    async def run(self, may_start):
+    async def run(self):
         await self.stopped.wait()
-        self.tell_manager(Ended(self.name, None))
+        self.tell_manager(Ended(None))
 
 
 @pytest.fixture(params=["asyncio", "trio"])

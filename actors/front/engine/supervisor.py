@@ -7,17 +7,19 @@ import socket
 import time
 import weakref
 from collections.abc import Callable
+from typing import assert_never
 
 import anyio
 import structlog
-from anyio.streams.memory import MemoryObjectSendStream
 from msgspec.structs import replace
 
 from actors.front.child import ChildProcess, Exit, keep_running
 from actors.front.engine.inflight import Channel, InflightRequest, InflightTable
 from actors.front.engine.media_relay import MediaRelay
+from actors.front.engine.messages import Act, Message, StopEngine, StopForGood
 from actors.front.engine.next_turns import NextTurns
 from actors.front.engine.observer import Observer
+from actors.front.inbox import Inbox
 from actors.protocol import (
     Action,
     ActionDone,
@@ -34,12 +36,12 @@ from actors.protocol import (
 )
 from runtime.cache.deletions import tag_of
 from runtime.children.launch import ENGINE
-from runtime.errors import Fault, ModelChanged, RequestError, StartupError
+from runtime.errors import Fault, RequestError, StartupError
 from runtime.request.events import Delta, Failure, Finish
 from runtime.request.job import Job, Sender, Share
 from runtime.request.media import MediaSource
 from runtime.scheduling import recovery
-from runtime.settings.schema import SupervisionSettings
+from runtime.settings.schema import Settings
 from runtime.status import Caller, EngineInfo, RequestStatus, SlotStatus, Snapshot
 
 # A step may take this many times its estimate, and a restart this many times the first start, on top of --hang-timeout.
@@ -49,41 +51,50 @@ _CACHE_WRITE_SECONDS = 90.0
 _CANCELLED = Failure(Fault.CANCELLED, "the request was cancelled")
 _CULPRIT = Failure(Fault.INTERNAL, "this request crashes the engine, even when it runs alone")
 _STOPPING = Failure(Fault.UNAVAILABLE, "the server is shutting down")
-_CHANGED = Failure(Fault.UNAVAILABLE, "the engine restarted, and the model's file has changed; send the request again")
+_REPLACED = Failure(Fault.UNAVAILABLE, "the engine was replaced; send the request again")
 _log = structlog.get_logger()
 
 
-class Supervisor:
-    """Requests call its methods directly. None of them waits, except `act`, so each is one indivisible change.
+# Given a new engine, a job that was prepared for an earlier one, the count of its tokens so far and the source of its
+# media, this makes the job ready to go on there, or returns why it cannot.
+Adopt = Callable[[EngineInfo, Job, int, MediaSource | None], Failure | None]
 
-    It has no inbox: its task reads the engine's pipe, and merging that with an inbox would cost a task switch for
-    every update.
+
+class Supervisor:
+    """An actor. Its public methods read its state or post a message, and `run` handles the messages.
+
+    The task that reads the engine's pipe handles each report itself, after any messages that came before it, so an
+    update costs no task switch. `submit` and `withdraw` do likewise on their caller's task: a key must be charged
+    before its next request is admitted, and refunded before the reply that states its quota is written.
+
+    It lasts while its model stays loaded, which may be through several engines with different settings.
     """
 
-    def __init__(
-        self, name: str, load: LoadModel, forks: socket.socket, settings: SupervisionSettings, observer: Observer
-    ) -> None:
+    def __init__(self, name: str, settings: Callable[[], Settings], observer: Observer) -> None:
         self.snapshot = Snapshot()
         self.restarts = 0
         self.next_turns = NextTurns()
         self._name = name
-        self._load = load
-        self._forks = forks
         self._settings = settings
+        self._inbox: Inbox[Message] = Inbox()
         self._inflight = InflightTable(name, observer)
+        self._load: LoadModel | None = None
         self._engine: ChildProcess | None = None
-        self._actions: dict[int, tuple[SlotAction, MemoryObjectSendStream[ActionDone]]] = {}
+        self._actions: dict[int, Act] = {}
         self._relay: MediaRelay | None = None
         self._sources: weakref.WeakKeyDictionary[InflightRequest, MediaSource] = weakref.WeakKeyDictionary()
         self._action_ids = itertools.count()
         self._holding = True  # some jobs may not have been sent
         self._failed_in_a_row = 0
         self._failed_at = 0.0
-        self._start_seconds = math.inf  # how long the first engine took to get ready
+        self._start_seconds = math.inf  # how long the first engine with these settings took to get ready
         self._step_seconds = 0.0  # how long the engine expects to be silent
-        self._refusal: Failure | None = None  # set by `stop`
+        self._refusal: Failure | None = None  # set once it has been stopped for good
+        self._exiting = False  # the engine has been told to exit
         self._watch = anyio.CancelScope()  # past its deadline the engine is taken to hang
         self._life = anyio.CancelScope()
+
+    # Reading the state
 
     @property
     def running(self) -> bool:
@@ -100,24 +111,37 @@ class Supervisor:
     def requests(self) -> list[RequestStatus]:
         return [self._inflight.status(entry) for entry in self._inflight.jobs.values()]
 
+    def count_requests(self) -> int:
+        return len(self._inflight.requests())
+
     def last_request(self, slot: int) -> RequestStatus | None:
         return self._inflight.last_in(slot)
 
+    # What other tasks ask for
+
     def submit(
-        self, jobs: list[Job], caller: Caller, ended: Callable[[], None], media: MediaSource | None = None
+        self,
+        jobs: list[Job],
+        caller: Caller,
+        ended: Callable[[], None],
+        media: MediaSource | None = None,
+        model: str = "",
     ) -> tuple[InflightRequest, Channel]:
         """Start a request's jobs, and return the request and the channel of its events.
 
-        The caller must `withdraw` the request when it stops listening. `media` encodes the jobs' chunks.
+        The caller must `withdraw` the request when it stops listening. `media` encodes the jobs' chunks, and `model` is
+        the name that the request asked for.
         """
-        self._check_open()
-        most = self._load.limits.max_queue
+        self._catch_up()
+        if self._refusal:
+            raise RequestError(self._refusal.message, fault=Fault.UNAVAILABLE)
+        most = self._settings().limits.max_queue
         if self._is_full(jobs[0].share, most):
             raise RequestError(f"the queue is full ({most} requests; --max-queue raises that)", fault=Fault.UNAVAILABLE)
         if stored_as := jobs[0].stored_as:
-            sender = Sender(tag_of(self._load.server_dir, stored_as), time.time())
+            sender = Sender(tag_of(self._settings().server_dir, stored_as), time.time())
             jobs = [replace(job, sender=sender) for job in jobs]
-        request, channel = self._inflight.open(jobs, caller, ended)
+        request, channel = self._inflight.open(jobs, caller, ended, model)
         if media:
             self._sources[request] = media
         if self._holding:
@@ -127,14 +151,8 @@ class Supervisor:
         return request, channel
 
     def withdraw(self, request: InflightRequest, failure: Failure = _CANCELLED) -> None:
-        if self._relay:
-            self._relay.drop(request)
-        if not request.unfinished:
-            return
-        if self._engine:
-            self._engine.send(Cancel(frozenset(request.unfinished)))
-        self._fail(request, failure)
-        self._dispatch()
+        self._catch_up()
+        self._withdraw(request, failure)
 
     def cancel(self, request_id: str, jobs: set[int] | None = None) -> bool:
         """Cancel the requests with this id, and return whether there were any.
@@ -157,61 +175,129 @@ class Supervisor:
             return "this model does not reason"
         if not (self._engine and any(entry.generated for entry in entries)):
             return "the completion is not generating yet"
-        self._engine.send(EndReasoning(frozenset(ids)))
+        self._inbox.post(EndReasoning(frozenset(ids)))
         return None
 
     def spare_cores(self, count: int) -> None:
-        if self._engine:
-            self._engine.send(SpareCores(count))
+        self._inbox.post(SpareCores(count))
 
     async def act(
         self, action: Action, slot: int, path: str = "", *, owner: str = "", any_owner: bool = True
     ) -> ActionDone:
-        self._check_open()
-        send, receive = anyio.create_memory_object_stream[ActionDone](1)
         command = SlotAction(next(self._action_ids), action, slot, path, owner, any_owner)
-        self._actions[command.id] = command, send
-        try:
-            with send, receive:
-                if self._engine:
-                    self._engine.send(command)
-                    self._arm(self._step_seconds)
-                done = await receive.receive()
-        finally:
-            self._actions.pop(command.id, None)
+        reply: anyio.Future[ActionDone] = anyio.Future()
+        self._inbox.post(Act(command, reply))
+        done = await reply
         if done.failure:
             raise RequestError(done.failure.message, fault=done.failure.fault)
         return done
 
+    def stop_engine(self) -> None:
+        """Have the engine write its cache and exit, which ends `keep_engine`. Unfinished jobs wait for the next."""
+        self._inbox.post(StopEngine())
+
     def stop(self, failure: Failure = _STOPPING) -> None:
-        """End whatever is unfinished, and have the engine write its cache and exit."""
+        """End whatever is unfinished, take nothing more, and have the engine write its cache and exit."""
+        self._inbox.post(StopForGood(failure))
+
+    # The actor
+
+    async def run(self) -> None:
+        """Handle messages until this is cancelled."""
+        try:
+            while True:
+                await self._inbox.wait()
+                self._catch_up()
+        finally:
+            self._catch_up()
+
+    async def keep_engine(
+        self, load: LoadModel, forks: socket.socket, on_ready: Callable[[EngineInfo], None], adopt: Adopt
+    ) -> None:
+        """Keep an engine with these settings running, until `stop_engine` or `stop`.
+
+        Raises StartupError if the first does not start or if later ones keep failing to, and ModelChanged if one
+        finds other files.
+        """
+        self._catch_up()
+        if self._refusal:
+            return
+        self._load = load
+        self._start_seconds = math.inf
+        self._exiting = False
+
+        def welcome(engine: ChildProcess, ready: Ready, seconds: float) -> None:
+            if self._start_seconds == math.inf:
+                self._settle_in(ready.info, seconds, adopt)
+                on_ready(ready.info)
+            self._welcome(engine, ready)
+
+        attend = functools.partial(self._attend, welcome)
+        try:
+            with anyio.CancelScope() as self._life:
+                await keep_running(ENGINE, lambda: self._load or load, forks, attend, self._recover)
+        finally:
+            # No job is to blame for this ending.
+            for entry in self._inflight.jobs.values():
+                entry.exposed = False
+            self._lose_engine(_REPLACED)
+
+    def _catch_up(self) -> None:
+        if self._inbox.has_messages:
+            for message in self._inbox.take_nowait():
+                self._receive(message)
+
+    def _receive(self, message: Message) -> None:
+        match message:
+            case EndReasoning() | SpareCores():
+                if self._engine:
+                    self._engine.send(message)
+            case Act():
+                self._act(message)
+            case StopEngine():
+                self._stop_engine()
+            case StopForGood(failure):
+                self._stop_for_good(failure)
+            case _:
+                assert_never(message)
+
+    def _withdraw(self, request: InflightRequest, failure: Failure) -> None:
+        if self._relay:
+            self._relay.drop(request)
+        if not request.unfinished:
+            return
+        if self._engine:
+            self._engine.send(Cancel(frozenset(request.unfinished)))
+        self._fail(request, failure)
+        self._dispatch()
+
+    def _act(self, act: Act) -> None:
+        self._actions[act.command.id] = act
+        if self._refusal:
+            self._fail_actions(Failure(Fault.UNAVAILABLE, self._refusal.message))
+        elif self._engine:
+            self._engine.send(act.command)
+            self._arm(self._step_seconds)
+
+    def _stop_engine(self) -> None:
+        if not self._engine:
+            self._life.cancel()
+        elif not self._exiting:
+            self._engine.send(Shutdown())
+            self._life.deadline = anyio.current_time() + _CACHE_WRITE_SECONDS
+            self._watch.deadline = math.inf
+        self._exiting = True
+
+    def _stop_for_good(self, failure: Failure) -> None:
         if self._refusal:
             return
         self._refusal = failure
         for request in self._inflight.requests():
             self._inflight.fail(request, failure)
         self._fail_actions(failure)
-        if self._engine:
-            self._engine.send(Shutdown())
-            self._life.deadline = anyio.current_time() + _CACHE_WRITE_SECONDS
-            self._watch.deadline = math.inf
-        else:
-            self._life.cancel()
+        self._stop_engine()
 
-    async def run(self, on_ready: Callable[[EngineInfo], None]) -> None:
-        """Keep an engine running until `stop`.
-
-        Raises StartupError if the first engine does not start, or if later ones keep failing to.
-        """
-        attend = functools.partial(self._attend, on_ready)
-        with self._life:
-            try:
-                await keep_running(ENGINE, lambda: self._load, self._forks, attend, self._recover)
-            except ModelChanged:
-                self.stop(_CHANGED)
-                raise
-
-    async def _attend(self, on_ready: Callable[[EngineInfo], None], engine: ChildProcess) -> Exit:
+    async def _attend(self, welcome: Callable[[ChildProcess, Ready, float], None], engine: ChildProcess) -> Exit:
         """Handle one engine's reports until it ends or hangs. Nothing else is awaited, so its pipe never fills."""
         born = anyio.current_time()
         last_words = None
@@ -221,12 +307,12 @@ class Supervisor:
             with anyio.CancelScope() as self._watch:
                 self._arm(self._start_seconds)
                 while not last_words and (report := await engine.receive()):
+                    self._catch_up()
                     match report:
                         case Update():
                             self._take(report)
                         case Ready():
-                            self._welcome(engine, report, anyio.current_time() - born)
-                            on_ready(report.info)
+                            welcome(engine, report, anyio.current_time() - born)
                         case ActionDone():
                             self._answer(report)
                         case LoadError():
@@ -235,23 +321,29 @@ class Supervisor:
         was_ready = self._engine is not None
         self._engine = None
         self._holding = True
-        if self._refusal:
+        if self._exiting:
             self._life.cancel()
         return Exit(last_words or LoadError(f"the engine {engine.fate()}"), was_ready)
 
-    def _welcome(self, engine: ChildProcess, ready: Ready, seconds: float) -> None:
+    def _settle_in(self, info: EngineInfo, seconds: float, adopt: Adopt) -> None:
+        """The first engine with these settings is ready."""
+        assert self._load
+        self._start_seconds = seconds
+        # Requests are checked against this context, so the next engine must not fit another to the free memory.
+        settings = self._load.settings
+        engine_settings = replace(settings.engine, ctx_size=info.n_cells, parallel=info.n_slots)
+        self._load = replace(self._load, settings=replace(settings, engine=engine_settings))
+        for entry in list(self._inflight.jobs.values()):
+            if failure := adopt(info, entry.job, len(entry.generated), self._sources.get(entry.request)):
+                self._inflight.fail(entry.request, failure)
+
+    def _welcome(self, engine: ChildProcess, ready: Ready) -> None:
         self._engine = engine
         self.snapshot = ready.snapshot
-        if self._start_seconds == math.inf:
-            self._start_seconds = seconds
-            # Requests are checked against this context, so the next engine must not fit another to the free memory.
-            settings = self._load.settings
-            engine_settings = replace(settings.engine, ctx_size=ready.info.n_cells, parallel=ready.info.n_slots)
-            self._load = replace(self._load, settings=replace(settings, engine=engine_settings))
         # Until its first update it is still starting.
         self._step_seconds = self._start_seconds
-        for command, _ in self._actions.values():
-            engine.send(command)
+        for act in self._actions.values():
+            engine.send(act.command)
         self._resume()
 
     def _take(self, update: Update) -> None:
@@ -260,7 +352,7 @@ class Supervisor:
         if any(isinstance(events[-1], Delta | Finish) for events in update.events.values()):
             self._failed_in_a_row = 0
         for request, failure in self._inflight.apply(update):
-            self.withdraw(request, failure)
+            self._withdraw(request, failure)
         for id, key in update.wanted:
             if self._relay and (entry := self._inflight.jobs.get(id)):
                 self._relay.fetch(id, key, entry.request, self._sources[entry.request])
@@ -297,8 +389,9 @@ class Supervisor:
 
     def _arm(self, expected_seconds: float) -> None:
         """Set the deadline for the engine's next report, unless one is running already."""
-        if self._watch.deadline == math.inf:
-            self._watch.deadline = anyio.current_time() + self._settings.hang_timeout + _ALLOWANCE * expected_seconds
+        if self._watch.deadline == math.inf and not self._exiting:
+            hang_timeout = self._settings().supervision.hang_timeout
+            self._watch.deadline = anyio.current_time() + hang_timeout + _ALLOWANCE * expected_seconds
 
     def _recover(self, cause: str, deaths: int) -> None:
         """Prepare for the next engine: fail the request that crashes them, if that is known, or give up.
@@ -306,17 +399,26 @@ class Supervisor:
         Only engines that never get ready count against --max-restarts. No request reaches one of those, so a client
         cannot use the restarts up.
         """
-        self.snapshot = Snapshot(slots=[SlotStatus(id=slot.id) for slot in self.snapshot.slots])
-        self._fail_actions(Failure(Fault.INTERNAL, f"{cause} before it had done that"))
-        if (culprit := recovery.convicted(self._inflight.engine_died())) is not None:
+        assert self._load
+        strikes = self._lose_engine(Failure(Fault.INTERNAL, f"{cause} before it had done that"))
+        if (culprit := recovery.convicted(strikes)) is not None:
             self._fail(self._inflight.jobs[culprit].request, _CULPRIT)
-        most = recovery.most_restarts(self._settings.max_restarts, remote=bool(self._load.settings.engine.rpc))
+        asked = self._settings().supervision.max_restarts
+        most = recovery.most_restarts(asked, remote=bool(self._load.settings.engine.rpc))
         if deaths > most:
             message = f"gave up on {self._name} after {most} restarts: {cause}"
-            self.stop(Failure(Fault.INTERNAL, message))
+            self._stop_for_good(Failure(Fault.INTERNAL, message))
             raise StartupError(message)
         self.restarts += 1
         _log.error("restarting the engine", model=self._name, cause=cause, unfinished=len(self._inflight.jobs))
+
+    def _lose_engine(self, for_actions: Failure) -> dict[int, int]:
+        """Hold every job for the next engine. Return the strikes of those that this one had."""
+        self._engine = None
+        self._holding = True
+        self.snapshot = Snapshot(slots=[SlotStatus(id=slot.id) for slot in self.snapshot.slots])
+        self._fail_actions(for_actions)
+        return self._inflight.engine_died()
 
     def _fail(self, request: InflightRequest, failure: Failure) -> None:
         self._inflight.fail(request, failure)
@@ -325,8 +427,8 @@ class Supervisor:
             self._failed_at = anyio.current_time()
 
     def _answer(self, done: ActionDone) -> None:
-        if waiting := self._actions.pop(done.id, None):
-            waiting[1].send_nowait(done)
+        if act := self._actions.pop(done.id, None):
+            act.reply.return_value = done
         if self._engine and not self.busy:
             self._watch.deadline = math.inf
 
@@ -336,7 +438,7 @@ class Supervisor:
 
     def _is_idle(self) -> bool:
         """Whether the engine is ready, and has no jobs but flex ones."""
-        is_ready = self._engine is not None and not self._holding and not self._refusal
+        is_ready = self._engine is not None and not self._holding and not self._exiting
         return is_ready and all(entry.job.share.flex for entry in self._inflight.jobs.values())
 
     def _is_full(self, share: Share, most: int) -> bool:
@@ -350,7 +452,3 @@ class Supervisor:
         shares = [entry.job.share for entry in self._inflight.jobs.values() if entry.job.share.flex == share.flex]
         own = sum(other.owner == share.owner for other in shares)
         return len(shares) - n_slots >= most and own >= max(n_slots, 1)
-
-    def _check_open(self) -> None:
-        if self._refusal:
-            raise RequestError(self._refusal.message, fault=Fault.UNAVAILABLE)

@@ -33,6 +33,12 @@ class AdapterCatalog:
         }
         self._models = models
 
+    def keep_defaults(self, earlier: "AdapterCatalog") -> None:
+        """Take over the scales that an admin has set, for the models whose adapters are configured as before."""
+        for name, scales in earlier.defaults.items():
+            if name in self._models and self._models[name].adapters == earlier._models[name].adapters:
+                self.defaults[name] = scales
+
     def model_of(self, asked: str | None) -> str | None:
         """An adapter's model, or else `asked` itself.
 
@@ -52,12 +58,13 @@ class AdapterCatalog:
 
     def as_asked(self, loaded: LoadedModel, asked: str | None) -> LoadedModel:
         """The model under the name that a request gave it, with the adapters that this stands for as its defaults."""
-        if not (files := self.files[loaded.name]):
+        if not (files := self.files.get(loaded.name)):
             return loaded
         chosen = self.defaults.get(loaded.name, ())
         if asked in self.names:
             id = self.names[asked].id
-            chosen, loaded = ((id, files[id].scale or 1.0),), dataclasses.replace(loaded, name=asked, adapter=id)
+            chosen = ((id, files[id].scale or 1.0),)
+            loaded = dataclasses.replace(loaded, name=asked, adapter=id, adapter_of=loaded.name)
         scales = tuple(AdapterScale(*entry) for entry in chosen)
         return dataclasses.replace(loaded, defaults=replace(loaded.defaults, lora=scales))
 

@@ -1,49 +1,82 @@
 """What a server offers, kept up to date while it runs."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import anyio
 import anyio.to_thread
 import structlog
-from msgspec.structs import replace
 
 from actors.front.models.adapters import AdapterCatalog
 from runtime.errors import Fault, RequestError, StartupError
-from runtime.models.offers import Offer, find_offers
+from runtime.models.offers import Offer, find_offers, with_templates_read
 from runtime.models.ollama.manifests import short_name
+from runtime.models.sharing import check_places, group_names, keeping_weights, loaded_twice
 from runtime.settings.schema import Settings
 
 _SCAN_SECONDS = 5.0
 _log = structlog.get_logger()
 
 
-class Catalog:
-    """`aliases` has a model's own name for every name that it goes by, and stays the same object.
+class Listing:
+    """The names on offer at one time, and the `models` that they stand for.
 
-    A model that is removed from the folder while it is `in_use` stays on offer until it has been unloaded.
+    `aliases` has a name for itself and for each of its aliases. Raises StartupError if two names clash.
+    """
+
+    def __init__(self, settings: Settings, offers: dict[str, Offer]) -> None:
+        self.settings = settings
+        self.several = settings.several
+        self.offers = offers
+        self.models = group_names(offers)
+        self.adapters = AdapterCatalog({name: offer.settings for name, offer in offers.items()})
+        self.aliases = {alias: name for name in offers for alias in (name, *offers[name].settings.source.alias)}
+        self.spellings = {short_name(name.lower()): name for name in (*self.adapters.names, *self.aliases)}
+
+    @classmethod
+    def read(cls, settings: Settings) -> "Listing":
+        """This blocks, and raises StartupError."""
+        settings = with_templates_read(settings)
+        listing = cls(settings, find_offers(settings))
+        check_places(listing.models, settings.router.models_max)
+        return listing
+
+
+class Catalog:
+    """A model that is removed from the folder while it is `in_use` stays on offer until it has been unloaded.
+
+    `reverted` says, for each name that has its settings from before the last reload, why the new ones failed.
     """
 
     def __init__(self, settings: Settings, in_use: Callable[[str], bool], changed: Callable[[], None]) -> None:
         self.several = settings.several
-        self.offers: dict[str, Offer] = {}
-        self.aliases: dict[str, str] = {}
-        self.adapters = AdapterCatalog({})
-        self._settings, self._in_use, self._changed = settings, in_use, changed
+        self.listing = Listing.read(settings)
+        self.reverted: dict[str, str] = {}
+        self._in_use = in_use
+        self._changed = changed
         self._scanning = anyio.Lock()
         self._reading = threading.Lock()
         self._scanned = -1.0
         self._problem = ""
-        self._spellings: dict[str, str] = {}
-        self._take(find_offers(settings))
-        if not self.offers:
-            _log.warning("there is no model to offer yet", models_dir=settings.router.models_dir)
+        self._explain()
+
+    @property
+    def offers(self) -> dict[str, Offer]:
+        return self.listing.offers
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        return self.listing.aliases
+
+    @property
+    def adapters(self) -> AdapterCatalog:
+        return self.listing.adapters
 
     def known_as(self, model: str | None) -> str | None:
         """As in Ollama, a name may be in either case, and have its registry before it or `:latest` after it."""
         if not model or model in self.aliases or model in self.adapters.names:
             return model
-        return self._spellings.get(short_name(model.lower()), model)
+        return self.listing.spellings.get(short_name(model.lower()), model)
 
     def resolve(self, model: str | None, allowed: Callable[[str], bool]) -> str:
         """A single-model server takes any name. A model that is not `allowed` is as one that does not exist."""
@@ -73,45 +106,58 @@ class Catalog:
                     await self._rescan()
                     self._scanned = began
 
-    async def reload(self, reread: Callable[[], Settings]) -> None:
-        """Read the models' settings again too. Raises StartupError and changes nothing if they are wrong."""
+    def reload(self, listing: Listing) -> None:
+        self.reverted = {}
+        self._take(listing)
+        self._explain()
 
-        def read() -> tuple[Settings, dict[str, Offer]]:
-            if not (fresh := reread()).several:
-                raise StartupError("the settings no longer name several models")
-            settings = replace(self._settings, model=fresh.model, models=fresh.models)
-            return settings, find_offers(settings)
-
-        async with self._scanning:
-            settings, offers = await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
-            self._take(offers)
-            self._settings = settings
-        self._changed()
+    def revert(self, earlier: Mapping[str, Offer], cause: str) -> None:
+        """Give these names their earlier settings back until the next reload, as far as they are still on offer."""
+        kept = {name: offer for name, offer in earlier.items() if name in self.offers or not self.several}
+        self._take(Listing(self.listing.settings, self.offers | kept if self.several else kept))
+        self.reverted |= dict.fromkeys(kept, cause)
 
     async def _rescan(self) -> None:
+        settings = self.listing.settings
         try:
-            offers = await anyio.to_thread.run_sync(self._find, abandon_on_cancel=True)
-            gone = {n: o for n, o in self.offers.items() if n not in offers and o.origin != "cache"}
-            self._take(offers | {name: offer for name, offer in gone.items() if self._in_use(name)})
+            found = await anyio.to_thread.run_sync(self._find, settings, abandon_on_cancel=True)
+            offers = self._with_those_in_use(found)
+            # After a reload during the scan, what it found is out of date.
+            if self.listing.settings is settings and offers != self.offers:
+                self._take(Listing(settings, offers))
+                self._changed()
         except StartupError as error:
             if self._problem != str(error):
                 _log.warning("the list of models stays as it was", cause=str(error))
             self._problem = str(error)
         else:
             self._problem = ""
-            self._changed()
 
-    def _find(self) -> dict[str, Offer]:
+    def _find(self, settings: Settings) -> dict[str, Offer]:
         """On a dead mount this outlasts its caller, and the lock then keeps further threads from piling up."""
         with self._reading:
-            return find_offers(self._settings, strict=False)
+            return find_offers(settings, strict=False)
 
-    def _take(self, offers: dict[str, Offer]) -> None:
-        adapters = AdapterCatalog({name: offer.settings for name, offer in offers.items()})
-        for name, scales in self.adapters.defaults.items():
-            if adapters.files.get(name) == self.adapters.files[name]:
-                adapters.defaults[name] = scales
-        self.offers, self.adapters = offers, adapters
-        self.aliases.clear()
-        self.aliases.update({alias: name for name in offers for alias in (name, *offers[name].settings.source.alias)})
-        self._spellings = {short_name(name.lower()): name for name in (*adapters.names, *self.aliases)}
+    def _with_those_in_use(self, found: dict[str, Offer]) -> dict[str, Offer]:
+        offers = dict(found)
+        for name, earlier in self.offers.items():
+            if name in self.reverted:
+                offers[name] = earlier
+            elif self._in_use(name) and name in found:
+                offers[name] = keeping_weights(found[name], earlier)
+            elif self._in_use(name) and earlier.origin != "cache":
+                offers[name] = earlier
+        return offers
+
+    def _take(self, listing: Listing) -> None:
+        listing.adapters.keep_defaults(self.adapters)
+        self.listing = listing
+
+    def _explain(self) -> None:
+        if not self.offers:
+            _log.warning("there is no model to offer yet", models_dir=self.listing.settings.router.models_dir)
+        for model in self.listing.models:
+            if len(model.offers) > 1:
+                _log.info("these names share one loaded model", names=",".join(model.offers))
+        for first, second, flags in loaded_twice(self.listing.models):
+            _log.info("these names load one file twice", names=f"{first},{second}", differ_in=",".join(flags))

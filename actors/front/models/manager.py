@@ -6,9 +6,9 @@ model's users, so that it never waits for the manager's task.
 """
 
 import contextlib
+import functools
 import math
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import assert_never
 
@@ -22,32 +22,39 @@ from actors.front.inbox import Inbox
 from actors.front.models.adapters import AdapterCatalog
 from actors.front.models.catalog import Catalog
 from actors.front.models.downloads import Downloads
-from actors.front.models.lifecycle import ModelLifecycle
+from actors.front.models.lifecycle import (
+    Ended,
+    Loaded,
+    ModelLifecycle,
+    ReplacementFailed,
+    Report,
+    Restarting,
+    Surroundings,
+)
 from actors.front.models.loaded import LoadedModel
-from actors.front.models.managed import ManagedModel, ModelStatus, ShownState
+from actors.front.models.managed import ManagedModel, ModelStatus, ShownState, Waiter
 from actors.front.models.messages import (
     CatalogChanged,
     Close,
-    Ended,
-    FilesChanged,
-    Idle,
+    FromLifecycle,
     KeepAlive,
     Load,
-    Loaded,
     Message,
-    ModelMessage,
+    Review,
     StopWaiting,
     Unload,
     Wait,
-    Waiter,
 )
+from actors.front.models.reloading import CheckedReload, check_reload
+from actors.front.models.room import Room
+from actors.front.models.table import ModelTable, is_outdated
 from runtime.cache.folders import PROMPTS, remove_other_versions
 from runtime.errors import Fault, RequestError, StartupError
-from runtime.models.offers import sharing
 from runtime.models.ollama.failures import explained
-from runtime.models.states import RESIDENT, SERVING, STOPPING, ModelState, Trigger, next_state
+from runtime.models.sharing import OfferedModel
+from runtime.models.states import RESIDENT, STARTING, ModelState, Trigger
 from runtime.request.events import Failure
-from runtime.settings.schema import Settings, SourceSettings
+from runtime.settings.schema import Settings
 
 _UNLOADED = Failure(Fault.UNAVAILABLE, "an admin unloaded the model")
 _SHUTTING_DOWN = "the server is shutting down"
@@ -55,23 +62,26 @@ _log = structlog.get_logger()
 
 
 class ModelManager:
+    """`settings` are the server's settings in force, which a reload replaces. Several names may lead to one model."""
+
     def __init__(self, settings: Settings, observer: Observer) -> None:
         self.settings = settings
         self.several = settings.several
         self.starting = not self.several  # a single-model server is starting until its model has first loaded
         self.closed = False
-        self._observer = observer
         self._inbox: Inbox[Message] = Inbox()
-        self._models: dict[str, ManagedModel] = {}
+        self._table = ModelTable()
+        self._room = Room(self._table, lambda: self.settings, lambda: self._inbox.post(Review()))
+        self._surroundings = Surroundings(lambda: self.settings, observer, self.sparing_a_core, anyio.Event())
         self._changed = anyio.Event()
-        self._cache_tidied = anyio.Event()
         self._shutdown_deadline: float | None = None
         self._fatal_error: StartupError | None = None
         self._heavy_work = 0
         self.catalog = Catalog(settings, self._is_resident, lambda: self._inbox.post(CatalogChanged()))
         self.downloads = Downloads(self.catalog, self._notify)
         self._follow_catalog()
-        self._request_startup_models()
+        if self.starting:
+            next(iter(self._table)).request()
 
     # Reading the state
 
@@ -89,45 +99,48 @@ class ModelManager:
     def aliases(self) -> dict[str, str]:
         return self.catalog.aliases
 
-    def source(self, name: str) -> SourceSettings:
-        return self.catalog.offers[name].settings.source
-
     def state(self, name: str) -> ShownState:
         return self._peek(name).shown_state
 
     def status(self, name: str) -> ModelStatus:
-        model = self._peek(name)
-        now = anyio.current_time()
-        idle_since = now if model.users or model.waiters else model.last_used
-        seconds_left = min(idle_since + model.idle_limit, model.drain_deadline) - now
-        return ModelStatus(
-            name=name,
-            offer=self.catalog.offers[name],
-            state=model.shown_state if model.requested_at is None else "loading",
-            loaded=model.loaded,
-            last=model.last,
-            expires=time.time() + seconds_left if model.loaded and seconds_left < math.inf else None,
-            asleep=model.asleep,
-            error=str(model.error) if model.error else None,
-        )
+        return self._peek(name).status(name)
 
-    def loaded_models(self) -> list[LoadedModel]:
-        return [model.loaded for model in self._models.values() if model.loaded]
+    def loaded_models(self, names: Container[str] | None = None) -> list[LoadedModel]:
+        """Return each model that has an engine or is getting its next, under the first of its names among `names`."""
+        found = []
+        for model in self._table:
+            usable = (name for name in model.offered.offers if names is None or name in names)
+            if model.loaded and (name := next(usable, None)):
+                found.append(model.under(name))
+        return found
+
+    def names_sharing(self, name: str) -> list[str]:
+        """Return all the names of this name's model."""
+        return list(self._peek(name).offered.offers)
 
     def resolve(self, model: str | None, allowed: Callable[[str], bool] = lambda _: True) -> str:
         return self.catalog.resolve(model, allowed)
 
     def must_wait(self, name: str) -> bool:
-        """Whether `hold` would wait for this model."""
+        """Whether `hold` would wait for this name's model."""
         return not self.starting and self._peek(name).state is not ModelState.LOADED
+
+    def has_spare_place(self, idle_seconds: float) -> bool:
+        """Whether another model could load now, and push out only one that has been idle for so long."""
+        if any(model.waiters for model in self._table):
+            return False
+        since = anyio.current_time() - idle_seconds
+        residents = [model.as_resident() for model in self._table.residents()]
+        idle = any(each.evictable and not each.busy and each.last_used <= since for each in residents)
+        return idle or len(residents) < self._room.places
 
     def next_change(self) -> anyio.Event:
         """Return an event that is set when any model's status may have changed."""
         return self._changed
 
     def _peek(self, name: str) -> ManagedModel:
-        """The catalog offers a new model a moment before the manager hears of it. Until then it reads as unloaded."""
-        return self._models.get(name) or ManagedModel(name, self.catalog.offers[name].settings)
+        """The catalog offers a new name a moment before the manager hears of it. Until then it reads as unloaded."""
+        return self._table.get(name) or ManagedModel(OfferedModel({name: self.catalog.offers[name]}))
 
     def _is_resident(self, name: str) -> bool:
         return self._peek(name).state in RESIDENT
@@ -135,36 +148,47 @@ class ModelManager:
     # What other tasks ask for
 
     async def hold(self, name: str, holds: contextlib.ExitStack, *, autoload: bool = True) -> LoadedModel:
-        """Return the model, after loading it if need be and if `autoload` allows. It stays until `holds` is closed."""
+        """Return the name's model, loading it if need be and if `autoload` allows. It stays until `holds` is closed."""
         if self.starting:
             raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
         if self.closing:
             raise RequestError(_SHUTTING_DOWN, fault=Fault.UNAVAILABLE)
-        model = self._peek(name)
-        if model.state is ModelState.LOADED:
-            assert model.loaded
-            loaded = model.loaded
+        # Right after a reload a request goes by the inbox, so that it never gets what the reload has outdated.
+        model = self._table.get(name) if self._table.listing is self.catalog.listing else None
+        if model and model.state is ModelState.LOADED:
+            loaded = model.under(name)
             model.users += 1
         else:
-            loaded = await self._wait_for(name, autoload)
-        holds.callback(self._release, name)
+            model, loaded = await self._wait_for(name, autoload)
+        holds.callback(self._release, model)
+        await loaded.describe_template()
         return loaded
 
     def load(self, name: str) -> None:
-        """Start to load the model, as soon as there is room."""
+        """Start to load the name's model, as soon as there is room."""
         self._inbox.post(Load(name))
 
     def unload(self, name: str) -> None:
-        """Have the model take no more requests. Those that it has get until the drain timeout."""
+        """Have the name's model take no more requests. Those that it has get until the drain timeout."""
         self._inbox.post(Unload(name))
 
     def keep_alive(self, name: str, seconds: float) -> None:
         """Replace --sleep-idle-seconds for this model until it is next unloaded. It still makes way for others."""
         self._inbox.post(KeepAlive(name, seconds))
 
-    def close(self) -> None:
-        """Admit nothing more, and give running requests until the drain timeout."""
-        self._inbox.post(Close())
+    async def check_reload(self, settings: Settings) -> CheckedReload:
+        """This changes nothing. Raises StartupError or TimeoutError."""
+        return await check_reload(self._table, settings)
+
+    def reload(self, checked: CheckedReload) -> None:
+        """Put the settings in force for every request that begins from now on."""
+        self.settings = checked.settings
+        self.catalog.reload(checked.listing)
+        self._inbox.post(CatalogChanged(checked.new_files))
+
+    def close(self, since: float | None = None) -> None:
+        """Admit nothing more, and give running requests the drain timeout, counted from `since` or from now."""
+        self._inbox.post(Close(anyio.current_time() if since is None else since))
 
     @contextlib.contextmanager
     def sparing_a_core(self) -> Iterator[None]:
@@ -177,28 +201,29 @@ class ModelManager:
 
     def _count_heavy_work(self, change: int) -> None:
         self._heavy_work += change
-        for loaded in self.loaded_models():
-            loaded.supervisor.spare_cores(self._heavy_work)
+        for model in self._table:
+            if model.lifecycle:
+                model.lifecycle.supervisor.spare_cores(self._heavy_work)
 
-    async def _wait_for(self, name: str, autoload: bool) -> LoadedModel:
+    async def _wait_for(self, name: str, autoload: bool) -> tuple[ManagedModel, LoadedModel]:
         """Return once the manager has counted this request among the model's users."""
-        waiter = Waiter(autoload)
-        self._inbox.post(Wait(name, waiter))
+        waiter = Waiter(name, autoload)
+        self._inbox.post(Wait(waiter))
         try:
             await waiter.answered.wait()
         except BaseException:
-            self._inbox.post(StopWaiting(name, waiter))
+            self._inbox.post(StopWaiting(waiter))
             raise
         if isinstance(waiter.outcome, RequestError):
             raise waiter.outcome
+        assert waiter.model
         assert waiter.outcome
-        return waiter.outcome
+        return waiter.model, waiter.outcome
 
-    def _release(self, name: str) -> None:
-        model = self._models[name]
+    def _release(self, model: ManagedModel) -> None:
         model.release()
         if not model.users:
-            self._inbox.post(Idle())
+            self._inbox.post(Review())
 
     # The actor
 
@@ -209,8 +234,8 @@ class ModelManager:
         """
         async with self.downloads.open(), anyio.create_task_group() as tasks:
             tasks.start_soon(self._tidy_cache)
-            while not self.closing or any(model.state in RESIDENT for model in self._models.values()):
-                self._unload_expired()
+            while not self.closing or self._table.residents():
+                self._end_expired()
                 self._start_wanted(tasks)
                 self._notify()
                 for message in await self._inbox.take(self._next_expiry()):
@@ -223,129 +248,127 @@ class ModelManager:
 
     def _receive(self, message: Message) -> None:
         match message:
-            case Idle():
-                pass  # every turn of the loop looks for idle models
-            case CatalogChanged():
+            case Wait(waiter):
+                self._add_waiter(waiter)
+            case StopWaiting(waiter):
+                self._remove_waiter(waiter)
+            case Review():
+                pass
+            case Load() | Unload() | KeepAlive():
+                # The name may have left the catalog while the message was in the inbox.
+                if model := self._table.get(message.name):
+                    self._obey(model, message)
+            case CatalogChanged(new_files):
+                for model in new_files:
+                    model.has_new_files = model.state in RESIDENT
                 self._follow_catalog()
-            case Close():
-                self._close()
-            case Wait(name, waiter) if name not in self._models:
-                waiter.answer(_no_longer_offered(name))
-            case _:
-                # The model may have left the catalog while the message was in the inbox.
-                if model := self._models.get(message.name):
-                    self._receive_for(model, message)
-
-    def _receive_for(self, model: ManagedModel, message: ModelMessage) -> None:
-        match message:
-            case Wait(waiter=waiter):
-                self._add_waiter(model, waiter)
-            case StopWaiting(waiter=waiter):
-                self._remove_waiter(model, waiter)
-            case Load():
-                self._request(model)
-            case Unload():
-                self._dismiss(model)
-            case KeepAlive(seconds=seconds):
-                model.keep_alive = seconds
-            case Loaded(model=loaded):
-                self._welcome(model, loaded)
-            case FilesChanged():
-                self._apply(model, Trigger.FILES_CHANGED)
-            case Ended(error=error):
-                self._end(model, error)
+            case Close(since):
+                self._close(since)
+            case FromLifecycle(model, report):
+                self._take_report(model, report)
             case _:
                 assert_never(message)
 
-    def _apply(self, model: ManagedModel, trigger: Trigger) -> None:
-        """Make one transition, and do what entering the new state calls for. Nothing else changes a model's state."""
-        before = model.state
-        model.state = next_state(before, trigger)
-        if model.state is before:
-            return
-        if model.state is ModelState.LOADED:
-            model.requested_at = None
-            model.admit_waiters()
-        if model.state in STOPPING and before not in STOPPING:
-            self._stop(model, drained=before is ModelState.DRAINING)
-        if model.state not in SERVING:
-            model.loaded = None
-            model.drain_deadline = math.inf
-        if not model.asleep:
-            model.last = None
-        if model.state is not ModelState.FAILED:
-            model.error = None
+    def _obey(self, model: ManagedModel, order: Load | Unload | KeepAlive) -> None:
+        match order:
+            case Load():
+                model.request()
+            case Unload():
+                model.dismiss(_UNLOADED, anyio.current_time() + self.settings.supervision.drain_timeout)
+            case KeepAlive(seconds=seconds):
+                model.keep_alive = seconds
+            case _:
+                assert_never(order)
 
-    def _stop(self, model: ManagedModel, *, drained: bool) -> None:
-        _log.info("unloading", model=model.name)
-        if model.loaded and drained and not self.closing:
-            model.loaded.supervisor.stop(_UNLOADED)
-        assert model.lifecycle
-        model.lifecycle.stop()
-        model.last = model.loaded
-        model.keep_alive = None
+    def _take_report(self, model: ManagedModel, report: Report) -> None:
+        match report:
+            case Loaded(loaded):
+                self._welcome(model, loaded)
+            case Restarting():
+                model.apply(Trigger.REPLACED)
+                self._table.bring_up_to_date(model, self.settings)
+            case ReplacementFailed(error):
+                self._fall_back(model, error)
+            case Ended(error):
+                self._end(model, error)
+            case _:
+                assert_never(report)
 
-    def _add_waiter(self, model: ManagedModel, waiter: Waiter) -> None:
-        if refusal := self._refusal(model, waiter):
+    def _add_waiter(self, waiter: Waiter) -> None:
+        model = self._table.get(waiter.name)
+        if not model:
+            message = f"model '{waiter.name}' is no longer offered"
+            waiter.answer(RequestError(message, param="model", fault=Fault.NOT_FOUND))
+        elif refusal := self._refusal(model, waiter):
             waiter.answer(refusal)
-            return
-        model.waiters.append(waiter)
-        self._apply(model, Trigger.WANTED)
-        if model.state is ModelState.LOADED:
-            model.admit_waiters()
+        else:
+            model.add_waiter(waiter)
 
-    def _remove_waiter(self, model: ManagedModel, waiter: Waiter) -> None:
-        if waiter in model.waiters:
-            model.waiters.remove(waiter)
-        elif isinstance(waiter.outcome, LoadedModel):
-            model.release()
+    def _remove_waiter(self, waiter: Waiter) -> None:
+        if not waiter.model or isinstance(waiter.outcome, RequestError):
+            return
+        if waiter.outcome:
+            waiter.model.release()
+        else:
+            waiter.model.waiters.remove(waiter)
 
     def _refusal(self, model: ManagedModel, waiter: Waiter) -> RequestError | None:
         """Return why this request may not wait for the model, or None if it may."""
-        if model.name not in self.catalog.offers:
-            return _no_longer_offered(model.name)
         if not (waiter.autoload or model.asleep or model.is_coming):
-            message = f"model '{model.name}' is not loaded, and autoload is off; an admin can POST /models/load"
+            message = f"model '{waiter.name}' is not loaded, and autoload is off; an admin can POST /models/load"
             return RequestError(message, param="model")
         if self.closing:
             return RequestError(_SHUTTING_DOWN, fault=Fault.UNAVAILABLE)
         return None
 
     def _refuse_unwanted(self) -> None:
-        for model in self._models.values():
+        for model in self._table:
             for waiter in list(model.waiters):
                 if refusal := self._refusal(model, waiter):
                     model.waiters.remove(waiter)
                     waiter.answer(refusal)
 
-    def _request(self, model: ManagedModel) -> None:
-        model.last_used = anyio.current_time()
-        if not model.is_coming:
-            model.requested_at = anyio.current_time()
-            self._apply(model, Trigger.WANTED)
-
-    def _dismiss(self, model: ManagedModel) -> None:
-        model.requested_at = None
-        # Otherwise they would have it loaded, and perhaps downloaded, again at once.
-        model.refuse_waiters(_UNLOADED.message)
-        self._apply(model, Trigger.UNLOAD_ASKED)
-        if model.state is ModelState.DRAINING:
-            model.drain_deadline = min(model.drain_deadline, self._drain_deadline())
+    def _follow_catalog(self) -> None:
+        """The requests that wait are taken in again, since their names may lead to other models now."""
+        waiters = sorted((waiter for model in self._table for waiter in model.waiters), key=lambda each: each.arrived)
+        for model in self._table:
+            model.waiters.clear()
+        self._table.follow(self.catalog.listing, self.settings)
+        for waiter in waiters:
+            self._add_waiter(waiter)
 
     def _welcome(self, model: ManagedModel, loaded: LoadedModel) -> None:
-        # Otherwise it was told to stop while the message was in the inbox.
-        if model.state is ModelState.LOADING:
+        if model.lifecycle and model.lifecycle.is_serving(loaded):
             model.loaded = loaded
+            model.fallback = model.offered
             model.last_used = anyio.current_time()
             self.starting = False
-            self._apply(model, Trigger.READY)
+            model.apply(Trigger.READY)
+
+    def _fall_back(self, model: ManagedModel, error: StartupError) -> None:
+        """The new settings do not load, so the model's names get back the ones with which it last worked."""
+        assert model.lifecycle
+        if model.state not in STARTING or not model.lifecycle.awaits_orders:
+            return
+        earlier, model.fallback = model.fallback, None
+        if earlier and is_outdated(model, earlier, self.settings):
+            cause = str(explained(error))
+            _log.error(
+                "the new settings do not load, so the model gets its old ones back", model=model.name, cause=cause
+            )
+            with contextlib.suppress(StartupError):
+                self.catalog.revert(earlier.offers, cause)
+            self._follow_catalog()
+        if model.lifecycle.awaits_orders:
+            model.lifecycle.stop(error)
 
     def _end(self, model: ManagedModel, error: StartupError | None) -> None:
         model.lifecycle = None
+        self._table.forget_if_retired(model)
         if not error:
-            self._apply(model, Trigger.ENDED)
+            model.apply(Trigger.ENDED)
             return
-        self._apply(model, Trigger.GAVE_UP)
+        model.apply(Trigger.GAVE_UP)
         model.error = explained(error)
         model.requested_at = None
         model.refuse_waiters(f"cannot load {model.name}: {model.error}")
@@ -353,105 +376,57 @@ class ModelManager:
             _log.error("model failed", model=model.name, cause=str(model.error))
         else:
             self._fatal_error = model.error
-            self._close()
+            self._close(anyio.current_time())
 
-    def _close(self) -> None:
-        self._shutdown_deadline = self._drain_deadline()
-        for model in self._models.values():
+    def _close(self, since: float) -> None:
+        self._shutdown_deadline = since + self.settings.supervision.drain_timeout
+        for model in self._table:
             model.refuse_waiters(_SHUTTING_DOWN)
             if model.loaded:
                 model.loaded.workers.close()
 
-    def _drain_deadline(self) -> float:
-        return anyio.current_time() + self.settings.supervision.drain_timeout
-
-    def _follow_catalog(self) -> None:
-        """A model that is no longer offered, or is offered with other settings, leaves when its requests have ended."""
-        offers = self.catalog.offers
-        for name, offer in offers.items():
-            if name not in self._models:
-                self._models[name] = ManagedModel(name, offer.settings)
-        for name, model in list(self._models.items()):
-            if name not in offers or sharing(offers[name].settings, 1) != sharing(model.settings, 1):
-                self._apply(model, Trigger.OUTDATED)
-                model.last = None
-            if name not in offers:
-                model.requested_at = None
-                if model.state not in RESIDENT and not model.users and not model.waiters:
-                    del self._models[name]
-
-    def _request_startup_models(self) -> None:
-        names = [name for name, offer in self.catalog.offers.items() if offer.settings.loading.load_on_startup]
-        most = self.settings.router.models_max or len(names)
-        if len(names) > most:
-            raise StartupError(f"{len(names)} models have load-on-startup, and --models-max is {most}")
-        for name in names:
-            self._request(self._models[name])
-
     def _next_expiry(self) -> float:
-        return min((model.expiry(self._shutdown_deadline) for model in self._models.values()), default=math.inf)
+        return min((model.expiry(self._shutdown_deadline) for model in self._table), default=math.inf)
 
-    def _unload_expired(self) -> None:
+    def _end_expired(self) -> None:
         now = anyio.current_time()
-        for model in self._models.values():
-            if model.expiry(self._shutdown_deadline) <= now:
-                self._apply(model, Trigger.EXPIRED)
+        for model in self._table.residents():
+            if model.expiry(self._shutdown_deadline) > now:
+                continue
+            if model.state is ModelState.OUTDATED and not model.retired and not self.closing:
+                model.replace()
+            else:
+                model.apply(Trigger.EXPIRED)
 
     def _start_wanted(self, tasks: TaskGroup) -> None:
         """Start the models that have been wanted longest. For those beyond --models-max, have others make way."""
-        models = list(self._models.values())
-        wanted = sorted(filter(self._is_wanted, models), key=lambda model: model.wanted_since)
-        places = self.settings.router.models_max or len(models)
-        free = places - sum(model.state in RESIDENT for model in models)
-        soon_free = sum(model.state in STOPPING or model.state is ModelState.DRAINING for model in models)
-        for model in wanted[:free]:
-            self._start(model, tasks)
-        self._make_way(max(len(wanted) - free - soon_free, 0))
+        wanted = sorted(filter(self._is_wanted, self._table), key=lambda model: model.wanted_since)
+        while wanted and len(self._table.residents()) < self._room.places:
+            self._start(wanted.pop(0), tasks)
+        self._room.make_way(len(wanted))
 
     def _is_wanted(self, model: ManagedModel) -> bool:
-        if self.closing or model.name not in self.catalog.offers:
-            return False
-        if model.state not in (ModelState.UNLOADED, ModelState.ASLEEP):
-            return False
-        return self.starting or model.wanted_since < math.inf
-
-    def _make_way(self, count: int) -> None:
-        """Have `count` models give up their places: idle ones at once, and busy ones when their requests end."""
-
-        def reluctance(model: ManagedModel) -> tuple[bool, bool, float]:
-            # A model that already yields goes on doing so, or busy models would take turns and none would leave.
-            return model.users > 0, model.state is not ModelState.YIELDING, model.last_used
-
-        movable = [model for model in self._models.values() if model.state in (ModelState.LOADED, ModelState.YIELDING)]
-        movable.sort(key=reluctance)
-        for model in movable[:count]:
-            self._apply(model, Trigger.PLACE_NEEDED)
-            if not model.users:
-                self._apply(model, Trigger.EVICTED)
-        for model in movable[count:]:
-            self._apply(model, Trigger.PLACE_NOT_NEEDED)
+        is_unloaded = model.state in (ModelState.UNLOADED, ModelState.ASLEEP)
+        return is_unloaded and model.wanted_since < math.inf and not self.closing
 
     def _start(self, model: ManagedModel, tasks: TaskGroup) -> None:
         _log.info("loading", model=model.name)
-        model.settings = self.catalog.offers[model.name].settings
-        model.requested_at = None
         model.lifecycle = ModelLifecycle(
-            model.name, model.settings, self.settings, self._observer, self._inbox.post, self.sparing_a_core
+            model.offered,
+            self._surroundings,
+            lambda report: self._inbox.post(FromLifecycle(model, report)),
+            functools.partial(self._room.wait_for, model),
         )
-        self._apply(model, Trigger.STARTED)
-        tasks.start_soon(model.lifecycle.run, self._cache_tidied)
+        model.apply(Trigger.STARTED)
+        tasks.start_soon(model.lifecycle.run)
 
     async def _tidy_cache(self) -> None:
         """Remove the disk caches of other versions before any model loads. On a slow disk that goes on meanwhile."""
         root = Path(self.settings.cache_dir, PROMPTS)
         with anyio.move_on_after(self.settings.model.engine.disk_timeout), contextlib.suppress(OSError):
             await anyio.to_thread.run_sync(remove_other_versions, root, abandon_on_cancel=True)
-        self._cache_tidied.set()
+        self._surroundings.may_start.set()
 
     def _notify(self) -> None:
         self._changed.set()
         self._changed = anyio.Event()
-
-
-def _no_longer_offered(name: str) -> RequestError:
-    return RequestError(f"model '{name}' is no longer offered", param="model", fault=Fault.NOT_FOUND)

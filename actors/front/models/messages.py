@@ -1,42 +1,23 @@
-"""What the model manager hears: from requests, from admins, and from each model's processes."""
+"""What the model manager hears: from requests, from admins, and from each model's lifecycle."""
 
-from dataclasses import dataclass, field
-
-import anyio
 from msgspec import Struct
 
-from actors.front.models.loaded import LoadedModel
-from runtime.errors import RequestError, StartupError
-
-
-@dataclass(eq=False)
-class Waiter:
-    """A request that waits for a model. The manager answers it once, with the model or with a refusal."""
-
-    autoload: bool
-    arrived: float = field(default_factory=anyio.current_time)
-    answered: anyio.Event = field(default_factory=anyio.Event)
-    outcome: LoadedModel | RequestError | None = None
-
-    def answer(self, outcome: LoadedModel | RequestError) -> None:
-        self.outcome = outcome
-        self.answered.set()
+from actors.front.models.lifecycle import Report
+from actors.front.models.managed import ManagedModel, Waiter
 
 
 class Wait(Struct, frozen=True):
-    name: str
     waiter: Waiter
 
 
 class StopWaiting(Struct, frozen=True):
     """The request was cancelled. It may have been answered in the meantime."""
 
-    name: str
     waiter: Waiter
 
 
-class Idle(Struct, frozen=True):
-    """The last request that held some model has ended."""
+class Review(Struct, frozen=True):
+    """Something that every turn of the manager's loop looks at has changed: a model is idle, or one asks for room."""
 
 
 class Load(Struct, frozen=True):
@@ -53,30 +34,20 @@ class KeepAlive(Struct, frozen=True):
 
 
 class CatalogChanged(Struct, frozen=True):
-    pass
+    """After a reload, `new_files` has the models whose files were replaced since they were loaded."""
+
+    new_files: tuple[ManagedModel, ...] = ()
 
 
 class Close(Struct, frozen=True):
-    pass
+    """The drain timeout counts from `since`."""
+
+    since: float
 
 
-class Loaded(Struct, frozen=True):
-    name: str
-    model: LoadedModel
+class FromLifecycle(Struct, frozen=True):
+    model: ManagedModel
+    report: Report
 
 
-class FilesChanged(Struct, frozen=True):
-    """The model's processes have exited, and new ones are loading the new files."""
-
-    name: str
-
-
-class Ended(Struct, frozen=True):
-    """The model's processes have exited. `error` is None if they were told to."""
-
-    name: str
-    error: StartupError | None
-
-
-ModelMessage = Wait | StopWaiting | Load | Unload | KeepAlive | Loaded | FilesChanged | Ended
-Message = ModelMessage | Idle | CatalogChanged | Close
+Message = Wait | StopWaiting | Review | Load | Unload | KeepAlive | CatalogChanged | Close | FromLifecycle

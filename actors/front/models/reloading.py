@@ -1,0 +1,95 @@
+"""Checking the models of a reload before anything changes. A model that works is not given up for one that cannot."""
+
+import functools
+import os
+from typing import NamedTuple
+
+import anyio
+import anyio.to_thread
+
+from actors.front.models.catalog import Listing
+from actors.front.models.loaded import LoadedModel
+from actors.front.models.managed import ManagedModel
+from actors.front.models.room import measure
+from actors.front.models.table import ModelTable, is_outdated
+from runtime.errors import RequestError, StartupError
+from runtime.models.delegate import stopping_children
+from runtime.models.model_files import find_files
+from runtime.models.offers import Offer
+from runtime.models.sharing import OfferedModel
+from runtime.models.states import SERVING, STARTING
+from runtime.settings.schema import Settings
+
+READ_SECONDS = 10.0
+_in_thread = functools.partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
+
+
+class CheckedReload(NamedTuple):
+    """`replaced` names the models that will get a new engine, and `new_files` has those whose files were replaced."""
+
+    settings: Settings
+    listing: Listing
+    new_files: tuple[ManagedModel, ...]
+    replaced: list[str]
+
+
+async def check_reload(table: ModelTable, settings: Settings) -> CheckedReload:
+    """Download what the loaded models will need, while they go on serving.
+
+    Raises StartupError for a mistake, and TimeoutError if the disk does not answer.
+    """
+    with anyio.fail_after(READ_SECONDS):
+        listing = await _in_thread(Listing.read, settings)
+        assert table.listing
+        earlier = table.listing.offers
+        await _in_thread(_check_paths, listing.offers, earlier)
+        pairs = table.pair(listing)
+        new_files = tuple([model for model in pairs if await _has_new_files(model)])
+    replaced = []
+    for model, offered in pairs.items():
+        if model.loaded:
+            await _check_templates(model.loaded, offered)
+        if model.state in SERVING | STARTING:
+            if model in new_files or is_outdated(model, offered, settings):
+                replaced.append(offered.name)
+                await _check_load(offered, settings)
+        elif not listing.several and offered.offer.identity != model.offered.offer.identity:
+            # It is asleep, and a server whose only model cannot load exits.
+            await _check_load(offered, settings)
+    return CheckedReload(settings, listing, new_files, replaced)
+
+
+def _check_paths(offers: dict[str, Offer], earlier: dict[str, Offer]) -> None:
+    """Only of the files that the reload brings in, so that one that went missing earlier holds up no other change."""
+    for name, offer in offers.items():
+        source = offer.settings.source
+        if not source.model or source.model_url or offer.path:
+            continue
+        is_new = name not in earlier or earlier[name].settings.source.model != source.model
+        # A folder may be followed by a quantisation.
+        if is_new and not os.path.isdir(source.model.rpartition(":")[0]):
+            raise StartupError(f"{name}: model file not found: {source.model}")
+
+
+async def _has_new_files(model: ManagedModel) -> bool:
+    files = model.lifecycle.files if model.lifecycle else None
+    return files is not None and await _in_thread(files.have_changed)
+
+
+async def _check_templates(loaded: LoadedModel, offered: OfferedModel) -> None:
+    for name, offer in offered.offers.items():
+        try:
+            await loaded.under(name, offer.settings).describe_template()
+        except RequestError as error:
+            if not loaded.workers.closed:
+                raise StartupError(f"{name}: {error.message}") from None
+
+
+async def _check_load(offered: OfferedModel, settings: Settings) -> None:
+    try:
+        with stopping_children():
+            files = await _in_thread(find_files, offered.offer.settings, settings)
+    except StartupError as error:
+        raise StartupError(f"{offered.name}: {error}") from None
+    if problem := (await measure(files, {}, {}, None)).error:
+        raise StartupError(f"{offered.name}: {problem}")

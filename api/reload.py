@@ -1,0 +1,130 @@
+"""Reading the settings again while the server runs. SIGHUP and `?reload=1` both come here."""
+
+import signal
+import time
+from collections.abc import Callable, Mapping
+
+import anyio
+import anyio.to_thread
+import structlog
+
+from actors.front.models.manager import ModelManager
+from actors.front.models.reloading import READ_SECONDS, CheckedReload
+from api.keys.keyring import Keyring
+from api.keys.quota import Quotas
+from runtime.errors import Fault, RequestError, StartupError
+from runtime.models.offers import Offer
+from runtime.settings.changes import after_reload, changes, key_changes, server_changes
+from runtime.settings.load import Loaded
+from runtime.settings.schema import Limits, Settings
+
+_log = structlog.get_logger()
+
+
+class Reloader:
+    """Everything is read and checked first, and then put in force with no wait in between.
+
+    `listeners` are told each new set of limits. All else reads `manager.settings`, or a call's copy of them.
+    """
+
+    def __init__(self, read: Callable[[], Loaded], manager: ModelManager, keyring: Keyring, quotas: Quotas) -> None:
+        self.listeners: list[Callable[[Limits], None]] = []
+        self._read = read
+        self._manager = manager
+        self._keyring = keyring
+        self._quotas = quotas
+        self._requests: list[tuple[str, anyio.Future[str | None]]] = []
+        self._asked = anyio.Event()
+        self._checking = anyio.CancelScope()
+
+    async def reload(self) -> None:
+        """Return once the files, as they are now or later, are in force. Raises RequestError if nothing changed."""
+        if problem := await self._ask("?reload=1"):
+            raise RequestError(f"nothing was reloaded: {problem}", fault=Fault.INVALID)
+
+    async def run(self) -> None:
+        """Reloads run in this task, so that a client that leaves cannot cut one short."""
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._watch_signal)
+            while True:
+                await self._asked.wait()
+                self._asked = anyio.Event()
+                await self._answer()
+
+    async def _watch_signal(self) -> None:
+        with anyio.open_signal_receiver(signal.SIGHUP) as signals:
+            async for _ in signals:
+                self._ask("SIGHUP")
+
+    def _ask(self, by: str) -> "anyio.Future[str | None]":
+        """The files may have been edited again, so a check that is under way, with any download, is given up."""
+        outcome: anyio.Future[str | None] = anyio.Future()
+        self._requests.append((by, outcome))
+        self._asked.set()
+        self._checking.cancel()
+        return outcome
+
+    async def _answer(self) -> None:
+        requests = list(self._requests)
+        by = ",".join(dict.fromkeys(by for by, _ in requests))
+        problem = None
+        try:
+            if not await self._reload(by):
+                return
+        except Exception as error:
+            # Even a bug that a file sets off must not end the streams.
+            timed_out = isinstance(error, TimeoutError)
+            problem = f"the files were not read within {READ_SECONDS:g} s" if timed_out else str(error) or repr(error)
+            unexpected = not isinstance(error, StartupError | TimeoutError)
+            _log.error("nothing was reloaded", by=by, cause=problem, exc_info=unexpected)
+        del self._requests[: len(requests)]
+        for _, outcome in requests:
+            outcome.return_value = problem
+
+    async def _reload(self, by: str) -> bool:
+        """Return False if a later request has taken this one's place."""
+        manager = self._manager
+        with anyio.CancelScope() as self._checking:
+            with anyio.fail_after(READ_SECONDS):
+                loaded = await anyio.to_thread.run_sync(self._read, abandon_on_cancel=True)
+            if loaded.settings.several != manager.several:
+                raise StartupError("a change between one model and several needs a restart")
+            checked = await manager.check_reload(after_reload(manager.settings, loaded.settings))
+        if self._checking.cancelled_caught:
+            return False
+        # This comes last and is not given up on: keys whose holders were recorded must also be put in force.
+        keys = await anyio.to_thread.run_sync(self._keyring.read, checked.settings, checked.listing.aliases)
+        before, offers = manager.settings, manager.catalog.offers
+        manager.reload(checked)
+        self._keyring.enforce(keys)
+        self._quotas.load(self._keyring.named(), time.monotonic())
+        for listener in self.listeners:
+            listener(checked.settings.limits)
+        _log_reload(by, before, offers, checked, loaded)
+        return True
+
+
+def _log_reload(by: str, before: Settings, offers: Mapping[str, Offer], now: CheckedReload, loaded: Loaded) -> None:
+    for warning in loaded.warnings:
+        _log.warning(warning)
+    changed = 0
+    if found := server_changes(before, now.settings):
+        changed += 1
+        _log.info("settings changed", changes="; ".join(map(str, found)))
+    if keys := key_changes(before, now.settings):
+        changed += 1
+        _log.info("keys changed", **{what: ",".join(names) for what, names in keys.items()})
+    for name in {**offers, **now.listing.offers}:
+        if what := _name_change(offers.get(name), now.listing.offers.get(name)):
+            changed += 1
+            _log.info("model changed", model=name, changes=what)
+    if waiting := server_changes(now.settings, loaded.settings):
+        _log.warning("these changes need a restart", changes="; ".join(map(str, waiting)))
+    new_engines = {"new_engines": ",".join(now.replaced)} if now.replaced else {}
+    _log.info("reloaded" if changed or now.replaced else "reloaded, with no change", by=by, **new_engines)
+
+
+def _name_change(before: Offer | None, after: Offer | None) -> str:
+    if not (before and after):
+        return "added" if after else "removed"
+    return "; ".join(map(str, changes(before.settings, after.settings)))
