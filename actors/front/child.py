@@ -1,7 +1,6 @@
 """A child process as the front sees it: starting it, talking to it, and replacing it when it dies."""
 
 import contextlib
-import math
 import os
 import signal
 import socket
@@ -12,13 +11,12 @@ from typing import NamedTuple, NoReturn, TypeVar
 import anyio
 import anyio.lowlevel
 import anyio.to_thread
-from anyio.abc import UNIXSocketStream
-from anyio.streams.buffered import BufferedByteReceiveStream
 
+from actors.front.message_pipe import MessagePipe
 from actors.pipe import decode_report
 from actors.protocol import Command, LoadError, LoadModel, Report
 from runtime.children.launch import DOWNLOADER, ENCODER, ENGINE, launch
-from runtime.children.wire import LENGTH, pickled
+from runtime.children.wire import pickled
 from runtime.errors import ModelChanged, StartupError
 from runtime.models.orders import Fetch, MeasureModel
 from runtime.request.encoding import EncoderCommand
@@ -32,11 +30,9 @@ _DESCRIPTIONS = {ENGINE: "an engine process", ENCODER: "an encoder process"}
 
 
 class ChildProcess:
-    def __init__(self, process: subprocess.Popen[bytes], pipe: UNIXSocketStream) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], pipe: MessagePipe) -> None:
         self._process = process
         self._pipe = pipe
-        self._reports = BufferedByteReceiveStream(pipe)
-        self._post, self._unsent = anyio.create_memory_object_stream[bytes](math.inf)
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -52,9 +48,9 @@ class ChildProcess:
             if forks:
                 with contextlib.suppress(ConnectionError):
                     socket.send_fds(pipe, [b"\0"], [forks.fileno()])
-            child = cls(process, await UNIXSocketStream.from_socket(pipe))
-            async with child._post, child._unsent, child._pipe, anyio.create_task_group() as tasks:
-                tasks.start_soon(child._write)
+            child = cls(process, MessagePipe(pipe))
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(child._pipe.send_backlog)
                 child.send(first_command)
                 yield child
                 tasks.cancel_scope.cancel()
@@ -69,7 +65,7 @@ class ChildProcess:
 
     def send(self, command: Command | EncoderCommand | Fetch | MeasureModel) -> None:
         """Queue a command. This never waits, even for a child that has stopped reading."""
-        self._post.send_nowait(pickled(command))
+        self._pipe.send(pickled(command))
 
     async def receive(self) -> Report | None:
         """Return the next report of an engine or a fork server, or None once the process has ended."""
@@ -77,13 +73,11 @@ class ChildProcess:
 
     async def receive_with(self, decode: Callable[[bytes], T]) -> T | None:
         """As `receive`, for a child that has reports of its own."""
-        try:
-            [length] = LENGTH.unpack(await self._reports.receive_exactly(LENGTH.size))
-            report = decode(await self._reports.receive_exactly(length))
-        except (anyio.IncompleteRead, anyio.BrokenResourceError):
+        message = await self._pipe.receive()
+        if message is None:
             await anyio.to_thread.run_sync(self._process.wait, abandon_on_cancel=True)
             return None
-        return report
+        return decode(message)
 
     @property
     def was_killed(self) -> bool:
@@ -96,11 +90,6 @@ class ChildProcess:
         if status is None:
             return "stopped answering"
         return f"died: {signal.strsignal(-status)}" if status < 0 else f"exited with status {status}"
-
-    async def _write(self) -> None:
-        with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
-            async for data in self._unsent:
-                await self._pipe.send(data)
 
 
 class Exit(NamedTuple):
