@@ -24,11 +24,11 @@ _log = structlog.get_logger()
 class Reloader:
     """Everything is read and checked first, and then put in force with no wait in between.
 
-    `listeners` are told each new set of limits. All else reads `manager.settings`, or a call's copy of them.
+    The functions in `on_new_limits` are told each new set. All else reads `manager.settings`, or a call's copy of them.
     """
 
     def __init__(self, read: Callable[[], Loaded], manager: ModelManager, keyring: Keyring, quotas: Quotas) -> None:
-        self.listeners: list[Callable[[Limits], None]] = []
+        self.on_new_limits: list[Callable[[Limits], None]] = []
         self._read = read
         self._manager = manager
         self._keyring = keyring
@@ -98,8 +98,8 @@ class Reloader:
         manager.reload(checked)
         self._keyring.enforce(keys)
         self._quotas.load(self._keyring.named(), time.monotonic())
-        for listener in self.listeners:
-            listener(checked.settings.limits)
+        for tell in self.on_new_limits:
+            tell(checked.settings.limits)
         _log_reload(by, before, offers, checked, loaded)
         return True
 
