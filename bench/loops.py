@@ -7,6 +7,7 @@ Only the model's vocabulary is read.
 
 import argparse
 import time
+from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -26,6 +27,11 @@ def texts(roots: Sequence[Path]) -> Iterator[tuple[Path, str]]:
                 yield path, data.decode(errors="replace")
 
 
+def cut_after(reply: Sequence[int], prompt: Sequence[int], vocabulary: Vocabulary) -> int | None:
+    detector = LoopDetector(None, array("i", prompt).tobytes(), vocabulary.pieces.texts)
+    return next((count for count, token in enumerate(reply, 1) if detector.accept(token)), None)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
@@ -37,14 +43,14 @@ def main() -> None:
     for path, text in texts(args.roots):
         tokens = vocabulary.tokenize(text)
         began = time.process_time()
-        detector = LoopDetector(None, b"", vocabulary.pieces.texts)
-        end = next((count for count, token in enumerate(tokens, 1) if detector.accept(token)), None)
+        end = cut_after(tokens, [], vocabulary)
         seconds += time.process_time() - began
         files += 1
         total += end or len(tokens)
         if end:
             cut += 1
-            print(f"{path}: cut after {end:,} tokens")
+            as_copy = "also" if cut_after(tokens, tokens, vocabulary) else "but not"
+            print(f"{path}: cut after {end:,} tokens, {as_copy} when it is copied from the prompt")
     print(f"{cut} of {files:,} files cut; {total:,} tokens, at {1e6 * seconds / max(total, 1):.2f} µs each")
 
 
