@@ -1,6 +1,5 @@
 """The front process: listens, runs the manager, and stops in good order."""
 
-import functools
 import gc
 import os
 import resource
@@ -9,6 +8,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
+from typing import Any
 
 import anyio
 import structlog
@@ -24,13 +24,13 @@ from api.http.connections import Connections, hypercorn_config
 from api.http.handover import Handover
 from api.http.listening import inherited_listeners, listen
 from api.keys.keyring import Keyring
-from api.keys.reload import reload_on_hangup
 from api.monitor.observer import ServerObserver
 from api.monitor.spent_today import restore_daily_quotas
 from api.pipeline.batches.runner import BatchRunner
 from api.pipeline.call import Call
 from api.pipeline.resuming import Resumer
 from api.pipeline.unattended import wait_until_started
+from api.reload import Reloader
 from api.store.recorder import Recorder
 from runtime.errors import StartupError
 from runtime.logs import open_log_file
@@ -64,23 +64,28 @@ async def _serve(
     recorder = Recorder(settings)
     files = FileStore(settings.server_dir, has_neighbours=settings.server_dir != settings.data_dir)
     batches = BatchStore(settings.server_dir, has_neighbours=settings.server_dir != settings.data_dir)
-    new_call = functools.partial(
-        Call,
-        settings=settings,
-        manager=manager,
-        observer=observer,
-        keyring=keyring,
-        recorder=recorder,
-        files=files,
-        batches=batches,
-        reread=lambda: reread().settings,
-    )
+    reloader = Reloader(reread, manager, keyring, observer.quotas)
+
+    def new_call(**request: Any) -> Call:
+        return Call(
+            settings=manager.settings,
+            manager=manager,
+            observer=observer,
+            keyring=keyring,
+            recorder=recorder,
+            files=files,
+            batches=batches,
+            reload=reloader.reload,
+            **request,
+        )
+
     app = create_app(settings, new_call)
     gc.freeze()
     # At the default, the objects of every few requests set off a collection.
     gc.set_threshold(10_000)
     handover = Handover(app)
     connections = Connections(handover.serve if inherited else app, settings, config, table)
+    reloader.on_new_limits.append(connections.set_limits)
     stopping, ended, closed = anyio.Event(), anyio.Event(), anyio.Event()
     error = None
 
@@ -103,7 +108,7 @@ async def _serve(
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_watch_signals, stopping)
         tasks.start_soon(shut_down)
-        tasks.start_soon(reload_on_hangup, reread, settings, keyring, observer.quotas)
+        tasks.start_soon(reloader.run)
         await restore_daily_quotas(observer, keyring)
         recorder.open(tasks)
         tasks.start_soon(BatchRunner(batches, files, manager, new_call).run)

@@ -16,12 +16,11 @@ class Keyring:
     """False while there are no keys, and anyone may use the server."""
 
     def __init__(self, settings: Settings, aliases: Mapping[str, str]) -> None:
-        self._aliases = aliases
         self._holders = HolderFile(settings.server_dir, settings.config)
         self._keys: dict[str, tuple[int, Key]] = {}
         self._owners: dict[str, Key] = {}
         self._watchers: dict[Callable[[], None], tuple[Key, str]] = {}
-        self.enforce(self.read(settings))
+        self.enforce(self.read(settings, aliases))
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -39,7 +38,7 @@ class Keyring:
         unnamed = not self._keys or len(self.named()) < len(self._keys)
         return set(self._holders.holders.secrets) | ({""} if unnamed else set())
 
-    def read(self, settings: Settings) -> list[Key]:
+    def read(self, settings: Settings, aliases: Mapping[str, str]) -> list[Key]:
         """Check the keys of `settings`, and record their holders, which blocks. Raises StartupError."""
         unnamed = {key.digest: key for key in map(unnamed_key, settings.http.api_key)}
         named = []
@@ -48,7 +47,7 @@ class Keyring:
                 raise StartupError(f"the key of [keys.{key.name}] is also in --api-key or the key file; remove one")
             if key.tokens_per_day and not settings.http.usage:
                 raise StartupError("tokens-per-day needs the usage counts to outlast a restart; remove --no-usage")
-            named.append(replace(key, models=key.models and tuple(self._own_names(key, key.models))))
+            named.append(replace(key, models=key.models and tuple(self._own_names(key, key.models, aliases))))
         if self._keys and not (unnamed or named):
             raise StartupError("no key is left, which would open the server to anyone; restart it if that is meant")
         return [*unnamed.values(), *self._holders.assign(named)]
@@ -95,8 +94,7 @@ class Keyring:
         finally:
             del self._watchers[revoked]
 
-    def _own_names(self, key: Key, models: Iterable[str]) -> Iterable[str]:
-        names = self._aliases
+    def _own_names(self, key: Key, models: Iterable[str], names: Mapping[str, str]) -> Iterable[str]:
         for model in models:
             if model not in names:
                 hint = suggestion(model, names) or f"; it has: {', '.join(names)}"
