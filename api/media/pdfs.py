@@ -63,13 +63,13 @@ class Pdf:
         return pictures
 
     async def _run(self, task: Task[_T]) -> _T | Unusable:
-        """A file that is past the workers' budget would be so again."""
+        """Return a fault of the file's, so that it is remembered. One that is past the budget would be so again."""
         try:
             return await self._workers.run(task)
         except RequestError as error:
             if error.fault is not Fault.INVALID:
                 raise
-            return Unusable(f"cannot be used: {error.message}")
+            return Unusable(error.message if error.param else f"cannot be used: {error.message}")
 
 
 def is_scan(pages: Sequence[Page]) -> bool:

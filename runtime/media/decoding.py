@@ -6,6 +6,7 @@ their threads, and a model that is only shown pictures never loads FFmpeg.
 
 import contextlib
 
+from runtime.errors import RequestError
 from runtime.media.errors import Unrecognised, Unusable
 from runtime.request.encoding import Shape
 from runtime.request.media import Media
@@ -37,8 +38,8 @@ def decode(media: Media, settings: MediaSettings, sample_rate: int) -> tuple[Sha
         raise problem.at(media.part) from problem
 
 
-def read_pdf(task: ReadPdf | DrawPages) -> list[Page] | list[bytes] | Unusable:
-    """What is wrong with the file is a result like any other, so that it is remembered."""
+def read_pdf(task: ReadPdf | DrawPages) -> list[Page] | list[bytes]:
+    """Raises a RequestError whose `param` is `data`, and whose message completes a sentence that names the file."""
     from runtime.media import pdf
 
     try:
@@ -46,7 +47,7 @@ def read_pdf(task: ReadPdf | DrawPages) -> list[Page] | list[bytes] | Unusable:
             return pdf.read_pages(task.data, task.max_pages)
         return pdf.draw_pages(task.data, task.indices)
     except Unusable as problem:
-        return Unusable(str(problem))
+        raise RequestError(str(problem), param="data") from problem
 
 
 def _picture(media: Media, settings: MediaSettings) -> tuple[Shape, bytes]:

@@ -51,8 +51,6 @@ class Page(Struct, frozen=True):
 
 
 class ReadPdf(Task[list[Page]], frozen=True):
-    """For a file that cannot be used, this task and the next give an `Unusable` as their result."""
-
     lane = "files"
     subject = "reading the PDF"
 
