@@ -14,6 +14,7 @@ from typing import TypeVar, cast
 
 import anyio
 
+from actors.front.results import Results
 from actors.workers.worker import Answer, Worker, result_of
 from runtime.children.wire import pickled
 from runtime.errors import Fault, RequestError
@@ -73,6 +74,8 @@ class WorkerPool:
     def __init__(self, forks: socket.socket, limits: Limits, heavy_work: HeavyWork) -> None:
         self._forks, self._limits, self._heavy_work = forks, limits, heavy_work
         self._lanes: defaultdict[str, list[_Lane]] = defaultdict(lambda: [_Lane(*lane) for lane in _LANES])
+        # They last as long as the workers and limits that gave them.
+        self.results = Results()
         self._idle: list[Worker] = []
         self._busy: set[Worker] = set()
         self._closed = False
