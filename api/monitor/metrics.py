@@ -21,8 +21,9 @@ GAP_BUCKETS = (0.0025, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0
 
 
 class ModelSources(NamedTuple):
-    """What one model's figures are read from. `live` is None unless it is loaded."""
+    """What one model's figures are read from. `live` is None unless it is the first name of a loaded model."""
 
+    loaded: bool
     totals: Totals
     live: tuple[EngineView, Snapshot] | None
     keys: Mapping[str, KeyFigures]
@@ -80,7 +81,7 @@ class Metrics:
         return generate_latest(_Merged(found))
 
     def _model_families(self, model: str, sources: ModelSources) -> Iterator[Metric]:
-        yield from _families(ModelFigures(loaded=sources.live is not None, waiting=sources.waiting))
+        yield from _families(ModelFigures(loaded=sources.loaded, waiting=sources.waiting))
         yield from _families(sources.totals, Speeds.between(self._scraped[model], sources.totals))
         if sources.live:
             engine, snapshot = sources.live

@@ -30,7 +30,8 @@ class Scope:
         return cls(manager, observer, key, [manager.resolve(model, names.__contains__)] if model else names)
 
     def loaded_models(self) -> list[LoadedModel]:
-        return [loaded for loaded in self.manager.loaded_models() if loaded.name in self.names]
+        """A model that several of the names share is there once, under the first."""
+        return self.manager.loaded_models(set(self.names))
 
     def sees(self, status: RequestStatus) -> bool:
         return self.key.may_see(status.caller.key)
@@ -82,8 +83,13 @@ class Scope:
         return self._own_part(engine_view(loaded, now))
 
     def models(self, now: float) -> list[ModelView]:
-        loaded_models = {loaded.name: loaded for loaded in self.loaded_models()}
+        loaded_models = self.by_name()
         return [self._model(name, loaded_models.get(name), now) for name in self.names]
+
+    def by_name(self) -> dict[str, LoadedModel]:
+        """The loaded models, by each of their names."""
+        found = self.loaded_models()
+        return {name: loaded for loaded in found for name in self.manager.names_sharing(loaded.name)}
 
     def frame(self, now: float, since: int) -> Frame:
         return Frame(
@@ -107,8 +113,8 @@ class Scope:
 
     def _model(self, name: str, loaded: LoadedModel | None, now: float) -> ModelView:
         state: ModelState = "restarting" if loaded and not loaded.supervisor.running else self.manager.state(name)
-        engine = engine_view(loaded, now) if loaded else None
-        unfinished = [status.usage for status in loaded.supervisor.requests()] if loaded else []
+        engine = engine_view(loaded, now) if loaded and loaded.name == name else None
+        unfinished = [each.usage for each in loaded.supervisor.requests() if each.model == name] if loaded else []
         cached = sum(usage.cache.tokens for usage in unfinished)
         totals, status = self.observer.totals[name], self.manager.status(name)
         autoload = self.manager.settings.router.models_autoload or not self.manager.several
@@ -122,5 +128,6 @@ class Scope:
             evaluated_tokens=totals.evaluated + sum(usage.processed for usage in unfinished) - cached,
             generated_tokens=totals.generated + sum(usage.generated for usage in unfinished),
             waiting=len(self.observer.waiting.requests(name)),
+            shares=loaded.name if loaded and loaded.name != name else None,
             engine=engine and self._own_part(engine),
         )

@@ -97,6 +97,7 @@ class ModelView(Struct, frozen=True, kw_only=True):
     evaluated_tokens: int
     generated_tokens: int
     waiting: int
+    shares: str | None = None  # the name that shows the engine, where several names share one
     engine: EngineView | None
 
     @property

@@ -39,8 +39,11 @@ async def scrape() -> Response:
     scope, now = context.scope(), time.time()
     live = {loaded.name: (engine_view(loaded, now), loaded.supervisor.snapshot) for loaded in scope.loaded_models()}
     keys = key_figures(scope, current().keyring, now)
+    loaded, waiting = scope.by_name(), observer.waiting
     models = {
-        name: ModelSources(observer.totals[name], live.get(name), keys[name], len(observer.waiting.requests(name)))
+        name: ModelSources(
+            name in loaded, observer.totals[name], live.get(name), keys[name], len(waiting.requests(name))
+        )
         for name in scope.names
     }
     server = ServerFigures(evicted=current().recorder.store.evicted)
