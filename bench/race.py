@@ -62,6 +62,8 @@ class Played(NamedTuple):
 
 def measure(command: list[str], model: Path, workload: Workload, card: Card | None) -> Played:
     command = [*command, "-np", str(workload.slots), "-c", str(workload.context)]
+    if workload.template:
+        command += ["--chat-template-file", str(Path(__file__).with_name(workload.template))]
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as scratch:
         device_log, variables = Path(scratch, "paced.log"), {}
         if card:
