@@ -100,10 +100,11 @@ async def _serve(
 
     async def shut_down() -> None:
         await stopping.wait()
+        began = anyio.current_time()
         recorder.stop()
         if inherited and not manager.starting:
             await handover.drain(manager.settings.supervision.drain_timeout)
-        manager.close()
+        manager.close(since=began)
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_watch_signals, stopping)

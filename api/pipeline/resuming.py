@@ -102,6 +102,8 @@ class Resumer:
             self._next_try[left.number] = time.monotonic() + _RETRY_SECONDS
             try:
                 body, fields = await generation.read(call, ResponsesBody, request)
+                if conversation := claim.response.get("conversation"):
+                    body.resume(conversation["id"], job.own_items)
                 await generation.generate(call, body, fields)
             except Exception:
                 self._store.post(lambda database: database.release(claim.entry))
@@ -133,5 +135,6 @@ def _job_and_request(number: int, database: "Database") -> tuple[StoredJob, Json
         return None
     with database.history(number) as (places, _):
         items = [database.items.read(place) for place in places]
-    request = msgspec.json.decode(job.request) | {"model": job.model, "input": items, "stream": False}
+    request = msgspec.json.decode(job.request)
+    request |= {"model": job.model, "input": items, "background": True, "stream": False}
     return job, request, len(job.request) + sum(place.size for place in places)

@@ -1,20 +1,27 @@
 """What a call wants stored of its reply, and what the disk cache may hold of it."""
 
 import contextlib
+import dataclasses
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import anyio.to_thread
 from msgspec import Struct
 from msgspec.structs import replace
 
+from actors.front.models.loaded import LoadedModel
 from api.dialects.base import Body, Reply
+from api.dialects.responses.body import ResponsesBody
 from api.dialects.responses.events import INTERRUPTED
+from api.dialects.responses.reply import ResponsesReply
 from api.dialects.wire import Json, typed
 from api.monitor.usage import UsageLog
 from api.pipeline.call import Call
+from api.store.jobs import StoredJob
 from api.store.records import Entry
 from api.store.run import Run
+from runtime.errors import RequestError
 from runtime.request.job import Job
 
 
@@ -67,12 +74,35 @@ class Storage:
         interruption = reply.error(INTERRUPTED) if disk else b""
         return cls(entry=Entry(owner=owner, stream=stream, interruption=interruption), disk=disk)
 
+    def with_job(self, call: Call, body: Body, fields: Json, model: LoadedModel, jobs: list[Job], reply: Reply) -> Self:
+        """Have a background response's job stored with it, or make `jobs` go on from the one that was stored."""
+        if not self.background:
+            return self
+        assert isinstance(body, ResponsesBody)
+        assert isinstance(reply, ResponsesReply)
+        if claim := call.resumed:
+            assert claim.entry.job
+            if not reply.resumable:
+                raise RequestError("its history would now have to be compacted")
+            jobs[0] = claim.entry.job.continued(jobs[0], claim.deltas, model)
+            return dataclasses.replace(self, entry=claim.entry)
+        if not reply.resumable:
+            return self
+        name = model.name if model.adapter is None else body.model or ""
+        job = StoredJob.of(jobs[0], fields, model.info, request_id=call.id, model=name, own_items=body.own_items)
+        return dataclasses.replace(self, entry=replace(self.entry, job=job))
+
     async def save(self, call: Call, response: Json) -> Json:
         return await call.recorder.save(self.entry, response, required=self.required)
 
     async def start(self, call: Call, reply: Reply, chunks: AsyncGenerator[bytes, None], ping_interval: float) -> Run:
         """The run takes over all that the call holds, and the call becomes its first reader."""
         run = Run(self.entry, reply, ping_interval, background=self.background)
+        if claim := call.resumed:
+            assert isinstance(reply, ResponsesReply)
+            await anyio.to_thread.run_sync(reply.take_up, claim.response, claim.deltas, claim.log)
+            run.take_up(claim)
+        call.is_handed_over = lambda: run.suspended
         if usage := call.observer.usage:
             chunks = _counted(chunks, usage)
         call.recorder.start(run, chunks, call.holds.pop_all(), disk=self.disk, required=self.required)

@@ -6,9 +6,11 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from actors.front.models.loaded import LoadedModel
 from api.dialects.responses.echo import echoed_tool
 from api.dialects.wire import Json, encode
 from runtime.errors import RequestError
+from runtime.models.model_files import fits_engine
 from runtime.request.events import Delta
 from runtime.request.job import Job
 from runtime.request.params import SamplingParams
@@ -16,8 +18,6 @@ from runtime.status import EngineInfo
 
 # Of `StoredJob` and `Delta` as MessagePack. tests/released/ keeps a file, which every later release must take up.
 JOB_FORMAT = 1
-# The record has the whole input, with the earlier turns that these name.
-_INPUT_FIELDS = ("input", "previous_response_id")
 
 
 class Weights(Struct, frozen=True):
@@ -39,7 +39,8 @@ class StoredJob(Struct, frozen=True, kw_only=True):
     The prompt and the parameters are kept too. A template may tell the date, and the defaults may have been edited.
     """
 
-    request: bytes  # JSON, without the input
+    request: bytes  # JSON, without the input, which the record has with all earlier turns
+    own_items: int  # how many of those items are this turn's
     request_id: str
     model: str
     weights: Weights
@@ -49,12 +50,13 @@ class StoredJob(Struct, frozen=True, kw_only=True):
     syntax: tuple[str | None, str | None, str]
 
     @classmethod
-    def of(cls, job: Job, fields: Json, request_id: str, model: str, info: EngineInfo) -> Self:
-        request = {name: value for name, value in fields.items() if name not in _INPUT_FIELDS}
+    def of(cls, job: Job, fields: Json, info: EngineInfo, *, request_id: str, model: str, own_items: int) -> Self:
+        request = {name: value for name, value in fields.items() if name != "input"}
         # This leaves out the credentials of hosted tools.
         request["tools"] = [echoed_tool(tool) for tool in fields.get("tools") or ()]
         return cls(
             request=encode(request),
+            own_items=own_items,
             request_id=request_id,
             model=model,
             weights=Weights.of(job, info),
@@ -69,11 +71,12 @@ class StoredJob(Struct, frozen=True, kw_only=True):
         if info.fingerprint != self.weights.model:
             raise RequestError("its model has changed")
 
-    def continued(self, fresh: Job, deltas: Sequence[Delta], info: EngineInfo) -> Job:
+    def continued(self, fresh: Job, deltas: Sequence[Delta], model: LoadedModel) -> Job:
         """Return the job that goes on after `deltas`. `fresh` is what this server has made of the request.
 
         Raises RequestError if the rest would not be a part of the same reply.
         """
+        info = model.info
         self.check_model(info)
         if Weights.of(fresh, info) != self.weights:
             raise RequestError("its model's adapters have changed")
@@ -89,8 +92,9 @@ class StoredJob(Struct, frozen=True, kw_only=True):
             media=tuple(replace(chunk, start=start) for chunk, (_, start) in zip(fresh.media, self.media, strict=True)),
             replay=tuple(delta.token for delta in deltas),
         )
-        if len(job.tokens) >= info.n_ctx:
-            raise RequestError(f"its prompt no longer fits the context of {info.n_ctx} tokens")
+        # Its last token may have filled the context, and then it only has to end.
+        if not fits_engine(job, -1, info, context_shift=model.settings.engine.context_shift):
+            raise RequestError(f"it no longer fits the context of {info.n_ctx} tokens")
         return job
 
 
