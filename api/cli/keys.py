@@ -118,7 +118,8 @@ def _change(path: str, action: str, name: str, settings: dict[str, object]) -> N
         with open(path, "r+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             *_, before = read_config(path)
-            text = _edited(read_text(path), before, action, name, settings)
+            old_text = read_text(path)
+            text = _edited(old_text, before, action, name, settings)
             after = take_keys(tomllib.loads(text), path)
             _overwrite(file, text)
     except OSError as error:
@@ -130,8 +131,13 @@ def _change(path: str, action: str, name: str, settings: dict[str, object]) -> N
     _say(f"This is the secret of {name}. It cannot be shown again: {path} has only its digest.", _RELOAD)
     if not before:
         _say("The server then refuses clients that send no key.")
-    if any(key.expired for key in after if key.name == name):
+    key = next(key for key in after if key.name == name)
+    if key.expired:
         _say("The key has expired; rotate it with --expires to renew it.")
+    # Only the server knows all of its models, since flags and folders add to them.
+    for model in key.models or ():
+        if model not in old_text:
+            _say(f"Check the model {model}, which the file does not name. A server without it refuses the file.")
 
 
 def _edited(text: str, keys: Sequence[Key], action: str, name: str, settings: dict[str, object]) -> str:
