@@ -26,6 +26,7 @@ def request_id(batch: Batch, number: int) -> str:
 
 
 def success(batch: Batch, number: int, custom_id: str, reply: Json) -> Result:
+    line: Json
     if batch.dialect == "anthropic":
         message = reply | {"usage": reply["usage"] | {"service_tier": "batch"}}
         line = {"custom_id": custom_id, "result": {"type": "succeeded", "message": message}}
@@ -38,7 +39,7 @@ def failure(batch: Batch, number: int, custom_id: str | None, error: RequestErro
     """OpenAI puts a refusal in `response`, and a line that was never sent in `error`. Readers look in either."""
     line: Json
     if batch.dialect == "anthropic":
-        envelope = anthropic_error(error) | {"request_id": request_id(batch, number)}
+        envelope: Json = anthropic_error(error) | {"request_id": request_id(batch, number)}
         envelope["error"]["message"] = f"Request {number}: {envelope['error']['message']}"
         line = {"custom_id": custom_id, "result": {"type": "errored", "error": envelope}}
     else:

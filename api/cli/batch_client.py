@@ -34,7 +34,7 @@ class BatchClient:
     def __init__(self, url: str, api_key: str | None, *, socket: str | None = None) -> None:
         self._url = url
         self._own_server = bool(socket)
-        headers = {"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
+        headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
         transport = httpx2.HTTPTransport(uds=socket) if socket else None
         try:
             self._http = httpx2.Client(base_url=url, headers=headers, timeout=_TIMEOUT_SECONDS, transport=transport)

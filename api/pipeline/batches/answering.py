@@ -24,6 +24,8 @@ from runtime.errors import Fault, RequestError
 
 # So that a slot never waits for its next line to be prepared.
 _LINES_FOR_EACH_SLOT = 2
+# So that even with one slot a line's successor is queued when it starts, and the engine sees where the two part.
+_FURTHER_LINES = 2
 # These say nothing about the line, so it is tried again, after each of these pauses and then after the last.
 _PASSING_FAULTS = (Fault.UNAVAILABLE, Fault.RATE_LIMITED, Fault.UNAUTHORIZED)
 _RETRY_SECONDS = (1, 5, 30)
@@ -157,7 +159,7 @@ class Answering:
                 call.holds.callback(self._submitted.pop, withdrawal)
                 self._waiting = None
                 if loaded := self._manager.status(call.model).loaded:
-                    lane.most_lines = _LINES_FOR_EACH_SLOT * loaded.info.n_slots
+                    lane.most_lines = _LINES_FOR_EACH_SLOT * loaded.info.n_slots + _FURTHER_LINES
                 begun.set()
 
             call.id = results.request_id(self._batch, line.number)
