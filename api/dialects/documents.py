@@ -11,7 +11,7 @@ from runtime.media.errors import Unusable
 from runtime.request.media import Modality
 
 _LONGEST_HEADER = 256
-_UNLABELLED = ("", "application/octet-stream")
+_UNLABELLED = "application/octet-stream"
 _PDF = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1024}%PDF-")
 # A data URL that says so, or base64 that begins with `%PDF-`.
 _INLINE_PDF = re.compile(r"data:application/pdf;|(?:data:[^,]{0,256},)?JVBERi[0-3]")
@@ -22,7 +22,7 @@ _CHARSETS = {*encodings.aliases.aliases, *encodings.aliases.aliases.values()}
 def media_type_of(content_type: str, filename: str) -> tuple[str, str]:
     """Return the media type and the charset, either of which may be empty. The file's name can give the type."""
     media_type, parameters = parse_options_header(content_type[:_LONGEST_HEADER])
-    if media_type in _UNLABELLED:
+    if media_type == _UNLABELLED or "/" not in media_type:
         media_type = mimetypes.guess_type(filename[-_LONGEST_HEADER:])[0] or ""
     return media_type.lower(), parameters.get("charset", "")
 

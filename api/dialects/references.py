@@ -5,9 +5,7 @@ from typing import Any
 from api.dialects.documents import is_inline_pdf
 from api.dialects.wire import Json
 from api.files.records import is_file_id
-from runtime.request.files import holding as holding
 from runtime.request.media import Media, Modality
-from runtime.request.media import Piece as Piece
 from runtime.request.prompts import RawPrompt
 
 # Where the dialects, MCP and the frameworks put a file: in the part itself, or in an object under one of these keys.

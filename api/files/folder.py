@@ -14,18 +14,17 @@ import os
 import secrets
 import shutil
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
-from api.files.records import Selection, StoredFile
+from api.files.records import SMALLEST_BYTES, Selection, StoredFile
 from runtime import sqlite
 from runtime.errors import RequestError
 
 INDEX_NAME = "files.sqlite"
-# What a file counts for at least, since even an empty one takes a row and an inode.
-_SMALLEST_BYTES = 4096
 _TABLES = """
 CREATE TABLE files (
     id TEXT PRIMARY KEY,
@@ -65,7 +64,7 @@ class FileFolder:
     def select(self, owner: str, selection: Selection) -> list[StoredFile]:
         beyond, order = ("<", "DESC") if selection.newest_first else (">", "ASC")
         query = f"""
-            SELECT * FROM files WHERE {_VISIBLE}
+            SELECT * FROM files WHERE {_VISIBLE} AND id GLOB :prefix || '*'
             AND (:after IS NULL OR id {beyond} :after)
             AND (:purpose IS NULL OR purpose = :purpose)
             AND (:ids IS NULL OR id IN (SELECT value FROM json_each(:ids)))
@@ -77,7 +76,7 @@ class FileFolder:
 
     def used(self, owner: str) -> int:
         """Return the bytes that count against the owner's quota."""
-        query = f"SELECT total(max(size, {_SMALLEST_BYTES})) FROM files WHERE {_VISIBLE}"
+        query = f"SELECT total(max(size, {SMALLEST_BYTES})) FROM files WHERE {_VISIBLE}"
         return int(self._sql(query, {"owner": owner, "now": time.time()}).fetchone()[0])
 
     def begin_upload(self) -> BinaryIO:
@@ -96,7 +95,7 @@ class FileFolder:
             if self._sql("SELECT 1 FROM files WHERE id = ?", [file.id]).fetchone():
                 return
             if quota is not None:
-                check_quota(self.used(file.owner) + max(file.size, _SMALLEST_BYTES), quota)
+                check_quota(self.used(file.owner) + file.counted, quota)
             target = self.path_of(file)
             target.unlink(missing_ok=True)
             try:
@@ -108,10 +107,12 @@ class FileFolder:
             flush_to_disk(self._contents)
             self._sql("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(file))
 
-    def delete(self, file: StoredFile) -> None:
+    def delete(self, files: Sequence[StoredFile]) -> None:
         """The content goes first, since on a full disk that is what makes room for the change to the index."""
-        self.path_of(file).unlink(missing_ok=True)
-        self._sql("DELETE FROM files WHERE id = ?", [file.id])
+        for file in files:
+            self.path_of(file).unlink(missing_ok=True)
+        with sqlite.transaction(self._connection):
+            self._connection.executemany("DELETE FROM files WHERE id = ?", [(file.id,) for file in files])
         sqlite.empty_journal(self._connection)
 
     def remove_expired(self) -> None:
@@ -128,7 +129,7 @@ class FileFolder:
         self._make_folders()
         with sqlite.transaction(self._connection):
             rows = {id for (id,) in self._sql("SELECT id FROM files")}
-            contents = {name for name in os.listdir(self._contents) if name.startswith("file")}
+            contents = {entry.name for entry in os.scandir(self._contents) if entry.is_file()}
             for id in contents - rows:
                 (self._contents / id).unlink(missing_ok=True)
             self._connection.executemany("DELETE FROM files WHERE id = ?", [(id,) for id in rows - contents])

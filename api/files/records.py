@@ -7,6 +7,10 @@ import time
 from msgspec import Struct
 
 LONGEST_LIFETIME = 3650 * 86400
+# Begins the id of every file that a client can list and name.
+FILE_PREFIX = "file-"
+# What a file counts for at least, since even an empty one takes a row and an inode.
+SMALLEST_BYTES = 4096
 
 
 class StoredFile(Struct, frozen=True, kw_only=True):
@@ -21,6 +25,11 @@ class StoredFile(Struct, frozen=True, kw_only=True):
     created: float
     expires: float | None
 
+    @property
+    def counted(self) -> int:
+        """The bytes that it takes of its owner's quota."""
+        return max(self.size, SMALLEST_BYTES)
+
 
 class Selection(Struct, frozen=True, kw_only=True):
     """A page of an owner's files. It begins past the id `after`, whose file may have been deleted."""
@@ -30,12 +39,13 @@ class Selection(Struct, frozen=True, kw_only=True):
     after: str | None = None
     purpose: str | None = None
     ids: tuple[str, ...] | None = None
+    prefix: str = FILE_PREFIX
 
 
-def new_file_id() -> str:
+def new_file_id(prefix: str = FILE_PREFIX) -> str:
     """Ids sort by their age, which is the order of every list."""
-    return f"file-{time.time_ns() // 1000:014x}{secrets.token_hex(6)}"
+    return f"{prefix}{time.time_ns() // 1000:014x}{secrets.token_hex(6)}"
 
 
 def is_file_id(text: str) -> bool:
-    return bool(re.fullmatch(r"file-[0-9a-f]{26}", text))
+    return bool(re.fullmatch(FILE_PREFIX + "[0-9a-f]{26}", text))

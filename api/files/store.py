@@ -16,7 +16,7 @@ import anyio.to_thread
 import structlog
 
 from api.files.folder import INDEX_NAME, FileFolder, check_quota, flush_to_disk
-from api.files.records import Selection, StoredFile, new_file_id
+from api.files.records import FILE_PREFIX, Selection, StoredFile
 from runtime.errors import Fault, RequestError
 
 _T = TypeVar("_T")
@@ -42,9 +42,9 @@ class FileStore:
         # The bytes of each owner's uploads that have not ended.
         self.arriving: Counter[str] = Counter()
 
-    async def find(self, owner: str, id: str) -> StoredFile | None:
+    async def find(self, owner: str, id: str, prefix: str = FILE_PREFIX) -> StoredFile | None:
         """Another owner's file, or one that has expired, is not found."""
-        return await self._look(lambda folder: folder.find(owner, id))
+        return await self._look(lambda folder: folder.find(owner, id)) if id.startswith(prefix) else None
 
     async def get(self, owner: str, id: str, param: str | None = None) -> StoredFile:
         if file := await self.find(owner, id):
@@ -78,6 +78,8 @@ class FileStore:
 
     async def begin_upload(self, owner: str, *, max_size: int, quota: int) -> "NewFile":
         """The caller closes what this returns, whether or not it has been finished."""
+        if not quota:
+            raise RequestError("The server takes no uploads, since its --file-quota is 0", param="file")
         used = await self.used(owner)
         content = await self._change(FileFolder.begin_upload)
         return NewFile(self, owner, content, max_size=max_size, quota=quota, used=used)
@@ -113,8 +115,8 @@ class FileStore:
         await self._change(lambda folder: folder.add(file, source, quota))
         return file
 
-    async def delete(self, file: StoredFile) -> None:
-        await self._change(lambda folder: folder.delete(file))
+    async def delete(self, *files: StoredFile) -> None:
+        await self._change(lambda folder: folder.delete(files))
 
     async def sweep(self) -> None:
         """Keep removing what has expired, and what a crash has left."""
@@ -195,11 +197,13 @@ class NewFile:
         self._store.arriving[self._owner] += len(data)
         await self._store.in_thread(lambda: self._content.write(data))
 
-    async def finish(self, *, filename: str, content_type: str, purpose: str, lifetime: float | None) -> StoredFile:
+    async def finish(
+        self, *, id: str, purpose: str, lifetime: float | None, filename: str = "", content_type: str = ""
+    ) -> StoredFile:
         await self._store.in_thread(self._content.flush)
         return await self._store.add(
             Path(self._content.name),
-            id=new_file_id(),
+            id=id,
             owner=self._owner,
             filename=filename,
             content_type=content_type,

@@ -1,4 +1,7 @@
-"""OpenAI's and Anthropic's Files APIs. They share their paths and their files, and a header tells them apart."""
+"""OpenAI's and Anthropic's Files APIs, and OpenAI's uploads in parts.
+
+The two share their paths and their files, and a header tells them apart.
+"""
 
 import contextlib
 import mimetypes
@@ -14,7 +17,10 @@ from api.dialects.documents import media_type_of
 from api.dialects.messages import files as anthropic
 from api.dialects.openai import files as openai
 from api.dialects.wire import Json, typed
-from api.files.records import StoredFile, is_file_id
+from api.files import parts
+from api.files.records import StoredFile, is_file_id, new_file_id
+from api.files.store import NewFile
+from api.http.body import read_json
 from api.http.context import current
 from api.http.form import FileHeader, stream_form
 from api.http.replies import json_response
@@ -39,19 +45,15 @@ _ANTHROPIC = _Dialect(anthropic.UploadForm, anthropic.ListQuery, anthropic.file_
 
 
 @blueprint.post("/v1/files")
-async def upload() -> Response:
+async def create_file() -> Response:
     call, dialect = current(), _dialect()
     limits = call.settings.limits
-    if not limits.file_quota:
-        raise RequestError("The server takes no uploads, since it was started with --file-quota 0", param="file")
     new = await call.files.begin_upload(call.key.owner, max_size=limits.max_file_size, quota=limits.file_quota)
-    call.holds.enter_context(contextlib.closing(new))
-    new.check_room(max((request.content_length or 0) - _FORM_BYTES, 0))
-    header, fields = await stream_form("file", new.write)
+    header, fields = await _receive("file", new)
     form = typed(fields, dialect.upload)
     filename, content_type = _labels(header)
     file = await new.finish(
-        filename=filename, content_type=content_type, purpose=form.purpose, lifetime=form.lifetime()
+        id=new_file_id(), filename=filename, content_type=content_type, purpose=form.purpose, lifetime=form.lifetime()
     )
     return json_response(dialect.file_object(file))
 
@@ -92,6 +94,52 @@ async def delete(id: str) -> Response:
     file = await _file(id)
     await current().files.delete(file)
     return json_response(_dialect().deletion_object(file))
+
+
+@blueprint.post("/v1/uploads")
+async def create_upload() -> Response:
+    call, body = current(), typed(await read_json(), openai.CreateUploadBody)
+    filename, content_type = _labels(FileHeader(body.filename, body.mime_type))
+    plan = parts.Plan(
+        filename=filename, content_type=content_type, purpose=body.purpose, size=body.bytes, lifetime=body.lifetime()
+    )
+    upload = await parts.begin(call.files, call.key.owner, plan, call.settings.limits)
+    return json_response(openai.upload_object(upload, "pending"))
+
+
+@blueprint.post("/v1/uploads/<id>/parts")
+async def add_part(id: str) -> Response:
+    upload = await _upload(id)
+    new = await upload.begin_part(current().settings.limits)
+    await _receive("data", new)
+    return json_response(openai.part_object(upload, await upload.finish_part(new)))
+
+
+@blueprint.post("/v1/uploads/<id>/complete")
+async def complete_upload(id: str) -> Response:
+    body = typed(await read_json(), openai.CompleteUploadBody)
+    upload = await _upload(id)
+    file = await upload.complete(body.part_ids, body.md5, current().settings.limits)
+    return json_response(openai.upload_object(upload, "completed", file))
+
+
+@blueprint.post("/v1/uploads/<id>/cancel")
+async def cancel_upload(id: str) -> Response:
+    upload = await _upload(id)
+    await upload.remove()
+    return json_response(openai.upload_object(upload, "cancelled"))
+
+
+async def _receive(field: str, new: NewFile) -> tuple[FileHeader, Json]:
+    """Write the form's file to `new`, which is closed when the request ends. Return the rest of the form."""
+    current().holds.enter_context(contextlib.closing(new))
+    new.check_room(max((request.content_length or 0) - _FORM_BYTES, 0))
+    return await stream_form(field, new.write)
+
+
+async def _upload(id: str) -> parts.PartedUpload:
+    call = current()
+    return await parts.find(call.files, call.key.owner, id)
 
 
 def _dialect() -> _Dialect:

@@ -133,6 +133,51 @@ def test_a_file_expires(gpt):
         gpt.files.content(brief.id)
 
 
+def test_a_file_can_be_uploaded_in_parts(gpt, folder):
+    content = random.Random(2).randbytes(700_000)
+    upload = gpt.uploads.upload_file_chunked(
+        file=content,
+        filename="big.bin",
+        bytes=len(content),
+        mime_type="text/plain",
+        purpose="batch",
+        part_size=300_000,
+        md5=hashlib.md5(content).hexdigest(),
+    )
+    assert (upload.status, upload.file.filename, upload.file.purpose) == ("completed", "big.bin", "batch")
+    assert list(gpt.files.list()) == [upload.file]
+    assert gpt.files.content(upload.file.id).content == content
+    gpt.files.delete(upload.file.id)
+    wait_for(lambda: not incoming(folder))
+    assert not on_disk(folder, content[:100])
+
+
+def test_an_upload_in_parts_outlives_a_mistake_but_not_its_cancelling(gpt, folder):
+    def create(size):
+        return gpt.uploads.create(bytes=size, filename="a.txt", mime_type="text/plain", purpose="user_data").id
+
+    id, other = create(11), create(11)
+    second, first = (gpt.uploads.parts.create(id, data=data).id for data in (b"second", b"first"))
+    foreign = gpt.uploads.parts.create(other, data=b"elsewhere").id
+    assert list(gpt.files.list()) == []
+    mistakes = {"announced 11": ([first], ""), "no part": ([foreign], ""), "MD5": ([first, second], "0" * 32)}
+    for cause, (part_ids, md5) in mistakes.items():
+        with pytest.raises(openai.BadRequestError, match=cause):
+            gpt.uploads.complete(id, part_ids=part_ids, md5=md5)
+    with pytest.raises(openai.NotFoundError):
+        gpt.with_options(api_key="bob").uploads.cancel(id)
+    with pytest.raises(openai.NotFoundError):
+        gpt.files.content(first)
+    assert gpt.files.content(gpt.uploads.complete(id, part_ids=[first, second]).file.id).content == b"firstsecond"
+    assert gpt.uploads.cancel(other).status == "cancelled"
+    wait_for(lambda: not incoming(folder))
+    assert not on_disk(folder, b"elsewhere")
+    with pytest.raises(openai.NotFoundError):
+        gpt.uploads.parts.create(other, data=b"late")
+    with pytest.raises(openai.BadRequestError, match="--max-file-size"):
+        create(200 * MIB)
+
+
 def test_a_page_is_never_shown_as_the_servers_own(server, gpt):
     file = gpt.files.create(file=('a";b.html', b"<script>", "text/html"), purpose="user_data")
     headers = server.http.get(f"/v1/files/{file.id}/content").headers

@@ -7,10 +7,12 @@ import os
 import anyio
 import pytest
 
+from api.files import parts
 from api.files.folder import FileFolder
 from api.files.records import Selection, new_file_id
 from api.files.store import FileStore
 from runtime.errors import Fault, RequestError
+from runtime.settings.schema import Limits
 
 LABELS = {"filename": "a", "content_type": "text/plain", "purpose": "batch_output"}
 
@@ -75,11 +77,23 @@ async def test_two_servers_cannot_pass_the_quota_together(data):
     uploads = [await FileStore(str(data)).begin_upload("ada", max_size=9000, quota=10_000) for _ in range(2)]
     for upload in uploads:
         await upload.write(bytes(6000))
-    await uploads[0].finish(**LABELS, lifetime=None)
+    await uploads[0].finish(id=new_file_id(), **LABELS, lifetime=None)
     with pytest.raises(RequestError, match="--file-quota"):
-        await uploads[1].finish(**LABELS, lifetime=None)
+        await uploads[1].finish(id=new_file_id(), **LABELS, lifetime=None)
     for upload in uploads:
         upload.close()
+
+
+async def test_parts_leave_their_room_to_the_file_that_they_become(data):
+    limits = Limits(file_quota=30_000)
+    plan = parts.Plan(**LABELS, size=20_000, lifetime=None)
+    upload = await parts.begin(FileStore(str(data)), "ada", plan, limits)
+    with contextlib.closing(await upload.begin_part(limits)) as new:
+        await new.write(bytes(20_000))
+        part = await upload.finish_part(new)
+    restarted = FileStore(str(data))
+    await (await parts.find(restarted, "ada", upload.record.id)).complete([part.id], None, limits)
+    assert await restarted.used("ada") == 20_000
 
 
 async def test_leftovers_go_and_another_servers_upload_stays(data, source):
@@ -92,7 +106,7 @@ async def test_leftovers_go_and_another_servers_upload_stays(data, source):
         await upload.write(b"arriving")
         with contextlib.closing(FileFolder(data)) as other:
             other.remove_leftovers()
-        arrived = await upload.finish(**LABELS, lifetime=None)
+        arrived = await upload.finish(id=new_file_id(), **LABELS, lifetime=None)
         assert {path.read_bytes() for path in (data / "files").rglob("*") if path.is_file()} == {
             b"results",
             b"arriving",
