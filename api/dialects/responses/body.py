@@ -104,6 +104,7 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
     prompt_cache_retention: Any = None
     prompt_cache_options: Any = None
     generate: Any = None
+    client_metadata: Any = None
 
     @functools.cached_property
     def items(self) -> list[Json]:
@@ -148,7 +149,11 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
             raise RequestError("`input` is required, and must not be empty", param="input")
         sent = min(len(self.input), 1) if isinstance(self.input, str) else len(self.input)
         tools = typed({"tools": self.tools}, DeclaredTools).tools
-        return History(self.instructions, tools, self._context, recalled=len(self._context) - sent)
+        # Codex, which alone sends this field, prewarms only its first message and its tools. Many templates put the
+        # tools after the system text, so if its other developer messages joined that, the prewarm would be of no use.
+        is_codex = self.client_metadata is not None
+        recalled = len(self._context) - sent
+        return History(self.instructions, tools, self._context, recalled, first_alone=is_codex)
 
     @classmethod
     def read(cls, sent: Json) -> tuple[Self, Json]:

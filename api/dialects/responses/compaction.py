@@ -157,7 +157,7 @@ class CompactingReply(ResponsesReply):
         if self._work is None:
             return await super().sequel(finish, preparer)
         work = self._work
-        checkpoint = work.take(self._take_summary())
+        checkpoint = work.take(self._take_summary(finish.ending))
         if checkpoint is None:
             _, jobs = await work.prepare_summary(preparer)
             return jobs
@@ -168,11 +168,13 @@ class CompactingReply(ResponsesReply):
         self._unsent = [self._item_event("done", item)]
         return answer or await super().sequel(replace(finish, ending=Ending.EOS), preparer)
 
-    def _take_summary(self) -> str:
+    def _take_summary(self, ending: Ending) -> str:
+        """A history is never replaced by nothing, or by a loop. A summary that is only too long is used as it was cut."""
         summary = "".join(self._summary).strip()
         self._summary = []
-        if not summary:
-            message = "The model wrote no summary, so nothing was compacted; send the request again"
+        if not summary or ending is Ending.LOOP:
+            cause = "repeated itself in its summary" if summary else "wrote no summary"
+            message = f"The model {cause}, so nothing was compacted; send the request again"
             raise RequestError(message, fault=Fault.INTERNAL)
         return summary
 

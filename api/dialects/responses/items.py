@@ -4,6 +4,8 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
+from msgspec.structs import replace
+
 from api.dialects.base import OutputFormat, note_ignored
 from api.dialects.fields import as_json, child, children, encrypted_content, readable, record, string
 from api.dialects.history import Role, join_assistant, joined, past_call, placed, read_message
@@ -24,10 +26,19 @@ class History:
 
     The first `recalled` items are those of the previous response, and not of this request's `input`. `reader` is at
     the item that is being read.
+
+    The instructions and the opening system and developer messages become one system turn. With `first_alone`, that
+    holds only the first of them, and the others are said by the user.
     """
 
     def __init__(
-        self, instructions: str | None, tools: Sequence[ResponsesTool], items: Sequence[Json], recalled: int = 0
+        self,
+        instructions: str | None,
+        tools: Sequence[ResponsesTool],
+        items: Sequence[Json],
+        recalled: int = 0,
+        *,
+        first_alone: bool = False,
     ) -> None:
         self.toolbox = Toolbox()
         self.effort: str | None = None
@@ -42,7 +53,10 @@ class History:
         said = [(at, item) for at, item in enumerate(opening, -recalled) if item.get("type") != "additional_tools"]
         system = [Message("system", instructions, place="instructions")] if instructions else []
         system += self._read(said)
-        rest = join_assistant(self._read(enumerate(items[len(opening) :], len(opening) - recalled)), "\n\n")
+        rest = list(join_assistant(self._read(enumerate(items[len(opening) :], len(opening) - recalled)), "\n\n"))
+        if first_alone:
+            rest[:0] = [replace(message, role="user") for message in system[1:]]
+            del system[1:]
         self.messages = (joined(system, "\n\n"), *rest) if system else tuple(rest)
 
     def _read(self, items: Iterable[tuple[int, Json]]) -> list[Message]:

@@ -171,8 +171,8 @@ class ResponsesReply(Reply):
 
 
 def _status(choice: Choice, finish: Finish) -> str:
-    cut = finish.ending in (Ending.LIMIT, Ending.CONTEXT) or any(block.cut for block in choice.blocks)
-    return "incomplete" if cut else "completed"
+    ended = finish.ending in (Ending.EOS, Ending.STOP_WORD, Ending.TOOL_CALLS)
+    return "completed" if ended and not any(block.cut for block in choice.blocks) else "incomplete"
 
 
 def _usage(usage: Usage) -> Json:
