@@ -38,6 +38,7 @@ class Reader:
         self.charge = charge
         self._recorder = recorder
         self.owner = owner
+        self._postponed = False  # whether this server stops before the reply that it is streaming has ended
 
     async def record(self, id: str) -> Record | None:
         return await self._find(lambda database: database.response(self.owner, id))
@@ -128,7 +129,11 @@ class Reader:
                 if page != KEEP_ALIVE:
                     next_number += page.count(EVENT_END)
                 yield page
-            end = await self._missing_end(record, after)
+            if self._postponed:
+                # The readers of a named stream count its bytes.
+                end = b"" if record.stream else events.postponed(next_number - 1)
+            else:
+                end = await self._missing_end(record, after)
             self.charge(len(end))
         except RequestError as error:
             end = events.ending(events.failed(outline, error), next_number) if record.id else record.interruption
@@ -141,7 +146,8 @@ class Reader:
             yield page
             offset += len(page)
             if offset >= record.length:
-                if not record.running:
+                self._postponed = record.running and self._recorder.stopping
+                if self._postponed or not record.running:
                     return
                 await anyio.sleep(FLUSH_SECONDS)
         raise RequestError("The reply has been deleted", fault=Fault.NOT_FOUND)
