@@ -143,7 +143,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     max_body_memory: Annotated[
         int, Flag("The bodies of all open requests together. It is never less than twice --max-body-size.", _SIZE)
     ] = 1 << 30
-    max_file_size: Annotated[int, Flag("The largest file that may be uploaded to /v1/files.", _DISK)] = 512 << 20
+    max_file_size: Annotated[int, Flag("The largest file that may be uploaded to /v1/files.", _DISK)] = 2 << 30
     file_quota: Annotated[int, Flag("Disk for each key's files. 0 allows no uploads.", _DISK)] = 10 << 30
     max_json_depth: Annotated[int, Flag("The deepest nesting in a body.", whole(1, 500))] = 128
     max_queue: Annotated[int, Flag("Most requests that wait for a slot.", whole(0))] = 4096
