@@ -9,6 +9,7 @@ import anyio
 import msgspec
 import structlog
 
+from actors.front.models.loaded import LoadedModel
 from actors.front.models.manager import ModelManager
 from api.dialects.responses.body import ResponsesBody
 from api.dialects.wire import Json
@@ -93,7 +94,7 @@ class Resumer:
         with call_for(self._new_call, left.owner, _ROUTE) as call:
             call.id, call.body_size = job.request_id, size
             # Until its model is there it stays unclaimed, so that it can be cancelled or go to another server.
-            job.check_model((await call.hold(job.model)).info)
+            job.check_model((await _hold(call, job.model)).info)
             claim = await self._recorder.claim(left.number, job)
             if not claim:
                 return
@@ -127,6 +128,16 @@ class Resumer:
         except RequestError:
             return
         _log.warning("a background response has failed", response=left.id, cause=without_quotations(error.message))
+
+
+async def _hold(call: Call, model: str) -> LoadedModel:
+    """A model that is offered may yet be loaded, even where only an admin can have that done."""
+    try:
+        return await call.hold(model)
+    except RequestError as error:
+        if not call.model:
+            raise
+        raise RequestError(error.message, fault=Fault.UNAVAILABLE) from error
 
 
 def _job_and_request(number: int, database: "Database") -> tuple[StoredJob, Json, int] | None:

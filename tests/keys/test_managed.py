@@ -71,6 +71,18 @@ def test_a_key_that_has_expired_is_told_so_and_a_new_secret_renews_it(team, caps
     wait_for(lambda: team.server.http.get("/requests", headers=headers).is_success)
 
 
+def test_a_new_teammate_joins_while_others_are_generating(team, capsys):
+    replies = [team.endless(name, name) for name in ("ann", "bob")]
+    assert main(["keys", "add", "dan", "--max-tokens", "4", "--config", str(team.folder / "config.toml")]) == 0
+    team.server.process.send_signal(signal.SIGHUP)
+    headers = {"X-Api-Key": capsys.readouterr().out.strip()}
+    wait_for(lambda: team.server.http.get("/requests", headers=headers).is_success)
+    body = {"model": "chat", "prompt": "p" * 100, "ignore_eos": True}
+    assert team.server.http.post("/completion", json=body, headers=headers).json()["tokens_predicted"] == 4
+    written = max(request["generated_tokens"] for request in team.live())
+    assert all("error" not in next(reply) for reply in replies for _ in range(written + 10))
+
+
 def chat_as_guest(team, **headers):
     body = {"model": "chat", "messages": [{"role": "user", "content": "x" * 1100}], "stream": False}
     return team.server.http.post(
