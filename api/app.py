@@ -25,6 +25,7 @@ from api.routes import (
     metrics,
     models,
     ollama,
+    openapi,
     page,
     responses,
     responses_socket,
@@ -37,7 +38,7 @@ from api.routes import (
 from runtime.errors import Fault, RequestError
 from runtime.settings.schema import Settings
 
-_ROUTES = (
+ROUTES = (
     generation,
     embeddings,
     batches,
@@ -52,6 +53,7 @@ _ROUTES = (
     saved_slots,
     metrics,
     ollama,
+    openapi,
     page,
     unsupported,
 )
@@ -64,7 +66,7 @@ def create_app(settings: Settings, new_call: Callable[..., Call]) -> ASGIFramewo
     app = _application_class(settings.http.loop)(__name__, static_folder=None)
     # Quart would cut a stream after 60 s without a word.
     app.config.update(RESPONSE_TIMEOUT=None)
-    for module in _ROUTES:
+    for module in ROUTES:
         app.register_blueprint(module.blueprint)
     app.before_request(_begin)
     app.after_request(_finish)
@@ -75,7 +77,7 @@ def create_app(settings: Settings, new_call: Callable[..., Call]) -> ASGIFramewo
         with new_call(budget=scope[transfer.SCOPE_KEY].upload.budget) as call:
             scope[context.SCOPE_KEY] = call
             scope[context.NEW_CALL_KEY] = new_call
-            await app(scope, functools.partial(_receive, receive, call), functools.partial(_send, send, call))
+            await app(scope, functools.partial(_receive, receive, call), functools.partial(call.write, send))
 
     return serve
 
@@ -86,15 +88,6 @@ async def _receive(receive: Callable[[], Awaitable[Any]], call: Call) -> Any:
     if message["type"] == "http.disconnect" and call.opening:
         await call.opening.over.wait()
     return message
-
-
-async def _send(send: Callable[[Any], Awaitable[None]], call: Call, message: Any) -> None:
-    await call.settle_usage()
-    if call.trace:
-        call.trace.sending(True)
-    await send(message)
-    if call.trace:
-        call.trace.sending(False)
 
 
 def _application_class(loop: str) -> type[Quart]:

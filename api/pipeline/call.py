@@ -58,9 +58,8 @@ class Call:
     keyring: Keyring
     recorder: Recorder
     files: FileStore
-    batches: BatchStore = None  # type: ignore[assignment]
-    reread: Callable[[], Settings] = None  # type: ignore[assignment]
-    reload: Callable[[], Awaitable[None]] | None = None
+    batches: BatchStore
+    reload: Callable[[], Awaitable[None]]
     budget: MemoryBudget
 
     # What the transport knows of the request.
@@ -189,6 +188,15 @@ class Call:
         if self.on_submit:
             self.on_submit()
         return channel
+
+    async def write(self, send: Callable[[_T], Awaitable[None]], message: _T) -> None:
+        """Send a part of the reply, and count the wait for a slow client as such."""
+        await self.settle_usage()
+        if self.trace:
+            self.trace.sending(True)
+        await send(message)
+        if self.trace:
+            self.trace.sending(False)
 
     async def settle_usage(self) -> None:
         """Await this before sending anything, so that no reply ends before its usage would outlive a kill."""
