@@ -1,7 +1,7 @@
 """The processor time of a one-token request in each of the server's processes, beside that of a bare Quart handler.
 
-The scene is the race's `host-requests`. The bare handler only decodes the body and sends a reply of the same size, so it
-is the limit for any server on Quart and Hypercorn. Each figure is the median of the rounds.
+The scene is the race's `host-requests`. The bare handler only decodes the body and sends a reply of the same size.
+That is the limit for any server on Quart and Hypercorn. Each figure is the median of the rounds.
 """
 
 import argparse

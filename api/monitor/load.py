@@ -1,4 +1,4 @@
-"""A loaded's load in the schema that gateways read from /v1/loads, which comes from SGLang."""
+"""A server's load in the schema that gateways read from /v1/loads, which comes from SGLang."""
 
 from collections.abc import Sequence
 
@@ -24,9 +24,13 @@ class Load(Struct, frozen=True, kw_only=True):
 
 
 def load(models: Sequence[ModelView], requests: Sequence[RequestView]) -> Load:
-    """The sum over `models`, whose running and queued requests are `requests`."""
+    """The sum over `models`, whose running and queued requests are `requests`.
+
+    Flex work is left out, since it gives way to any request that a gateway sends.
+    """
+    requests = [request for request in requests if not request.flex]
     engines = [model.engine for model in models if model.engine]
-    queued = sum(model.queued for model in models)
+    queued = sum(request.state == "queued" for request in requests)
     running = len(requests) - queued
     slots = sum(len(engine.slots) for engine in engines)
     cells = sum(engine.cells for engine in engines)
@@ -50,5 +54,5 @@ def load(models: Sequence[ModelView], requests: Sequence[RequestView]) -> Load:
 
 def _cells_at_work(engine: EngineView) -> int:
     # What idle slots hold gives way on demand. Counted as load, it would turn a gateway away from every warm cache.
-    busy = {slot.id for slot in engine.slots if slot.state != "idle"}
+    busy = {slot.id for slot in engine.slots if not slot.available}
     return sum(segment.end - segment.start for segment in engine.segments if busy.intersection(segment.slots))

@@ -27,6 +27,11 @@ class SlotView(Struct, frozen=True, kw_only=True):
     request: RequestView | None
     next_turn: NextTurnState | None = None
 
+    @property
+    def available(self) -> bool:
+        """Whether a new request could have it at once."""
+        return self.state == "idle" or bool(self.request and self.request.flex)
+
 
 class StoreView(Struct, frozen=True):
     """A cache tier outside the pool. Its `entries` are segments."""

@@ -18,7 +18,7 @@ from api.keys.keyring import Keyring
 from api.monitor.requests import request_view
 from api.monitor.scope import Scope
 from api.monitor.traces import RECENT_TRACES
-from api.monitor.views import SlotView
+from api.monitor.views import SlotView, engine_view
 from runtime.errors import Fault, RequestError
 
 FRAME_SECONDS = 0.25
@@ -35,8 +35,9 @@ async def refuse_if_disabled() -> None:
 
 @blueprint.get("/slots")
 async def list_slots() -> Response:
-    slots = _slots(context.scope())
-    if request.args.get("fail_on_no_slot") and slots and all(slot["is_processing"] for slot in slots):
+    scope = context.scope()
+    slots = _slots(scope)
+    if request.args.get("fail_on_no_slot") and slots and not _has_available_slot(scope):
         raise RequestError("no slot available", fault=Fault.UNAVAILABLE)
     return _json(slots)
 
@@ -142,6 +143,11 @@ def _slots(scope: Scope) -> list[dict[str, Any]]:
         for loaded in scope.loaded_models()
         for slot in scope.engine(loaded, now).slots
     ]
+
+
+def _has_available_slot(scope: Scope) -> bool:
+    engines = (engine_view(loaded, time.time()) for loaded in scope.loaded_models())
+    return any(slot.available for engine in engines for slot in engine.slots)
 
 
 def _slot_json(scope: Scope, loaded: LoadedModel, slot: SlotView, now: float) -> dict[str, Any]:

@@ -48,7 +48,7 @@ These are histograms:
 
 {of(ModelFigures)}
 
-A loaded model has these too:
+A loaded model has these too. Where several names share it, they are under the first:
 
 {of(EngineView)}
 

@@ -196,6 +196,7 @@ class InflightTable:
             caller=entry.request.caller,
             params=entry.job.params,
             stream=entry.job.stream,
+            flex=entry.job.share.flex,
             arrived=entry.request.arrived,
             ended=time.time() if outcome else None,
             slot=entry.slot,
