@@ -40,10 +40,10 @@ def test_servers_with_one_folder_share_a_name_only_if_they_give_it_the_same_secr
 def test_a_folder_that_cannot_be_written_stops_no_reload_and_is_written_later(configure, tmp_path):
     (tmp_path / "data").touch()
     keyring = Keyring(configure(intern="first", ops="admin"), {})
-    keyring.read(configure(ops="admin"))
-    assert keyring.read(configure(intern="second"))[0].name == "intern#2"
+    keyring.read(configure(ops="admin"), {})
+    assert keyring.read(configure(intern="second"), {})[0].name == "intern#2"
     (tmp_path / "data").unlink()
-    keyring.read(configure(intern="second"))
+    keyring.read(configure(intern="second"), {})
     assert names(configure(intern="second")) == ["intern#2"]
     assert (tmp_path / "data" / FILE_NAME).stat().st_mode & 0o777 == 0o600
 
