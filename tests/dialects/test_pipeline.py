@@ -26,12 +26,13 @@ async def calls(configured):
     manager, recorder = ModelManager(configured, observer), Recorder(configured)
     parts = {"observer": observer, "manager": manager, "recorder": recorder, "keyring": Keyring(configured, {})}
     parts["files"] = FileStore(configured.server_dir)
+    parts |= {"batches": None, "reload": None}
     async with anyio.create_task_group() as tasks:
         recorder.open(tasks)
         tasks.start_soon(observer.usage.run)
         tasks.start_soon(manager.run)
         await anyio.to_thread.run_sync(wait_for, lambda: manager.loaded_models() and not manager.starting)
-        yield functools.partial(Call, settings=configured, reread=None, budget=BodyBudget(configured.limits), **parts)
+        yield functools.partial(Call, settings=configured, budget=BodyBudget(configured.limits), **parts)
         manager.close()
         await anyio.to_thread.run_sync(wait_for, lambda: manager.closed)
         await recorder.close()
