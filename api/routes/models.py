@@ -75,7 +75,6 @@ async def model(name: str) -> Response:
 async def _reload() -> None:
     call = current()
     call.require_admin("reload the settings")
-    assert call.reload
     await call.reload()
 
 
