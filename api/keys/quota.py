@@ -75,6 +75,9 @@ class Quotas:
         # What is given back may have been charged yesterday.
         spent[name] = max(0, spent.get(name, 0) + tokens)
 
+    def spent_today(self, name: str) -> int:
+        return self._spent_today().get(name, 0)
+
     def allowance(self, name: str, now: float) -> Allowance | None:
         """Return the quota that holds the key up longest, or else the one with the fewest tokens left."""
         quotas = []
@@ -82,7 +85,7 @@ class Quotas:
             waits = bucket.seconds_until(1), bucket.seconds_until(bucket.per_minute)
             quotas.append(Allowance(bucket.per_minute, "minute", bucket.level, *waits))
         if limit := self._daily_limits.get(name):
-            left = limit - self._spent_today().get(name, 0)
+            left = limit - self.spent_today(name)
             until_midnight = _DAY - self._calendar() % _DAY
             quotas.append(Allowance(limit, "day", left, 0 if left >= 1 else until_midnight, until_midnight))
         return max(quotas, key=lambda quota: (quota.until_a_token, -quota.left), default=None)
