@@ -154,7 +154,8 @@ async def _delete(batch: Batch) -> None:
 
 def _explained(batch: Batch) -> Batch:
     """No server reports on a batch that none of them runs."""
-    reason = why_not_here(batch, current()) if batch.status == "in_progress" else None
+    call = current()
+    reason = why_not_here(batch, call.manager, call.keyring) if batch.status == "in_progress" else None
     return replace(batch, waiting=reason) if reason else batch
 
 

@@ -17,7 +17,8 @@ from api.batches.records import Batch, Tally, progressed
 from api.batches.requests import LineRequest, read_request
 from api.batches.store import BatchStore
 from api.dialects.wire import Json
-from api.pipeline.batches.line import answer, offered_names, why_not_now
+from api.keys.keyring import Keyring
+from api.pipeline.batches.line import answer, offered_names, why_not_here, why_not_now
 from api.pipeline.call import Call
 from api.pipeline.unattended import call_for
 from runtime.errors import Fault, RequestError
@@ -68,6 +69,7 @@ class Answering:
         lines: Lines,
         store: BatchStore,
         manager: ModelManager,
+        keyring: Keyring,
         new_call: Callable[..., Call],
         lane_for: Callable[[str], Lane],
     ) -> None:
@@ -76,6 +78,7 @@ class Answering:
         self._store = store
         self._manager = manager
         self._new_call = new_call
+        self._keyring = keyring
         self._lane_for = lane_for
         self._submitted: dict[anyio.CancelScope, str] = {}  # the model of each line that an engine has
         self._waiting: str | None = None
@@ -101,7 +104,7 @@ class Answering:
             block = await self._store.in_thread(functools.partial(self._lines.claim, models))
             if not block:
                 if missing := (self._batch.offered - set(models)) & set(self._batch.models):
-                    self._waiting = f"this server does not offer the model {min(missing)}"
+                    self._waiting = _not_offered(min(missing))
                 await anyio.sleep(_REPORT_SECONDS)
                 continue
             lane = self._lane_for(block[0].model)
@@ -147,7 +150,7 @@ class Answering:
 
     async def _try(self, line: Line, request: LineRequest, lane: Lane, begun: anyio.Event) -> Json | None:
         """Return None if the line had to be withdrawn."""
-        while obstacle := self._obstacle(request):
+        while obstacle := self._obstacle(line, request):
             self._waiting = obstacle
             await anyio.sleep(_LOOK_SECONDS)
         reply = None
@@ -172,14 +175,19 @@ class Answering:
                 await call.settle_usage()
         return reply
 
-    def _obstacle(self, request: LineRequest) -> str | None:
-        call = call_for(self._new_call, self._batch.owner, request.url)
+    def _obstacle(self, line: Line, request: LineRequest) -> str | None:
+        """A reload can change the server's keys and models at any line."""
+        if reason := why_not_here(self._batch, self._manager, self._keyring):
+            return reason
+        if line.model and line.model not in offered_names(self._manager):
+            return _not_offered(line.model)
         named = request.body.get("model")
-        try:
-            return why_not_now(call, call.resolve(named if isinstance(named, str) else None))
-        except RequestError:
-            # The pipeline looks for the model once more, and words the refusal.
-            return None
+        with call_for(self._new_call, self._batch.owner, request.url) as call:
+            try:
+                return why_not_now(call, call.resolve(named if isinstance(named, str) else None))
+            except RequestError:
+                # The pipeline looks for the model once more, and words the refusal.
+                return None
 
     async def _leave_yielding_models(self) -> None:
         """A model that has to make way for another waits for its requests to end, and nobody waits for these."""
@@ -207,6 +215,10 @@ class Answering:
             before, tally = tally, await self._store.in_thread(self._lines.tally)
             if tally != before:
                 last_progress = anyio.current_time()
+
+
+def _not_offered(model: str) -> str:
+    return f"this server does not offer the model {model}"
 
 
 def _seconds_left(first: Tally, now: Tally, elapsed: float) -> float | None:

@@ -12,6 +12,7 @@ from api.dialects.openai.chat import ChatBody
 from api.dialects.openai.completions import CompletionsBody
 from api.dialects.responses.body import ResponsesBody
 from api.dialects.wire import Json
+from api.keys.keyring import Keyring
 from api.pipeline import embedding, generation
 from api.pipeline.call import Call
 from runtime.errors import RequestError
@@ -56,12 +57,12 @@ def offered_names(manager: ModelManager) -> frozenset[str]:
     return frozenset([*manager.aliases(), *manager.adapters.names] if manager.several else [])
 
 
-def why_not_here(batch: Batch, call: Call) -> str | None:
+def why_not_here(batch: Batch, manager: ModelManager, keyring: Keyring) -> str | None:
     """Say why this server answers none of the batch's lines. A replica may, or this one after a change."""
-    if batch.sole_model != sole_model(call.manager):
+    if batch.sole_model != sole_model(manager):
         wanted = f"the model {batch.sole_model} alone" if batch.sole_model else "several models"
         return f"it was sent to a server of {wanted}, which this one is not"
-    if call.keyring.of_owner(batch.owner) is None:
+    if keyring.of_owner(batch.owner) is None:
         return "its API key was revoked, or has expired"
     return None
 

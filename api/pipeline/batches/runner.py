@@ -56,6 +56,7 @@ class BatchRunner:
         self._files = files
         self._manager = manager
         self._new_call = new_call
+        self._keyring = new_call(budget=None).keyring
         self._running: dict[str, _Running] = {}
         self._lanes: defaultdict[tuple[str, str], Lane] = defaultdict(Lane)
         self._file_work = anyio.Semaphore(_INDEXED_AT_ONCE)
@@ -95,7 +96,7 @@ class BatchRunner:
                     running.scope.cancel()
                 continue
             if step is Step.ANSWER:
-                if answered[batch.owner] >= _ANSWERED_AT_ONCE or why_not_here(batch, self._new_call(budget=None)):
+                if answered[batch.owner] >= _ANSWERED_AT_ONCE or why_not_here(batch, self._manager, self._keyring):
                     continue
                 answered[batch.owner] += 1
             if step:
@@ -160,7 +161,7 @@ class BatchRunner:
         def lane_for(model: str) -> Lane:
             return self._lanes[batch.owner, model]
 
-        return await Answering(batch, lines, self._store, self._manager, self._new_call, lane_for).run()
+        return await Answering(batch, lines, self._store, self._manager, self._keyring, self._new_call, lane_for).run()
 
     async def _finish(self, batch: Batch, lines: Lines) -> None:
         tally = await self._store.in_thread(lines.tally)
