@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
+from msgspec.structs import asdict
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from api.cli.arguments import HELP_FLAGS, Arguments, load_settings, read_arguments, server_url
 from api.cli.batch_client import BatchClient, Unreachable
-from api.cli.batch_files import Defaults, Workbook
+from api.cli.batch_files import Defaults, Summary, Workbook
 from api.dialects.wire import Json
 from runtime.errors import StartupError
 from runtime.settings.schema import ModelSettings, Settings
@@ -120,11 +121,15 @@ def _with_own_server(given: Arguments, workbook: Workbook) -> int:
 
 
 def _identity(settings: Settings) -> str:
-    """The settings that decide what a reply says. Results from other ones are not reused."""
-    model: ModelSettings = settings.model
+    """The settings that decide what a reply says. Defaults are left out, since a release may add to them."""
+    model, usual = settings.model, ModelSettings()
     source = model.source
-    origin = os.path.realpath(source.model) if source.model else None, source.model_url, source.hf_repo, source.hf_file
-    return repr((origin, model.sampling, model.chat, model.adapters))
+    decisive: list[object] = [source.model and os.path.realpath(source.model)]
+    decisive += [source.model_url, source.hf_repo, source.hf_file]
+    for section in ("sampling", "chat", "adapters"):
+        values, defaults = (asdict(getattr(each, section)) for each in (model, usual))
+        decisive.append(sorted((name, value) for name, value in values.items() if value != defaults[name]))
+    return repr(decisive)
 
 
 def _complete(client: BatchClient, workbook: Workbook, *, cancel: bool) -> int:
@@ -133,10 +138,10 @@ def _complete(client: BatchClient, workbook: Workbook, *, cancel: bool) -> int:
     up_to_date = False
     if batch := client.find({"slotwise_output": tag}):
         up_to_date = batch["metadata"].get("slotwise_input") == workbook.digest
-        # One that has been cancelled or has expired leaves lines to do, as does one for an input that has changed.
         if cancel or not up_to_date:
             client.cancel(batch)
-        up_to_date &= _collect(client, workbook, batch) == "completed"
+        # One that was cancelled or has expired leaves lines to do.
+        up_to_date &= not _collect(client, workbook, batch).unanswered
     if workbook.missing() and not (cancel or up_to_date):
         metadata = {"slotwise_output": tag, "slotwise_input": workbook.digest}
         with workbook.requests() as requests:
@@ -145,17 +150,17 @@ def _complete(client: BatchClient, workbook: Workbook, *, cancel: bool) -> int:
     return _conclude(workbook)
 
 
-def _collect(client: BatchClient, workbook: Workbook, batch: Json) -> str:
-    """Wait for a batch to end, and return how it did. It is deleted only once its results are safe in the output."""
+def _collect(client: BatchClient, workbook: Workbook, batch: Json) -> Summary:
+    """Wait for a batch to end, and write its results. It is deleted only once they are safe."""
     batch = _follow(client, batch, workbook.total)
     for name in ("output_file_id", "error_file_id"):
         if batch[name]:
             workbook.take(client.lines(batch[name]))
-    workbook.write()
+    summary = workbook.write()
     client.delete(batch)
     if batch["status"] == "failed":
         raise StartupError(f"the batch failed: {batch['errors']['data'][0]['message']}")
-    return str(batch["status"])
+    return summary
 
 
 def _follow(client: BatchClient, batch: Json, total: int) -> Json:
@@ -196,6 +201,8 @@ def _conclude(workbook: Workbook) -> int:
     summary = workbook.write()
     for message in summary.first_errors:
         _say(_printable(message))
+    if summary.unused:
+        _say(f"{summary.unused:,} earlier results fit no line, or are of other settings; see {workbook.unused}")
     counts = [f"{summary.succeeded:,} of {workbook.total:,} succeeded"]
     if summary.failed:
         counts.append(f"{summary.failed:,} failed")

@@ -14,6 +14,7 @@ from runtime.errors import StartupError
 _TIMEOUT_SECONDS = 60
 # The longest that a server takes. Nobody who runs the command wants it to give up.
 _WINDOW = "30d"
+_NEVER_BY_PROXY = dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]"))
 _PASSING_STATUSES = (502, 503, 504)
 
 
@@ -37,7 +38,9 @@ class BatchClient:
         headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
         transport = httpx2.HTTPTransport(uds=socket) if socket else None
         try:
-            self._http = httpx2.Client(base_url=url, headers=headers, timeout=_TIMEOUT_SECONDS, transport=transport)
+            self._http = httpx2.Client(
+                base_url=url, headers=headers, timeout=_TIMEOUT_SECONDS, transport=transport, mounts=_NEVER_BY_PROXY
+            )
         except httpx2.InvalidURL as error:
             raise StartupError(f"{url} is not an address: {error}") from None
 

@@ -27,6 +27,7 @@ PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 -- A line has a key and a request, or else a problem.
 CREATE TABLE lines (number INTEGER PRIMARY KEY, custom_id BLOB, key TEXT, request BLOB, problem TEXT);
+CREATE INDEX lines_by_key ON lines (key);
 CREATE TABLE repeats (digest TEXT PRIMARY KEY, count INTEGER) WITHOUT ROWID;
 CREATE TABLE results (key TEXT PRIMARY KEY, succeeded INTEGER, result BLOB);
 """
@@ -48,6 +49,7 @@ class Summary:
     succeeded: int = 0
     failed: int = 0
     unanswered: int = 0
+    unused: int = 0
     first_errors: list[str] = field(default_factory=list)
 
 
@@ -56,6 +58,7 @@ class Workbook:
 
     def __init__(self, source: Path, output: Path, folder: Path) -> None:
         self.output = output
+        self.unused = output.with_name(f"{output.name}.unused")
         self.folder = folder
         self.total = 0
         self.digest = ""
@@ -82,8 +85,8 @@ class Workbook:
         if not self.total:
             raise StartupError(f"{self._source} has no requests")
         self.digest = whole.hexdigest()
-        if self.output.exists():
-            self._read_output()
+        for path in filter(Path.exists, (self.unused, self.output)):
+            self._read_results(path)
 
     def missing(self) -> int:
         """Count the requests that have not succeeded yet."""
@@ -110,29 +113,42 @@ class Workbook:
                 self._keep(result["custom_id"], result)
 
     def write(self) -> Summary:
-        """Replace the output, all at once, with every result that there is."""
+        """Replace the output with every result that there is.
+
+        Replies that fit no line are put aside, since a forgotten flag is enough to make a night's work look outdated.
+        """
         summary = Summary()
-        partial = self.folder / "output.jsonl"
-        query = (
-            "SELECT number, custom_id, key, problem, result FROM lines LEFT JOIN results USING (key) ORDER BY number"
-        )
-        with partial.open("wb") as file:
-            for number, custom_id, key, problem, stored in self._sql(query):
-                if not (problem or stored):
-                    summary.unanswered += 1
-                    continue
-                line = _output_line(number, msgspec.Raw(custom_id), key, problem, stored)
-                file.write(encode(line) + b"\n")
-                if not line["error"]:
-                    summary.succeeded += 1
-                    continue
+        partial_output, partial_unused = self.folder / "output.jsonl", self.folder / "unused.jsonl"
+        _write_lines(partial_output, self._output_lines(summary))
+        _write_lines(partial_unused, self._unused_lines(summary))
+        if summary.unused:
+            partial_unused.replace(self.unused)
+        partial_output.replace(self.output)
+        if not summary.unused:
+            partial_unused.unlink()
+            self.unused.unlink(missing_ok=True)
+        return summary
+
+    def _output_lines(self, summary: Summary) -> Iterator[Json]:
+        query = "SELECT number, custom_id, key, problem, result FROM lines LEFT JOIN results USING (key)"
+        for number, custom_id, key, problem, stored in self._sql(f"{query} ORDER BY number"):
+            if not (problem or stored):
+                summary.unanswered += 1
+                continue
+            line = _output_line(number, msgspec.Raw(custom_id), key, problem, stored)
+            if line["error"]:
                 summary.failed += 1
                 if summary.failed <= _ERRORS_SHOWN:
                     summary.first_errors.append(line["error"]["message"])
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self.output)
-        return summary
+            else:
+                summary.succeeded += 1
+            yield line
+
+    def _unused_lines(self, summary: Summary) -> Iterator[Json]:
+        in_use = "SELECT 1 FROM lines WHERE lines.key = results.key"
+        for key, stored in self._sql(f"SELECT key, result FROM results WHERE succeeded AND NOT EXISTS ({in_use})"):
+            summary.unused += 1
+            yield _output_line(0, None, key, None, stored)
 
     def _add(self, number: int, data: bytes, defaults: Defaults, limits: Limits) -> str:
         """Return the line's key. Counting requests, and not lines, makes a default id the same with blank lines."""
@@ -156,15 +172,15 @@ class Workbook:
         count = "INSERT INTO repeats VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1 RETURNING count"
         return f"{FORMAT}-{digest}-{self._sql(count, [digest]).fetchone()[0]}"
 
-    def _read_output(self) -> None:
-        with self.output.open("rb") as file:
+    def _read_results(self, path: Path) -> None:
+        with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 if not line.strip():
                     continue
                 try:
                     result = msgspec.json.decode(line.decode("utf-8-sig"), type=_EarlierResult)
                 except (msgspec.DecodeError, UnicodeDecodeError):
-                    problem = f"line {number} of {self.output} is not a result of slotwise batch"
+                    problem = f"line {number} of {path} is not a result of slotwise batch"
                     raise StartupError(f"{problem}; remove the file, or choose another") from None
                 if result.key and not result.error:
                     self._keep(result.key, {"response": result.response, "error": None})
@@ -178,6 +194,13 @@ class _EarlierResult(msgspec.Struct):
     key: str | None
     response: Json | None
     error: Json | None
+
+
+def _write_lines(path: Path, lines: Iterable[Json]) -> None:
+    with path.open("wb") as file:
+        file.writelines(encode(line) + b"\n" for line in lines)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _request(fields: Json, defaults: Defaults) -> Json:

@@ -95,6 +95,18 @@ def test_bad_lines_are_named_and_a_second_run_answers_only_what_was_mended(files
     assert (texts(output), reply_ids(output)[1]) == ([("request-1", "mended"), ("request-2", "good")], kept)
 
 
+def test_results_that_a_forgotten_flag_would_replace_come_back_with_it(files, command, capsys):
+    source, output = files
+    source.write_bytes(jsonl([{"prompt": cue("a reply"), "max_tokens": 10}]))
+    assert main([*command, "--chat"]) == 0
+    written = output.read_bytes()
+    assert main([*command, "--cancel"]) == 1
+    assert "out.jsonl.unused" in capsys.readouterr().err
+    assert main([*command, "--chat"]) == 0
+    assert output.read_bytes() == written
+    assert sorted(os.listdir(source.parent)) == ["in.jsonl", "out.jsonl"]
+
+
 def test_a_mistake_gets_one_line_and_destroys_no_file(files, command, capsys):
     source, output = files
 
