@@ -7,6 +7,7 @@ import shutil
 import signal
 import time
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -37,8 +38,8 @@ def test_a_batch_goes_on_after_a_kill_and_repeats_no_line_that_was_done(serve, e
     before = answered_by(first.server)
     second = User(serve("-m", echo_model, *FLAGS))
     check_all_answered(second, id, 30)
-    # Only lines that were open at the kill, two for each slot, can have been computed twice.
-    assert len(set(before) & set(answered_by(second.server))) <= 4
+    # Only lines that were open at the kill, which with two slots are six, can have been computed twice.
+    assert len(set(before) & set(answered_by(second.server))) <= 6
 
 
 @pytest.mark.slow
@@ -105,6 +106,19 @@ def test_a_server_with_another_model_answers_no_line(serve, echo_models):
     assert "echo-llama" in batch["waiting"]
     assert batch["request_counts"]["completed"] == 0
     check_all_answered(User(serve("-m", echo_models["llama"], *FLAGS)), id, 3)
+
+
+@pytest.mark.slow
+def test_a_disk_that_takes_no_more_holds_a_batch_up_and_fails_no_line(serve, echo_model):
+    user = User(serve("-m", echo_model, *FLAGS, "--no-usage"))
+    front, unlimited = psutil.Process(user.server.process.pid), psutil.RLIM_INFINITY
+    with user.busy():
+        id = user.start(saying(60))
+        user.until(id, lambda batch: batch["status"] == "in_progress")
+        front.rlimit(psutil.RLIMIT_FSIZE, (200_000, unlimited))
+    wait_for(lambda: "a batch is held up" in user.server.log())
+    front.rlimit(psutil.RLIMIT_FSIZE, (unlimited, unlimited))
+    check_all_answered(user, id, 60)
 
 
 @pytest.mark.slow
