@@ -13,7 +13,7 @@ class IndexedHeaders(Headers):
         self._list = list(headers)
         self._first_values = {name.lower(): value for name, value in reversed(self._list)}
 
-    def get(self, key: str, default: Any = None, type: Any = None) -> Any:
+    def get(self, key: str, default: Any = None, type: Any = None) -> Any:  # type: ignore[override]
         return super().get(key, default, type) if type else self._first_values.get(key.lower(), default)
 
     def __contains__(self, key: str) -> bool:
