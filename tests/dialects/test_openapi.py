@@ -84,9 +84,11 @@ class CheckingClient:
             check(body, operation["requestBody"]["content"]["application/json"]["schema"], self._open)
         sent = {"json": body, "params": params, "headers": headers}
         if form:
-            fields = operation["requestBody"]["content"]["multipart/form-data"]["schema"]["properties"]
-            assert form.keys() <= fields.keys()
-            sent |= {"files": {"file": form["file"]}, "data": {name: form[name] for name in form.keys() - {"file"}}}
+            schema = operation["requestBody"]["content"]["multipart/form-data"]["schema"]
+            schema = self._open[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+            assert set(schema["required"]) <= form.keys() <= schema["properties"].keys()
+            sent["files"] = {name: value for name, value in form.items() if isinstance(value, tuple)}
+            sent["data"] = {name: value for name, value in form.items() if isinstance(value, str)}
         with self.http.stream(method, template.format(**path), **sent) as response:
             assert response.status_code == status, response.read()
             described = operation["responses"].get(str(status)) or operation["responses"]["default"]
@@ -221,6 +223,11 @@ def files(api):
         for route in ("GET /v1/files", "GET /v1/files/{id}", "GET /v1/files/{id}/content", "DELETE /v1/files/{id}"):
             api(route, id=id, headers=headers)
         api("GET /v1/files/{id}", id=id, headers=headers, status=404)
+    plan = {"filename": "b.txt", "purpose": "user_data", "bytes": 4}
+    id = api("POST /v1/uploads", plan)["id"]
+    part = api("POST /v1/uploads/{id}/parts", form={"data": ("blob", b"text")}, id=id)["id"]
+    api("POST /v1/uploads/{id}/complete", {"part_ids": [part]}, id=id)
+    api("POST /v1/uploads/{id}/cancel", id=api("POST /v1/uploads", plan)["id"])
 
 
 def batches(api):

@@ -104,13 +104,18 @@ class UsageQuery(ModelQuery):
 Binary = Annotated[str, Meta(extra_json_schema={"format": "binary"})]
 
 
-class Upload(Struct):
+class FileForm(Struct):
     file: Binary
     purpose: Annotated[str, Meta(description="Such as batch or user_data. OpenAI's API requires it")] = "user_data"
 
 
+class PartForm(Struct):
+    data: Binary
+
+
 class Recording(Struct):
-    file: Binary
+    file: Annotated[Binary, Meta(description="Required, unless `file_id` names a stored file")] = ""
+    file_id: str = ""
     response_format: Literal["json", "verbose_json", "text"] = "json"
 
 
@@ -198,7 +203,7 @@ _FILES = [
         "/v1/files",
         "Upload a file",
         _FILE,
-        (openai_files.UploadForm, anthropic_files.UploadForm, Upload),
+        (openai_files.UploadForm, anthropic_files.UploadForm, FileForm),
         body_type=FORM,
     ),
     Operation(
@@ -211,6 +216,10 @@ _FILES = [
     Operation("GET", "/v1/files/{id}", "Describe a file", _FILE),
     Operation("GET", "/v1/files/{id}/content", "Download a file", other_replies={"application/octet-stream": Binary}),
     Operation("DELETE", "/v1/files/{id}", "Delete a file", (r.Deleted, r.AnthropicDeleted)),
+    Operation("POST", "/v1/uploads", "Begin an upload in parts", r.Upload, (openai_files.CreateUploadBody,)),
+    Operation("POST", "/v1/uploads/{id}/parts", "Add a part", r.UploadPart, (PartForm,), body_type=FORM),
+    Operation("POST", "/v1/uploads/{id}/complete", "Join the parts", r.Upload, (openai_files.CompleteUploadBody,)),
+    Operation("POST", "/v1/uploads/{id}/cancel", "Cancel an upload", r.Upload),
 ]
 
 _BATCHES = [
