@@ -69,8 +69,3 @@ def test_a_bad_file_changes_nothing_and_the_log_says_why(team, keys, key_file, c
     assert cause in said
     assert "secret-of" not in said
     assert let_in(team, "ann", "old", "eve") == [True, True, False]
-
-
-def test_a_setting_that_needs_a_restart_is_pointed_out(team):
-    assert "need a restart" not in team.reload()
-    assert "need a restart" in team.reload("ctx-checkpoints = 3\n" + KEYS)

@@ -84,7 +84,7 @@ def test_only_what_is_offered_loads_and_only_what_was_downloaded_is_deleted(serv
     assert (folder / "models/first.gguf").exists()
 
 
-def test_a_changed_preset_waits_for_requests_and_a_bad_one_changes_nothing(server, folder):
+def test_a_changed_preset_keeps_its_model_loaded_and_a_bad_one_changes_nothing(server, folder):
     load(server, "first")
     (folder / "models.ini").write_text(PRESET + "c = lots")
     assert "c takes a whole number" in refusal(server.http.get("/models?reload=1"))[1]
@@ -94,9 +94,7 @@ def test_a_changed_preset_waits_for_requests_and_a_bad_one_changes_nothing(serve
         (folder / "models.ini").write_text(PRESET + "c = 1536")
         server.get("/models?reload=1")
         assert "".join(next(events)["content"] for _ in range(1500)) == recital(PROMPT, 1500)
-        assert statuses(server)["first"] == "loaded"
-    wait_until(server, first="unloaded")
-    assert server.get("/props?model=first&autoload=true")["default_generation_settings"]["n_ctx"] == 1536
+    assert server.get("/props?model=first")["default_generation_settings"]["n_ctx"] == 1536
 
 
 def test_a_new_file_is_served_and_its_life_is_reported(server, folder, echo_model):

@@ -9,6 +9,7 @@ import pytest
 from tests.adapters.files import write_flip
 from tests.router.editing import PROMPT, edited, reciting
 from tests.router.support import statuses, wait_until
+from tests.support import showing
 from tests.support.recital import letters, recital, recite
 from tests.support.server import wait_for
 
@@ -124,7 +125,7 @@ def test_a_name_that_leaves_a_shared_model_disturbs_nothing_and_can_come_back(co
     config.reload(more=second)
     with reciting(server, "second") as reply:
         said = config.reload(more=second + "ctx-size = 2048\nload-on-startup = true")
-        assert "differ_in=ctx-size" in said
+        assert "since they differ in ctx-size" in said
         wait_until(server, second="loaded")
         assert (config.props("chat")["n_ctx"], config.props("second")["n_ctx"]) == (4096, 2048)
         assert reply.goes_on()
@@ -186,3 +187,23 @@ def test_no_request_fails_while_engines_are_replaced_under_load(config):
         finally:
             stop.set()
         assert all(each.result() for each in clients)
+
+
+@slow
+def test_a_reply_to_a_picture_goes_on_with_the_new_encoder(tmp_path):
+    _, model, _, projector = showing.write_pair(tmp_path, "llama")
+    pieces = showing.in_view(showing.picture("llama", "cat"))
+    text = f"drain-timeout = 0\ncache-disk = 0\nctx-size = 16384\nmodel = '{model}'\nmmproj = '{projector}'\n"
+    with edited(tmp_path, text) as config, ThreadPoolExecutor(1) as threads:
+        server = config.server
+        reply = threads.submit(showing.show, server, pieces, 12_000)
+        wait_for(lambda: any(each["generated_tokens"] for each in server.get("/requests")["running"]), "a token")
+        # The reload's dry run takes longer than the reply would.
+        [engine] = server.engines()
+        engine.suspend()
+        config.reload(more="parallel = 2")
+        wait_for(lambda: "replacing the engine" in server.log(), "the replacement")
+        engine.resume()
+        reply.result()
+        assert "unfinished=1" in server.log()
+        assert server.get("/props")["total_slots"] == 2

@@ -1,7 +1,7 @@
 """What a server offers, kept up to date while it runs."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import anyio
 import anyio.to_thread
@@ -41,6 +41,14 @@ class Listing:
         check_places(listing.models, settings.router.models_max)
         return listing
 
+    def remarks(self) -> Iterator[str]:
+        """Say which names share a model, and what keeps the other names of a file from doing so."""
+        for model in self.models:
+            if len(model.offers) > 1:
+                yield f"{', '.join(model.offers)} share one loaded model"
+        for first, second, flags in loaded_twice(self.models):
+            yield f"{first} and {second} each load the same file, since they differ in {', '.join(flags)}"
+
 
 class Catalog:
     """A model that is removed from the folder while it is `in_use` stays on offer until it has been unloaded.
@@ -58,7 +66,7 @@ class Catalog:
         self._reading = threading.Lock()
         self._scanned = -1.0
         self._problem = ""
-        self._explain()
+        self._explain(set())
 
     @property
     def offers(self) -> dict[str, Offer]:
@@ -108,8 +116,9 @@ class Catalog:
 
     def reload(self, listing: Listing) -> None:
         self.reverted = {}
+        said = set(self.listing.remarks())
         self._take(listing)
-        self._explain()
+        self._explain(said)
 
     def revert(self, earlier: Mapping[str, Offer], cause: str) -> None:
         """Give these names their earlier settings back until the next reload, as far as they are still on offer."""
@@ -153,11 +162,9 @@ class Catalog:
         listing.adapters.keep_defaults(self.adapters)
         self.listing = listing
 
-    def _explain(self) -> None:
+    def _explain(self, already_said: set[str]) -> None:
         if not self.offers:
             _log.warning("there is no model to offer yet", models_dir=self.listing.settings.router.models_dir)
-        for model in self.listing.models:
-            if len(model.offers) > 1:
-                _log.info("these names share one loaded model", names=",".join(model.offers))
-        for first, second, flags in loaded_twice(self.listing.models):
-            _log.info("these names load one file twice", names=f"{first},{second}", differ_in=",".join(flags))
+        for remark in self.listing.remarks():
+            if remark not in already_said:
+                _log.info(remark)

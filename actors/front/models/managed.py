@@ -14,7 +14,7 @@ from runtime.errors import Fault, RequestError, StartupError
 from runtime.models.offers import Offer
 from runtime.models.sharing import OfferedModel
 from runtime.models.states import SERVING, STARTING, STOPPING, ModelState, Trigger, next_state
-from runtime.placement.eviction import Resident
+from runtime.placement.eviction import Memory, Resident
 from runtime.request.events import Failure
 
 ShownState = Literal["unloaded", "loading", "loaded"]
@@ -81,6 +81,8 @@ class ManagedModel:
     keep_alive: float | None = None  # replaces --sleep-idle-seconds until it is unloaded
     has_new_files: bool = False  # a reload found that its files were replaced after it had loaded them
     fallback: OfferedModel | None = None  # as it was last offered while it worked, in case a replacement fails
+    allowance: Memory | None = None  # the most that others could hold beside it, if that was estimated
+    is_being_measured: bool = False
     _by_name: dict[str, LoadedModel] = field(default_factory=dict)
 
     @property

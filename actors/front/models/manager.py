@@ -36,6 +36,7 @@ from actors.front.models.managed import ManagedModel, ModelStatus, ShownState, W
 from actors.front.models.messages import (
     CatalogChanged,
     Close,
+    Estimate,
     FromLifecycle,
     KeepAlive,
     Load,
@@ -133,6 +134,18 @@ class ModelManager:
         residents = [model.as_resident() for model in self._table.residents()]
         idle = any(each.evictable and not each.busy and each.last_used <= since for each in residents)
         return idle or len(residents) < self._room.places
+
+    def has_room_for(self, name: str, idle_seconds: float) -> bool:
+        """Whether the name's model could load now, and push out only models that have been idle for so long.
+
+        It is False while the model is being measured, which the first call may set off.
+        """
+        if any(model.waiters for model in self._table):
+            return False
+        disturbs = self._room.would_disturb(self._peek(name), idle_seconds)
+        if disturbs is None:
+            self._inbox.post(Estimate(name))
+        return disturbs is False
 
     def next_change(self) -> anyio.Event:
         """Return an event that is set when any model's status may have changed."""
@@ -239,14 +252,15 @@ class ModelManager:
                 self._start_wanted(tasks)
                 self._notify()
                 for message in await self._inbox.take(self._next_expiry()):
-                    self._receive(message)
+                    self._receive(message, tasks)
                 self._refuse_unwanted()
+            tasks.cancel_scope.cancel()
         self.closed = True
         self._notify()
         if self._fatal_error:
             raise self._fatal_error
 
-    def _receive(self, message: Message) -> None:
+    def _receive(self, message: Message, tasks: TaskGroup) -> None:
         match message:
             case Wait(waiter):
                 self._add_waiter(waiter)
@@ -258,6 +272,10 @@ class ModelManager:
                 # The name may have left the catalog while the message was in the inbox.
                 if model := self._table.get(message.name):
                     self._obey(model, message)
+            case Estimate(name):
+                if (model := self._table.get(name)) and not model.is_being_measured:
+                    model.is_being_measured = True
+                    tasks.start_soon(self._room.estimate, model)
             case CatalogChanged(new_files):
                 for model in new_files:
                     model.has_new_files = model.state in RESIDENT
@@ -334,6 +352,7 @@ class ModelManager:
         for model in self._table:
             model.waiters.clear()
         self._table.follow(self.catalog.listing, self.settings)
+        self._room.forget_estimates()
         for waiter in waiters:
             self._add_waiter(waiter)
 
@@ -344,6 +363,7 @@ class ModelManager:
             model.last_used = anyio.current_time()
             self.starting = False
             model.apply(Trigger.READY)
+            self._room.forget_estimates()
 
     def _fall_back(self, model: ManagedModel, error: StartupError) -> None:
         """The new settings do not load, so the model's names get back the ones with which it last worked."""

@@ -24,6 +24,10 @@ class Load(Struct, frozen=True):
     name: str
 
 
+class Estimate(Struct, frozen=True):
+    name: str
+
+
 class Unload(Struct, frozen=True):
     name: str
 
@@ -50,4 +54,4 @@ class FromLifecycle(Struct, frozen=True):
     report: Report
 
 
-Message = Wait | StopWaiting | Review | Load | Unload | KeepAlive | CatalogChanged | Close | FromLifecycle
+Message = Wait | StopWaiting | Review | Load | Estimate | Unload | KeepAlive | CatalogChanged | Close | FromLifecycle

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import anyio
+import anyio.to_thread
 import msgspec
 import structlog
 
@@ -13,7 +14,9 @@ from actors.front.child import ChildProcess, cannot_start
 from actors.front.models.managed import ManagedModel
 from actors.front.models.table import ModelTable
 from runtime.children.launch import SIZER
-from runtime.models.model_files import ModelFiles
+from runtime.errors import StartupError
+from runtime.models.delegate import stopping_children
+from runtime.models.model_files import ModelFiles, find_files
 from runtime.models.orders import MeasureModel, ModelSize
 from runtime.models.states import ModelState, Trigger
 from runtime.placement.eviction import Memory, choose_evictions, has_room, total
@@ -54,7 +57,7 @@ class Room:
             return
         await self._turn.acquire()
         turn.callback(self._turn.release)
-        if not (allowance := await self.allowance_beside(model, files)):
+        if not (allowance := await self._allowance_beside(model, files)):
             return
         self._claim = _Claim(model, allowance)
         try:
@@ -64,7 +67,32 @@ class Room:
             self._claim = None
             self._wake_manager()
 
-    async def allowance_beside(self, model: ManagedModel, files: ModelFiles) -> Memory:
+    def would_disturb(self, model: ManagedModel, idle_seconds: float) -> bool | None:
+        """Whether loading `model` would push out one that was used in the last seconds. None asks for `estimate`."""
+        residents = {other: other.as_resident() for other in self._table.residents()}
+        since = anyio.current_time() - idle_seconds
+        in_use = {other for other, resident in residents.items() if resident.busy or resident.last_used > since}
+        if in_use and model.allowance is None:
+            return None
+        chosen = choose_evictions(residents, self.places - 1, model.allowance or {})
+        return bool(in_use.intersection(chosen)) or len(residents) - len(chosen) >= self.places
+
+    async def estimate(self, model: ManagedModel) -> None:
+        """Find out what a model that is not loaded would leave to the others."""
+        allowance: Memory = {}
+        with contextlib.suppress(StartupError), stopping_children():
+            settings = model.offered.offer.settings
+            files = await anyio.to_thread.run_sync(find_files, settings, self._settings(), abandon_on_cancel=True)
+            allowance = await self._allowance_beside(model, files)
+        model.allowance = allowance
+        model.is_being_measured = False
+        self._wake_manager()
+
+    def forget_estimates(self) -> None:
+        for model in self._table:
+            model.allowance = None
+
+    async def _allowance_beside(self, model: ManagedModel, files: ModelFiles) -> Memory:
         """Return the most that the others may hold. It is empty if none could go, or the model cannot load anyway."""
         margin = self._settings().router.models_memory_margin
         while margin != 0:
