@@ -79,5 +79,5 @@ def test_a_line_of_the_key_file_is_one_key(file, line, keys, warns):
 def test_a_reload_cannot_open_the_server():
     keys = Keyring(settings("--api-key hunter2"), {})
     with pytest.raises(StartupError, match="no key is left"):
-        keys.read(settings())
+        keys.read(settings(), {})
     assert keys.find([b"wrong", b"hunter2"]) == Key(digest=DIGEST, owner=DIGEST, tenant=DIGEST)
