@@ -57,6 +57,8 @@ async def generate(call: Call, body: Body, fields: Json, stream_name: str = "") 
             return _failed_stream(body.reply(exchange), overflow)
         reply = await call.offload(lambda: body.reply(dataclasses.replace(exchange, jobs=jobs)))
         storage = Storage.of(call, body, reply, store)
+        if storage:
+            storage = storage.with_job(call, body, fields, model, jobs, reply)
         jobs[:] = marked_for_cache(call, jobs, storage, store)
         next_turn.follow(call, model, jobs, reply, caller.user)
         channel = submit(call, model, jobs, _described(caller, request, reply), reply)
