@@ -106,6 +106,15 @@ class Admission:
             allocation.refusal = outcome, self._changes + version
         return outcome
 
+    def mark_fork(self, allocation: Allocation, later: PrefixKey) -> None:
+        """Have prefill take a checkpoint where a prompt that has no slot yet will part from this one."""
+        wanted = allocation.wanted
+        if self._pool.archive.takes_checkpoints and later.tenant == wanted.tenant:
+            common = whole_chunks(wanted.tokens, common_prefix(wanted.tokens, later.tokens))
+            if common - len(allocation.sequence) >= WORTHWHILE:
+                allocation.marks.add(common)
+                allocation.junctions.add(common)
+
     def _meet(self, allocation: Allocation) -> CacheReport | Wait:
         while True:
             try:

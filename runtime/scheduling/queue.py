@@ -38,5 +38,9 @@ class JobQueue:
             if not lanes[share]:
                 del lanes[share]
 
+    def first_of(self, share: Share) -> ScheduledJob | None:
+        """The job of this caller that is to start next."""
+        return next(iter(self._lanes_for(share).get(share, {}).values()), None)
+
     def _lanes_for(self, share: Share) -> Lanes:
         return self.flex_lanes if share.flex else self.lanes
