@@ -69,7 +69,6 @@ def next_turn_job(
         seed=0,
         # To the cache, this is the same turn with another reply.
         boundaries=rendered.boundaries[:asked],
-        id_slot=job.id_slot,
         hint=job.hint,
         tenant=job.tenant,
         media=tuple(chunk for chunk in rendered.media if chunk.end <= end),

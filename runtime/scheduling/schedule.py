@@ -116,13 +116,13 @@ def _own_slot(job: ScheduledJob, free: Mapping[int, IdleSlot]) -> int | None:
     if job.job.purpose == "reply":
         return None
     follows = job.job.follows
-    for slot, idle in free.items():
-        held = idle.key
-        is_last_turn = bool(follows) and held.tokens.startswith(follows) and 4 * held.anchor <= len(follows)
-        is_begun = bool(len(held)) and job.prompt.tokens.startswith(held.tokens)
-        if held.tenant == job.prompt.tenant and (is_last_turn or is_begun):
+    ours = {slot: idle.key for slot, idle in free.items() if len(idle.key) and idle.key.tenant == job.prompt.tenant}
+    for slot, held in ours.items():
+        if follows and held.tokens.startswith(follows) and 4 * held.anchor <= len(follows):
             return slot
-    return None
+    # A job that was set aside has left the start of its prompt.
+    begun = (slot for slot, held in ours.items() if job.prompt.tokens.startswith(held.tokens))
+    return max(begun, key=lambda slot: len(ours[slot]), default=None)
 
 
 def _preempted(state: EngineState) -> ScheduledJob | None:

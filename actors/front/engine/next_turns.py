@@ -48,9 +48,12 @@ class NextTurns:
         """A request is about to be submitted. If it is a turn that was expected, it takes that work over."""
         for expected in list(self._expected):
             if expected.tenant == tenant and goes_on_from(messages, expected.messages):
-                self._expected.remove(expected)
-                if self._send and expected.id is not None:
-                    self._send(Cancel(frozenset([expected.id])))
+                self._drop(expected)
+
+    def clear(self) -> None:
+        """Drop them all, so that none refills a slot that is about to be erased, or displaces one that is restored."""
+        for expected in list(self._expected):
+            self._drop(expected)
 
     async def run(self, send: Callable[[Command], None], is_idle: Callable[[], bool]) -> None:
         """Serve one engine, until cancelled. Rendering waits for it to be idle too, since that takes a core."""
@@ -66,6 +69,11 @@ class NextTurns:
         finally:
             self._send = self._added = None
             self._expected.clear()
+
+    def _drop(self, expected: Expected) -> None:
+        self._expected.remove(expected)
+        if self._send and expected.id is not None:
+            self._send(Cancel(frozenset([expected.id])))
 
     def _latest(self) -> Expected | None:
         return next((expected for expected in reversed(self._expected) if expected.make_job), None)
