@@ -63,7 +63,10 @@ class JobTable:
 
     def unmovable(self) -> set[int]:
         """The slots whose jobs cannot be preempted now: each would take a worker process with it, and enough have."""
-        if sum(bool(suspended.generation.job.grammar) for suspended in self._suspended.values()) < len(self._slots):
+        # Flex jobs are all set aside for any other, and must not use up the others' allowance.
+        flex = any(job.job.share.flex for job in self.active.values())
+        set_aside = (suspended.generation.job for suspended in self._suspended.values())
+        if sum(bool(job.grammar) and job.share.flex == flex for job in set_aside) < len(self._slots):
             return set()
         return {slot for slot, job in self.active.items() if job.job.grammar}
 
