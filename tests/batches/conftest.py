@@ -11,6 +11,9 @@ key = "secret-of-bob"
 [keys.poor]
 key = "secret-of-poor"
 tokens-per-minute = 30000
+[keys.daily]
+key = "secret-of-daily"
+tokens-per-day = 10000
 [keys.root]
 key = "secret-of-root"
 admin = true

@@ -25,6 +25,8 @@ _DIALECTS: dict[str, type[Body]] = {
 }
 # A model that has been used more recently keeps its place, however long a batch then waits for one.
 _IDLE_SECONDS = 120
+# Otherwise a night's batch would leave its key no tokens for the day that follows.
+_SHARE_OF_DAY = 0.8
 
 
 async def answer(call: Call, request: LineRequest) -> Json:
@@ -69,13 +71,13 @@ def why_not_here(batch: Batch, manager: ModelManager, keyring: Keyring) -> str |
 
 def why_not_now(call: Call, model: str) -> str | None:
     """Say what a line would take from interactive requests if it began now, or what else it has to wait for."""
-    manager, quotas, now = call.manager, call.observer.quotas, time.monotonic()
-    bucket, allowance = quotas.bucket(call.key.name, now), quotas.allowance(call.key.name, now)
+    manager, quotas, key = call.manager, call.observer.quotas, call.key
+    bucket = quotas.bucket(key.name, time.monotonic())
     # Spending the rest would make the batch no faster, and would get the key's other requests refused.
     if bucket and bucket.level < bucket.per_minute / 2:
         return "it is held to its key's tokens per minute"
-    if allowance and allowance.left < 1:
-        return f"its key has spent its tokens per {allowance.period}"
+    if key.tokens_per_day and quotas.spent_today(key.name) >= key.tokens_per_day * _SHARE_OF_DAY:
+        return "it has had its share of its key's tokens per day"
     if not manager.must_wait(model):
         return None
     status = manager.status(model)
