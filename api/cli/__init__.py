@@ -154,6 +154,12 @@ def _keys(arguments: Sequence[str]) -> int:
     return run_keys(arguments)
 
 
+def _launch(arguments: Sequence[str]) -> int:
+    from api.cli.launch import run_launch
+
+    return run_launch(arguments)
+
+
 def _top(arguments: Sequence[str]) -> int:
     given = read_arguments("top", arguments, words=1)
     http = load_settings(given.flags).settings.http
@@ -170,5 +176,6 @@ _COMMANDS = {
     "cache": _Command("[clear] [-m MODEL]", "list or clear the prompts that are cached on disk", _cache),
     "batch": _Command("IN.jsonl -o OUT.jsonl", "answer a file of requests", _batch, own_help=True),
     "keys": _Command("add|list|rotate|remove", "manage the named keys in the config file", _keys, own_help=True),
+    "launch": _Command("AGENT [its arguments]", "start a coding agent on a running server", _launch, own_help=True),
     "top": _Command("[URL] [FLAGS]", "watch a running server's slots", _top),
 }
