@@ -87,6 +87,6 @@ def why_not_now(call: Call, model: str) -> str | None:
         return f"the model {model} is being unloaded"
     if manager.several and not (call.settings.router.models_autoload or status.asleep):
         return f"the model {model} is not loaded, and autoload is off"
-    if not manager.has_spare_place(_IDLE_SECONDS):
-        return f"the model {model} has no place under --models-max until another has been idle for {_IDLE_SECONDS} s"
+    if not manager.has_room_for(model, _IDLE_SECONDS):
+        return f"the model {model} has no room until another has been idle for {_IDLE_SECONDS} s"
     return None
