@@ -1,1 +1,1 @@
-"""Pictures and audio as files: where they come from, and their pixels and samples."""
+"""Pictures, audio and PDFs as files: where they come from, and their pixels, samples and text."""
