@@ -16,6 +16,48 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
+export function svgElement(tag, attributes) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  return node;
+}
+
+/** One of the symbols at the top of index.html. */
+export function icon(name) {
+  const node = svgElement("svg", { class: "icon", "aria-hidden": "true" });
+  node.append(svgElement("use", { href: `#icon-${name}` }));
+  return node;
+}
+
+export function button(selector, content, action) {
+  const node = Object.assign(element(selector, content), { type: "button" });
+  node.addEventListener("click", () => action());
+  return node;
+}
+
+export function iconButton(name, label, action) {
+  return Object.assign(button("button.plain", icon(name), action), { ariaLabel: label, title: label });
+}
+
+/** A bar that `show(part, whole)` fills. */
+export function meter() {
+  const fill = element("i");
+  return {
+    node: element("div.meter", fill),
+    show(part, whole) {
+      fill.style.width = percentOf(part, whole);
+    },
+  };
+}
+
+/** Makes a textarea as tall as its text, up to its `max-height`. */
+export function fitToText(textarea) {
+  textarea.style.height = "auto";
+  textarea.style.height = `${textarea.scrollHeight}px`;
+}
+
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
 export const percentOf = (part, whole) => `${whole ? (100 * part) / whole : 0}%`;
 
 const shown = new WeakMap();
@@ -45,23 +87,4 @@ export function showList(parent, items, keyOf, build) {
 /** The second click of a double click lands on whatever the first one put there, and is not meant for that. */
 export function onSingleClick(button, action) {
   button.addEventListener("click", (event) => event.detail > 1 || action());
-}
-
-/** Each cell also gets its column's heading, which a narrow screen shows in place of the table's head. */
-export function tableRow(body, cells) {
-  const headings = body.parentElement.tHead.rows[0].cells;
-  for (const [column, cell] of cells.entries()) cell.dataset.label = headings[column].textContent;
-  return element("tr", ...cells);
-}
-
-/** Who asked. The key has a style of its own, since a client can put any name into `user`. */
-export function callerLabel() {
-  const [key, user] = [element("span.key"), element("span")];
-  return {
-    node: element("span.name", key, user),
-    show(request) {
-      setText(key, request?.key ?? "");
-      setText(user, request ? request.user || request.id : "");
-    },
-  };
 }

@@ -1,24 +1,25 @@
 // The live feed. A browser opens only six connections to a server, so the tabs that have the same key share one:
 // the tab that connected last reads the feed, and passes each frame on to the others.
 
-import { apiKey, call, events, ROOT } from "./server.js";
+import { call, events, ROOT } from "./server.js";
+import { viewer } from "./viewer.js";
 
 const RETRY_MS = 1000;
 const TAKE_OVER_MS = 2000;
 const SILENCE_MS = 10_000;
-const FINAL = [401, 501];
 
 export class Feed {
-  #channel = new BroadcastChannel(`slotwise ${ROOT} ${apiKey()}`);
+  #channel = new BroadcastChannel(`slotwise ${ROOT} ${viewer.owner}`);
   #connection = null;
   #began = 0;
   #timer;
   #onFrame;
   #onLoss;
 
-  /** `onLoss(status)` is told of each connection that fails or ends. All but a FINAL refusal are tried again. */
+  /** `onLoss()` is told of each connection that fails or ends. It is tried again until the feed is closed. */
   constructor(onFrame, onLoss) {
-    [this.#onFrame, this.#onLoss] = [onFrame, onLoss];
+    this.#onFrame = onFrame;
+    this.#onLoss = onLoss;
     this.#channel.onmessage = ({ data }) => this.#hear(data);
     this.#connect();
   }
@@ -52,7 +53,6 @@ export class Feed {
     this.#began = Date.now() + Math.random();
     // A connection that died without a word would otherwise look live for ever.
     const watch = () => this.#after(SILENCE_MS, () => mine.abort());
-    let status;
     watch();
     try {
       for await (const frame of events(await call("GET", "slots/live", { signal: mine.signal }))) {
@@ -62,13 +62,12 @@ export class Feed {
         this.#onFrame(frame);
       }
     } catch (error) {
-      status = error.status;
       // Anything but a network's or a server's failure is a fault of the page's own.
       if (error instanceof TypeError) reportError(error);
     }
     if (this.#connection !== mine) return;
     this.#disconnect();
-    if (!FINAL.includes(status)) this.#after(RETRY_MS, () => this.#connect());
-    this.#onLoss(status);
+    this.#after(RETRY_MS, () => this.#connect());
+    this.#onLoss();
   }
 }

@@ -11,11 +11,17 @@ export const clock = (seconds) => clockFace.format(seconds * 1000);
 export function duration(ms) {
   if (ms == null) return NONE;
   if (ms < 999.5) return `${Math.round(ms)} ms`;
-  return ms < 120_000 ? `${(ms / 1000).toFixed(1)} s` : `${Math.round(ms / 60_000)} min`;
+  if (ms < 120_000) return `${(ms / 1000).toFixed(1)} s`;
+  return ms < 7_200_000 ? `${Math.round(ms / 60_000)} min` : `${(ms / 3_600_000).toFixed(1)} h`;
 }
 
+/** The server's messages begin in lower case, and have no full stop. */
+export const sentence = (text) => text.replace(/^./, (first) => first.toUpperCase()).replace(/[^.!?]$/, "$&.");
+
 export function size(bytes) {
-  return bytes < 2 ** 30 ? `${count(Math.ceil(bytes / 2 ** 20))} MiB` : `${+(bytes / 2 ** 30).toFixed(1)} GiB`;
+  if (bytes > 0 && bytes < 2 ** 20) return `${count(Math.ceil(bytes / 2 ** 10))} KiB`;
+  if (bytes < 2 ** 30) return `${count(bytes / 2 ** 20)} MiB`;
+  return `${Number((bytes / 2 ** 30).toFixed(1))} GiB`;
 }
 
 export const caller = ({ key, user, id }) => [key, user || id].filter(Boolean).join(" · ");

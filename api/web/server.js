@@ -13,21 +13,36 @@ export class Refusal extends Error {
   }
 }
 
-export const apiKey = () => sessionStorage.getItem(KEY) ?? "";
-export const setApiKey = (key) => sessionStorage.setItem(KEY, key);
+/** The server could not be reached, or the connection ended before its answer did. */
+export class Disconnection extends Error {}
+
+export const BROKEN = "The connection to the server broke.";
+
+/** Read once, so that a key which is entered in another tab never applies to this tab's conversations. */
+export const apiKey = sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY) ?? "";
+
+export const keyIsRemembered = () => localStorage.getItem(KEY) === apiKey;
+
+/** The key applies from the page's next load: in this tab alone, unless it is remembered. */
+export function storeApiKey(key, { remember }) {
+  if (keyIsRemembered()) localStorage.removeItem(KEY);
+  sessionStorage.removeItem(KEY);
+  if (key) (remember ? localStorage : sessionStorage).setItem(KEY, key);
+}
 
 /** Each browser has its own words for a network error, and none of them helps. */
 const explained = (message) => (error) => {
   if (error.name === "TimeoutError") {
-    throw new Error("No answer came. The server is stuck, or other tabs use all of the browser's connections to it.");
+    throw new Disconnection("No answer came. The server is stuck, or the browser's connections to it are all in use.");
   }
-  throw error instanceof TypeError ? new Error(message) : error;
+  throw error instanceof TypeError ? new Disconnection(message) : error;
 };
 
 /** A call without a `signal` of its own gives up after a while. */
-export async function call(method, path, { body, signal = AbortSignal.timeout(ANSWER_MS) } = {}) {
-  const headers = {};
-  if (apiKey()) headers.Authorization = `Bearer ${apiKey()}`;
+export async function call(method, path, options = {}) {
+  const { body, key = apiKey, signal = AbortSignal.timeout(ANSWER_MS) } = options;
+  const headers = { ...options.headers };
+  if (key) headers.Authorization = `Bearer ${key}`;
   if (body) headers["Content-Type"] = "application/json";
   const request = { method, headers, signal, body: body && JSON.stringify(body) };
   const response = await fetch(path, request).catch(explained("The server cannot be reached."));
@@ -36,9 +51,10 @@ export async function call(method, path, { body, signal = AbortSignal.timeout(AN
   throw new Refusal(response.status, reply?.error ?? {});
 }
 
-export const BROKEN = "The connection to the server broke.";
-
-export const get = async (path) => (await call("GET", path)).json().catch(explained(BROKEN));
+export async function get(path, options) {
+  const response = await call("GET", path, options);
+  return response.json().catch(explained(BROKEN));
+}
 
 /** The JSON of each server-sent event. EventSource can neither send a key nor POST. */
 export async function* events(response) {
@@ -53,8 +69,8 @@ export async function* events(response) {
 }
 
 /**
- * For what the live feed lacks. The returned `latest(path)` gives the last `{value, error}` of that path under today's
- * key, and asks again once that is `everyMs` old.
+ * For what the live feed lacks. The returned `latest(path)` gives the last `{value, error}` of that path,
+ * and asks again once that is `everyMs` old.
  */
 export function polled(everyMs) {
   let current = {};
@@ -65,11 +81,10 @@ export function polled(everyMs) {
     } catch (error) {
       entry.error = error;
     }
-    // 501: the route is turned off, and each further call would be a line in the server's log.
-    if (entry.error?.status !== 501) entry.due = performance.now() + everyMs;
+    entry.due = performance.now() + everyMs;
   }
   return (path) => {
-    if (current.path !== path || current.key !== apiKey()) current = { path, key: apiKey(), due: 0 };
+    if (current.path !== path) current = { path, due: 0 };
     if (performance.now() >= current.due) ask(current);
     return current;
   };

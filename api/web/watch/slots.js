@@ -1,10 +1,11 @@
 // A row for each slot, with its last minute as a timeline.
 
+import { byId, element, percentOf, setText, showList } from "../dom.js";
+import { count, identity, percent, requestKey } from "../format.js";
 import { cancelButton } from "./cancel.js";
-import { byId, callerLabel, element, percentOf, setText, showList } from "./dom.js";
-import { count, duration, identity, percent, requestKey } from "./format.js";
-
-const NO_SLOTS = { unloaded: "This model loads on its first request.", loading: "The model is loading." };
+import { describeAbsence } from "./models.js";
+import { callerLabel } from "./rows.js";
+import { timingButton } from "./timing.js";
 
 export function showSlots(history) {
   const { model, slots, viewer } = history;
@@ -12,7 +13,7 @@ export function showSlots(history) {
   const rows = slots.map((slot) => ({ ...slot, viewer, bars: lanes.get(slot.id) ?? [] }));
   showList(byId("slots"), rows, (slot) => slot.id, buildSlot);
   byId("no-slots").hidden = slots.length > 0;
-  setText(byId("no-slots"), NO_SLOTS[model.state] ?? "");
+  setText(byId("no-slots"), slots.length ? "" : describeAbsence(model));
 }
 
 /** Drawn from each request's own times where they tell, so that one which came and went between two frames shows too. */
@@ -39,7 +40,8 @@ function bars(history) {
     .map((bar) => ({ ...bar, from: history.position(bar.from), to: history.position(bar.to) }));
 }
 
-function activity({ state, held_tokens, request }) {
+function activity({ state, held_tokens, next_turn, request }) {
+  if (!request && next_turn) return `keeps ${count(held_tokens)} tokens · next turn ${next_turn}`;
   if (!request && state !== "idle") return `${state} · holds ${count(held_tokens)} tokens`;
   if (!request) return held_tokens ? `keeps ${count(held_tokens)} tokens` : "empty";
   const { prompt_tokens, cached_tokens, generated_tokens, generated_per_second, draft_acceptance } = request;
@@ -53,7 +55,8 @@ function activity({ state, held_tokens, request }) {
 
 function buildSlot({ id }) {
   const [label, note, doing] = [callerLabel(), element("span.quiet"), element("div.quiet")];
-  const who = element("div.who", element("div", label.node, " ", note), doing);
+  const timing = timingButton();
+  const who = element("div.who", element("div", label.node, " ", note, timing.node), doing);
   const lane = element("div.lane");
   const cancel = cancelButton();
   const node = element("li", element("span.id", id), who, lane, cancel.node);
@@ -65,9 +68,10 @@ function buildSlot({ id }) {
       who.title = request ? identity(request) : "";
       label.show(request);
       const nobody = slot.state === "idle" ? "Idle" : slot.viewer.admin ? "Busy" : "Another key";
-      setText(note, request ? `${request.dialect} · ${duration(request.age_ms)}` : nobody);
+      setText(note, request ? `${request.dialect} · ` : nobody);
       setText(doing, activity(slot));
       showList(lane, slot.bars, (bar) => bar.key, buildBar);
+      timing.aim(request);
       cancel.aim(request);
     },
   };

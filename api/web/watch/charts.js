@@ -1,9 +1,7 @@
 // Three small charts over the last minute, each scaled to its own peak.
 
-import { byId, element, setText, showList } from "./dom.js";
-import { count, duration } from "./format.js";
-
-const SVG = "http://www.w3.org/2000/svg";
+import { byId, element, setText, showList, svgElement } from "../dom.js";
+import { count, duration } from "../format.js";
 
 export function showCharts(history) {
   const rate = (name) => history.rates.map((sample) => [sample.time, sample[name]]);
@@ -14,12 +12,6 @@ export function showCharts(history) {
     { title: "Time to first token", tone: "shared", points: history.firstTokens, format: duration, dots: true },
   ].map((chart) => ({ ...chart, points: chart.points.map(([time, value]) => [history.position(time), value]) }));
   showList(byId("charts"), charts, (chart) => chart.title, buildChart);
-}
-
-function svgElement(tag, attributes) {
-  const node = document.createElementNS(SVG, tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  return node;
 }
 
 function buildChart({ title, tone, format, dots }) {

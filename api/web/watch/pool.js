@@ -1,7 +1,7 @@
 // The KV pool as a tree of prefixes: a row for each slot, and one tall block for cells that several rows share.
 
-import { byId, element, percentOf, setText, showList } from "./dom.js";
-import { count, size } from "./format.js";
+import { byId, element, percentOf, setText, showList } from "../dom.js";
+import { count, size } from "../format.js";
 
 const LABELLED_SHARE = 0.25;
 

@@ -1,8 +1,10 @@
 // Requests and tokens by key and model, over the chosen number of days.
 
-import { byId, element, setText, showList, tableRow } from "./dom.js";
-import { count, percent } from "./format.js";
-import { polled } from "./server.js";
+import { byId, element, setText, showList } from "../dom.js";
+import { count, percent } from "../format.js";
+import { polled } from "../server.js";
+import { viewer } from "../viewer.js";
+import { tableRow } from "./rows.js";
 
 const REFRESH_MS = 5000;
 const DAY_SECONDS = 86_400;
@@ -10,10 +12,11 @@ const DAY_SECONDS = 86_400;
 const usage = polled(REFRESH_MS);
 
 export function showUsage({ time }) {
+  byId("usage-card").hidden = !viewer.usage;
+  if (!viewer.usage) return;
   const from = new Date((time - (byId("period").value - 1) * DAY_SECONDS) * 1000).toISOString().slice(0, 10);
   const { value, error } = usage(`usage?from=${from}`);
   const rows = totals(value?.data ?? []);
-  byId("usage-card").hidden = error?.status === 501;
   showList(byId("usage"), rows, (row) => JSON.stringify(row), buildRow);
   setText(byId("no-usage"), error?.message ?? (value && !rows.length ? "No request has ended in this time." : ""));
 }

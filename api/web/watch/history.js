@@ -1,10 +1,11 @@
 // What the page remembers of one model from frame to frame.
 
-import { requestKey } from "./format.js";
+import { requestKey } from "../format.js";
 
 export const WINDOW_SECONDS = 60;
 const RATE_SECONDS = 2;
 const MAX_ENDED = 1000;
+const COUNTS = ["cached_tokens", "evaluated_tokens", "generated_tokens", "waiting"];
 
 export class History {
   /** Ended requests, newest first. */
@@ -17,12 +18,18 @@ export class History {
   interrupted = new Set();
   #totals = [];
 
-  take(frame, model) {
-    const mine = (request) => request.model === model.name;
+  /** `entries` are the frame's models that share one engine. The first has that engine. */
+  take(frame, entries) {
+    const names = entries.map(({ name }) => name);
+    const mine = (request) => names.includes(request.model);
     const before = this.model ? this.running : [];
+    // The totals of a name that joins would look like a burst of tokens.
+    if (names.length !== this.names?.length) this.#totals = [];
+    this.names = names;
     this.time = frame.time;
     this.viewer = frame.viewer;
-    this.model = model;
+    this.model = { ...entries[0] };
+    for (const field of COUNTS) this.model[field] = entries.reduce((sum, entry) => sum + entry[field], 0);
     this.queued = frame.queued.filter(mine);
     this.#addEnded(frame.ended.filter(mine));
     this.#addRate();

@@ -1,9 +1,11 @@
 // The requests that wait: for a slot, for their model to load, or to go on after they were set aside.
 
+import { byId, element, setText, showList } from "../dom.js";
+import { count, identity, requestKey } from "../format.js";
+import { polled } from "../server.js";
 import { cancelButton } from "./cancel.js";
-import { byId, callerLabel, element, setText, showList } from "./dom.js";
-import { count, duration, identity, requestKey } from "./format.js";
-import { polled } from "./server.js";
+import { callerLabel } from "./rows.js";
+import { timingButton } from "./timing.js";
 
 /** The feed has no more than this many of a queue. */
 const HEAD = 32;
@@ -41,13 +43,18 @@ function reason({ waits_for_model, set_aside, prompt_tokens, generated_tokens })
 }
 
 function buildRow(request) {
-  const [label, status, cancel] = [callerLabel(), element("span.quiet"), cancelButton()];
+  const label = callerLabel();
+  const waitsFor = element("span");
+  const timing = timingButton();
+  const cancel = cancelButton();
+  const status = element("span.quiet", waitsFor, " · ", timing.node);
   label.show(request);
   const node = Object.assign(element("li", label.node, status, cancel.node), { title: identity(request) });
   return {
     node,
     update(now) {
-      setText(status, `${reason(now)} · ${duration(now.age_ms)}`);
+      setText(waitsFor, reason(now));
+      timing.aim(now);
       cancel.aim(now);
     },
   };

@@ -1,7 +1,9 @@
 // The table of ended requests, with what the cache did for each.
 
-import { byId, callerLabel, element, percentOf, showList, tableRow } from "./dom.js";
-import { clock, count, duration, identity, percent, requestKey } from "./format.js";
+import { byId, element, meter, showList } from "../dom.js";
+import { clock, count, duration, identity, percent, requestKey } from "../format.js";
+import { callerLabel, tableRow } from "./rows.js";
+import { timingButton } from "./timing.js";
 
 const ROWS = 100;
 const TIERS = { own: "its slot", shared: "another slot", ram: "RAM", disk: "disk" };
@@ -11,6 +13,8 @@ const FINISHES = {
   tool_calls: "tool call",
   limit: "length",
   context: "context full",
+  loop: "repeated itself",
+  time_limit: "time limit",
   cancelled: "cancelled",
 };
 
@@ -30,23 +34,27 @@ function buildRow(request) {
   ];
   const label = callerLabel();
   label.show(request);
+  const timing = timingButton();
+  timing.aim(request);
   const node = tableRow(byId("recent"), [
     element("td.quiet", clock(request.arrived + request.age_ms / 1000)),
     Object.assign(element("td.name", label.node), { title: identity(request) }),
     element(finish ? "td" : "td.failed", finish ?? request.outcome),
+    element("td.number", timing.node),
     ...numbers.map((text) => element("td.number", text)),
-    cacheCell(request),
+    finish || !request.cause ? cacheCell(request) : element("td.cache.failed.name", request.cause),
   ]);
   return { node };
 }
 
-function cacheCell({ cache, cached_tokens, prompt_tokens, miss }) {
-  const fill = element("i");
-  fill.style.width = percentOf(cached_tokens, prompt_tokens);
+function cacheCell({ cache, cached_tokens, evaluated_tokens, prompt_tokens, miss }) {
+  if (!cached_tokens && !evaluated_tokens && !miss) return element("td.cache.quiet", "it ended before its prompt began");
+  const bar = meter();
+  bar.show(cached_tokens, prompt_tokens);
   const used = Object.keys(TIERS).filter((tier) => cache[tier]);
   const sources = used.map((tier) => `${count(cache[tier])} from ${TIERS[tier]}`).join(", ");
   const share = element("span.number", percent(cached_tokens, prompt_tokens));
   const story = element("span.quiet", miss?.detail ?? sources);
-  const cell = element("td.cache", element("div", element("div.meter", fill), share, story));
+  const cell = element("td.cache", element("div", bar.node, share, story));
   return Object.assign(cell, { title: sources });
 }

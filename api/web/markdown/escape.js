@@ -1,0 +1,3 @@
+// Text as HTML that shows it.
+
+export const escapeHtml = (text) => text.replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
