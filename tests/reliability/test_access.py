@@ -7,7 +7,7 @@ import httpx
 import pytest
 from quart import Quart
 
-from api.app import _ROUTES
+from api.app import ROUTES
 from api.http.access import host_allowed, is_loopback, origin_allowed
 from runtime.settings.schema import HttpSettings
 from tests.reliability.dialects import CHAT, DIALECTS
@@ -46,7 +46,7 @@ def keyless(tmp_path_factory, echo_model):
 
 def every_route():
     app = Quart("routes", static_folder=None)
-    for module in _ROUTES:
+    for module in ROUTES:
         app.register_blueprint(module.blueprint)
     return [(method, re.sub("<.*?>", "0", rule.rule)) for rule in app.url_map.iter_rules() for method in rule.methods]
 
