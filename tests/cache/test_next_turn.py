@@ -15,8 +15,10 @@ from tests.chat.support import CITY, WEATHER, assistant, chat_format, result, sy
 from tests.dialects.routes import CHAT, MESSAGES, RESPONSES, call
 from tests.support.echo import ARCHITECTURES, cue
 from tests.support.jobs import make_job
+from tests.support.projector import data_url
 from tests.support.recital import latest, letters, metric
 from tests.support.server import serving, wait_for
+from tests.support.showing import picture, write_pair
 from tests.support.upstream import llama_cpp_source
 
 TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Tells it", "parameters": CITY}}]
@@ -173,6 +175,53 @@ def test_what_may_not_be_stored_stays_off_the_disk(tmp_path, echo_model):
                 id = server.post(RESPONSES.path, input=[asks(answer, answer)], store=answer != unstored)["id"]
         assert server.http.delete(f"{RESPONSES.path}/{id}").status_code == 200
     assert [on_disk(tmp_path, answer) for answer in (kept, unstored, deleted)] == [True, False, False]
+
+
+@pytest.mark.slow
+def test_it_waits_for_an_idle_engine_and_is_dropped_if_the_real_turn_comes_first(server):
+    early, late = ([asks(name, letters(name, 600))] for name in ("early", "late"))
+    turns = metric(server, "slotwise_next_turns_total")
+    busy = {"prompt": letters("busy", 1024), "n_predict": 25_000, "n_probs": 1}
+    with then_a_pause(server), server.stream("/completion", **busy) as other:
+        next(other)
+        for messages in (early, late):
+            messages += [chat(server, messages), {"role": "user", "content": "More"}]
+        chat(server, early, max_tokens=0)
+        assert evaluated(server) > 600
+    chat(server, late, max_tokens=0)
+    assert evaluated(server) <= len("More") + MOST_EXTRA
+    assert metric(server, "slotwise_next_turns_total") == turns + 1
+
+
+@pytest.mark.slow
+def test_pictures_before_the_change_are_kept_and_one_after_it_ends_the_work(serve, tmp_path):
+    server = serve(*qwen3_flags(tmp_path / "llama.gguf"), *write_pair(tmp_path, "llama")[2:])
+
+    def shown(seed, text):
+        url = data_url(picture("llama", seed).file)
+        return [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]
+
+    messages = [{"role": "user", "content": shown(0, cue(thought_and(0, letters(0, 600))))}]
+    with then_a_pause(server):
+        messages += [chat(server, messages), asks(1, call("weather", {"city": "Oslo"}))]
+    chat(server, messages, max_tokens=0)
+    assert evaluated(server) <= len(messages[-1]["content"]) + MOST_EXTRA
+
+    messages.append(chat(server, messages, tools=TOOLS))
+    messages.append({"role": "tool", "content": shown(1, cue(thought_and(2, "Sunny"), RESULT_TAIL))})
+    time.sleep(1)
+    with then_a_pause(server):
+        messages += [chat(server, messages, tools=TOOLS), asks(3, "Welcome")]
+    assert chat(server, messages, tools=TOOLS)["content"] == "Welcome"
+
+
+@pytest.mark.slow
+def test_an_erased_slot_stays_empty(serve, echo_model, tmp_path):
+    server = serve(*qwen3_flags(echo_model), "--slot-save-path", tmp_path)
+    chat(server, [asks(0, letters(0, 600))], id_slot=0)
+    server.post("/slots/0?action=erase")
+    time.sleep(1)
+    assert [slot["n_prompt_tokens"] for slot in server.get("/slots")] == [0, 0]
 
 
 @pytest.mark.slow
