@@ -33,6 +33,7 @@ async def serve_http(
                     accepting.start_soon(_accept, listener, connections, table, serving)
                 await (accepting_until or until)()
                 accepting.cancel_scope.cancel()
+            connections.end_websockets()
             await until()
             await connections.stop_keeping_alive()
             timer.start_soon(_close_after_last_writes, table)

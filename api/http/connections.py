@@ -47,6 +47,7 @@ class Connections:
         self._app, self._config, self._table = app, config, table
         self._loop, self._limits = settings.http.loop, settings.limits
         self._budget = BodyBudget(settings.limits)
+        self._websockets_end = anyio.Event()
         self._tls = config.create_ssl_context()
         self._context = importlib.import_module(f"hypercorn.{self._loop}.worker_context").WorkerContext(None)
         base = importlib.import_module(f"hypercorn.{self._loop}.tcp_server").TCPServer
@@ -87,6 +88,10 @@ class Connections:
             if self._loop == "trio":
                 connection.close()
 
+    def end_websockets(self) -> None:
+        """Close each WebSocket once it has answered the messages that it has, so that its client connects anew."""
+        self._websockets_end.set()
+
     async def stop_keeping_alive(self) -> None:
         """Close the idle connections now, and each of the others after its reply."""
         await self._context.terminated.set()
@@ -115,7 +120,7 @@ class Connections:
         await self._answer(connection, handshake.as_http(scope), handshake.receive, handshake.send)
         if session := await handshake.accept():
             websocket = WebSocket(receive, send, lambda: Upload(self._budget, self._limits, 0), self._table, connection)
-            await websocket.run(session, handshake.owner, stopping=self._context.terminated.wait)
+            await websocket.run(session, handshake.owner, stopping=self._websockets_end.wait)
 
 
 def hypercorn_config(settings: Settings) -> Config:

@@ -20,6 +20,7 @@ from api.http.uploads import Upload
 
 SCOPE_KEY = "slotwise.handshake"
 _SWITCHING_PROTOCOLS = 101
+_HTTP_ONLY = (b"content-type", b"content-length", b"connection")
 # A message that waits for its turn holds memory beyond its bytes, and nothing else bounds how many there are.
 _MOST_UNANSWERED = 256
 # Proxies close a connection that is silent for a minute. A write also finds out that the peer has vanished.
@@ -50,6 +51,11 @@ class FragmentStream(WSStream):
         self.handshake.extensions = None
         await super()._accept(message)
 
+    async def _send_error_response(self, status_code: int) -> None:
+        """Hypercorn would leave the connection open, with no timeout and no word to the application."""
+        await super()._send_error_response(status_code)
+        await self.send(StreamClosed(stream_id=self.stream_id))
+
     async def _handle_events(self) -> None:
         assert self.app_put
         for event in self.connection.events():
@@ -65,9 +71,11 @@ class FragmentStream(WSStream):
 
     async def _write(self, events: Sequence[frames.Event]) -> None:
         async with self._writing:
+            if self.closed:
+                return
             state = self.connection.state
             answers_close = state is ConnectionState.REMOTE_CLOSING and isinstance(events[0], frames.CloseConnection)
-            if not self.closed and (state is ConnectionState.OPEN or answers_close):
+            if state is ConnectionState.OPEN or answers_close:
                 await self.send(Data(stream_id=self.stream_id, data=b"".join(map(self.connection.send, events))))
 
 
@@ -94,7 +102,7 @@ class Handshake:
 
     async def send(self, message: Any) -> None:
         if message.get("status") == _SWITCHING_PROTOCOLS:
-            self._headers = [header for header in message["headers"] if not header[0].lower().startswith(b"content-")]
+            self._headers = [header for header in message["headers"] if header[0].lower() not in _HTTP_ONLY]
         elif self._headers is None:
             await self._send(message | {"type": f"websocket.{message['type']}"})
 

@@ -96,10 +96,13 @@ class _Session:
                 await self._respond(call, lane, message)
             except RequestError as error:
                 call.log_refusal(error)
-                await self._refuse(lane, error)
+                await self._send(call, lane, [socket_events.error_event(error)])
             except Exception:
                 _log.exception("a request failed", route=call.route, request_id=call.id)
-                await self._refuse(lane, RequestError("Internal server error", fault=Fault.INTERNAL))
+                if call.trace:
+                    call.trace.outcome = Fault.INTERNAL
+                failure = RequestError("Internal server error", fault=Fault.INTERNAL)
+                await self._send(call, lane, [socket_events.error_event(failure)])
 
     def _authorize(self, call: Call) -> None:
         """Check the handshake again, since a reload may have changed the keys or the origins."""
@@ -141,8 +144,7 @@ class _Session:
                 events = splitter.feed(chunk)
                 if splitter.response:
                     await self._remember(call, lane, body, splitter.response)
-                await call.settle_usage()
-                await self._socket.send([socket_events.in_lane(event, lane) for event in events])
+                await self._send(call, lane, events)
 
     async def _recall(self, call: Call, body: ResponsesBody) -> None:
         """A history in memory counts as a part of the body, as a stored one does."""
@@ -165,13 +167,14 @@ class _Session:
             history = await call.offload(lambda: encode([*body.items, *response["output"]]))
             self._histories.keep(self, lane, self._owner, response["id"], history)
 
-    async def _refuse(self, lane: str, error: RequestError) -> None:
-        await self._socket.send([socket_events.in_lane(socket_events.error_event(error), lane)])
+    async def _send(self, call: Call, lane: str, events: list[bytes]) -> None:
+        await call.write(self._socket.send, [socket_events.in_lane(event, lane) for event in events])
 
 
 async def _read(call: Call, upload: Upload) -> Json:
     call.conversation = context.conversation_key(request.headers)
-    call.autoload = context.query_switch("autoload")
+    call.autoload = context.current().autoload
+    call.trace_parent = context.current().trace_parent
     data = await upload.read(call.holds)
     call.body_size = len(data)
     return await decode_json(call, data)

@@ -169,7 +169,7 @@ class CompactingReply(ResponsesReply):
         return answer or await super().sequel(replace(finish, ending=Ending.EOS), preparer)
 
     def _take_summary(self, ending: Ending) -> str:
-        """A history is never replaced by nothing, or by a loop. A summary that is only too long is used as it was cut."""
+        """A history is never replaced by nothing, or by a loop. A summary that is only too long is used as cut."""
         summary = "".join(self._summary).strip()
         self._summary = []
         if not summary or ending is Ending.LOOP:

@@ -45,6 +45,7 @@ class History:
         self.format: OutputFormat | None = None
         self.reader = PartReader(self.toolbox.toolset)
         self._recalled = recalled
+        self.last = items[-1] if items else None
 
         # Codex can send its tools as the first item, in place of `tools`.
         opening = list(itertools.takewhile(lambda item: _speaker(item) == "system", items))
@@ -230,5 +231,5 @@ ITEMS: dict[str, Callable[[History, Json], list[Message]]] = {
     **dict.fromkeys(("mcp_list_tools", "mcp_approval_request", "mcp_approval_response"), _notice),
     **dict.fromkeys(("compaction", "compaction_summary", "context_compaction"), _compaction),
     **dict.fromkeys(("ghost_snapshot", "other"), _left_out),
-    TRIGGER: lambda history, item: [],
+    TRIGGER: lambda history, item: [] if item is history.last else _left_out(history, item),
 }
