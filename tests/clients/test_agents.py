@@ -39,6 +39,8 @@ def start(serve, box, echo_models, tmp_path):
 
 def turns(server):
     requests = sorted(server.get("/requests")["recent"], key=lambda request: request["job"])
+    # Codex's prewarms generate nothing.
+    requests = [request for request in requests if request["generated_tokens"]]
     # A request for a title has a short prompt of its own.
     longest = max(request["prompt_tokens"] for request in requests)
     requests = [request for request in requests if request["prompt_tokens"] > longest / 2]
@@ -124,6 +126,29 @@ def test_a_tool_that_claude_code_loads_costs_only_its_own_tokens(box, start, arc
     assert "Greeting written." in ClaudeCode(box).run(FIRST, resume=False)
     assert [cell["source"] for cell in json.loads(notebook.read_text())["cells"]] == ["Hello"]
     assert_only_new_tokens_were_evaluated(turns(server))
+
+
+@every_memory
+def test_codex_prewarms_its_instructions_and_tools_over_a_websocket(box, start, arch):
+    server = start(arch, {FIRST: ["Greeting written."]}, "Qwen3-Coder" if arch == "llama" else "Qwen3.5-4B")
+    assert "Greeting written." in Codex(box).run(FIRST, resume=False)
+    prewarm, turn = sorted(server.get("/requests")["recent"], key=lambda request: request["job"])
+    print(f"\nprewarmed: {prewarm['prompt_tokens']}, reused: {turn['cached_tokens']} of {turn['prompt_tokens']}")
+    assert prewarm["generated_tokens"] == 0
+    assert turn["cached_tokens"] > prewarm["prompt_tokens"] - 64
+
+
+def test_codex_has_the_server_compact_its_history_and_goes_on_from_the_summary(box, start):
+    agent, summary = Codex(box), "The greeting is in hello.txt."
+    first = agent.replies("hello.txt", "Hello\n", "Greeting written.")
+    start("llama", {FIRST: first, "nothing but the summary": [summary], summary: ["I remember the greeting."]})
+    assert "Greeting written." in agent.run(FIRST, resume=False)
+    config = box.home / ".codex/config.toml"
+    config.write_text(f"model_auto_compact_token_limit = 20000\n{config.read_text()}")
+    assert "I remember the greeting." in agent.run("Go on", resume=True)
+    [record] = box.home.glob(".codex/sessions/**/*.jsonl")
+    assert '"encrypted_content":"slotwise-1.' in record.read_text()
+    assert summary not in record.read_text()
 
 
 def test_codex_gets_a_call_to_a_tool_that_it_did_not_offer_under_that_name(box, start):

@@ -34,7 +34,6 @@ MODELS = {"open-responses": "deepseek-r1", "openai-chat": "deepseek-r1", "anthro
 TESTS = {"open-responses": 13, "openai-chat": 9, "anthropic": 9}
 # These want a 400 for a request that names no model, which is answered here as by llama-server.
 NO_MODEL = {"error-handling", "chat-error-handling"}
-COMPACTION = {"compact-response", "compact-missing-model"}
 # This one warns that a request without `max_tokens` is answered.
 NO_LIMIT = {"anth-error-handling"}
 
@@ -62,6 +61,6 @@ def test_the_suite_passes(box, server, api):
     report = box.run(*suite, "--base-url", "http://127.0.0.1:8080/v1", "--api-key", "none", "--json", statuses=(0, 1))
     results = json.loads(report)["results"]
     assert len(results) == TESTS[api]
-    judged = [result for result in results if result["id"] not in NO_MODEL | COMPACTION]
+    judged = [result for result in results if result["id"] not in NO_MODEL]
     assert [result for result in judged if result["status"] != "passed"] == []
     assert [result for result in judged if "warnings" in result and result["id"] not in NO_LIMIT] == []

@@ -168,8 +168,6 @@ def test_what_codex_sends_beyond_the_sdk(logged):
     assert again == Message("user", "Message from root to counter:\ncount the otters")
     assert ([(tool.name, tool.deferred) for tool in conversation.tools], conversation.effort) == ([("f", False)], "low")
     assert {entry["name"] for entry in logged} == {"compaction_summary", "context_compaction"}
-    with pytest.raises(RequestError, match="`compaction_trigger`"):
-        RESPONSES.conversation(input=[HI, {"type": "compaction_trigger"}])
 
 
 CIPHERTEXT = "gAAAAAB" + "o3Xy_-k9" * 12 + "="

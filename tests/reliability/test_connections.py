@@ -128,16 +128,18 @@ def _http2_with_a_raw_path():
     return client.data_to_send()
 
 
+HANDSHAKE = (
+    b"GET /v1/responses HTTP/1.1\r\nHost: x\r\nConnection: upgrade\r\nUpgrade: websocket\r\n"
+    b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+)
 BROKEN = {
     "noise": bytes(range(256)),
     "a TLS greeting": b"\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03\r\n\r\n",
     "a bad chunk": b"POST /completion HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n",
     "an upgrade to HTTP/2": b"GET /health HTTP/1.1\r\nHost: x\r\nUpgrade: h2c\r\nHTTP2-Settings: \xff\r\n\r\n",
     "HTTP/2 with a raw path": _http2_with_a_raw_path(),
-    "a websocket": (
-        b"GET /v1/responses HTTP/1.1\r\nHost: x\r\nConnection: upgrade\r\nUpgrade: websocket\r\n"
-        b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
-    ),
+    "a websocket of another version": HANDSHAKE.replace(b"Version: 13", b"Version: 8"),
+    "a websocket that does not wait for its handshake": HANDSHAKE + b"\x81\x80abcd",
 }
 
 
@@ -145,6 +147,17 @@ BROKEN = {
 def test_broken_http_ends_only_its_own_connection(server, data):
     with wire.connect(server.port) as connection:
         connection.sendall(data)
+        read_until_closed(connection)
+    assert CHAT.say(server, "still here") == "still here"
+
+
+def test_a_broken_frame_closes_its_websocket_with_a_protocol_error(server):
+    with wire.connect(server.port) as connection:
+        connection.sendall(HANDSHAKE)
+        assert connection.recv(4096).startswith(b"HTTP/1.1 101 ")
+        connection.sendall(b"\xff" * 20)
+        closing = connection.recv(4096)
+        assert (closing[0], int.from_bytes(closing[2:4])) == (0x88, 1002)
         read_until_closed(connection)
     assert CHAT.say(server, "still here") == "still here"
 

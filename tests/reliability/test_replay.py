@@ -7,6 +7,8 @@ import pytest
 
 from tests.reliability.dialects import CHAT, DIALECTS, MESSAGES, NATIVE, RESPONSES, error_of
 from tests.reliability.saboteur import FLAGS, POISON, Saboteur, background, has_ended, strike, unfinished
+from tests.responses.sockets import open_socket, text_of
+from tests.support.echo import cue
 from tests.support.server import serving, wait_for
 
 pytestmark = pytest.mark.device
@@ -92,6 +94,20 @@ def _responses_call(events):
 def test_a_tool_call_cut_by_a_crash_is_one_call(crashing, dialect, tool, read):
     names, arguments = read(crashing(dialect, CALL, b"Reyk", signal.SIGSEGV, tools=[tool]))
     assert (names, json.loads(arguments)) == (["weather"], {"city": "Reykjavik"})
+
+
+@pytest.mark.restarts(1)
+def test_a_stream_on_a_websocket_goes_on_and_so_does_its_conversation(server, saboteur):
+    with open_socket(server) as socket:
+        reply, engine = saboteur.freeze(
+            server, b"half ", lambda: socket.events(input=cue("half and half"), store=False)
+        )
+        strike(engine, signal.SIGKILL)
+        events = reply.result()
+        assert "".join(event.get("delta", "") for event in events) == "half and half"
+        assert [event["sequence_number"] for event in events] == list(range(len(events)))
+        later = socket.create(input=cue("later"), previous_response_id=events[-1]["response"]["id"], store=False)
+        assert text_of(later) == "later"
 
 
 @pytest.mark.restarts(1)

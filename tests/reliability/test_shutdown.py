@@ -1,8 +1,12 @@
 import signal
 
+import pytest
+from websockets.exceptions import ConnectionClosedOK
+
 from tests.reliability import wire
 from tests.reliability.dialects import CHAT, DIALECTS, NATIVE, endless, error_of
 from tests.reliability.saboteur import FLAGS, background, has_ended, unfinished
+from tests.responses.sockets import LAST, open_socket
 from tests.support.server import PATIENCE, wait_for
 
 ROOMY = ("-np", 2, "-c", 131072, "--spec-type", "none")
@@ -42,8 +46,14 @@ def test_what_outlasts_the_drain_gets_a_last_event(serve, echo_model, loop):
     streams = [background(stream, dialect) for dialect in DIALECTS]
     whole = background(server.http.post, CHAT.path, json=endless(CHAT))
     wait_for(lambda: len(unfinished(server)) == len(DIALECTS) + 1)
-    with wire.connect(server.port):
+    with wire.connect(server.port), open_socket(server) as idle, open_socket(server) as busy:
+        busy.send(input="Hi", ignore_eos=True)
+        busy.until("response.created")
         server.process.send_signal(signal.SIGINT)
+        assert "shutting down" in busy.until(*LAST)[-1]["response"]["error"]["message"]
+        for socket in idle, busy:
+            with pytest.raises(ConnectionClosedOK, match="1001"):
+                socket.receive()
         assert server.process.wait(PATIENCE) == 0
     for dialect, reply in zip(DIALECTS, streams, strict=True):
         assert "shutting down" in error_of(dialect.ending(reply.result()))["message"]

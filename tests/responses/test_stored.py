@@ -181,7 +181,7 @@ def test_another_key_finds_nothing(server, gpt):
     ("route", "fields", "param"),
     [
         ("/v1/responses", {"background": True, "store": False}, "background"),
-        ("/v1/responses", {"conversation": "conv_1"}, "conversation"),
+        ("/v1/chat/completions", {"conversation": "conv_1"}, "conversation"),
         ("/v1/responses", {"truncation": "middle"}, "truncation"),
         ("/v1/responses", {"extra_params": {"background": True}}, "background"),
         ("/v1/chat/completions", {"previous_response_id": "resp_1"}, "previous_response_id"),
