@@ -1,5 +1,6 @@
 """The front process: listens, runs the manager, and stops in good order."""
 
+import functools
 import gc
 import os
 import resource
@@ -12,6 +13,7 @@ from typing import Any
 
 import anyio
 import structlog
+from anyio.abc import TaskGroup
 from hypercorn.config import Config
 
 from actors.front.models.manager import ModelManager
@@ -46,104 +48,137 @@ def serve(settings: Settings, reread: Callable[[], Loaded]) -> int:
     _check_tls(config)
     inherited = inherited_listeners(settings)
     listeners = inherited or [listen(host.strip(), settings) for host in settings.http.host.split(",")]
-    if error := anyio.run(_serve, settings, reread, config, listeners, bool(inherited), backend=settings.http.loop):
+
+    async def run() -> StartupError | None:
+        return await Front(settings, reread, config, listeners, inherited=bool(inherited)).run()
+
+    if error := anyio.run(run, backend=settings.http.loop):
         raise error
     return 0
 
 
-async def _serve(
-    settings: Settings, reread: Callable[[], Loaded], config: Config, listeners: list[socket.socket], inherited: bool
-) -> StartupError | None:
-    """`inherited` listeners outlive the server, so a client that it does not accept waits and is not refused."""
-    table = ConnectionTable(_raise_file_limit())
-    observer = ServerObserver(settings)
-    manager = ModelManager(settings, observer)
-    _log.info("data", folder=settings.server_dir)
-    keyring = Keyring(settings, manager.aliases())
-    observer.quotas.load(keyring.named(), time.monotonic())
-    recorder = Recorder(settings)
-    files = FileStore(settings.server_dir, has_neighbours=settings.server_dir != settings.data_dir)
-    batches = BatchStore(settings.server_dir, has_neighbours=settings.server_dir != settings.data_dir)
-    reloader = Reloader(reread, manager, keyring, observer.quotas)
+class Front:
+    """The server's parts, and the order in which they start and stop. It is made inside the event loop.
 
-    def new_call(**request: Any) -> Call:
+    `inherited` listeners outlive the server, so a client that it does not accept waits and is not refused.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        reread: Callable[[], Loaded],
+        config: Config,
+        listeners: list[socket.socket],
+        *,
+        inherited: bool,
+    ) -> None:
+        _log.info("data", folder=settings.server_dir)
+        has_neighbours = settings.server_dir != settings.data_dir
+        self._observer = ServerObserver(settings)
+        self._manager = ModelManager(settings, self._observer)
+        self._keyring = Keyring(settings, self._manager.aliases())
+        self._observer.quotas.load(self._keyring.named(), time.monotonic())
+        self._recorder = Recorder(settings)
+        self._files = FileStore(settings.server_dir, has_neighbours=has_neighbours)
+        self._batches = BatchStore(settings.server_dir, has_neighbours=has_neighbours)
+        self._reloader = Reloader(reread, self._manager, self._keyring, self._observer.quotas)
+
+        self._listeners = listeners
+        self._inherited = inherited
+        app = create_app(settings, self._new_call)
+        self._handover = Handover(app)
+        self._table = ConnectionTable(_raise_file_limit())
+        self._connections = Connections(self._handover.serve if inherited else app, settings, config, self._table)
+        self._reloader.on_new_limits.append(self._connections.set_limits)
+
+        # The stages of a shutdown, in order.
+        self._stopping = anyio.Event()
+        self._replies_ended = anyio.Event()
+        self._connections_closed = anyio.Event()
+
+    async def run(self) -> StartupError | None:
+        """Serve until a signal, or until a server of one model loses it. Return that error."""
+        gc.freeze()
+        # At the default, the objects of every few requests set off a collection.
+        gc.set_threshold(10_000)
+        error = None
+        async with anyio.create_task_group() as tasks:
+            await self._start(tasks)
+            try:
+                await self._manager.run()
+            except StartupError as failure:
+                error = failure
+                self._stopping.set()
+            await self._close(error)
+            tasks.cancel_scope.cancel()
+        return error
+
+    def _new_call(self, **request: Any) -> Call:
         return Call(
-            settings=manager.settings,
-            manager=manager,
-            observer=observer,
-            keyring=keyring,
-            recorder=recorder,
-            files=files,
-            batches=batches,
-            reload=reloader.reload,
+            settings=self._manager.settings,
+            manager=self._manager,
+            observer=self._observer,
+            keyring=self._keyring,
+            recorder=self._recorder,
+            files=self._files,
+            batches=self._batches,
+            reload=self._reloader.reload,
             **request,
         )
 
-    app = create_app(settings, new_call)
-    gc.freeze()
-    # At the default, the objects of every few requests set off a collection.
-    gc.set_threshold(10_000)
-    handover = Handover(app)
-    connections = Connections(handover.serve if inherited else app, settings, config, table)
-    reloader.on_new_limits.append(connections.set_limits)
-    stopping, ended, closed = anyio.Event(), anyio.Event(), anyio.Event()
-    error = None
+    async def _start(self, tasks: TaskGroup) -> None:
+        tasks.start_soon(self._watch_signals)
+        tasks.start_soon(self._drain_when_stopping)
+        tasks.start_soon(self._reloader.run)
+        await restore_daily_quotas(self._observer, self._keyring)
+        self._recorder.open(tasks)
+        tasks.start_soon(self._files.sweep)
+        tasks.start_soon(BatchRunner(self._batches, self._files, self._manager, self._new_call).run)
+        tasks.start_soon(Resumer(self._new_call, self._manager, self._recorder).run)
+        tasks.start_soon(self._answer)
+        if self._observer.usage:
+            tasks.start_soon(self._observer.usage.run)
 
-    async def answer() -> None:
-        if not inherited:
-            await serve_http(listeners, connections, table, until=ended.wait)
+    async def _answer(self) -> None:
+        answer = functools.partial(
+            serve_http, self._listeners, self._connections, self._table, until=self._replies_ended.wait
+        )
+        if not self._inherited:
+            await answer()
         else:
-            await wait_until_started(manager)
-            if not (stopping.is_set() or manager.closing):
-                await serve_http(listeners, connections, table, until=ended.wait, accepting_until=handover.begun.wait)
-        closed.set()
+            await wait_until_started(self._manager)
+            if not (self._stopping.is_set() or self._manager.closing):
+                await answer(accepting_until=self._handover.begun.wait)
+        self._connections_closed.set()
 
-    async def shut_down() -> None:
-        await stopping.wait()
+    async def _watch_signals(self) -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async for number in signals:
+                if self._stopping.is_set():
+                    os._exit(128 + number)
+                _log.info("shutting down; a second signal exits at once")
+                self._stopping.set()
+
+    async def _drain_when_stopping(self) -> None:
+        """The handover and the manager share one --drain-timeout."""
+        await self._stopping.wait()
         began = anyio.current_time()
-        recorder.stop()
-        if inherited and not manager.starting:
-            await handover.drain(manager.settings.supervision.drain_timeout)
-        manager.close(since=began)
+        self._recorder.stop()
+        if self._inherited and not self._manager.starting:
+            await self._handover.drain(self._manager.settings.supervision.drain_timeout)
+        self._manager.close(since=began)
 
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_watch_signals, stopping)
-        tasks.start_soon(shut_down)
-        tasks.start_soon(reloader.run)
-        await restore_daily_quotas(observer, keyring)
-        recorder.open(tasks)
-        tasks.start_soon(BatchRunner(batches, files, manager, new_call).run)
-        tasks.start_soon(files.sweep)
-        tasks.start_soon(Resumer(new_call, manager, recorder).run)
-        tasks.start_soon(answer)
-        if observer.usage:
-            tasks.start_soon(observer.usage.run)
-        try:
-            await manager.run()
-        except StartupError as failure:
-            error = failure
-            stopping.set()
-        handover.begun.set()
-        await recorder.close()
-        ended.set()
-        if observer.usage:
-            await observer.usage.close()
+    async def _close(self, error: StartupError | None) -> None:
+        """Once the models are unloaded, write what is left, and let the clients read their last events."""
+        await self._recorder.close()
+        self._replies_ended.set()
+        if self._observer.usage:
+            await self._observer.usage.close()
         with anyio.move_on_after(LAST_WRITES_SECONDS + 1):
-            await closed.wait()
-        if not closed.is_set():
+            await self._connections_closed.wait()
+        if not self._connections_closed.is_set():
             _log.warning("exiting with requests that have not ended", cause=str(error or "shutdown"))
             os._exit(1 if error else 0)
-        tasks.cancel_scope.cancel()
-    return error
-
-
-async def _watch_signals(stopping: anyio.Event) -> None:
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async for number in signals:
-            if stopping.is_set():
-                os._exit(128 + number)
-            _log.info("shutting down; a second signal exits at once")
-            stopping.set()
 
 
 def _check_tls(config: Config) -> None:

@@ -134,7 +134,8 @@ def _guest(table: object, defaults: dict[str, Any], origin: str) -> Key:
 
 
 def _key(name: str, digest: str, values: dict[str, Any]) -> Key:
-    fields = {"admin": False} | {setting.replace("-", "_"): value for setting, value in values.items()}
+    fields = {setting.replace("-", "_"): value for setting, value in values.items()}
+    fields.setdefault("admin", False)
     owner, group = named_owner(name), fields.pop("cache_group", None)
     return Key(name=name, digest=digest, owner=owner, tenant=f"group:{group}" if group else owner, **fields)
 
