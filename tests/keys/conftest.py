@@ -87,6 +87,8 @@ def write_config(folder, models, keys, key_file):
 def team_server(folder, model, *flags):
     """With --context-shift a reply can go on for ever, so a test decides when it ends."""
     models = f"[models.chat]\nmodel = '{model}'\nalias = 'talk'\n[models.other]\nmodel = '{model}'\n"
+    # An engine setting of its own keeps the second name from sharing the first's engine.
+    models += "ctx-checkpoints = 8\n"
     write_config(folder, models, KEYS, KEY_FILE)
     (folder / "slots").mkdir(exist_ok=True)
     files = (
