@@ -184,6 +184,7 @@ class Supervisor:
     async def act(
         self, action: Action, slot: int, path: str = "", *, owner: str = "", any_owner: bool = True
     ) -> ActionDone:
+        self.next_turns.clear()
         command = SlotAction(next(self._action_ids), action, slot, path, owner, any_owner)
         reply: anyio.Future[ActionDone] = anyio.Future()
         self._inbox.post(Act(command, reply))
