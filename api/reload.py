@@ -18,6 +18,8 @@ from runtime.settings.changes import after_reload, changes, key_changes, server_
 from runtime.settings.load import Loaded
 from runtime.settings.schema import Limits, Settings
 
+# A check that has taken this long is probably downloading, and a later reload does not wait for it.
+_PATIENCE_SECONDS = 15.0
 _log = structlog.get_logger()
 
 
@@ -36,6 +38,7 @@ class Reloader:
         self._requests: list[tuple[str, anyio.Future[str | None]]] = []
         self._asked = anyio.Event()
         self._checking = anyio.CancelScope()
+        self._began = 0.0
 
     async def reload(self) -> None:
         """Return once the files, as they are now or later, are in force. Raises RequestError if nothing changed."""
@@ -57,11 +60,11 @@ class Reloader:
                 self._ask("SIGHUP")
 
     def _ask(self, by: str) -> "anyio.Future[str | None]":
-        """The files may have been edited again, so a check that is under way, with any download, is given up."""
+        """Return the future of why nothing was reloaded, or of None."""
         outcome: anyio.Future[str | None] = anyio.Future()
         self._requests.append((by, outcome))
         self._asked.set()
-        self._checking.cancel()
+        self._checking.deadline = self._began + _PATIENCE_SECONDS
         return outcome
 
     async def _answer(self) -> None:
@@ -84,6 +87,7 @@ class Reloader:
     async def _reload(self, by: str) -> bool:
         """Return False if a later request has taken this one's place."""
         manager = self._manager
+        self._began = anyio.current_time()
         with anyio.CancelScope() as self._checking:
             with anyio.fail_after(READ_SECONDS):
                 loaded = await anyio.to_thread.run_sync(self._read, abandon_on_cancel=True)

@@ -190,6 +190,11 @@ def test_a_reload_with_a_mistake_changes_nothing(config, server, replacements, m
     assert server.http.post("/apply-template", json=body, headers=ANN).status_code == 200
 
 
+@pytest.mark.parametrize("headers", [ANN, {"Authorization": ""}])
+def test_only_an_admin_reloads(server, headers):
+    assert server.http.get("/models?reload=1", headers=headers).status_code in (401, 403)
+
+
 def test_a_setting_that_needs_a_restart_is_named_and_left(config, server):
     said = config.reload(("metrics = true", "metrics = false"))
     assert "need a restart changes='metrics true -> false'" in said

@@ -207,3 +207,18 @@ def test_a_reply_to_a_picture_goes_on_with_the_new_encoder(tmp_path):
         reply.result()
         assert "unfinished=1" in server.log()
         assert server.get("/props")["total_slots"] == 2
+
+
+@slow
+def test_a_server_of_one_model_swaps_it_while_a_request_waits(folder):
+    with edited(folder, CONFIG.replace("[models.chat]", "")) as config, ThreadPoolExecutor(1) as threads:
+        server = config.server
+        with reciting(server, "any"):
+            config.hang_up(LONGER, PATIENT)
+            waiting = threads.submit(recite, server, PROMPT)
+            wait_for(lambda: server.get("/requests")["queued"], "the request to wait")
+            config.hang_up(("chat.gguf", "other.gguf"), PATIENT)
+        assert waiting.result()["model"] == "other.gguf"
+        (folder / "chat.gguf").write_bytes((folder / "chat.gguf").read_bytes()[:30_000])
+        assert "nothing was reloaded" in config.hang_up()
+        assert recite(server, PROMPT)["model"] == "other.gguf"

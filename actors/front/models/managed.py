@@ -115,7 +115,8 @@ class ManagedModel:
     @property
     def idle_limit(self) -> float:
         """For how many seconds it stays loaded while nobody uses it."""
-        if self.keep_alive is None:
+        # Ollama's apps send a `keep_alive` unasked. Only 0, which asks for an unload, overrides a pin.
+        if self.keep_alive is None or (self.keep_alive and self.offered.pinned):
             return self.offered.idle_limit
         return self.keep_alive if self.keep_alive >= 0 else math.inf
 

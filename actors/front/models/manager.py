@@ -313,6 +313,9 @@ class ModelManager:
                 assert_never(report)
 
     def _add_waiter(self, waiter: Waiter) -> None:
+        if not self.several:
+            # A reload may have renamed the model, and such a server takes any name.
+            waiter.name = next(iter(self._table)).name
         model = self._table.get(waiter.name)
         if not model:
             message = f"model '{waiter.name}' is no longer offered"
