@@ -39,7 +39,7 @@ DIFFERENCES = {
     "A cancelled request is a 499": {"test_stream_stop_during_model_load": 95},
     "The test needs llama-server's fake timings": {"test_router_queue_client_disconnect_keeps_model": 271},
     "A model's process has no port": {"test_router_child_refuses_browser_requests": 974},
-    "--models-memory-margin has no effect": {
+    "/models does not show what a model was measured to need": {
         "test_router_memory_margin_measures_models": 328,
         "test_router_memory_margin_evicts_lru": 328,
     },

@@ -175,4 +175,4 @@ def test_an_example_serves_with_a_small_model_in_place_of_its_own(serve, echo_mo
 
 def test_the_example_of_several_models_offers_them_before_loading_any(serve):
     server = serve("--config", ROOT / "configs/several-models.toml", "--offline")
-    assert [model["id"] for model in server.get("/v1/models")["data"]] == ["chat", "embed", "rerank"]
+    assert [model["id"] for model in server.get("/v1/models")["data"]] == ["chat", "chat-brief", "embed", "rerank"]

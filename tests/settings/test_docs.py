@@ -20,7 +20,7 @@ def test_the_config_files_in_the_manual_load(write):
     pages = ("deployment.md", "router.md", "getting-started.md")
     one, several, team = (loaded(f"--config {write(example(page))}") for page in pages)
     assert one.settings.model.engine.ctx_size == 32768
-    assert list(offered_models(several.settings)) == ["qwen3-1.7b", "embed"]
+    assert list(offered_models(several.settings)) == ["qwen3-1.7b", "fast", "embed"]
     assert {key.name: key.admin for key in team.settings.keys} == {"ops": True, "ann": False}
     assert one.warnings == several.warnings == team.warnings == []
 
