@@ -184,7 +184,6 @@ class Supervisor:
     async def act(
         self, action: Action, slot: int, path: str = "", *, owner: str = "", any_owner: bool = True
     ) -> ActionDone:
-        self.next_turns.clear()
         command = SlotAction(next(self._action_ids), action, slot, path, owner, any_owner)
         reply: anyio.Future[ActionDone] = anyio.Future()
         self._inbox.post(Act(command, reply))
@@ -273,6 +272,7 @@ class Supervisor:
         self._dispatch()
 
     def _act(self, act: Act) -> None:
+        self.next_turns.clear()
         self._actions[act.command.id] = act
         if self._refusal:
             self._fail_actions(Failure(Fault.UNAVAILABLE, self._refusal.message))

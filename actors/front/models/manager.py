@@ -126,15 +126,6 @@ class ModelManager:
         """Whether `hold` would wait for this name's model."""
         return not self.starting and self._peek(name).state is not ModelState.LOADED
 
-    def has_spare_place(self, idle_seconds: float) -> bool:
-        """Whether another model could load now, and push out only one that has been idle for so long."""
-        if any(model.waiters for model in self._table):
-            return False
-        since = anyio.current_time() - idle_seconds
-        residents = [model.as_resident() for model in self._table.residents()]
-        idle = any(each.evictable and not each.busy and each.last_used <= since for each in residents)
-        return idle or len(residents) < self._room.places
-
     def has_room_for(self, name: str, idle_seconds: float) -> bool:
         """Whether the name's model could load now, and push out only models that have been idle for so long.
 
