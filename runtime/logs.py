@@ -18,6 +18,9 @@ from runtime.settings.schema import LogSettings
 # What a terminal would act on: control characters, line breaks, and the marks that reverse text.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _QUOTATION = re.compile(r"""(?<!\w)(['"])(?:(?!\1)[^\\]|\\.)*+\1?""", re.DOTALL)
+# The console's renderer gives these fields places of their own, and quotes a text with any of these characters.
+_SPECIAL_FIELDS = frozenset({"exception", "stack", "logger", "logger_name"})
+_NEEDS_QUOTES = frozenset(" \t=\r\n\"'")
 
 
 class _Forwarder(logging.Handler):
@@ -96,14 +99,29 @@ def _rendering(settings: LogSettings) -> list[Processor]:
         structlog.processors.TimeStamper(fmt="%Y-%m-%d %H:%M:%S", utc=False),
         structlog.processors.format_exc_info,
         _escape_fields,
-        structlog.dev.ConsoleRenderer(
-            colors=sys.stderr.isatty() and not settings.log_file,
-            sort_keys=False,
-            pad_event_to=0,
-            pad_level=False,
-            exception_formatter=structlog.dev.plain_traceback,
-        ),
+        console_renderer(colors=True) if sys.stderr.isatty() and not settings.log_file else plain_line,
     ]
+
+
+def console_renderer(*, colors: bool) -> Processor:
+    return structlog.dev.ConsoleRenderer(
+        colors=colors,
+        sort_keys=False,
+        pad_event_to=0,
+        pad_level=False,
+        exception_formatter=structlog.dev.plain_traceback,
+    )
+
+
+def plain_line(logger: object, level: str, fields: EventDict) -> str:
+    """Write what the console's renderer would without colours, in far fewer steps. Every request logs a line."""
+    if not _SPECIAL_FIELDS.isdisjoint(fields) or not fields["event"]:
+        return str(console_renderer(colors=False)(logger, level, fields))
+    words = [fields.pop("timestamp"), f"[{fields.pop('level')}]", fields.pop("event")]
+    for name, value in fields.items():
+        is_word = isinstance(value, str) and _NEEDS_QUOTES.isdisjoint(value)
+        words.append(f"{name}={value}" if is_word else f"{name}={value!r}")
+    return " ".join(words).rstrip(" ")
 
 
 def _escape_fields(_: object, __: str, fields: EventDict) -> EventDict:
