@@ -202,6 +202,8 @@ class JobTable:
         outcome = self._admission.meet(self._allocations[job.slot])
         if isinstance(outcome, Wait):
             job.stopwatch.switch("set_aside" if job.state is JobState.PARKED else _WAITS[outcome])
+        elif following := self.queue.first_of(job.job.share):
+            self._admission.mark_fork(self._allocations[job.slot], following.prompt)
         return outcome
 
     def _work_for(self, jobs: Sequence[ScheduledJob], cause: Cause) -> None:
