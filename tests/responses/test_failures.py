@@ -12,29 +12,29 @@ import pytest
 from api.store.database import Database
 from runtime.settings.responses import ResponseSettings
 from tests.responses.conftest import ENDLESS, keyed, say
-from tests.responses.test_database import rows
 from tests.responses.test_stored import idle, text_of, until_text
 from tests.responses.test_streams import begin, lookup, resume
 from tests.support.server import SLOTWISE, sse_events, wait_for
 
 
-def test_what_was_acknowledged_survives_a_kill_and_what_was_running_has_failed(servers, folder, echo_model):
+def test_what_was_acknowledged_survives_a_kill_and_only_background_responses_go_on(servers, folder, echo_model):
     server, gpt = servers["asyncio"]
     with keyed(folder, echo_model) as (victim, doomed):
         theirs = gpt.responses.create(input=ENDLESS, background=True)
         assert doomed.responses.retrieve(theirs.id).status == "in_progress"
         gpt.responses.cancel(theirs.id)
 
-        with doomed.responses.create(input=ENDLESS, background=True, stream=True) as stream:
-            seen = until_text(stream)
-        id = seen[0].response.id
-        with gpt.responses.retrieve(id, stream=True) as stream:
-            until_text(stream)
         done = doomed.responses.create(input=say("Kept."))
-        with begin(victim, "chat", ENDLESS):
-            queued = doomed.responses.create(input=ENDLESS, background=True)
-        victim.process.kill()
-        victim.process.wait()
+        with doomed.responses.create(input=ENDLESS, stream=True) as running:
+            seen = until_text(running)
+            id = seen[0].response.id
+            with gpt.responses.retrieve(id, stream=True) as stream:
+                until_text(stream)
+            with begin(victim, "chat", ENDLESS):
+                queued = doomed.responses.create(input=say("Taken up."), background=True)
+                unwanted = doomed.responses.create(input=ENDLESS, background=True)
+            victim.process.kill()
+            victim.process.wait()
 
     assert gpt.responses.retrieve(done.id) == done
     failed = gpt.responses.retrieve(id)
@@ -49,8 +49,10 @@ def test_what_was_acknowledged_survives_a_kill_and_what_was_running_has_failed(s
     with pytest.raises(openai.BadRequestError, match="previous response failed"):
         gpt.responses.create(input="And?", previous_response_id=id)
 
-    kinds = [event.type for event in gpt.responses.retrieve(queued.id, stream=True)]
-    assert (kinds[0], kinds[-1]) == ("response.created", "response.failed")
+    assert gpt.responses.cancel(unwanted.id).status == "cancelled"
+    # A server that shares the store, and has the same model and key, takes over.
+    first, *_, last = gpt.responses.retrieve(queued.id, stream=True)
+    assert (first.type, last.type, last.response.output_text) == ("response.created", "response.completed", "Taken up.")
     assert lookup(server, "chat")[0]["is_done"]
     assert "stopped" in list(sse_events(resume(server, "chat").text.splitlines()))[-1]["error"]["message"]
 
@@ -82,7 +84,7 @@ def full_disk(server):
 
 
 @pytest.mark.parametrize("loop", ["asyncio", pytest.param("trio", marks=pytest.mark.slow)])
-def test_a_bad_disk_fails_only_the_requests_that_need_it_and_a_stop_drains(tmp_path, echo_model, loop):
+def test_a_bad_disk_fails_only_the_requests_that_need_it_and_a_stop_loses_nothing(tmp_path, echo_model, loop):
     data = tmp_path / "home/data"
     flags = "--loop", loop, "--store-timeout", 1, "--drain-timeout", 2, "--data-dir", data
     # Permissions do not stop root.
@@ -124,12 +126,9 @@ def test_a_bad_disk_fails_only_the_requests_that_need_it_and_a_stop_drains(tmp_p
         assert {server.http.get(f"/v1/responses/{id}").status_code for id in unstored} == {404}
 
         endless = gpt.responses.create(input=ENDLESS, background=True)
-        short = gpt.responses.create(input=say("In time."), background=True)
     assert server.process.returncode == 0
     with contextlib.closing(Database(data / "responses.sqlite", ResponseSettings())) as database:
-        owner = rows(data / "responses.sqlite", "SELECT owner FROM owners")[0][0]
-        assert database.outline(database.response(owner, short.id).number)["status"] == "completed"
-        assert "shutting down" in database.outline(database.response(owner, endless.id).number)["error"]["message"]
+        assert [job.id for job in database.left_jobs()] == [endless.id]
 
 
 @pytest.mark.slow
