@@ -13,9 +13,10 @@ import pytest
 from tests.reliability.saboteur import Saboteur, background
 from tests.responses.conftest import ENDLESS, say
 from tests.restarts.service import KEYS, Service, read_on, text_of
-from tests.support import echo
+from tests.support import echo, projector
 from tests.support.recital import letters, recital
 from tests.support.server import wait_for
+from tests.support.showing import picture, write_pair
 
 # The model then says anything, so a token that was sampled twice would show.
 RANDOM = {"temperature": 1000, "top_k": 0, "top_p": 1, "min_p": 0, "ignore_eos": True}
@@ -146,6 +147,32 @@ def test_a_call_that_a_restart_cuts_in_two_is_one_call(tmp_path, echo_model, how
         assert (thought.content[0].text.strip(), message.content[0].text.strip()) == ("Hm.", "So.")
         streamed = "".join(event.delta for event in events if event.type == "response.function_call_arguments.delta")
         assert call.arguments == streamed == arguments
+
+
+@pytest.mark.slow
+def test_a_turn_with_a_picture_and_logprobs_joins_its_conversation_once(tmp_path):
+    _, model, *projector_flags = write_pair(tmp_path, "llama")
+    shown, text = picture("llama", 1), letters(2, 900)
+    content = [
+        {"type": "input_text", "text": letters(3, 100)},
+        {"type": "input_image", "image_url": projector.data_url(shown.file)},
+        {"type": "input_text", "text": text},
+    ]
+    with Service(tmp_path, model, *projector_flags, *NO_DRAFTS, "-np", 1) as service:
+        service.start()
+        conversation = service.gpt.conversations.create(items=[{"role": "user", "content": "Before."}]).id
+        asked = {"conversation": conversation, "include": ["message.output_text.logprobs"]}
+        id = begin(service, [{"role": "user", "content": content}], 3000, **asked)
+        events = []
+        read_more(service, id, events)
+        service.restart(signal.SIGKILL)
+        assert_one_response(service, id, read_on(service, id, events))
+        assert "goes on" in service.servers[-1].log()
+        (part,) = events[-1].response.output[0].content
+        assert part.text == expected(letters(3, 100) + shown.spelt + text, 3000)
+        assert "".join(entry.token for entry in part.logprobs) == part.text
+        items = service.gpt.conversations.items.list(conversation, order="asc").data
+        assert [item.role for item in items] == ["user", "user", "assistant"]
 
 
 @pytest.mark.slow
