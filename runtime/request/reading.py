@@ -21,6 +21,9 @@ from runtime.request.spellings import ALIASES, FORMS, NEUTRAL, NO_EFFECT, SWITCH
 
 FIELDS = {field.name: field.type for group in (SamplingParams, Placement) for field in structs.fields(group)}
 KNOWN_KEYS = frozenset({*FIELDS, *ALIASES, *UNSUPPORTED, *NO_EFFECT, "cache_control", "prompt_cache_options"})
+_PARAMETER_KEYS = frozenset({*FIELDS, *ALIASES})
+# The order in which keys are read. Of those for one field, the last wins.
+_RANKS = {key: rank for rank, key in enumerate([*UNSUPPORTED, *reversed(ALIASES), *FIELDS])}
 
 # Clients send these for "no opinion", so they leave the operator's setting in force.
 _NO_OPINION: dict[str, Any] = {"n_predict": -1, "reasoning_budget_tokens": -1, "stop": (), "grammar": "", "lora": ()}
@@ -124,11 +127,11 @@ def _named(layer: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
     """Each field that `layer` sets, with the key that the client used for it and the value."""
     if not layer:
         return {}
-    for key, advice in UNSUPPORTED.items():
-        if layer.get(key) and layer[key] != NEUTRAL.get(key):
-            raise RequestError(f"`{key}` is not supported: {advice}", param=key)
-    keys = [*reversed(ALIASES), *FIELDS]
-    found = {ALIASES.get(key, key): (key, layer[key]) for key in keys if layer.get(key) is not None}
+    for key in sorted(layer.keys() & UNSUPPORTED.keys(), key=_RANKS.__getitem__):
+        if layer[key] and layer[key] != NEUTRAL.get(key):
+            raise RequestError(f"`{key}` is not supported: {UNSUPPORTED[key]}", param=key)
+    keys = sorted(layer.keys() & _PARAMETER_KEYS, key=_RANKS.__getitem__)
+    found = {ALIASES.get(key, key): (key, layer[key]) for key in keys if layer[key] is not None}
     if "n_probs" in found and layer.get("n_probs") is None:
         key, _ = found.pop("n_probs")
         if (count := probs_asked(layer)) is not None:
