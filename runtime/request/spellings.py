@@ -47,7 +47,7 @@ UNSUPPORTED = {
     "reasoning_budget_end_tag": _OWN_TAGS,
     "reasoning_budget_end_tags": _OWN_TAGS,
     "previous_response_id": _RESPONSES_ONLY,
-    "conversation": "send the whole conversation, or `previous_response_id` on /v1/responses",
+    "conversation": _RESPONSES_ONLY,
     "background": _RESPONSES_ONLY,
     "container": "slotwise runs no code for a client",
     "compaction": "ask the model for a summary",
