@@ -19,6 +19,7 @@ INFO = {field.name: field for field in inspect.type_info(SamplingParams).fields}
 # Values for the fields whose type and range do not suggest one. A new field of such a type fails until it has a row.
 CHOSEN = {
     "n_predict": 3,
+    "repetition_detection": {"max_pattern_size": 9, "min_pattern_size": 2, "min_count": 50},
     "dry_sequence_breakers": ["private breaker"],
     "samplers": ["top_k", "temperature"],
     "logit_bias": [{"token": 7, "bias": -1.5}],
