@@ -176,6 +176,15 @@ def test_a_quota_slows_a_batch_and_leaves_the_key_tokens_for_other_requests(serv
     poor.cancel(id)
 
 
+def test_a_batch_leaves_its_key_a_part_of_the_days_quota(server):
+    daily = User(server, "daily")
+    lines = [line(str(seed), {"prompt": letters(seed, 500), "max_tokens": 1}, COMPLETIONS) for seed in range(30)]
+    id = daily.start(lines)
+    assert "tokens per day" in daily.until(id, lambda batch: batch["waiting"])["waiting"]
+    daily.json("POST", "/completion", json={"prompt": "a", "n_predict": 1})
+    assert daily.cancel(id)["request_counts"]["completed"] == 16
+
+
 def test_only_its_key_can_read_a_batch_and_an_admin_can_list_and_cancel_it(server, ann):
     bob, root = User(server, "bob"), User(server, "root")
     id = ann.start([line("endless", ENDLESS, COMPLETIONS), *saying(2)])
@@ -229,18 +238,22 @@ def test_embeddings_are_those_of_the_route(serve, echo_model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ["llama", "gemma3", "lfm2"])
-def test_each_document_is_evaluated_once_though_the_cache_holds_only_a_few(serve, echo_models, architecture):
-    user = User(serve("-m", echo_models[architecture], "-np", 4, "-c", 6144, "--cache-ram", 0, "--cache-disk", 0))
-    prompts = [letters(document, 1200) + letters(-question - 1, 20) for document in range(40) for question in range(5)]
+@pytest.mark.parametrize(("architecture", "slots", "ram"), [("llama", 4, 0), ("gemma3", 4, 16), ("lfm2", 1, 2)])
+def test_each_document_is_evaluated_once_though_the_cache_holds_only_a_few(
+    serve, echo_models, architecture, slots, ram
+):
+    """A window or a recurrent state needs RAM for its checkpoints."""
+    user = User(serve("-m", echo_models[architecture], "-np", slots, "-c", 6144, "--cache-ram", ram))
+    prompts = [letters(document, 1200) + letters(-question - 1, 20) for document in range(20) for question in range(5)]
     random.Random(0).shuffle(prompts)
-    lines = [line(str(n), {"prompt": prompt, "max_tokens": 8}, COMPLETIONS) for n, prompt in enumerate(prompts)]
+    lines = [line(str(n), {"prompt": prompt, "max_tokens": 100}, COMPLETIONS) for n, prompt in enumerate(prompts)]
     batch = user.ended(user.start(lines))
     output, _ = user.results(batch)
     texts = [result["response"]["body"]["choices"][0]["text"] for result in output]
-    assert texts == [recital(prompt, 8) for prompt in prompts]
+    assert texts == [recital(prompt, 100) for prompt in prompts]
     evaluated = batch["usage"]["input_tokens"] - batch["usage"]["input_tokens_details"]["cached_tokens"]
-    assert evaluated <= 40 * 1200 + 200 * 20
+    # The very first line starts before a second has come, so a window or a state has no checkpoint where they part.
+    assert evaluated <= 21 * 1200 + 100 * 20
 
 
 def test_a_batch_larger_than_the_pool_leaves_a_conversation_its_cache(ann):

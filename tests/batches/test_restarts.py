@@ -142,7 +142,7 @@ def test_a_batch_gives_up_its_models_place_and_takes_none_that_is_in_use(serve, 
 
     reply = user.json("POST", "/v1/chat/completions", json=chat("mine", model="gemma3"))
     assert reply["choices"][0]["message"]["content"] == "mine"
-    user.until(id, lambda batch: "--models-max" in (batch["waiting"] or ""))
+    user.until(id, lambda batch: "no room" in (batch["waiting"] or ""))
     user.json("POST", "/models/unload", json={"model": "gemma3"})
     wait_for(lambda: user.json("GET", "/requests")["running"])
     _, errors = user.results(user.cancel(id))
