@@ -145,8 +145,8 @@ def _require_open_route(settings: HttpSettings, expired: Key | None) -> None:
     """Refuse a request that has no valid key, unless its route needs none."""
     is_open = request.path in _OPEN_PATHS or request.path.startswith(_OPEN_FOLDER)
     if request.method not in ("GET", "HEAD") or not (is_open or request.path in _MODEL_LISTS):
-        cause = f": it expired at {expired.expires:%Y-%m-%d %H:%M} UTC" if expired else ""
-        raise RequestError(f"Invalid API Key{cause}", fault=Fault.UNAUTHORIZED)
+        reason = f": it expired at {expired.expires:%Y-%m-%d %H:%M} UTC" if expired else ""
+        raise RequestError(f"Invalid API Key{reason}", fault=Fault.UNAUTHORIZED)
     if is_open:
         return
     if not host_allowed(_host(), settings):
