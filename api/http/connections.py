@@ -53,7 +53,7 @@ class Connections:
         base = importlib.import_module(f"hypercorn.{self._loop}.tcp_server").TCPServer
         self._server_class = type("Server", (_Server, base), {})
         # Hypercorn has no setting for the classes that speak HTTP/1.1 and WebSocket.
-        hypercorn.protocol.h11.WSStream = FragmentStream  # type: ignore[attr-defined]
+        hypercorn.protocol.h11.WSStream = FragmentStream  # type: ignore[attr-defined, assignment]
         hypercorn.protocol.H11Protocol = _Http11  # type: ignore[attr-defined]
         # asyncio gives every TLS connection a buffer of this size before its handshake. Its own choice is 256 KiB.
         asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES

@@ -26,7 +26,7 @@ def test_responses_continue_a_conversation_in_every_way_that_they_are_made(serve
     with other[1].responses.stream(model="m", conversation={"id": conversation.id}, input=say("Two.")) as stream:
         streamed = stream.get_final_response()
     with open_socket(server) as socket:
-        socket.create(conversation=conversation.id, input=say("Three."), store=False)
+        socket.create(conversation=conversation.id, input=say("Three."))
     last = gpt.responses.create(conversation=conversation.id, input=say("Four."), background=True)
     wait_for(lambda: gpt.responses.retrieve(last.id).status == "completed")
 
@@ -38,7 +38,7 @@ def test_responses_continue_a_conversation_in_every_way_that_they_are_made(serve
     assert gpt.conversations.items.retrieve(whole.output[0].id, conversation_id=conversation.id).role == "assistant"
 
 
-def test_a_response_that_is_refused_cancelled_counted_or_only_a_prewarm_adds_nothing(gpt):
+def test_a_response_that_is_refused_cancelled_counted_unstored_or_a_prewarm_adds_nothing(gpt):
     conversation = gpt.conversations.create(items=[RULE])
     with pytest.raises(openai.BadRequestError):
         gpt.responses.create(conversation=conversation.id, input="x" * 20_000)
@@ -48,6 +48,7 @@ def test_a_response_that_is_refused_cancelled_counted_or_only_a_prewarm_adds_not
     assert gpt.responses.cancel(endless.id).status == "cancelled"
     counted = gpt.responses.input_tokens.count(conversation=conversation.id, input="Hi")
     assert counted.input_tokens > gpt.responses.input_tokens.count(input="Hi").input_tokens
+    gpt.responses.create(conversation=conversation.id, input=say("Hush."), store=False)
     gpt.responses.create(conversation=conversation.id, input="Hi", prompt_cache_options={"prewarm": True})
     assert texts(gpt, conversation) == ["Be brief."]
 

@@ -226,7 +226,8 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
         return await self._prepare_answer(request, preparer)
 
     def reply(self, exchange: Exchange) -> Reply:
-        conclusion = self._add_to_conversation if self._conversation_id and self._generates else None
+        adds_turn = self._conversation_id and self._generates and self.store is not False
+        conclusion = self._add_to_conversation if adds_turn else None
         parts = exchange, self._history.toolbox, self._settings(exchange), conclusion
         compaction = self._progress.compaction
         return CompactingReply(*parts, compaction) if compaction else ResponsesReply(*parts)

@@ -20,12 +20,14 @@ from runtime.request.events import Delta, Ending, Event, Finish, Text, Usage
 from runtime.request.params import SamplingParams
 from runtime.request.prompts import Conversation, Request, ToolChoice
 
-_INSTRUCTION = (
-    "The conversation above is about to be removed from your context. Write the summary from which you will carry on. "
-    "Say what the user wants and which rules they set, what has been done and found out, and what is left to do. "
-    "Keep names, paths, numbers and error messages exact, and keep what still matters from any earlier summary. "
-    "Use at most {words} words. Call no tool, and write nothing but the summary."
-)
+_INSTRUCTION = """\
+The conversation above is about to be removed from your context. Write the summary from which you will carry on, under \
+these headings:
+Task: what the user wants, and the rules that they set.
+Done: what you did and found out, with exact names, paths, numbers and error messages.
+Next: what is left to do.
+Keep what still matters from any earlier summary. Use at most {words} words. Call no tool, and write nothing but the \
+summary."""
 _LONGEST_SUMMARY = 4096
 # A history that does not fit the context is summarised a part at a time. Each part costs a whole prompt.
 _MOST_CONTEXTS = 4
