@@ -166,6 +166,8 @@ class Front:
         self._recorder.stop()
         if self._inherited and not self._manager.starting:
             await self._handover.drain(self._manager.settings.supervision.drain_timeout)
+            # From here on, a request on a connection that is idle now would get 503.
+            await self._connections.stop_keeping_alive()
         self._manager.close(since=began)
 
     async def _close(self, error: StartupError | None) -> None:
