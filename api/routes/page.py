@@ -72,10 +72,16 @@ async def show_viewer() -> Response:
             "slots": http.slots,
             "usage": http.usage,
             "max_body_size": call.settings.limits.max_body_size,
+            "embedding_models": [name for name in call.model_names() if _embeds(name)],
         }
         response = json_response(viewer)
     response.headers["Cache-Control"] = "no-store"
     return response
+
+
+def _embeds(model: str) -> bool:
+    engine = current().manager.catalog.offers[model].settings.engine
+    return engine.embeddings or engine.reranking
 
 
 def _require_page() -> None:

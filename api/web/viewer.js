@@ -2,7 +2,7 @@
 
 import { get } from "./server.js";
 
-/** `{locked}`, and with a valid key also `{name, admin, owner, slots, usage, max_body_size}`. */
+/** `{locked}`, and with a valid key also `{name, admin, owner, slots, usage, max_body_size, embedding_models}`. */
 export let viewer = null;
 
 /**

@@ -4,6 +4,7 @@ import { onNews } from "../connection.js";
 import { byId, element, setText, showList } from "../dom.js";
 import { sentence } from "../format.js";
 import { get } from "../server.js";
+import { viewer } from "../viewer.js";
 
 /** The entries of /v1/models. Only those of a server with several models have a `status`. */
 let models = [];
@@ -35,7 +36,8 @@ export function modelOf({ settings }) {
   const chosen = models.find(({ id }) => id === settings.model);
   if (chosen) return chosen;
   if (settings.model && models.length !== 1) return { id: settings.model };
-  return models.find(({ status }) => status?.value === "loaded") ?? models[0];
+  const chatting = models.filter(({ id }) => !viewer.embedding_models.includes(id));
+  return chatting.find(({ status }) => status?.value === "loaded") ?? chatting[0] ?? models[0];
 }
 
 /** Of a model that was never loaded this is not known, and the server will say so if it does not. */

@@ -85,6 +85,13 @@ def test_names_that_share_a_model_show_its_slots_and_all_its_requests(serve, ech
     expect(page.get_by_role("dialog")).to_contain_text("coder, thinker")
 
 
+def test_a_first_chat_does_not_go_to_the_embedding_model(serve, echo_model, tmp_path, visit):
+    tables = f"[models.embed]\nmodel = '{echo_model}'\nembeddings = true\n[models.talk]\nmodel = '{echo_model}'\n"
+    (tmp_path / "config.toml").write_text(tables)
+    page = visit(serve("--config", tmp_path / "config.toml"))
+    expect(page.get_by_label("Model", exact=True)).to_have_value("talk")
+
+
 def test_a_batch_shows_its_progress_and_can_be_cancelled(server, watch):
     user = batches.User(server)
     bodies = [{"prompt": "p", "max_tokens": 1}] * 3 + [batches.ENDLESS]
