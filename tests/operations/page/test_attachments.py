@@ -131,7 +131,11 @@ def test_a_file_can_be_taken_out_of_an_earlier_message(server, visit):
 
 def test_a_picture_that_takes_long_shows_what_it_waits_for(able, visit):
     page = visit(able)
-    attach(page, "slow.png", projector.picture("at last"))
+    picture = projector.picture("at last")
+    attach(page, "slow.png", picture)
+    # The encoder also measures a picture, which is done here so that only the encoding has to wait.
+    part = {"type": "image_url", "image_url": {"url": projector.data_url(picture)}}
+    able.post("/v1/chat/completions/input_tokens", messages=[{"role": "user", "content": [part]}])
     [encoder] = children(able.process.pid, "actors.encoder")
     encoder.suspend()
     try:
