@@ -1,7 +1,8 @@
 """What clients see of a reload: a new default, a new engine for the same weights, and other weights.
 
 Several clients send short chats one after another, and one more reads a reply that outlasts the drain timeout. The
-other weights are a copy of the file, which the server cannot know to be the same.
+other weights are a copy of the file, which the server cannot know to be the same. The last edit goes back to the
+first file, which has been loaded under another name beforehand.
 """
 
 import argparse
@@ -29,7 +30,9 @@ EDITS = {
     "temp": ("0.7", "0.6", True),
     "ctx-size": ("8192", "16384", True),
     "model": ("first.gguf", "second.gguf", False),
+    "model, to one that is loaded": ("second.gguf", "first.gguf", True),
 }
+TRIAL = "[models.next]\nmodel = 'first.gguf'\n"
 _serial = itertools.count()
 
 
@@ -87,7 +90,11 @@ def main() -> int:
         config = Path(folder, "slotwise.toml")
         config.write_text(CONFIG)
         with serving(folder, "--config", config, "--drain-timeout", args.drain_timeout, "-t", args.threads) as server:
-            results = [asyncio.run(measure(server, edit, config)) for edit in EDITS]
+            *direct, prepared = EDITS
+            results = [asyncio.run(measure(server, edit, config)) for edit in direct]
+            _edit_and_reload(server, config, "[models.m]", TRIAL + "[models.m]")
+            server.post("/tokenize", model="next", content="")
+            results.append(asyncio.run(measure(server, prepared, config)))
     heads = ["edit", "short chats", "failed", "longest wait for a first token, s", "the long reply"]
     print(markdown(heads, [row for row, _ in results]))
     return not all(kept_promise for _, kept_promise in results)

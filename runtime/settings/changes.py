@@ -31,6 +31,7 @@ _WORKER_LIMITS = ("max_grammar_size", "max_template_output", "max_work_memory", 
 _ENGINE_OF_A_NAME = ("embd_normalize", "slot_save_path", "models_at_once")
 _MEDIA_OF_A_NAME = (
     "max_media",
+    "max_pdf_pages",
     "media_path",
     "media_urls",
     "media_allow_private_urls",

@@ -3,17 +3,17 @@
 It is an actor. Its public methods read its state or post a message, and `run` handles the messages. The states and
 transitions are in `runtime/models/states.py`. The one thing that a request changes by itself is the count of a loaded
 model's users, so that it never waits for the manager's task.
+
+Its parts are the `Catalog` of names, the `ModelTable`, the `Waitlist` and the `Room`.
 """
 
 import contextlib
 import functools
 import math
 from collections.abc import Callable, Container, Iterator
-from pathlib import Path
 from typing import assert_never
 
 import anyio
-import anyio.to_thread
 import structlog
 from anyio.abc import TaskGroup
 
@@ -21,6 +21,7 @@ from actors.front.engine.observer import Observer
 from actors.front.inbox import Inbox
 from actors.front.models.adapters import AdapterCatalog
 from actors.front.models.catalog import Catalog
+from actors.front.models.disk_cache import remove_old_caches
 from actors.front.models.downloads import Downloads
 from actors.front.models.lifecycle import (
     Ended,
@@ -46,10 +47,10 @@ from actors.front.models.messages import (
     Unload,
     Wait,
 )
-from actors.front.models.reloading import CheckedReload, check_reload
+from actors.front.models.reloading import CheckedReload, check_reload, revert
 from actors.front.models.room import Room
-from actors.front.models.table import ModelTable, is_outdated
-from runtime.cache.folders import PROMPTS, remove_other_versions
+from actors.front.models.table import ModelTable
+from actors.front.models.waiting import SHUTTING_DOWN, Waitlist
 from runtime.errors import Fault, RequestError, StartupError
 from runtime.models.ollama.failures import explained
 from runtime.models.sharing import OfferedModel
@@ -58,7 +59,6 @@ from runtime.request.events import Failure
 from runtime.settings.schema import Settings
 
 _UNLOADED = Failure(Fault.UNAVAILABLE, "an admin unloaded the model")
-_SHUTTING_DOWN = "the server is shutting down"
 _log = structlog.get_logger()
 
 
@@ -72,6 +72,7 @@ class ModelManager:
         self.closed = False
         self._inbox: Inbox[Message] = Inbox()
         self._table = ModelTable()
+        self._waitlist = Waitlist(self._table, several=self.several)
         self._room = Room(self._table, lambda: self.settings, lambda: self._inbox.post(Review()))
         self._surroundings = Surroundings(lambda: self.settings, observer, self.sparing_a_core, anyio.Event())
         self._changed = anyio.Event()
@@ -131,7 +132,7 @@ class ModelManager:
 
         It is False while the model is being measured, which the first call may set off.
         """
-        if any(model.waiters for model in self._table):
+        if self._waitlist:
             return False
         disturbs = self._room.would_disturb(self._peek(name), idle_seconds)
         if disturbs is None:
@@ -156,7 +157,7 @@ class ModelManager:
         if self.starting:
             raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
         if self.closing:
-            raise RequestError(_SHUTTING_DOWN, fault=Fault.UNAVAILABLE)
+            raise RequestError(SHUTTING_DOWN, fault=Fault.UNAVAILABLE)
         # Right after a reload a request goes by the inbox, so that it never gets what the reload has outdated.
         model = self._table.get(name) if self._table.listing is self.catalog.listing else None
         if model and model.state is ModelState.LOADED:
@@ -244,7 +245,7 @@ class ModelManager:
                 self._notify()
                 for message in await self._inbox.take(self._next_expiry()):
                     self._receive(message, tasks)
-                self._refuse_unwanted()
+                self._waitlist.refuse_unwanted()
             tasks.cancel_scope.cancel()
         self.closed = True
         self._notify()
@@ -254,9 +255,9 @@ class ModelManager:
     def _receive(self, message: Message, tasks: TaskGroup) -> None:
         match message:
             case Wait(waiter):
-                self._add_waiter(waiter)
+                self._waitlist.add(waiter)
             case StopWaiting(waiter):
-                self._remove_waiter(waiter)
+                self._waitlist.remove(waiter)
             case Review():
                 pass
             case Load() | Unload() | KeepAlive():
@@ -303,52 +304,13 @@ class ModelManager:
             case _:
                 assert_never(report)
 
-    def _add_waiter(self, waiter: Waiter) -> None:
-        if not self.several:
-            # A reload may have renamed the model, and such a server takes any name.
-            waiter.name = next(iter(self._table)).name
-        model = self._table.get(waiter.name)
-        if not model:
-            message = f"model '{waiter.name}' is no longer offered"
-            waiter.answer(RequestError(message, param="model", fault=Fault.NOT_FOUND))
-        elif refusal := self._refusal(model, waiter):
-            waiter.answer(refusal)
-        else:
-            model.add_waiter(waiter)
-
-    def _remove_waiter(self, waiter: Waiter) -> None:
-        if not waiter.model or isinstance(waiter.outcome, RequestError):
-            return
-        if waiter.outcome:
-            waiter.model.release()
-        else:
-            waiter.model.waiters.remove(waiter)
-
-    def _refusal(self, model: ManagedModel, waiter: Waiter) -> RequestError | None:
-        """Return why this request may not wait for the model, or None if it may."""
-        if not (waiter.autoload or model.asleep or model.is_coming):
-            message = f"model '{waiter.name}' is not loaded, and autoload is off; an admin can POST /models/load"
-            return RequestError(message, param="model")
-        if self.closing:
-            return RequestError(_SHUTTING_DOWN, fault=Fault.UNAVAILABLE)
-        return None
-
-    def _refuse_unwanted(self) -> None:
-        for model in self._table:
-            for waiter in list(model.waiters):
-                if refusal := self._refusal(model, waiter):
-                    model.waiters.remove(waiter)
-                    waiter.answer(refusal)
-
     def _follow_catalog(self) -> None:
         """The requests that wait are taken in again, since their names may lead to other models now."""
-        waiters = sorted((waiter for model in self._table for waiter in model.waiters), key=lambda each: each.arrived)
-        for model in self._table:
-            model.waiters.clear()
+        waiters = self._waitlist.take_all()
         self._table.follow(self.catalog.listing, self.settings)
         self._room.forget_estimates()
         for waiter in waiters:
-            self._add_waiter(waiter)
+            self._waitlist.add(waiter)
 
     def _welcome(self, model: ManagedModel, loaded: LoadedModel) -> None:
         if model.lifecycle and model.lifecycle.is_serving(loaded):
@@ -364,15 +326,8 @@ class ModelManager:
         assert model.lifecycle
         if model.state not in STARTING or not model.lifecycle.awaits_orders:
             return
-        earlier, model.fallback = model.fallback, None
-        if earlier and is_outdated(model, earlier, self.settings):
-            cause = str(explained(error))
-            _log.error(
-                "the new settings do not load, so the model gets its old ones back", model=model.name, cause=cause
-            )
-            with contextlib.suppress(StartupError):
-                self.catalog.revert(earlier.offers, cause)
-            self._follow_catalog()
+        revert(model, error, self.catalog, self.settings)
+        self._follow_catalog()
         if model.lifecycle.awaits_orders:
             model.lifecycle.stop(error)
 
@@ -394,8 +349,8 @@ class ModelManager:
 
     def _close(self, since: float) -> None:
         self._shutdown_deadline = since + self.settings.supervision.drain_timeout
+        self._waitlist.close()
         for model in self._table:
-            model.refuse_waiters(_SHUTTING_DOWN)
             if model.loaded:
                 model.loaded.workers.close()
 
@@ -435,10 +390,7 @@ class ModelManager:
         tasks.start_soon(model.lifecycle.run)
 
     async def _tidy_cache(self) -> None:
-        """Remove the disk caches of other versions before any model loads. On a slow disk that goes on meanwhile."""
-        root = Path(self.settings.cache_dir, PROMPTS)
-        with anyio.move_on_after(self.settings.model.engine.disk_timeout), contextlib.suppress(OSError):
-            await anyio.to_thread.run_sync(remove_other_versions, root, abandon_on_cancel=True)
+        await remove_old_caches(self.settings)
         self._surroundings.may_start.set()
 
     def _notify(self) -> None:

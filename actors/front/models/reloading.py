@@ -1,13 +1,15 @@
-"""Checking the models of a reload before anything changes. A model that works is not given up for one that cannot."""
+"""Keeping a model that works from being given up for one that cannot: a reload's checks, and the way back."""
 
+import contextlib
 import functools
 import os
 from typing import NamedTuple
 
 import anyio
 import anyio.to_thread
+import structlog
 
-from actors.front.models.catalog import Listing
+from actors.front.models.catalog import Catalog, Listing
 from actors.front.models.loaded import LoadedModel
 from actors.front.models.managed import ManagedModel
 from actors.front.models.room import measure
@@ -16,12 +18,14 @@ from runtime.errors import RequestError, StartupError
 from runtime.models.delegate import stopping_children
 from runtime.models.model_files import find_files
 from runtime.models.offers import Offer
+from runtime.models.ollama.failures import explained
 from runtime.models.sharing import OfferedModel
 from runtime.models.states import SERVING, STARTING
 from runtime.settings.schema import Settings
 
 READ_SECONDS = 10.0
 _in_thread = functools.partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
+_log = structlog.get_logger()
 
 
 class CheckedReload(NamedTuple):
@@ -57,6 +61,18 @@ async def check_reload(table: ModelTable, settings: Settings) -> CheckedReload:
             # It is asleep, and a server whose only model cannot load exits.
             await _check_load(offered, settings)
     return CheckedReload(settings, listing, new_files, replaced)
+
+
+def revert(model: ManagedModel, error: StartupError, catalog: Catalog, settings: Settings) -> None:
+    """Give a model's names the settings with which it last worked, if those are not the ones that have just failed."""
+    earlier, model.fallback = model.fallback, None
+    if not earlier or not is_outdated(model, earlier, settings):
+        return
+    cause = str(explained(error))
+    _log.error("the new settings do not load, so the model gets its old ones back", model=model.name, cause=cause)
+    # The reload may have given the names of its old adapters to others.
+    with contextlib.suppress(StartupError):
+        catalog.revert(earlier.offers, cause)
 
 
 def _check_paths(offers: dict[str, Offer], earlier: dict[str, Offer]) -> None:
