@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -64,32 +64,34 @@ def check_places(models: Sequence[OfferedModel], places: int) -> None:
         raise StartupError(f"--models-max is {places}, and the pinned models would leave no place for the others")
 
 
-def successors(known: Mapping[K, OfferedModel], offered: Iterable[OfferedModel]) -> dict[K, OfferedModel]:
+def successors(
+    known: Mapping[K, OfferedModel], offered: Iterable[OfferedModel], old_names: Container[str]
+) -> dict[K, OfferedModel]:
     """Pair each known model with the offered one that it is from now on, if there is one. None is given out twice.
 
     A model goes on as the one that needs no new engine. Failing that, it follows one of its names, by preference to
-    the same weights, on which its replies can go on. One that has lost all its names follows its weights.
+    the same weights, on which its replies can go on. Last, it is taken to be renamed if a new name has its weights.
     """
     unpaired = list(offered)
     pairs: dict[K, OfferedModel] = {}
-    for marks in _LIKENESSES:
-        by_mark = {mark: model for model in reversed(unpaired) for mark in marks(model)}
+
+    def pair(marks: Callable[[OfferedModel], Iterable[Hashable]], candidates: list[OfferedModel]) -> None:
+        """Pair models that have a mark in common."""
+        by_mark = {mark: model for model in reversed(candidates) for mark in marks(model)}
         taken = set()
         for key, model in known.items():
             alike = (by_mark[mark] for mark in marks(model) if mark in by_mark)
             if key not in pairs and (found := next((each for each in alike if each.name not in taken), None)):
                 pairs[key] = found
                 taken.add(found.name)
-        unpaired = [model for model in unpaired if model.name not in taken]
+        unpaired[:] = [model for model in unpaired if model.name not in taken]
+
+    pair(lambda model: [model.offer.identity], unpaired)
+    pair(lambda model: [(name, model.offer.weights) for name in model.offers], unpaired)
+    pair(lambda model: model.offers, unpaired)
+    newly_named = [model for model in unpaired if not any(name in old_names for name in model.offers)]
+    pair(lambda model: [model.offer.weights], newly_named)
     return pairs
-
-
-_LIKENESSES: tuple[Callable[[OfferedModel], Iterable[Hashable]], ...] = (
-    lambda model: [model.offer.identity],
-    lambda model: [(name, model.offer.weights) for name in model.offers],
-    lambda model: model.offers,
-    lambda model: [model.offer.weights],
-)
 
 
 def loaded_twice(models: Iterable[OfferedModel]) -> Iterator[tuple[str, str, list[str]]]:

@@ -72,11 +72,12 @@ def test_a_shared_model_stays_as_long_as_any_name_asks(models):
         ({"a": "m = y", "c": "m = x"}, {"ab": "c", "c": "a"}),
         ({"a": "m = y", "b": "m = y", "c": "m = y"}, {"c": "abc"}),
         ({"a": "m = z", "d": "m = y, c = 512"}, {"ab": "a", "c": "d"}),
+        ({"idle": "m = y, c = 512"}, {}),
     ],
 )
 def test_a_loaded_model_goes_on_as_what_needs_least_change(models, after, expected):
     before = models(a="m = x", b="m = x", c="m = y")
-    pairs = successors(dict(zip(names(before), before, strict=True)), models(**after))
+    pairs = successors(dict(zip(names(before), before, strict=True)), models(**after), {"a", "b", "c", "idle"})
     assert {old: "".join(new.offers) for old, new in pairs.items()} == expected
 
 

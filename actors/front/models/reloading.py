@@ -53,12 +53,12 @@ async def check_reload(table: ModelTable, settings: Settings) -> CheckedReload:
     for model, offered in pairs.items():
         if model.loaded:
             await _check_templates(model.loaded, offered)
-        if model.state in SERVING | STARTING:
-            if model in new_files or is_outdated(model, offered, settings):
-                replaced.append(offered.name)
+        if model.state in SERVING | STARTING and (model in new_files or is_outdated(model, offered, settings)):
+            replaced.append(offered.name)
+            if model.loaded:
                 await _check_load(offered, settings)
-        elif not listing.several and offered.offer.identity != model.offered.offer.identity:
-            # It is asleep, and a server whose only model cannot load exits.
+        elif not (listing.several or model.lifecycle) and offered.offer.identity != model.offered.offer.identity:
+            # It is unloaded for now, and a server whose only model cannot load exits.
             await _check_load(offered, settings)
     return CheckedReload(settings, listing, new_files, replaced)
 

@@ -35,10 +35,11 @@ class ModelTable:
         """Return what each model would be under this listing. Those that have processes get the first choice."""
         if not listing.several:
             return dict(zip(self._models, listing.models, strict=False))
-        pairs = successors({model: model.offered for model in self.residents()}, listing.models)
+        pairs = successors({model: model.offered for model in self.residents()}, listing.models, self._by_name)
         taken = {offered.name for offered in pairs.values()}
         others = {model: model.offered for model in self._models if model.state not in RESIDENT}
-        return pairs | successors(others, (offered for offered in listing.models if offered.name not in taken))
+        left = [offered for offered in listing.models if offered.name not in taken]
+        return pairs | successors(others, left, self._by_name)
 
     def follow(self, listing: Listing, settings: Settings) -> None:
         """Have every name lead to a model that is, or will be, loaded as the name now says."""
