@@ -11,28 +11,37 @@ from runtime.output.notation import HOLE, ArgumentStyle, BareKeys, Envelope, Jso
 FALLBACK_SYNTAX = "smollm"
 
 _EXAMPLE = Call("call00000", "function_name", {"argument_name": "value"})
+# A small model calls for everything, or repeats its call, after slight changes to these words. bench/tool_loop.py tells.
 _OFFER = """\
-You can call functions. Each line between the tags describes one:
-<tools>
+Answer from your own knowledge, in plain text, whenever you can. Call one of these functions only when you need \
+information that you cannot know, or have an action to take:
 {tools}
-</tools>
 
-If a function helps with the user's request, call it by replying in exactly this form:
+A call has this form:
 {example}
-
-When you have a function's result, use it to answer the user in plain text."""
+Any other reply is plain text."""
+_AFTER_RESULTS = "Now answer me in plain text, unless you need another function."
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
 def offer_tools(turns: Sequence[Turn], tools: Sequence[dict[str, Any]], syntax: ToolSyntax) -> list[Turn]:
     """Add a system turn that lists the tools, after any that the history starts with."""
-    offer = _OFFER.format(tools="\n".join(map(_json, tools)), example=write_calls([_EXAMPLE], syntax))
+    functions = "\n".join(_json(tool["function"]) for tool in tools)
+    offer = _OFFER.format(tools=functions, example=write_calls([_EXAMPLE], syntax))
     at = next((at for at, turn in enumerate(turns) if turn.role != "system"), len(turns))
     return [*turns[:at], Turn("system", offer), *turns[at:]]
 
 
 def write_results(results: Sequence[Turn]) -> str:
-    return "\n".join(f"<tool_response>\n{result.content}\n</tool_response>" for result in results)
+    written = "\n".join(map(_result, results))
+    return f"{written}\n\n{_AFTER_RESULTS}" if any(result.call for result in results) else written
+
+
+def _result(result: Turn) -> str:
+    """One whose call was cut from the history comes here for every template, and many of them know these tags."""
+    if not result.call:
+        return f"<tool_response>\n{result.content}\n</tool_response>"
+    return f"The function {result.call.name} returned:\n{result.content}"
 
 
 def write_calls(calls: Sequence[Call], syntax: ToolSyntax) -> str:
