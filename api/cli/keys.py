@@ -199,7 +199,7 @@ def _row(key: Key) -> dict[str, object]:
         "max-tokens": key.max_tokens,
         "models": "" if key.models is None else ",".join(key.models) or "(none)",
         "cache-group": key.tenant != key.owner and key.tenant.partition(":")[2],
-        "networks": ",".join(map(str, key.networks)),
+        "networks": ",".join(key.networks),
     }
 
 

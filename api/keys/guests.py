@@ -21,4 +21,4 @@ def _is_within(guest: Key, text: str) -> bool:
         return False
     # A socket that takes both kinds shows an IPv4 client as ::ffff:a.b.c.d.
     address = getattr(address, "ipv4_mapped", None) or address
-    return any(address in network for network in guest.networks)
+    return any(address in ipaddress.ip_network(network) for network in guest.networks)

@@ -58,6 +58,10 @@ def _expiry(raw: object) -> datetime:
         raise ValueError from None
 
 
+def _network(raw: object) -> str:
+    return str(ipaddress.ip_network(NAME.read(raw)))
+
+
 def _limit(kind: ValueKind) -> ValueKind:
     return kind.or_words({"unlimited": 0}, shown='"unlimited"')
 
@@ -79,7 +83,7 @@ _A_TIME = "a time with its zone, such as 2027-03-31T18:00:00Z"
 EXPIRY = ValueKind("", f"a day such as 2027-03-31, or {_A_TIME}", _expiry).or_words({"never": None})
 _SHARED = LIMITS | {"cache-group": NAME, "expires": EXPIRY}
 KEY_SETTINGS = _SECRETS | _SHARED | {"admin": SWITCH, "since": ValueKind("", _A_TIME, _moment)}
-_NETWORK = ValueKind("", "an address or a network, such as 192.168.1.0/24", lambda raw: ipaddress.ip_network(str(raw)))
+_NETWORK = ValueKind("", "an address or a network, such as 192.168.1.0/24", _network)
 _GUEST_SETTINGS = {"networks": listed(_NETWORK)} | _SHARED
 
 

@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 from datetime import UTC, datetime
-from ipaddress import IPv4Network, IPv6Network
 
 from msgspec import Struct
 
@@ -37,7 +36,7 @@ class Key(Struct, frozen=True, kw_only=True):
     max_tokens: int = 0
     expires: datetime | None = None
     since: datetime | None = None  # when a name that had been removed was given to this holder
-    networks: tuple[IPv4Network | IPv6Network, ...] = ()  # where guests may call from
+    networks: tuple[str, ...] = ()  # where guests may call from
 
     @property
     def expired(self) -> bool:
