@@ -83,6 +83,7 @@ def _codex(served: Served, folder: Path) -> Setup:
         "base_url": f"{served.url}/v1",
         "wire_api": "responses",
         "supports_websockets": True,
+        "capabilities.remote_compaction": "v2",
         "env_key": "SLOTWISE_KEY",
     }
     settings = {
