@@ -24,7 +24,7 @@ class RawLine(NamedTuple):
 def read_lines(path: Path, longest: int) -> Iterator[RawLine]:
     """Yield the lines that are not blank. Of one that has more than `longest` bytes, the rest is skipped.
 
-    Raises RequestError for a file in UTF-16, of which no line could be read.
+    Raises RequestError for a file of another kind, whose lines would all fail for no cause that they could name.
     """
     # In Latin-1 a character is a byte, so Python finds every kind of line break and offsets still count bytes.
     with path.open(encoding="latin-1", newline="") as file:
@@ -32,14 +32,22 @@ def read_lines(path: Path, longest: int) -> Iterator[RawLine]:
         while text := file.readline(longest + 1):
             number += 1
             data = text.encode("latin-1")
-            if number == 1 and b"\0" in data[:4]:
-                raise RequestError("The file has zero bytes, as UTF-16 does; save it as UTF-8")
-            if data.removeprefix(codecs.BOM_UTF8).strip():
+            content = data.removeprefix(codecs.BOM_UTF8).strip()
+            if number == 1:
+                _check_kind(content)
+            if content:
                 yield RawLine(number, start, data)
             start += len(text)
             while text and not text.endswith(("\n", "\r")):
                 text = file.readline(_SKIPPED_AT_ONCE)
                 start += len(text)
+
+
+def _check_kind(first_line: bytes) -> None:
+    if b"\0" in first_line[:4]:
+        raise RequestError("The file has zero bytes, as UTF-16 does; save it as UTF-8")
+    if first_line.startswith(b"[") and not first_line.endswith(b"]"):
+        raise RequestError("The file is a JSON array; put one object on each line, as `jq -c '.[]'` does")
 
 
 def decode_line(data: bytes, limits: Limits) -> Json:

@@ -116,8 +116,12 @@ def test_a_file_as_people_save_it_gives_the_same_results(ann):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"\r\n\r\n", "no requests"), (jsonl(saying(1)).decode().encode("utf-16"), "UTF-16")],
-    ids=["blank", "utf-16"],
+    [
+        (b"\r\n\r\n", "no requests"),
+        (jsonl(saying(1)).decode().encode("utf-16"), "UTF-16"),
+        (json.dumps(saying(2), indent=2).encode(), "JSON array"),
+    ],
+    ids=["blank", "utf-16", "array"],
 )
 def test_a_file_of_which_no_line_can_be_read_fails_the_batch(ann, client, content, cause):
     batch = client.batches.retrieve(ann.ended(ann.start(content))["id"])

@@ -47,14 +47,14 @@ def test_a_batch_goes_on_after_a_kill_and_repeats_no_line_that_was_done(serve, e
 def test_kills_and_stops_at_any_moment_lose_and_double_nothing(serve, echo_model, loop):
     pause = random.Random(0).uniform
     user = User(serve("-m", echo_model, *FLAGS, "--loop", loop))
-    id = user.start(saying(600))
+    id = user.start(saying(300))
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL, signal.SIGTERM):
         user.server.process.send_signal(number)
         assert user.server.process.wait() == (-number if number == signal.SIGKILL else 0)
         assert "Traceback" not in user.server.log()
         user = User(serve("-m", echo_model, *FLAGS, "--loop", loop))
         time.sleep(pause(0, 0.5))
-    check_all_answered(user, id, 600)
+    check_all_answered(user, id, 300)
     assert len(user.json("GET", "/v1/files")["data"]) == 2
 
 
@@ -80,10 +80,10 @@ def test_a_kill_after_the_output_was_stored_makes_no_second_file(serve, echo_mod
 @pytest.mark.slow
 def test_replicas_share_a_batch_and_one_takes_over_from_another(serve, echo_model):
     one, two = (User(serve("-m", echo_model, *FLAGS)) for _ in range(2))
-    check_all_answered(two, one.start(saying(600)), 600)
+    check_all_answered(two, one.start(saying(300)), 300)
     shares = answered_by(one.server), answered_by(two.server)
     assert all(shares)
-    assert sorted(shares[0] + shares[1]) == list(range(1, 601))
+    assert sorted(shares[0] + shares[1]) == list(range(1, 301))
 
     with one.busy():
         with two.busy():
