@@ -132,10 +132,11 @@ def test_an_engines_crash_fails_no_line(serve, echo_model):
 
 
 @pytest.mark.slow
-def test_a_batch_gives_up_its_models_place_and_takes_none_that_is_in_use(serve, echo_models, tmp_path):
+@pytest.mark.parametrize("scarce", [("--models-max", 1), ("--models-memory-margin", 1 << 30)])
+def test_a_batch_gives_up_its_models_place_and_takes_none_that_is_in_use(serve, echo_models, tmp_path, scarce):
     config = "".join(f"[models.{name}]\nmodel = '{path}'\n" for name, path in echo_models.items())
     (tmp_path / "config.toml").write_text(config)
-    user = User(serve("--config", tmp_path / "config.toml", "--models-max", 1, *FLAGS))
+    user = User(serve("--config", tmp_path / "config.toml", *scarce, *FLAGS))
     lines = [line("endless", ENDLESS | {"model": "llama"}, COMPLETIONS), line("lost", chat("a", model="none"))]
     id = user.start([*lines, *saying(2, model="llama")])
     user.until(id, lambda batch: batch["request_counts"] == {"total": 4, "completed": 2, "failed": 1})
