@@ -4,7 +4,6 @@ import contextlib
 import signal
 import socket
 import sys
-import time
 
 import httpx
 import openai
@@ -20,6 +19,7 @@ os.dup2(0, 3)
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 os.execve(sys.argv[1], sys.argv[1:], os.environ | {"LISTEN_FDS": "1", "LISTEN_PID": str(os.getpid())})
 """
+_MOST_CONNECTIONS = 100
 KEYS = '[keys.ann]\nkey = "ann"\n[keys.bob]\nkey = "bob"\n'
 
 
@@ -61,15 +61,12 @@ class Service(contextlib.ExitStack):
 
 def read_on(service, id, events, enough=lambda: False):
     """Add a response's events to `events` as a client would, across restarts, until its end or until `enough()`."""
-    deadline = time.monotonic() + PATIENCE
-    while True:
+    for _ in range(_MOST_CONNECTIONS):
         after = events[-1].sequence_number if events else -1
-        assert time.monotonic() < deadline
         try:
             with service.gpt.responses.retrieve(id, stream=True, starting_after=after) as stream:
                 for event in stream:
                     events.append(event)
-                    deadline = time.monotonic() + PATIENCE
                     if enough() or event.type in ("response.completed", "response.incomplete", "response.failed"):
                         return events
         except openai.APITimeoutError:
@@ -79,6 +76,7 @@ def read_on(service, id, events, enough=lambda: False):
         except openai.APIError as error:
             if error.code != "server_restarting":
                 raise
+    raise AssertionError(f"the stream of {id} keeps breaking off")
 
 
 def text_of(events):

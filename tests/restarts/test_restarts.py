@@ -199,13 +199,16 @@ def test_twenty_restarts_under_load_fail_nothing(tmp_path, echo_model, loop):
     with Service(tmp_path, echo_model, *NO_DRAFTS, "--loop", loop, "-np", 4) as service:
         service.start()
         clients = [background(complete, service, seed) for seed in range(2)]
+        # This one is running at every restart.
+        longest = begin(service, letters("longest", 1100), 100_000)
+        long_reader = background(read_on, service, longest, [])
         readers = {}
         try:
             for restart in range(20):
                 prompt = letters(restart, 1100)
-                id = begin(service, prompt, 1500)
+                id = begin(service, prompt, 300)
                 events = []
-                read_more(service, id, events)
+                read_more(service, id, events, 10)
                 readers[id] = prompt, background(read_on, service, id, events)
                 if restart % 4 == 3:
                     with killing:
@@ -217,9 +220,14 @@ def test_twenty_restarts_under_load_fail_nothing(tmp_path, echo_model, loop):
         finally:
             done.set()
         assert all(client.result() for client in clients)
+        wait_for(lambda: longest in service.servers[-1].log())
+        service.gpt.responses.cancel(longest)
+        assert_one_response(service, longest, long_reader.result())
+        text = text_of(long_reader.result())
+        assert text == expected(letters("longest", 1100), len(text))
         for id, (prompt, reader) in readers.items():
             assert_one_response(service, id, reader.result())
-            assert text_of(reader.result()) == expected(prompt, 1500)
+            assert text_of(reader.result()) == expected(prompt, 300)
         taken_up = sum(server.log().count("a background response goes on") for server in service.servers)
-        print(f"{taken_up} take-ups, and {sum(client.result() for client in clients)} other requests")
-        assert taken_up >= 5
+        print(f"{taken_up} take-ups, {len(text)} tokens in the longest, and {sum(client.result() for client in clients)} other requests")
+        assert taken_up >= 20
