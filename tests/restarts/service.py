@@ -44,7 +44,8 @@ class Service(contextlib.ExitStack):
         """Return at once, since clients wait in the socket's backlog."""
         usual = "--config", self.config, "-c", 131072, "--chat-template-file", TEMPLATE
         command = [sys.executable, "-c", _ACTIVATE, *support.SLOTWISE]
-        flags = "-m", model or self.model, *usual, *self.flags, *flags
+        source = ("-m", model or self.model) if self.model else ()
+        flags = *source, *usual, *self.flags, *flags
         started = serving(self.folder, *flags, env=env, wait=False, command=command, stdin=self.socket)
         self.servers.append(self.enter_context(started))
 

@@ -12,6 +12,7 @@ import pytest
 
 from tests.reliability.saboteur import Saboteur, background
 from tests.responses.conftest import ENDLESS, say
+from tests.responses.test_failures import full_disk
 from tests.restarts.service import KEYS, Service, read_on, text_of
 from tests.support import echo, projector
 from tests.support.recital import letters, recital
@@ -176,6 +177,42 @@ def test_a_turn_with_a_picture_and_logprobs_joins_its_conversation_once(tmp_path
 
 
 @pytest.mark.slow
+def test_a_response_outlasts_a_full_disk(tmp_path, echo_model):
+    prompt = letters(1, 1100)
+    with Service(tmp_path, echo_model, *NO_DRAFTS) as service:
+        service.start()
+        id = begin(service, prompt, 4000)
+        events = []
+        read_more(service, id, events)
+        with full_disk(service.servers[-1]):
+            wait_for(lambda: service.http.get("/requests").json()["recent"], every=0.1)
+            wait_for(lambda: service.gpt.responses.create(input=say("Served.")).store is False)
+            assert service.gpt.responses.retrieve(id).status == "in_progress"
+        assert_one_response(service, id, read_on(service, id, events))
+        assert text_of(events) == expected(prompt, 4000)
+
+
+@pytest.mark.slow
+def test_each_name_of_several_goes_on_with_its_own_model(tmp_path, echo_models):
+    with Service(tmp_path, None, *NO_DRAFTS) as service:
+        tables = {name: f"[models.{name}]\nmodel = '{path}'\n" for name, path in echo_models.items()}
+        service.config.write_text(KEYS + "".join(tables.values()))
+        service.start()
+        kept, dropped = (begin(service, ENDLESS, 100_000, model=name) for name in ("llama", "gemma3"))
+        service.stop()
+        service.config.write_text(KEYS + tables["llama"] + tables["lfm2"])
+        service.start()
+        assert "gemma3" in ended(service, dropped).error.message
+        wait_for(lambda: kept in service.servers[-1].log())
+        assert [request["model"] for request in unfinished(service)] == ["llama"]
+
+
+def unfinished(service):
+    requests = service.http.get("/requests").json()
+    return requests["running"] + requests["queued"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", ["asyncio", "trio"])
 def test_twenty_restarts_under_load_fail_nothing(tmp_path, echo_model, loop):
     """Every fourth is a kill, which cuts the requests that clients are waiting on, and no background response."""
@@ -229,5 +266,4 @@ def test_twenty_restarts_under_load_fail_nothing(tmp_path, echo_model, loop):
             assert_one_response(service, id, reader.result())
             assert text_of(reader.result()) == expected(prompt, 300)
         taken_up = sum(server.log().count("a background response goes on") for server in service.servers)
-        print(f"{taken_up} take-ups, {len(text)} tokens in the longest, and {sum(client.result() for client in clients)} other requests")
         assert taken_up >= 20
