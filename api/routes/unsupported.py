@@ -12,7 +12,7 @@ REFUSED = {
     "slotwise replies only in text": ("POST /v1/audio/speech", "POST /audio/speech", "POST /tts"),
     "send whole recordings to /v1/audio/transcriptions": ("GET /v1/realtime",),
     "decision models are not served": ("POST /v1/systemone",),
-    "settings are fixed when the server starts": ("POST /props",),
+    "edit the config file, and send SIGHUP or GET /models?reload=1": ("POST /props",),
     "slotwise runs no tools and opens no connection for a client": (
         "GET /tools",
         "POST /tools",
