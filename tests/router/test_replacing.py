@@ -61,15 +61,26 @@ def test_a_reply_goes_on_in_a_new_engine_but_never_with_other_weights(folder, lo
         assert server.get("/props?model=chat")["model_path"].endswith("other.gguf")
 
 
+def replace_under_a_reply(config, more):
+    """The engine is held still meanwhile, since the reload's dry run takes longer than the reply would."""
+    server = config.server
+    wait_for(lambda: any(each["generated_tokens"] for each in server.get("/requests")["running"]), "a token")
+    [engine] = server.engines()
+    engine.suspend()
+    try:
+        config.reload(more=more)
+        wait_for(lambda: "replacing the engine" in server.log(), "the replacement")
+    finally:
+        engine.resume()
+    assert "unfinished=1" in server.log()
+
+
 @slow
-def test_the_new_engine_finds_a_running_replys_cells_in_the_cache(config):
-    with reciting(config.server, "chat") as reply:
-        config.reload(("context-shift = true", "context-shift = true\nparallel = 3"))
-        assert config.server.get("/props?model=chat")["total_slots"] == 3
-        assert reply.goes_on()
-    recite(config.server, prompt := letters("kept", 1500), model="chat")
-    config.reload()
-    assert recite(config.server, prompt, model="chat")["timings"]["cache_n"] == 1499
+def test_the_new_engine_finds_a_running_replys_prompt_in_the_cache(folder):
+    with edited(folder, CONFIG.replace("4096", "16384")) as config, ThreadPoolExecutor(1) as threads:
+        reply = threads.submit(recite, config.server, PROMPT, 12_000, model="chat")
+        replace_under_a_reply(config, "parallel = 3")
+        assert reply.result()["timings"]["cache_n"] >= len(PROMPT) - 1
 
 
 @slow
@@ -197,15 +208,8 @@ def test_a_reply_to_a_picture_goes_on_with_the_new_encoder(tmp_path):
     with edited(tmp_path, text) as config, ThreadPoolExecutor(1) as threads:
         server = config.server
         reply = threads.submit(showing.show, server, pieces, 12_000)
-        wait_for(lambda: any(each["generated_tokens"] for each in server.get("/requests")["running"]), "a token")
-        # The reload's dry run takes longer than the reply would.
-        [engine] = server.engines()
-        engine.suspend()
-        config.reload(more="parallel = 2")
-        wait_for(lambda: "replacing the engine" in server.log(), "the replacement")
-        engine.resume()
+        replace_under_a_reply(config, "parallel = 2")
         reply.result()
-        assert "unfinished=1" in server.log()
         assert server.get("/props")["total_slots"] == 2
 
 
