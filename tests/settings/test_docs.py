@@ -1,5 +1,6 @@
 import re
 
+from api.cli import main
 from runtime.models.offers import offered_models
 from tests.settings.flags_page import PAGE, current_page
 from tests.settings.support import loaded
@@ -21,8 +22,15 @@ def test_the_config_files_in_the_manual_load(write):
     one, several, team = (loaded(f"--config {write(example(page))}") for page in pages)
     assert one.settings.model.engine.ctx_size == 32768
     assert list(offered_models(several.settings)) == ["qwen3-1.7b", "fast", "embed"]
-    assert {key.name: key.admin for key in team.settings.keys} == {"ops": True, "ann": False}
     assert one.warnings == several.warnings == team.warnings == []
+
+
+def test_the_commands_of_getting_started_add_the_keys(write):
+    path = write(example("getting-started.md"))
+    page = (ROOT / "docs/getting-started.md").read_text(encoding="utf-8")
+    for command in re.findall(r"^slotwise (keys add .*) config.toml$", page, re.MULTILINE):
+        assert main([*command.split(), str(path)]) == 0
+    assert {key.name: key.admin for key in loaded(f"--config {path}").settings.keys} == {"ops": True, "ann": False}
 
 
 def test_the_compose_file_sets_only_variables_that_exist():
