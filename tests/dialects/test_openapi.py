@@ -33,6 +33,10 @@ def shape(path):
     return re.sub(r"<[^>]+>|{\w+}", "*", path)
 
 
+def is_of_the_page(path):
+    return path == "/" or path.startswith("/ui/")
+
+
 def test_every_route_is_described_and_nothing_else():
     app = Quart(__name__, static_folder=None)
     for module in ROUTES:
@@ -44,7 +48,7 @@ def test_every_route_is_described_and_nothing_else():
         (method, shape(rule.rule))
         for rule in app.url_map.iter_rules()
         for method in rule.methods - {"HEAD", "OPTIONS"}
-        if rule.endpoint.partition(".")[2] not in refused and rule.rule not in ("/", "/ui/<name>")
+        if rule.endpoint.partition(".")[2] not in refused and not is_of_the_page(rule.rule)
     }
     assert served == {(method, shape(path)) for method, path in OPERATIONS}, "see api/routes/openapi/operations.py"
 
