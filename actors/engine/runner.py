@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from actors.engine.adapter_turns import AdapterTurns
 from actors.engine.slot import Slot
-from actors.engine.slot_messages import Embedded, Logits, Prefilled, SlotMessage
+from actors.engine.slot_messages import Embedded, ExpectDraft, Logits, Prefilled, SlotMessage
 from runtime.llama.batch import Run
 from runtime.llama.context import Context
 from runtime.llama.shortlists import DeviceShortlists
@@ -70,7 +70,7 @@ class ModelRunner:
             tokens = slot.tokens(job.held, job.held + item.count)
             if item.drafted:
                 tokens = [*tokens, *job.draft.padded(item.drafted)]
-                slot.expect_draft(len(tokens))
+                slot.receive(ExpectDraft(len(tokens)))
             runs.append(
                 Run(job.slot, slot.sequence.position(job.held) if job.job.media else job.held, tokens, item.outputs)
             )

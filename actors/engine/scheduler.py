@@ -11,7 +11,7 @@ from actors.engine.reporter import Reporter
 from actors.engine.runner import ModelRunner
 from actors.engine.slot import Slot, SlotConfig
 from actors.engine.slot_actions import SlotActions
-from actors.engine.slot_messages import Chosen, Resume, SlotMessage
+from actors.engine.slot_messages import Choose, Chosen, Logits, Resume, SlotMessage
 from actors.engine.warming import Warming
 from actors.pipe import Mailbox
 from actors.protocol import Cancel, Encoded, EndReasoning, LoadModel, Report, Shutdown, SlotAction, SpareCores, Submit
@@ -57,7 +57,7 @@ class Scheduler:
         self._mailbox, self._send, self._limits, self._config = mailbox, send, limits, config
         self._slots = slots = [Slot(id, config) for id in range(n_slots)]
         sequences = [slot.sequence for slot in slots]
-        self._pool = Pool(config.context, archive, sequences, lambda id, move: slots[id].move(move))
+        self._pool = Pool(config.context, archive, sequences, lambda id, move: slots[id].receive(move))
         self.runner = ModelRunner(config.context, slots, limits.device, adapters)
         self._accounts, self._adapters = Accounts(), adapters
         self._admission = Admission(self._pool, self.runner.costs[BatchKind.PREFILL].seconds)
@@ -183,7 +183,8 @@ class Scheduler:
 
     def _choose_early(self, slots: Sequence[Slot], messages: Sequence[SlotMessage]) -> list[int]:
         """Every slot's next token, or none if one of the slots has to accept its own first."""
-        chosen = [token for token in self._sampling(slots)(Slot.choose_early, slots, messages) if token is not None]
+        questions = [Choose(message) for message in messages if isinstance(message, Logits)]
+        chosen = [token for token in self._sampling(slots)(Slot.receive, slots, questions) if token is not None]
         return chosen if len(chosen) == len(slots) else []
 
     def _plan(self, state: EngineState) -> Plan:

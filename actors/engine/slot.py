@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
-from typing import assert_never
+from typing import assert_never, overload
 
 import structlog
 from msgspec.structs import replace
@@ -17,19 +17,24 @@ from msgspec.structs import replace
 from actors.engine.matcher_workers import MatcherWorkers, WorkerChannel
 from actors.engine.slot_messages import (
     Admitted,
+    Choose,
     Chosen,
     Embedded,
+    ExpectDraft,
     Logits,
+    Notice,
     Prefilled,
     Resume,
     SlotMessage,
     SlotOutput,
     Start,
     Stop,
+    StopReasoning,
+    Supply,
     Suspend,
     Suspended,
 )
-from runtime.cache.sequence import KvSequence, Move, SequenceView
+from runtime.cache.sequence import KvSequence, SequenceView
 from runtime.errors import Fault, RequestError
 from runtime.generation.generation import Generation
 from runtime.generation.media import PendingMedia
@@ -132,31 +137,20 @@ class Slot:
         if self._generation:
             self._generation.end_reasoning()
 
-    def expect_draft(self, run: int) -> None:
-        self._sequence.expect_draft(run)
+    @overload
+    def receive(self, message: SlotMessage) -> SlotOutput: ...
+    @overload
+    def receive(self, message: Choose) -> int | None: ...
+    @overload
+    def receive(self, message: Notice) -> None: ...
 
-    def choose_early(self, logits: SlotMessage) -> int | None:
-        """The reply's next token, if the device may evaluate it before the slot has accepted it.
-
-        The next message is then `Chosen`, or these logits after all.
-        """
-        generation = self._generation
-        assert generation
-        assert isinstance(logits, Logits)
-        # The cache needs the state from before such a token, and a window or a recurrent state cannot go back to it.
-        if self._config.context.memory != "attention" and generation.may_stop_or_call:
+    def receive(self, message: SlotMessage | Choose | Notice) -> SlotOutput | int | None:
+        """The only way to change a slot."""
+        if isinstance(message, Choose):
+            return self._choose(message.logits)
+        if isinstance(message, Notice):
+            self._take_notice(message)
             return None
-        try:
-            return generation.choose_early(logits.rows[0])
-        except Exception:
-            # Receiving the logits meets the same fault, and ends the job with it.
-            return None
-
-    def move(self, move: Move) -> None:
-        """The cache's messages. Raises LoadFailed."""
-        self._sequence.apply(move)
-
-    def receive(self, message: SlotMessage) -> SlotOutput:
         try:
             return self._answer(message)
         except DecodeError:
@@ -166,6 +160,31 @@ class Slot:
         except Exception:
             _log.exception("a request failed in its slot", slot=self._sequence.id)
             return self._end(Failure(Fault.INTERNAL, "the request failed; the server's log has the cause"))
+
+    def _take_notice(self, notice: Notice) -> None:
+        match notice:
+            case ExpectDraft(run):
+                self._sequence.expect_draft(run)
+            case Supply(key, embeddings):
+                if self._media:
+                    self._media.receive(key, embeddings)
+            case StopReasoning():
+                if self._generation:
+                    self._generation.end_reasoning()
+            case _:
+                self._sequence.apply(notice)
+
+    def _choose(self, logits: Logits) -> int | None:
+        generation = self._generation
+        assert generation
+        # The cache needs the state from before such a token, and a window or a recurrent state cannot go back to it.
+        if self._config.context.memory != "attention" and generation.may_stop_or_call:
+            return None
+        try:
+            return generation.choose_early(logits.rows[0])
+        except Exception:
+            # Receiving the logits meets the same fault, and ends the job with it.
+            return None
 
     def _answer(self, message: SlotMessage) -> SlotOutput:
         match message:
@@ -203,6 +222,8 @@ class Slot:
         self._media = PendingMedia(job.media) if job.media else None
         if suspended:
             self._generation, self._channel = suspended.generation, suspended.channel
+            if suspended.stop_reasoning:
+                self._generation.end_reasoning()
         config, params = self._config, job.params
         self._announced = False
         self._owed = self._owed_at_end = 0

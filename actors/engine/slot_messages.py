@@ -3,11 +3,12 @@
 from msgspec import Struct
 
 from actors.engine.matcher_workers import WorkerChannel
+from runtime.cache.sequence import Move
 from runtime.generation.generation import Generation
 from runtime.llama.context import Rows
 from runtime.request.events import CacheReport, Event
 from runtime.request.job import Job
-from runtime.request.media import MediaChunk
+from runtime.request.media import Embeddings, MediaChunk
 from runtime.scheduling.state import JobState
 from runtime.speculation.drafting import NO_DRAFT, Draft
 
@@ -17,6 +18,7 @@ class Suspended(Struct, frozen=True):
 
     generation: Generation
     channel: WorkerChannel
+    stop_reasoning: bool = False  # whether its client has asked for the answer in the meantime
 
 
 class Start(Struct, frozen=True):
@@ -69,8 +71,36 @@ class Stop(Struct, frozen=True):
     """The client has left."""
 
 
-# Rows are read-only, and last until the next batch.
+class Choose(Struct, frozen=True):
+    """Asks for the reply's next token, if the device may evaluate it before the slot has accepted it.
+
+    The next message is then `Chosen`, or the `logits` after all.
+    """
+
+    logits: Logits
+
+
+class Supply(Struct, frozen=True):
+    """A job that waits for these embeddings goes on with `Resume`."""
+
+    key: bytes
+    embeddings: Embeddings
+
+
+class StopReasoning(Struct, frozen=True):
+    """The client wants the answer now."""
+
+
+class ExpectDraft(Struct, frozen=True):
+    """The next batch evaluates `run` tokens, of which the last may be wrong."""
+
+    run: int
+
+
+# These are answered with a SlotOutput. Rows are read-only, and last until the next batch.
 SlotMessage = Start | Resume | Admitted | Prefilled | Logits | Chosen | Embedded | Suspend | Stop
+# These leave the job's state as it is, and get no answer. A Move comes from the cache, and may raise LoadFailed.
+Notice = Supply | StopReasoning | ExpectDraft | Move
 
 
 class SlotOutput(Struct, frozen=True):
