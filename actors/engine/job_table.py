@@ -3,9 +3,22 @@
 from array import array
 from collections.abc import Collection, Sequence
 
+from msgspec.structs import replace
+
 from actors.engine.reporter import Reporter
 from actors.engine.slot import Slot
-from actors.engine.slot_messages import Admitted, Resume, SlotMessage, SlotOutput, Start, Stop, Suspend, Suspended
+from actors.engine.slot_messages import (
+    Admitted,
+    Resume,
+    SlotMessage,
+    SlotOutput,
+    Start,
+    Stop,
+    StopReasoning,
+    Supply,
+    Suspend,
+    Suspended,
+)
 from actors.protocol import Encoded
 from runtime.cache.admission import Admission, Allocation, Wait
 from runtime.cache.entry import PrefixKey
@@ -50,14 +63,14 @@ class JobTable:
 
     def end_reasoning(self, ids: Collection[int]) -> None:
         for id in self._suspended.keys() & ids:
-            self._suspended[id].generation.end_reasoning()
+            self._suspended[id] = replace(self._suspended[id], stop_reasoning=True)
         for job in self.active.values():
             if job.id in ids:
-                self._slots[job.slot].end_reasoning()
+                self._slots[job.slot].receive(StopReasoning())
 
     def supply(self, encoded: Encoded) -> None:
         for job in [job for job in self.active.values() if job.id == encoded.id]:
-            self._slots[job.slot].supply(encoded.key, encoded.embeddings)
+            self._slots[job.slot].receive(Supply(encoded.key, encoded.embeddings))
             if job.state is JobState.ENCODING:
                 self.send(job, Resume())
 
