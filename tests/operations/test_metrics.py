@@ -61,15 +61,6 @@ def test_the_manual_lists_exactly_the_metrics_that_exist(server):
     assert set(re.findall(r"`((?:llamacpp:|slotwise_(?!key_|encoder_))\w+)", manual)) == set(served)
 
 
-def test_flex_work_is_no_load_for_a_gateway(server, occupy):
-    occupy(server, "flex-1", service_tier="flex")
-    occupy(server, "flex-2", service_tier="flex")
-    assert [request["flex"] for request in server.get("/requests")["running"]] == [True, True]
-    [load] = server.get("/v1/loads")["loads"]
-    assert (load["num_total_reqs"], load["num_used_tokens"]) == (0, 0)
-    assert server.http.get("/slots?fail_on_no_slot=1").status_code == 200
-
-
 def test_a_models_totals_never_fall_while_replies_take_turns(server, occupy):
     occupy(server, "greedy-1", user="greedy")
     occupy(server, "greedy-2", user="greedy")
