@@ -56,7 +56,8 @@ def _prefill(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> B
     """A chunk of the prompts, or an early decode if readers do not yet have enough tokens to last through it."""
     costs, limits = state.costs[kind], state.limits
     if state.flex:
-        return _chunk(kind, jobs, state, _flex_chunk)
+        are_guesses = all(job.job.purpose == "next_turn" for job in jobs)
+        return _chunk(kind, jobs, state, _next_turn_chunk if are_guesses else _flex_chunk)
     decoding = [job for job in state.active if job.state is JobState.DECODE]
     if not any(job.job.stream and job.generated for job in decoding):
         return _chunk(kind, jobs, state, batching.unwatched_chunk)
@@ -75,6 +76,11 @@ def _prefill(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> B
 def _flex_chunk(costs: CostModel, depth: int, limits: BatchLimits) -> int:
     """A request that arrives has to wait for the chunk, so it is no larger than efficiency needs."""
     return limits.efficient_chunk
+
+
+def _next_turn_chunk(costs: CostModel, depth: int, limits: BatchLimits) -> int:
+    """An efficient chunk takes seconds on a slow device, and nobody has asked for these tokens."""
+    return min(batching.pausing_chunk(costs, depth, limits), limits.efficient_chunk)
 
 
 def _chunk(
