@@ -23,7 +23,7 @@ def follow(call: Call, model: LoadedModel, jobs: Jobs, reply: Reply, user: str) 
     """Call this just before the jobs are submitted."""
     task = jobs.task
     chat = task.request.prompts[0]
-    if not isinstance(chat, Conversation) or call.flex or jobs[0].share.flex:
+    if not isinstance(chat, Conversation) or call.flex:
         return
     next_turns = model.supervisor.next_turns
     next_turns.arrive(jobs[0].tenant, chat.messages)
@@ -50,7 +50,8 @@ def _is_predictable(chat: Conversation, jobs: Jobs) -> bool:
     """Of several choices any may come back, and a reply that continues a message comes back as a part of it."""
     params = jobs[0].params
     has_own_turn = chat.add_generation_prompt and chat.messages[-1].role != "assistant"
-    return len(jobs) == 1 and has_own_turn and params.cache_prompt and params.n_predict != 0
+    generates = jobs[0].purpose == "reply" and params.n_predict != 0
+    return len(jobs) == 1 and has_own_turn and generates and params.cache_prompt
 
 
 def _as_message(reply: Reply) -> Message:

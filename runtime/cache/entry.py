@@ -78,8 +78,8 @@ class PrefixKey:
     def of(cls, job: Job, tokens: bytes | None = None) -> Self:
         """For a job's prompt, or for other tokens of that job's."""
         anchor = job.boundaries[-1] if job.boundaries else len(job.tokens) - 1
-        # A job that warms the cache is flex work too, but its tokens are there for a request that is not.
-        flex = job.share.flex and job.purpose == "reply"
+        # A next turn is flex work too, but its tokens are there for a request that is not.
+        flex = job.share.flex and job.purpose != "next_turn"
         asked = job.retain or job.purpose == "prewarm"
         prospect = Prospect(job.share.owner, returned=bool(job.replay), asked=asked, flex=flex)
         sender = None if job.memory_only or flex else job.sender

@@ -15,7 +15,7 @@ from runtime.grammar.tokens import TokenTable
 from runtime.llama.vocabulary import Vocabulary
 from runtime.preparation.raw_prompts import RawTokenizer
 from runtime.request.files import FileTable, files_of, tokens_of
-from runtime.request.job import WARMING_PRIORITY, Biases, Job, OutputSpec, Share
+from runtime.request.job import Biases, Job, OutputSpec, Share
 from runtime.request.media import MediaChunk
 from runtime.request.params import INT32_MAX, RANDOM_SEED, SamplingParams
 from runtime.request.prompts import Conversation, Infill, Pair, Prompt, RawPrompt, Request
@@ -48,8 +48,6 @@ class Preparer:
         # Hashed, because it is written to disk with the cache.
         tenant = hashlib.sha256(msgspec.json.encode([tenant, placement.cache_salt])).hexdigest()[:32]
         prediction = self._prediction(placement.prediction, engine.n_ctx)
-        # A prewarm is soon of no use, so it goes before its key's other flex jobs.
-        share = Share(priority=placement.priority if placement.generate else WARMING_PRIORITY, flex=placement.flex)
         jobs: list[Job] = []
         for prompt in request.prompts:
             if request.embed:
@@ -84,7 +82,7 @@ class Preparer:
                     unscored=len(tokens) - 1 if request.score_prompt else 0,
                     prediction=prediction,
                     media=media,
-                    share=share,
+                    share=Share(priority=placement.urgency),
                     purpose="reply" if placement.generate else "prewarm",
                 )
                 jobs.append(job)

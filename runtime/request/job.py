@@ -14,8 +14,6 @@ AdapterSet = tuple[tuple[int, float], ...]
 # Only a reply generates tokens. The others evaluate a prompt for the cache: one that a client has sent ahead, or the
 # one that it is expected to send next.
 Purpose = Literal["reply", "prewarm", "next_turn"]
-# Lower than any that a request can ask for.
-WARMING_PRIORITY = -(2**31)
 
 
 class OutputSpec(Struct, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from runtime.request.job import WARMING_PRIORITY, Job
+from runtime.request.job import Job
 from runtime.request.params import SamplingParams
 from runtime.request.prompts import Conversation, Message
 
@@ -21,6 +21,8 @@ _NEGLIGIBLE = 8
 _PLACEHOLDER = "Unwritten7Qz"
 # The most tokens that a template takes to open a message.
 _HEADER = 24
+# A next turn is soon of no use, so it goes before the lines of its key's batches, whose priority is 0.
+_PRIORITY = -1
 
 
 def sent_back(chat: Conversation, reply: Message, *, usually_with_reasoning: bool) -> Conversation:
@@ -73,7 +75,7 @@ def next_turn_job(
         tenant=job.tenant,
         media=tuple(chunk for chunk in rendered.media if chunk.end <= end),
         adapters=job.adapters,
-        share=replace(job.share, priority=WARMING_PRIORITY, flex=True),
+        share=replace(job.share, priority=_PRIORITY, flex=True),
         purpose="next_turn",
         follows=job.prompt,
         retain=job.retain,

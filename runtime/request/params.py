@@ -134,8 +134,8 @@ class Placement(Struct, frozen=True, kw_only=True):
     prompt_cache_retention: Annotated[str, _any("Anything but in_memory asks to have the prompt kept longer", 64)] = ""
     cache_salt: Annotated[str, _any("Only requests with the same salt share cached tokens", 1024)] = ""
     priority: Annotated[int, _int("Among its key's requests, a lower number runs first", -INT32_MAX)] = 0
-    service_tier: Annotated[str, _any("With flex, the request runs only while no other does", 64)] = ""
-    generate: Annotated[bool, _any("With false, the prompt is only evaluated into the cache, as flex work")] = True
+    service_tier: Annotated[str, _any("With flex, the request runs after all of its key's others", 64)] = ""
+    generate: Annotated[bool, _any("With false, the prompt is only evaluated into the cache")] = True
     prediction: Annotated[str, _any("Text that the reply will probably repeat, to draft from")] = ""
 
     @property
@@ -143,5 +143,6 @@ class Placement(Struct, frozen=True, kw_only=True):
         return self.prompt_cache_retention not in ("", "in_memory", "in-memory")
 
     @property
-    def flex(self) -> bool:
-        return self.service_tier == "flex" or not self.generate
+    def urgency(self) -> int:
+        """`priority` and `service_tier`, as one number."""
+        return self.priority + (self.service_tier == "flex") * 2**32

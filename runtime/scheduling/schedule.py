@@ -112,13 +112,13 @@ def _best_slot(job: ScheduledJob, free: Mapping[int, IdleSlot]) -> int:
 
 
 def _own_slot(job: ScheduledJob, free: Mapping[int, IdleSlot]) -> int | None:
-    """The slot with the conversation that a job is to warm. The job may take it even if it is protected."""
-    if job.job.purpose == "reply":
+    """The slot with the conversation that a next turn follows. The job may take it even if it is protected."""
+    if job.job.purpose != "next_turn":
         return None
     follows = job.job.follows
     ours = {slot: idle.key for slot, idle in free.items() if len(idle.key) and idle.key.tenant == job.prompt.tenant}
     for slot, held in ours.items():
-        if follows and held.tokens.startswith(follows) and 4 * held.anchor <= len(follows):
+        if held.tokens.startswith(follows) and 4 * held.anchor <= len(follows):
             return slot
     # A job that was set aside has left the start of its prompt.
     begun = (slot for slot, held in ours.items() if job.prompt.tokens.startswith(held.tokens))

@@ -41,7 +41,7 @@ def test_a_newcomer_gets_a_slot_and_the_reply_that_gave_way_is_exact(serve, echo
 def test_a_seeded_reply_under_a_grammar_is_the_same_as_if_alone_even_with_no_cache(serve, echo_model):
     server = serve("-m", echo_model, "-np", 1, "-c", 65536, "--cache-ram", 0, "--cache-disk", 0, *FLAGS)
     fields = {"seed": 5, "temperature": 10, "min_p": 0, "grammar": 'root ::= ([a-z] [A-Z])+ "!"'}
-    fields |= {"logit_bias": [[ord("!"), False]], "priority": 1}
+    fields |= {"logit_bias": [[ord("!"), False]], "service_tier": "flex"}
     with endless_replies(server, [prompt := letters(0, 1100)], **fields) as texts:
         recite(server, letters("light", 1100), user="heavy")
     assert [server.post("/completion", prompt=prompt, n_predict=len(texts[0]), **fields)["content"]] == texts
