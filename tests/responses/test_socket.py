@@ -95,6 +95,17 @@ def test_an_unstored_response_lasts_until_the_next_one_or_a_failure_and_only_on_
     assert socket.refusal(input="Hi", previous_response_id=second["id"]) == NOT_FOUND
 
 
+def test_a_result_of_a_call_that_the_history_lacks_is_refused(server, socket, gpt):
+    result = {"type": "function_call_output", "call_id": "call_lost", "output": "It snows."}
+    unstored = socket.create(input="Hi", generate=False, store=False)
+    assert socket.refusal(input=[result], previous_response_id=unstored["id"]) == (400, "invalid_request")
+    assert socket.refusal(input="Hi", previous_response_id=unstored["id"]) == NOT_FOUND
+    stored = socket.create(input="Hi", generate=False)
+    for history in {"previous_response_id": stored["id"]}, {"conversation": gpt.conversations.create().id}:
+        refusal = server.http.post("/v1/responses", json={"input": [result], **history})
+        assert (refusal.status_code, "call_lost" in refusal.text) == (400, True)
+
+
 def test_messages_are_answered_in_order(socket):
     for number in range(4):
         socket.send(input=say(f"Reply {number}."), store=False, **({"top_p": 7} if number == 2 else {}))

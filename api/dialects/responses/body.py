@@ -20,7 +20,7 @@ from api.dialects.responses import compacted
 from api.dialects.responses.compaction import CompactingReply, Compaction, Sizes, last_turn_start, threshold_within
 from api.dialects.responses.echo import echoed_format, echoed_params, echoed_tool
 from api.dialects.responses.items import History
-from api.dialects.responses.recall import previous_items, require_store, resolved
+from api.dialects.responses.recall import check_results, previous_items, require_store, resolved
 from api.dialects.responses.reply import ResponsesReply
 from api.dialects.responses.sealing import Seal, is_sealed
 from api.dialects.responses.tools import NamedTool, ResponsesTool
@@ -190,6 +190,8 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
             if restart < len(earlier):
                 # Or a long chain of responses would outgrow --max-body-size with items that nobody reads.
                 self.items = compacted.opening(self.items[:restart]) + self.items[restart:]
+        if self.previous_response_id or self._conversation_id:
+            check_results(progress.added, [*earlier, *progress.added, *self._context])
         if not self.input and self.continue_final_message is None:
             # The previous reply is whole, and no start of this one.
             self.continue_final_message = False

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from api.dialects.base import StoredItems
+from api.dialects.fields import string
 from api.dialects.wire import Json
 from runtime.errors import RequestError
 
 PREVIOUS = "previous_response_id"
+_RESULTS = ("function_call_output", "custom_tool_call_output")
 
 
 def require_store(stored: StoredItems, name: str, param: str | None = None) -> None:
@@ -38,6 +40,21 @@ async def previous_items(id: str, stored: StoredItems) -> list[Json]:
         message = f"Previous response with id '{id:.128}' not found."
         raise RequestError(f"{message} Send the whole history in place of `{PREVIOUS}`.", param=PREVIOUS)
     return earlier
+
+
+def check_results(added: Sequence[Json], history: Sequence[Json]) -> None:
+    """Refuse an added result whose call is not in `history`. Its client has continued from the wrong response.
+
+    A client that sends its whole history may leave out what it likes, so this is only for one that the server keeps.
+    """
+    answered = [string(item, "call_id") for item in added if item.get("type") in _RESULTS]
+    if not answered:
+        return
+    called = {str(item.get("call_id") or item.get("id")) for item in history if item.get("type") not in _RESULTS}
+    for call_id in answered:
+        if call_id and call_id not in called:
+            message = f"No tool call found for function call output with call_id {call_id:.128}."
+            raise RequestError(f"{message} Continue from the response that made the call.", param="input")
 
 
 def is_reference(item: Json) -> bool:
