@@ -55,7 +55,9 @@ class Stages:
             self._model_hold.close()
             return [sequel]
         first = self._first_job
-        sequel[:] = [replace(job, memory_only=first.memory_only, stored_as=first.stored_as) for job in sequel]
+        sequel[:] = [
+            replace(job, memory_only=job.memory_only or first.memory_only, stored_as=first.stored_as) for job in sequel
+        ]
         next_turn.follow(self._call, self._model, sequel, self._reply, self._caller.user)
         self._channel = self._call.submit(self._model, sequel, self._caller, admitted=True)
         return []

@@ -94,6 +94,24 @@ def test_compact_returns_the_users_words_and_a_summary_that_the_model_reads(serv
     assert [text in prompt for text in ("reeds", "Hm.")] == [False] * 2
 
 
+def test_compact_reads_a_conversation_and_leaves_it_as_it_is(server, gpt):
+    conversation = gpt.conversations.create(items=work(1))
+    compacted = server.post("/v1/responses/compact", model="m", conversation=conversation.id, input=[user("More.")])
+    assert [item.get("role") for item in compacted["output"]] == ["developer", "user", "user", None]
+    assert len(gpt.conversations.items.list(conversation.id).data) == len(work(1))
+
+
+def test_a_stored_file_is_summarised_though_its_id_is_short(server, gpt):
+    file = gpt.files.create(file=("reeds.txt", b"reeds " * 1200), purpose="user_data")
+    parts = [{"type": "input_file", "file_id": file.id}, {"type": "input_text", "text": "Find the otter."}]
+    history = [{"role": "user", "content": parts}, {"role": "assistant", "content": "I will."}, user("Found.")]
+    automatic = server.post("/v1/responses", input=history, context_management=AUTOMATIC)
+    assert [item["type"] for item in automatic["output"]] == ["compaction", "message"]
+    for response in automatic, server.post("/v1/responses/compact", model="m", input=history):
+        prompt = prompt_of(server, [*response["output"], user("Next.")])
+        assert [text in prompt for text in ("Find the otter.", SUMMARY, "reeds")] == [True, True, False]
+
+
 def test_only_its_owner_can_have_an_item_read(server, gpt, home):
     item = gpt.responses.compact(model="m", input=work(1)).output[-1].to_dict()
     content = item["encrypted_content"]
@@ -216,6 +234,8 @@ def test_an_empty_summary_replaces_nothing(server, gpt):
     [
         ("/v1/responses/compact", {"input": "Hi"}, "`model`"),
         ("/v1/responses/compact", {"model": "m"}, "at least one message"),
+        ("/v1/responses/compact", {"model": "m", "input": "Hi", "stream": True}, "`stream`"),
+        ("/v1/responses/compact", {"model": "m", "input": "Hi", "background": True}, "`background`"),
         ("/v1/responses", {"input": "Hi", "context_management": [{"type": "forget"}]}, "context_management"),
         ("/v1/responses", {"input": "Hi", "context_management": [AUTOMATIC[0] | {"compact_threshold": 5}]}, ">= 1000"),
     ],

@@ -8,13 +8,15 @@ from api.dialects.responses.listing import listed
 from api.dialects.wire import Json, new_id
 from runtime.errors import RequestError
 
-_NOT_TAKEN = ("stream", "background", "conversation", "generate", "prompt_cache_options")
-
 
 class CompactBody(ResponsesBody, kw_only=True, dict=True):
     @classmethod
     def read(cls, sent: Json) -> tuple[Self, Json]:
-        body, fields = super().read({name: sent[name] for name in sent if name not in _NOT_TAKEN} | {"store": False})
+        body, fields = super().read(sent | {"store": False})
+        for name in ("stream", "background"):
+            if getattr(body, name):
+                advice = f"send a `{compacted.TRIGGER}` to /v1/responses"
+                raise RequestError(f"This route does not take `{name}`; {advice}", param=name)
         if not body.model:
             raise RequestError("`model` is required", param="model")
         body.items = [*body.items, {"type": compacted.TRIGGER}]

@@ -1,6 +1,7 @@
 """What a compaction item stands for: which items a summary replaces, which stay, and how a later request reads it."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
 import msgspec
@@ -11,6 +12,9 @@ from api.dialects.wire import Json, encode
 
 TRIGGER = "compaction_trigger"
 _STANDING_TYPES = ("additional_tools", "configuration_update")
+_FILE_PART = re.compile("file|document|image|screenshot|audio")
+# What a file counts for beyond its part. An id, a URL or a small PDF can stand for any number of tokens.
+_FILE_BYTES = 16 << 10
 
 
 class Checkpoint(Struct, frozen=True, kw_only=True):
@@ -62,14 +66,17 @@ def with_summary(items: Sequence[Json], summary: str, kept_bytes: int) -> list[J
 
 
 def kept(items: Sequence[Json], kept_bytes: int) -> list[Json]:
-    """Return the items that no summary can replace: instructions, and the user's latest messages that fit the size."""
+    """Return the items that no summary can replace: instructions, and the user's latest words that fit the size."""
     found = []
     for item in reversed(items):
         if _is_standing(item):
             found.append(item)
-        elif _role(item) == "user" and (size := len(encode(item))) <= kept_bytes:
-            found.append(item)
-            kept_bytes -= size
+        elif _role(item) == "user":
+            words = _without_files(item)
+            size = size_of(words)
+            if words.get("content") and size <= kept_bytes:
+                found.append(words)
+                kept_bytes -= size
     return found[::-1]
 
 
@@ -94,7 +101,29 @@ def turn_starts(items: Sequence[Json]) -> list[int]:
 def replaceable_bytes(items: Sequence[Json], kept_bytes: int) -> int:
     """Return how much a summary of the items would take the place of, apart from earlier summaries."""
     summaries = [item for item in items if item.get("type") == "compaction"]
-    return len(encode(items)) - len(encode(kept(items, kept_bytes) + summaries))
+    return sum(map(size_of, items)) - sum(map(size_of, kept(items, kept_bytes) + summaries))
+
+
+def size_of(item: Json) -> int:
+    """Estimate, in bytes of text, how much of a prompt the item takes."""
+    parts = [*_parts(item, "content"), *_parts(item, "output")]
+    return len(encode(item)) + _FILE_BYTES * sum(map(_is_file, parts))
+
+
+def _without_files(message: Json) -> Json:
+    parts = _parts(message, "content")
+    if not any(map(_is_file, parts)):
+        return message
+    return message | {"content": [part for part in parts if not _is_file(part)]}
+
+
+def _parts(item: Json, field: str) -> list[object]:
+    value = item.get(field)
+    return value if isinstance(value, list) else [value]
+
+
+def _is_file(part: object) -> bool:
+    return isinstance(part, dict) and bool(_FILE_PART.search(str(part.get("type"))))
 
 
 def _role(item: Json) -> object:

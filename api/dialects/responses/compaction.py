@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from actors.front.models.loaded import Jobs
 from api.dialects.base import Exchange, Preparer
 from api.dialects.choice import Fragment
-from api.dialects.responses.compacted import Checkpoint, replaceable_bytes, turn_starts, with_summary
+from api.dialects.responses.compacted import Checkpoint, replaceable_bytes, size_of, turn_starts, with_summary
 from api.dialects.responses.reply import Conclusion, ResponsesReply
 from api.dialects.responses.sealing import Seal
 from api.dialects.responses.tools import Toolbox
@@ -215,7 +215,7 @@ def _summary_params(params: SamplingParams, sizes: Sizes) -> SamplingParams:
 def _shorter(items: list[Json], share: float) -> int:
     """Return a place to cut that has a little less than that share of the bytes before it, or the first, or 0."""
     starts = turn_starts(items)
-    offsets = [0, *itertools.accumulate(len(encode(item)) for item in items)]
+    offsets = [0, *itertools.accumulate(map(size_of, items))]
     fitting = bisect.bisect(starts, 0.9 * share * offsets[-1], key=offsets.__getitem__)
     return starts[max(fitting - 1, 0)] if starts else 0
 
