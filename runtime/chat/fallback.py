@@ -11,7 +11,7 @@ from runtime.output.notation import HOLE, ArgumentStyle, BareKeys, Envelope, Jso
 FALLBACK_SYNTAX = "smollm"
 
 _EXAMPLE = Call("call00000", "function_name", {"argument_name": "value"})
-# A small model calls for everything, or repeats its call, after slight changes to these words. bench/tool_loop.py tells.
+# After slight changes to these words, a small model calls for everything or repeats its call. Run bench/tool_loop.py.
 _OFFER = """\
 Answer from your own knowledge, in plain text, whenever you can. Call one of these functions only when you need \
 information that you cannot know, or have an action to take:
