@@ -79,6 +79,10 @@ class FileFolder:
         query = f"SELECT total(max(size, {SMALLEST_BYTES})) FROM files WHERE {_VISIBLE}"
         return int(self._sql(query, {"owner": owner, "now": time.time()}).fetchone()[0])
 
+    def sizes(self) -> dict[str, int]:
+        """Return the bytes of each owner that has any files, counted as for the quota."""
+        return dict(self._sql(f"SELECT owner, sum(max(size, {SMALLEST_BYTES})) FROM files GROUP BY owner"))
+
     def begin_upload(self) -> BinaryIO:
         """Return an empty file to write, which is safe from `remove_leftovers` until it is closed."""
         self._make_folders()
@@ -114,6 +118,9 @@ class FileFolder:
         with sqlite.transaction(self._connection):
             self._connection.executemany("DELETE FROM files WHERE id = ?", [(file.id,) for file in files])
         sqlite.empty_journal(self._connection)
+
+    def delete_all(self, owner: str) -> None:
+        self.delete(list(map(_file, self._sql("SELECT * FROM files WHERE owner = ?", [owner]))))
 
     def remove_expired(self) -> None:
         now = time.time()

@@ -58,6 +58,10 @@ class FileStore:
         """Return the bytes that count against the owner's quota."""
         return await self._look(lambda folder: folder.used(owner)) or 0
 
+    async def sizes(self) -> dict[str, int]:
+        """Return the bytes of each owner that has any files."""
+        return await self._look(FileFolder.sizes) or {}
+
     def path_of(self, file: StoredFile) -> Path:
         """Its content never changes, but may be deleted at any moment. To keep it, open it or link to it."""
         assert self._folder
@@ -117,6 +121,9 @@ class FileStore:
 
     async def delete(self, *files: StoredFile) -> None:
         await self._change(lambda folder: folder.delete(files))
+
+    async def delete_all(self, owner: str) -> None:
+        await self._look(lambda folder: folder.delete_all(owner))
 
     async def sweep(self) -> None:
         """Keep removing what has expired, and what a crash has left."""

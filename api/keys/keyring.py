@@ -80,6 +80,10 @@ class Keyring:
             return None if owner else Key()
         return _unless_expired(self._owners[owner]) if owner in self._owners else None
 
+    def has_removed(self, owner: str) -> bool:
+        """Whether the server has keys, and none of them is that owner's. One that has expired may yet be renewed."""
+        return bool(self._keys) and owner not in self._owners
+
     def allows(self, key: Key, model: str) -> bool:
         """Whether work that `key` began on a model may go on. It may after a rotation of the key's secret."""
         current = self.renewed(key) or self.of_owner(key.owner)
