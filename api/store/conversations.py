@@ -56,6 +56,13 @@ class Conversations:
         with self._erasure():
             self._sql("DELETE FROM conversations WHERE number = ?", [self._number(owner, id)])
 
+    def sizes(self) -> dict[str, int]:
+        """Return the bytes of each owner that has any conversations."""
+        return dict(self._sql("SELECT owner, size FROM conversation_owners WHERE size > 0"))
+
+    def ids(self, owner: str) -> list[str]:
+        return [id for (id,) in self._sql("SELECT id FROM conversations WHERE owner = ?", [owner])]
+
     def owned_page(self, owner: str, query: PageQuery) -> Json:
         rows = self._rows("conversations", "id, created, metadata", "owner", owner, query).fetchall()
         return page([_described(*row) for row in rows[: query.limit]], more=len(rows) > query.limit)
@@ -68,15 +75,18 @@ class Conversations:
         return added
 
     def add_turn(
-        self, owner: str, id: str, response_id: str, items: Sequence[Json], restart: Json | None
+        self, owner: str, id: str, response_id: str, items: Sequence[Json], restart: Json | None, seen: Sequence[str]
     ) -> list[Json]:
         """Add a response's input and output. Its size was checked when it began, so a finished reply is never lost.
 
-        `restart` is the one of the items that stands for all before it, if there is one.
+        `restart` is the one of the items that stands for all before it, if there is one. It is left out unless the
+        items that it would hide are still those with the ids `seen`, which are the ones that it was written from.
         """
         with sqlite.transaction(self._connection):
             # A server that was killed just after this step leaves the response to be finished once more.
             self._sql("DELETE FROM conversation_items WHERE response = ?", [response_id])
+            if restart and self._context_ids(owner, id) != list(seen):
+                items = [item for item in items if item is not restart]
             return self._insert(owner, id, items, response_id, restart)
 
     def context(self, owner: str, id: str, take: Callable[[int], None]) -> list[Json]:
@@ -119,6 +129,10 @@ class Conversations:
                 query = "DELETE FROM conversation_items WHERE id = ? AND conversation = ?"
                 if not self._sql(query, [item_id, number]).rowcount:
                     raise _item_not_found(item_id)
+
+    def _context_ids(self, owner: str, id: str) -> list[str]:
+        rows = self._sql(f"SELECT id {_SINCE_RESTART} ORDER BY number", [self._number(owner, id)])
+        return [item_id for (item_id,) in rows]
 
     def _number(self, owner: str, id: str) -> int:
         query = "SELECT number FROM conversations WHERE id = ? AND owner = ?"

@@ -132,9 +132,22 @@ def test_a_full_store_refuses_more_and_loses_nothing():
             conversations.create("ann", "second", {}, long)
         conversations.create("bob", "his", {}, long)
         for _ in range(2):
-            conversations.add_turn("ann", "first", "resp_1", long, None)
+            conversations.add_turn("ann", "first", "resp_1", long, None, [])
         with pytest.raises(RequestError, match="--store-size"):
             conversations.context("ann", "first", lambda size: None)
         assert len(conversations.items_page("ann", "first", PageQuery(), room=20_000)["data"]) == 2
         conversations.delete("ann", "first")
         assert conversations.create("ann", "second", {}, long)["id"] == "second"
+
+
+@pytest.mark.parametrize("meanwhile", [[], [{"role": "user", "content": "Wait!"}]])
+def test_a_summary_hides_no_item_that_came_while_it_was_written(meanwhile):
+    with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
+        conversations = Conversations(connection, 1 << 20)
+        conversations.create("ann", "talk", {}, [RULE])
+        seen = [item["id"] for item in conversations.context("ann", "talk", lambda size: None)]
+        conversations.add("ann", "talk", meanwhile)
+        summary, answer = {"type": "compaction", "content": "So far"}, {"role": "assistant", "content": "Done."}
+        conversations.add_turn("ann", "talk", "resp_1", [summary, answer], summary, seen)
+        context = [item["content"] for item in conversations.context("ann", "talk", lambda size: None)]
+    assert context == (["Be brief.", "Wait!", "Done."] if meanwhile else ["So far", "Done."])
