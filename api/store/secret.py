@@ -45,11 +45,17 @@ class CompactionSecrets:
             with anyio.fail_after(self._timeout):
                 self._known[path] = await anyio.to_thread.run_sync(_read_or_make, path, abandon_on_cancel=True)
         except (OSError, msgspec.DecodeError) as error:
-            cause = getattr(error, "strerror", None) or str(error) or "the disk does not answer"
+            cause = _cause(error)
             _log.warning("cannot use the secret for compaction; see --data-dir", file=str(path), cause=cause)
             message = f"The server cannot use {FILE_NAME} in its data folder: {cause}"
             raise RequestError(message, fault=Fault.UNAVAILABLE) from error
         return self._known[path]
+
+
+def _cause(error: OSError | msgspec.DecodeError) -> str:
+    if isinstance(error, OSError):
+        return error.strerror or "the disk does not answer"
+    return f"it is damaged ({error}); restore it from a backup, or remove it and lose the earlier compaction items"
 
 
 def _read_or_make(path: Path) -> bytes:

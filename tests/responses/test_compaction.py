@@ -2,13 +2,18 @@
 
 import base64
 import json
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import anyio
 import openai
 import pytest
 
 from api.dialects.responses.compacted import turn_starts
 from api.dialects.responses.sealing import Seal
-from api.store.secret import FILE_NAME
+from api.store.secret import FILE_NAME, CompactionSecrets
+from runtime.errors import RequestError
+from runtime.settings.responses import ResponseSettings
 from tests.dialects.conftest import TEMPLATE
 from tests.responses.conftest import CONTEXT, client, keyed, say
 from tests.responses.sockets import open_socket, text_of
@@ -101,6 +106,13 @@ def test_compact_reads_a_conversation_and_leaves_it_as_it_is(server, gpt):
     assert len(gpt.conversations.items.list(conversation.id).data) == len(work(1))
 
 
+def test_a_trigger_compacts_a_conversation_in_place(server, gpt):
+    id = gpt.conversations.create(items=work(1)).id
+    server.post("/v1/responses", conversation=id, input=[{"type": "compaction_trigger"}])
+    prompt = prompt_of(server, [user("Next.")], conversation=id)
+    assert [text in prompt for text in ("Be brief.", "Find the otter.", SUMMARY, "reeds")] == [True, True, True, False]
+
+
 def test_a_stored_file_is_summarised_though_its_id_is_short(server, gpt):
     file = gpt.files.create(file=("reeds.txt", b"reeds " * 1200), purpose="user_data")
     parts = [{"type": "input_file", "file_id": file.id}, {"type": "input_text", "text": "Find the otter."}]
@@ -132,6 +144,24 @@ def test_a_replica_reads_an_item_that_another_made(servers):
     (_, maker), (replica, _) = servers.values()
     item = maker.responses.compact(model="m", input=cue(SUMMARY, tail=0)).output[-1].to_dict()
     assert "Summary of the conversation" in prompt_of(replica, [item, user("Read.")])
+
+
+def secret_in(folder):
+    settings = SimpleNamespace(server_dir=folder, data_dir=folder, responses=ResponseSettings())
+    return anyio.run(CompactionSecrets(settings).for_owner, "")
+
+
+def test_servers_that_make_the_secret_at_once_get_the_same(tmp_path):
+    with ThreadPoolExecutor(8) as servers:
+        assert set(servers.map(secret_in, [tmp_path / "data"] * 8)) == {secret_in(tmp_path / "data")}
+
+
+@pytest.mark.parametrize("content", ["", '{"secret": "c2hvcnQ="}'])
+def test_a_damaged_secret_is_named_and_never_replaced(tmp_path, content):
+    (tmp_path / FILE_NAME).write_text(content)
+    with pytest.raises(RequestError, match=f"{FILE_NAME}.*damaged.*restore it"):
+        secret_in(tmp_path)
+    assert (tmp_path / FILE_NAME).read_text() == content
 
 
 def test_an_item_of_the_first_format_still_opens():

@@ -1,6 +1,7 @@
 """The Responses API over a WebSocket, on both event loops."""
 
 import json
+import sys
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -9,7 +10,7 @@ from api.dialects.responses.socket_events import EventSplitter
 from api.dialects.wire import named_frame
 from api.store.unstored import UnstoredHistories
 from tests.dialects.routes import RESPONSES, call
-from tests.responses.conftest import ENDLESS, say
+from tests.responses.conftest import ENDLESS, keyed, say
 from tests.responses.sockets import LAST, open_socket, text_of
 from tests.support.server import wait_for
 
@@ -17,6 +18,12 @@ WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object
 NOT_FOUND = 400, "previous_response_not_found"
 # The engine would end the repetition, and these tests decide when a reply ends.
 FOR_EVER = {"input": ENDLESS, "ignore_eos": True}
+WITH_A_SHORT_HOUR = """
+import runpy
+from api.routes import responses_socket
+responses_socket._IDLE_SECONDS = 2.0
+runpy.run_module("api", run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -192,6 +199,21 @@ def test_a_handshake_is_refused_as_any_request_is(server, options, status):
         pass
     assert refused.value.response.status_code == status
     assert json.loads(refused.value.response.body)["error"]["message"]
+
+
+@pytest.mark.slow
+def test_an_idle_socket_is_told_so_and_closed_but_a_busy_one_is_not(tmp_path, echo_model):
+    command = [sys.executable, "-c", WITH_A_SHORT_HOUR]
+    with keyed(tmp_path, echo_model, "--context-shift", command=command) as (server, _), open_socket(server) as busy:
+        busy.send(**FOR_EVER)
+        busy.until("response.output_text.delta")
+        for _ in range(2):
+            with open_socket(server) as idle:
+                assert idle.receive()["error"]["code"] == "websocket_connection_limit_reached"
+                with pytest.raises(ConnectionClosed, match="1000"):
+                    idle.receive()
+        busy.send(input=say("Still here."), stream_id="other")
+        assert text_of(busy.until(*LAST)[-1]["response"]) == "Still here."
 
 
 def test_a_get_that_has_lost_its_upgrade_header_is_told_so(server):

@@ -38,7 +38,7 @@ class Seal:
             return self._cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], self._owner)
         except (ValueError, InvalidTag):
             message = (
-                "A compaction item cannot be decrypted: it was made for another API key or by a server with another "
-                "data folder, or it has been changed. Send the history that it stands for in its place."
+                "A compaction item cannot be decrypted: it was made for another API key or under another "
+                "compaction-secret.json, or it has been changed. Send the history that it stands for in its place."
             )
             raise RequestError(message, param="input") from None
