@@ -32,6 +32,7 @@ from api.routes import (
     router,
     saved_slots,
     slots,
+    storage,
     tokens,
     unsupported,
 )
@@ -52,6 +53,7 @@ ROUTES = (
     slots,
     saved_slots,
     metrics,
+    storage,
     ollama,
     openapi,
     page,

@@ -18,8 +18,8 @@ DOCUMENT = document("")
 OPERATIONS = {(method.upper(), path) for path, methods in DOCUMENT["paths"].items() for method in methods}
 FILL_IN = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
 ANTHROPIC = {"Anthropic-Version": "2023-06-01"}
-# These need a hub or a WebSocket to succeed. Their refusals are checked.
-ONLY_REFUSED = {("POST", "/models"), ("DELETE", "/models"), ("GET", "/v1/responses")}
+# These need a hub, a WebSocket or a removed key to succeed. Their refusals are checked.
+ONLY_REFUSED = {("POST", "/models"), ("DELETE", "/models"), ("GET", "/v1/responses"), ("DELETE", "/storage")}
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 FUNCTION = {"name": "weather", "description": "Tells the weather", "parameters": SCHEMA}
@@ -289,6 +289,8 @@ def monitoring(api):
         with api.http.stream("POST", "/completion", json=endless, headers={"X-Request-Id": "endless"}):
             api("GET /slots/live", first_only=True)
             api(route, id="endless", params=None if "{" in route else {"id": "endless"})
+    api("GET /storage")
+    api("DELETE /storage", params={"key": "nobody"}, status=404)
     api("GET /v1/health")
     assert api("GET /openapi.json") == DOCUMENT
 

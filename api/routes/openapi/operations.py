@@ -27,7 +27,7 @@ from api.dialects.responses.listing import PageQuery
 from api.dialects.wire import Json
 from api.monitor.traces import TraceView
 from api.monitor.views import Frame
-from api.routes import conversations, generation, ollama, responses, router, saved_slots, tokens
+from api.routes import conversations, generation, ollama, responses, router, saved_slots, storage, tokens
 from api.routes.openapi import replies as r
 from runtime.request.params import AdapterScale
 
@@ -272,6 +272,8 @@ _MONITORING = [
     Operation("GET", "/metrics", "Prometheus's metrics", query=(ModelQuery,), other_replies={"text/plain": str}),
     Operation("GET", "/v1/loads", "The load, for a gateway", r.Loads, query=(ModelQuery,)),
     Operation("GET", "/usage", "Requests and tokens by day, key and model", r.Usage, query=(UsageQuery,)),
+    Operation("GET", "/storage", "The bytes of each key's files and conversations", storage.StorageList),
+    Operation("DELETE", "/storage", "Delete those of a removed key", storage.StorageDeletion, (), (storage.KeyQuery,)),
     Operation("GET", "/openapi.json", "This document", Json),
 ]
 
