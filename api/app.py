@@ -119,7 +119,8 @@ async def _begin() -> Response | None:
 async def _finish(response: Response) -> Response:
     call = current()
     call.model_hold.close()
-    if quota := call.observer.quotas.allowance(call.key.name, time.monotonic()):
+    # A caller who was not let in has no name either, and must not be told the quota of the unnamed keys.
+    if call.key.digest and (quota := call.observer.quotas.allowance(call.key.name, time.monotonic())):
         response.headers.update(quota_headers(quota, request.path))
     access.add_cors_headers(response)
     response.headers["X-Request-Id"] = call.id

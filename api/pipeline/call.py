@@ -59,7 +59,7 @@ class Call:
     recorder: Recorder
     files: FileStore
     batches: BatchStore
-    reload: Callable[[], Awaitable[None]]
+    reload: Callable[[], Awaitable[list[str]]]
     budget: MemoryBudget
 
     # What the transport knows of the request.

@@ -732,6 +732,7 @@ class Models(TypedDict):
     first_id: str | None
     last_id: str | None
     has_more: bool
+    needs_restart: NotRequired[list[str]]
 
 
 class ModelEvent(TypedDict):
