@@ -15,6 +15,9 @@ export function duration(ms) {
   return ms < 7_200_000 ? `${Math.round(ms / 60_000)} min` : `${(ms / 3_600_000).toFixed(1)} h`;
 }
 
+/** An estimate, with no more digits than it deserves. */
+export const timeLeft = (ms) => `about ${ms < 120_000 ? `${Math.ceil(ms / 1000)} s` : duration(ms)} left`;
+
 /** The server's messages begin in lower case, and have no full stop. */
 export const sentence = (text) => text.replace(/^./, (first) => first.toUpperCase()).replace(/[^.!?]$/, "$&.");
 

@@ -2,7 +2,7 @@
 
 import { describeCause } from "../causes.js";
 import { element, meter, setText } from "../dom.js";
-import { count, duration, percent } from "../format.js";
+import { count, duration, percent, timeLeft } from "../format.js";
 import { polled } from "../server.js";
 import { viewer } from "../viewer.js";
 import { readerOf } from "./turns.js";
@@ -42,11 +42,11 @@ function describeWait(reply, progress, waited) {
   const cause = asked.value?.cause ?? (progress ? "prefill" : null);
   const facts = [cause ? describeCause(cause) : "Waiting for the server"];
   if (progress) facts.push(`${percent(progress.processed, progress.total)} of ${count(progress.total)} tokens`);
-  const left = cause === "prefill" && progress ? timeLeft(progress) : null;
-  facts.push(left ? `about ${duration(left)} left` : duration(waited));
+  const left = cause === "prefill" && progress ? msLeft(progress) : null;
+  facts.push(left ? timeLeft(left) : duration(waited));
   return facts.join(" · ");
 }
 
-function timeLeft({ total, cache, processed, time_ms }) {
+function msLeft({ total, cache, processed, time_ms }) {
   return processed > cache ? (time_ms / (processed - cache)) * (total - processed) : null;
 }

@@ -43,7 +43,7 @@ export function onStoreChange(listener) {
   listeners.push(listener);
 }
 
-/** Changes a conversation, or adds it if it is new. The page sees that at once, and the promise ends when it is stored. */
+/** Changes a conversation, or adds it if it is new. The page sees that at once, and storing it takes a moment. */
 export async function save(conversation, change = {}) {
   conversations.set(conversation.id, applyChange(conversation, change));
   announce();

@@ -2,7 +2,15 @@
 
 import { byId } from "../dom.js";
 import { showNotice } from "../notice.js";
-import { focusComposer, openDraft, restoreDraft, showComposer, showProblem, startComposer, takeDraft } from "./composer.js";
+import {
+  focusComposer,
+  openDraft,
+  restoreDraft,
+  showComposer,
+  showProblem,
+  startComposer,
+  takeDraft,
+} from "./composer.js";
 import { isEmpty, newConversation, newestLeaf, newQuestion, newReply, titleOf, unfinishedReply } from "./conversation.js";
 import { draftedSettings, saveDraftedSettings, saveSettingsForNewChats, settingsForNewChats } from "./local.js";
 import { modelOf, showModelMenu, startModels } from "./models.js";
@@ -95,6 +103,8 @@ function drawAndRest() {
   drawIsDue = false;
   const began = performance.now();
   draw();
+  // Measuring lays the transcript out now, so that the layout's time counts too.
+  byId("transcript").getBoundingClientRect();
   const ended = performance.now();
   restUntil = ended + Math.max(SHORTEST_REST_MS, REST_PER_DRAW * (ended - began));
 }

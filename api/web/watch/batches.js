@@ -1,7 +1,7 @@
 // Batches and their progress: every key's for an admin, and otherwise the viewer's own.
 
 import { button, byId, element, meter, setText, showList } from "../dom.js";
-import { count, duration, percent, sentence } from "../format.js";
+import { count, percent, sentence, timeLeft } from "../format.js";
 import { call, polled } from "../server.js";
 import { confirm } from "./confirm.js";
 
@@ -23,7 +23,7 @@ function describeProgress({ status, total, completed, failed, waiting, seconds_l
   if (total) facts.push(`${count(completed + failed)} of ${count(total)} (${percent(completed + failed, total)})`);
   if (failed) facts.push(`${count(failed)} failed`);
   if (waiting) facts.push(waiting);
-  else if (seconds_left != null) facts.push(`about ${duration(seconds_left * 1000)} left`);
+  else if (seconds_left != null) facts.push(timeLeft(seconds_left * 1000));
   return facts.join(" · ");
 }
 

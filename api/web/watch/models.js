@@ -18,7 +18,8 @@ export function describeAbsence({ state, failed, error, loads_on_request }) {
   if (connection === "lost") return "The server is not answering.";
   if (connection === "draining") return "The server is shutting down.";
   if (state === "loading") return "The model is loading.";
-  if (failed) return error ? sentence(`The model failed to load: ${error}`) : "The model failed to load. An admin can see why.";
+  if (error) return sentence(`The model failed to load: ${error}`);
+  if (failed) return "The model failed to load. An admin can see why.";
   if (loads_on_request) return "This model loads on its first request.";
   return "This model is not loaded. The server runs with --no-models-autoload, so an admin has to load it.";
 }

@@ -53,7 +53,9 @@ async function follow(request) {
 }
 
 function show(timing) {
-  const causes = Object.entries(timing?.causes ?? {}).map(([name, ms]) => ({ name, ms, total: timing.total_ms }));
+  const causes = Object.entries(timing?.causes ?? {})
+    .filter(([, ms]) => Math.round(ms) > 0)
+    .map(([name, ms]) => ({ name, ms, total: timing.total_ms }));
   setText(byId("timing-total"), timing ? describeTotal(timing) : "");
   showList(byId("causes"), causes, ({ name }) => name, buildCause);
   setText(byId("timing-batches"), Object.entries(timing?.batches ?? {}).map(describeBatches).join(" "));

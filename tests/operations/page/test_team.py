@@ -12,11 +12,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def one_at_a_time(tmp_path_factory, echo_model, echo_models):
+def one_at_a_time(tmp_path_factory, echo_model):
     with team_server(tmp_path_factory.mktemp("team"), echo_model, "--models-max", 1) as team:
-        # Two names for one file would share it, and neither would ever wait.
-        team.models = team.models.removesuffix(f"'{echo_model}'\n") + f"'{echo_models['lfm2']}'\n"
-        team.reload()
         yield team
 
 
