@@ -50,6 +50,7 @@ async def create_file() -> Response:
     limits = call.settings.limits
     new = await call.files.begin_upload(call.key.owner, max_size=limits.max_file_size, quota=limits.file_quota)
     header, fields = await _receive("file", new)
+    _check_expiry_names(fields, dialect)
     form = typed(fields, dialect.upload)
     filename, content_type = _labels(header)
     file = await new.finish(
@@ -135,6 +136,15 @@ async def _receive(field: str, new: NewFile) -> tuple[FileHeader, Json]:
     current().holds.enter_context(contextlib.closing(new))
     new.check_room(max((request.content_length or 0) - _FORM_BYTES, 0))
     return await stream_form(field, new.write)
+
+
+def _check_expiry_names(fields: Json, dialect: _Dialect) -> None:
+    """Some SDKs misspell the expiry. If that were ignored, the file would be kept for ever."""
+    known = [name for name in dialect.upload.__struct_encode_fields__ if name.startswith("expires")]
+    for name in fields:
+        if name.startswith("expires") and name not in known:
+            spelling = " and ".join(f"`{each}`" for each in known)
+            raise RequestError(f"The form has `{name[:64]}`; give the expiry as {spelling}", param=name[:64])
 
 
 async def _upload(id: str) -> parts.PartedUpload:

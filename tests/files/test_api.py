@@ -228,6 +228,8 @@ def test_an_upload_that_is_given_up_leaves_nothing(server, gpt, folder):
         ({"files": {"file": b"a"}}, "`purpose`"),
         ({"files": {"file": b"a"}, "data": {"purpose": "batch_output"}}, "`purpose`"),
         ({"files": {"file": b"a"}, "data": {"purpose": "batch", "expires_after[seconds]": "soon"}}, "expires_after"),
+        ({"files": {"file": b"a"}, "data": {"purpose": "vision", "expires_after.seconds": "60"}}, "after[seconds]"),
+        ({"files": {"file": b"a"}, "data": {"purpose": "vision", "expires_in_seconds": "60"}}, "after[seconds]"),
         ({"files": {"file": (None, "rows.jsonl")}, "data": {"purpose": "batch"}}, "file=@PATH"),
         ({"files": [("file", b"a"), ("file", b"b")], "data": {"purpose": "batch"}}, "more than once"),
         ({"files": {"file": b"a", "other": bytes(2 * MIB)}}, "outside its field `file`"),
