@@ -16,7 +16,10 @@ from api.dialects.wire import Json, new_id, typed
 from api.http.body import read_json
 from api.http.context import current
 from api.http.replies import json_response
+from api.media.placing import references
 from api.store.recall import Recall, add_items
+from runtime.errors import RequestError
+from runtime.request.prompts import Conversation
 
 if TYPE_CHECKING:
     from api.store.conversations import Conversations
@@ -71,7 +74,10 @@ async def retrieve(id: str) -> Response:
 @blueprint.post("/v1/conversations/<id>")
 @blueprint.post("/conversations/<id>")
 async def update(id: str) -> Response:
-    body = typed(await read_json(), UpdateConversationBody)
+    sent = await read_json()
+    if "metadata" not in sent:
+        raise RequestError("`metadata` is required; null empties it", param="metadata")
+    body = typed(sent, UpdateConversationBody)
     return await _reply(id, lambda conversations, owner: conversations.update(owner, id, body.metadata))
 
 
@@ -135,5 +141,11 @@ async def _checked(items: list[Json]) -> list[Json]:
     if any(map(is_sealed, items)):
         seal = await stored.seal()
         await call.offload(lambda: unsealed(items, seal))
-    await call.offload(lambda: History(None, (), items))
+    for id in await call.offload(lambda: _file_ids(History(None, (), items))):
+        if not await call.files.find(call.key.owner, id):
+            raise RequestError(f"No file has the id `{id[:64]}`", param="items")
     return items
+
+
+def _file_ids(history: History) -> set[str]:
+    return {each.file_id for each in references([Conversation(messages=history.messages)]) if each.file_id}

@@ -93,7 +93,7 @@ def test_another_key_finds_nothing_of_a_conversation(server, gpt):
     [item] = gpt.conversations.items.list(conversation.id).data
     path = f"/v1/conversations/{conversation.id}"
     for method, route, body in [
-        *((method, path, {}) for method in ("GET", "POST", "DELETE")),
+        *((method, path, {"metadata": {}}) for method in ("GET", "POST", "DELETE")),
         *((method, f"{path}/items", {"items": [RULE]}) for method in ("GET", "POST")),
         *((method, f"{path}/items/{item.id}", {}) for method in ("GET", "DELETE")),
         ("POST", "/v1/responses", {"conversation": conversation.id, "input": "Hi"}),
@@ -120,6 +120,19 @@ def test_bad_input_is_refused_by_name(servers, route, body, named):
     response = servers["asyncio"][0].http.post(route, json=body)
     assert response.status_code == 400
     assert named in response.json()["error"]["message"]
+
+
+def test_a_mistaken_change_leaves_a_conversation_as_it_is(server, gpt):
+    conversation = gpt.conversations.create(metadata={"topic": "otters"})
+    assert server.http.post(f"/v1/conversations/{conversation.id}", json={"topic": "owls"}).status_code == 400
+    file = gpt.files.create(file=("otters.txt", b"Pia"), purpose="user_data")
+    items = [{"role": "user", "content": [{"type": "input_file", "file_id": file.id}]}]
+    gpt.conversations.items.create(conversation.id, items=items)
+    gpt.files.delete(file.id)
+    with pytest.raises(openai.BadRequestError, match=file.id):
+        gpt.conversations.items.create(conversation.id, items=items)
+    assert gpt.conversations.retrieve(conversation.id).metadata == {"topic": "otters"}
+    assert len(gpt.conversations.items.list(conversation.id).data) == 1
 
 
 def test_a_full_store_refuses_more_and_loses_nothing():
