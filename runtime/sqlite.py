@@ -58,6 +58,18 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def erasure(connection: sqlite3.Connection) -> Iterator[None]:
+    """A transaction that deletes text for good, from the write-ahead log too. If it raises, nothing is deleted."""
+    # On a full disk it is this that fails, since the file grows to take in the log. Afterwards it only shrinks.
+    empty_journal(connection)
+    with transaction(connection):
+        yield
+    # Should the disk fail even so, the deletion stands, and the log is emptied the next time.
+    with contextlib.suppress(sqlite3.OperationalError):
+        empty_journal(connection)
+
+
 def empty_journal(connection: sqlite3.Connection) -> None:
     """Empty the write-ahead log, which still has the text of what was deleted. A reader can prevent that."""
     (milliseconds,) = connection.execute("PRAGMA busy_timeout").fetchone()

@@ -4,7 +4,7 @@ import contextlib
 import re
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -53,7 +53,7 @@ class Conversations:
         return self.describe(owner, id)
 
     def delete(self, owner: str, id: str) -> None:
-        with self._erasure():
+        with sqlite.erasure(self._connection):
             self._sql("DELETE FROM conversations WHERE number = ?", [self._number(owner, id)])
 
     def sizes(self) -> dict[str, int]:
@@ -123,7 +123,7 @@ class Conversations:
         return bytes(row[0]) if row else None
 
     def delete_items(self, owner: str, id: str, item_ids: Sequence[str]) -> None:
-        with self._erasure():
+        with sqlite.erasure(self._connection):
             number = self._number(owner, id)
             for item_id in item_ids:
                 query = "DELETE FROM conversation_items WHERE id = ? AND conversation = ?"
@@ -180,15 +180,6 @@ class Conversations:
             values.append(after[0])
         select = f"SELECT {columns} FROM {table} WHERE {condition} ORDER BY number {query.order} LIMIT ?"
         return self._sql(select, [*values, query.limit + 1])
-
-    @contextlib.contextmanager
-    def _erasure(self) -> Iterator[None]:
-        """A transaction that deletes text for good, from the write-ahead log too."""
-        sqlite.empty_journal(self._connection)
-        with sqlite.transaction(self._connection):
-            yield
-        with contextlib.suppress(sqlite3.OperationalError):
-            sqlite.empty_journal(self._connection)
 
 
 def _described(id: str, created: int, metadata: bytes) -> Json:

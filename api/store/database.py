@@ -210,14 +210,14 @@ class Database:
         self.end_left_job(number, RequestError("the request was cancelled", fault=Fault.CANCELLED))
 
     def delete(self, number: int) -> None:
-        with self._erasure():
+        with sqlite.erasure(self._connection):
             self._remove(number)
 
     def delete_stream(self, owner: str, name: str) -> None:
         """A response that was streamed under this name stays, and is cancelled if it still runs."""
         if not self._sql("SELECT 1 FROM records WHERE owner = ? AND stream = ?", [owner, name]).fetchone():
             return
-        with self._erasure():
+        with sqlite.erasure(self._connection):
             self._sql("DELETE FROM records WHERE owner = ? AND stream = ? AND id IS NULL", [owner, name])
             self._sql("UPDATE records SET stream = NULL, cancelled = 1 WHERE owner = ? AND stream = ?", [owner, name])
 
@@ -275,17 +275,6 @@ class Database:
                     raise too_large
                 evicted += 1
         self.evicted += evicted
-
-    @contextlib.contextmanager
-    def _erasure(self) -> Iterator[None]:
-        """A transaction that deletes text for good. If it raises, nothing has been deleted."""
-        # On a full disk it is this that fails, since the file grows to take in the log. Afterwards it only shrinks.
-        sqlite.empty_journal(self._connection)
-        with self._transaction():
-            yield
-        # Should the disk fail even so, the next sweep empties the log.
-        with contextlib.suppress(sqlite3.OperationalError):
-            sqlite.empty_journal(self._connection)
 
     def _insert(self, entry: Entry, response: Json) -> int:
         self._sql("INSERT OR IGNORE INTO owners VALUES (?, 0)", [entry.owner])
