@@ -28,6 +28,7 @@ class ModelFiles:
     weights: str
     stamp: Stamp
     projector_stamp: Stamp
+    drafter_stamp: Stamp
 
     @property
     def projector(self) -> str | None:
@@ -44,7 +45,7 @@ class ModelFiles:
         """Whether a file was replaced. One that was only removed stays in use. This blocks."""
         with contextlib.suppress(StartupError):
             try:
-                check_stamp(self.stamp + self.projector_stamp)
+                check_stamp(self.stamp + self.projector_stamp + self.drafter_stamp)
             except ModelChanged:
                 return True
         return False
@@ -59,13 +60,22 @@ def find_files(model: ModelSettings, server: Settings) -> ModelFiles:
     for file in model.adapters.files:
         stamp += stamp_of(file)
     media = replace(model.media, mmproj=str(projector) if projector else None)
+    settings = replace(with_draft(model, cache_dir), media=media)
     return ModelFiles(
         path=path,
-        settings=replace(with_draft(model, cache_dir), media=media),
+        settings=settings,
         weights=weights_of(model.source, cache_dir),
         stamp=stamp,
         projector_stamp=stamp_of(str(projector)) if projector else (),
+        drafter_stamp=_drafter_stamp(settings.engine.model_draft),
     )
+
+
+def _drafter_stamp(path: str | None) -> Stamp:
+    """What is wrong with a drafter is for the engine to say."""
+    with contextlib.suppress(StartupError):
+        return stamp_of(path) if path else ()
+    return ()
 
 
 def same_weights(before: ModelFiles, after: ModelFiles) -> bool:

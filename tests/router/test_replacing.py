@@ -115,6 +115,17 @@ def test_a_file_that_was_replaced_is_loaded_at_a_reload_and_not_before(config, f
 
 
 @slow
+def test_so_is_a_drafter_that_was_replaced(folder):
+    shutil.copy(folder / "chat.gguf", folder / "draft.gguf")
+    with edited(folder, CONFIG + 'model-draft = "draft.gguf"') as config:
+        recite(config.server, PROMPT, model="chat")
+        assert "with no change" in config.hang_up()
+        shutil.copy(folder / "chat.gguf", folder / "next.gguf").replace(folder / "draft.gguf")
+        assert "new_engines=chat" in config.hang_up()
+        recite(config.server, PROMPT, model="chat")
+
+
+@slow
 def test_a_reply_that_no_longer_fits_is_told_so(config):
     with reciting(config.server, "chat") as reply:
         config.reload(("ctx-size = 4096", "ctx-size = 1024"))
