@@ -10,13 +10,15 @@ import structlog
 
 from actors.front.models.manager import ModelManager
 from actors.front.models.reloading import READ_SECONDS, CheckedReload
+from api.http.connections import Connections
 from api.keys.keyring import Keyring
 from api.keys.quota import Quotas
+from api.store.recorder import Recorder
 from runtime.errors import Fault, RequestError, StartupError
 from runtime.models.offers import Offer
-from runtime.settings.changes import after_reload, changes, key_changes, server_changes
+from runtime.settings.changes import Change, after_reload, changes, key_changes, server_changes
 from runtime.settings.load import Loaded
-from runtime.settings.schema import Limits, Settings
+from runtime.settings.schema import Settings
 
 # A check that has taken this long is probably downloading, and a later reload does not wait for it.
 _PATIENCE_SECONDS = 15.0
@@ -26,24 +28,38 @@ _log = structlog.get_logger()
 class Reloader:
     """Everything is read and checked first, and then put in force with no wait in between.
 
-    The functions in `on_new_limits` are told each new set. All else reads `manager.settings`, or a call's copy of them.
+    The parts that it is given keep some settings of their own. All else reads `manager.settings`, or a call's copy.
     """
 
-    def __init__(self, read: Callable[[], Loaded], manager: ModelManager, keyring: Keyring, quotas: Quotas) -> None:
-        self.on_new_limits: list[Callable[[Limits], None]] = []
+    def __init__(
+        self,
+        read: Callable[[], Loaded],
+        manager: ModelManager,
+        keyring: Keyring,
+        quotas: Quotas,
+        connections: Connections,
+        recorder: Recorder,
+    ) -> None:
         self._read = read
         self._manager = manager
         self._keyring = keyring
         self._quotas = quotas
+        self._connections = connections
+        self._recorder = recorder
+        self._needs_restart: list[Change] = []
         self._requests: list[tuple[str, anyio.Future[str | None]]] = []
         self._asked = anyio.Event()
         self._checking = anyio.CancelScope()
         self._began = 0.0
 
-    async def reload(self) -> None:
-        """Return once the files, as they are now or later, are in force. Raises RequestError if nothing changed."""
+    async def reload(self) -> list[str]:
+        """Wait until the files, as they are now or later, are in force, and return the settings that need a restart.
+
+        Raises RequestError if nothing changed.
+        """
         if problem := await self._ask("?reload=1"):
             raise RequestError(f"nothing was reloaded: {problem}", fault=Fault.INVALID)
+        return [change.flag for change in self._needs_restart]
 
     async def run(self) -> None:
         """Reloads run in this task, so that a client that leaves cannot cut one short."""
@@ -86,11 +102,12 @@ class Reloader:
 
     async def _reload(self, by: str) -> bool:
         """Return False if a later request has taken this one's place."""
-        manager = self._manager
+        manager, connections = self._manager, self._connections
         self._began = anyio.current_time()
         with anyio.CancelScope() as self._checking:
             with anyio.fail_after(READ_SECONDS):
                 loaded = await anyio.to_thread.run_sync(self._read, abandon_on_cancel=True)
+                certificate = await anyio.to_thread.run_sync(connections.certificate.renewed, abandon_on_cancel=True)
             if loaded.settings.several != manager.several:
                 raise StartupError("a change between one model and several needs a restart")
             checked = await manager.check_reload(after_reload(manager.settings, loaded.settings))
@@ -102,15 +119,26 @@ class Reloader:
         manager.reload(checked)
         self._keyring.enforce(keys)
         self._quotas.load(self._keyring.named(), time.monotonic())
-        for tell in self.on_new_limits:
-            tell(checked.settings.limits)
-        _log_reload(by, before, offers, checked, loaded)
+        connections.set_limits(checked.settings.limits)
+        self._recorder.set_limits(checked.settings.limits)
+        is_renewed = certificate is not connections.certificate
+        connections.certificate = certificate
+        self._needs_restart = server_changes(checked.settings, loaded.settings)
+
+        for warning in loaded.warnings:
+            _log.warning(warning)
+        if is_renewed:
+            _log.info("certificate changed")
+        has_changed = _log_changes(before, offers, checked) or is_renewed or checked.replaced
+        if self._needs_restart:
+            _log.warning("these changes need a restart", changes="; ".join(map(str, self._needs_restart)))
+        new_engines = {"new_engines": ",".join(checked.replaced)} if checked.replaced else {}
+        _log.info("reloaded" if has_changed else "reloaded, with no change", by=by, **new_engines)
         return True
 
 
-def _log_reload(by: str, before: Settings, offers: Mapping[str, Offer], now: CheckedReload, loaded: Loaded) -> None:
-    for warning in loaded.warnings:
-        _log.warning(warning)
+def _log_changes(before: Settings, offers: Mapping[str, Offer], now: CheckedReload) -> int:
+    """Return how many lines it took."""
     changed = 0
     if found := server_changes(before, now.settings):
         changed += 1
@@ -122,10 +150,7 @@ def _log_reload(by: str, before: Settings, offers: Mapping[str, Offer], now: Che
         if what := _name_change(offers.get(name), now.listing.offers.get(name)):
             changed += 1
             _log.info("model changed", model=name, changes=what)
-    if waiting := server_changes(now.settings, loaded.settings):
-        _log.warning("these changes need a restart", changes="; ".join(map(str, waiting)))
-    new_engines = {"new_engines": ",".join(now.replaced)} if now.replaced else {}
-    _log.info("reloaded" if changed or now.replaced else "reloaded, with no change", by=by, **new_engines)
+    return changed
 
 
 def _name_change(before: Offer | None, after: Offer | None) -> str:

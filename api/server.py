@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 import socket
-import ssl
 import time
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +24,7 @@ from api.http.connection_table import ConnectionTable
 from api.http.connections import Connections, hypercorn_config
 from api.http.handover import Handover
 from api.http.listening import inherited_listeners, listen
+from api.http.tls import Certificate
 from api.keys.keyring import Keyring
 from api.monitor.observer import ServerObserver
 from api.monitor.spent_today import restore_daily_quotas
@@ -45,12 +45,12 @@ _log = structlog.get_logger()
 def serve(settings: Settings, reread: Callable[[], Loaded]) -> int:
     _check_log_file(settings.log)
     config = hypercorn_config(settings)
-    _check_tls(config)
+    certificate = Certificate.read(config)
     inherited = inherited_listeners(settings)
     listeners = inherited or [listen(host.strip(), settings) for host in settings.http.host.split(",")]
 
     async def run() -> StartupError | None:
-        return await Front(settings, reread, config, listeners, inherited=bool(inherited)).run()
+        return await Front(settings, reread, config, certificate, listeners, inherited=bool(inherited)).run()
 
     if error := anyio.run(run, backend=settings.http.loop):
         raise error
@@ -68,6 +68,7 @@ class Front:
         settings: Settings,
         reread: Callable[[], Loaded],
         config: Config,
+        certificate: Certificate,
         listeners: list[socket.socket],
         *,
         inherited: bool,
@@ -81,15 +82,17 @@ class Front:
         self._recorder = Recorder(settings)
         self._files = FileStore(settings.server_dir, has_neighbours=has_neighbours)
         self._batches = BatchStore(settings.server_dir, has_neighbours=has_neighbours)
-        self._reloader = Reloader(reread, self._manager, self._keyring, self._observer.quotas)
 
         self._listeners = listeners
         self._inherited = inherited
         app = create_app(settings, self._new_call)
         self._handover = Handover(app)
         self._table = ConnectionTable(_raise_file_limit())
-        self._connections = Connections(self._handover.serve if inherited else app, settings, config, self._table)
-        self._reloader.on_new_limits.append(self._connections.set_limits)
+        served = self._handover.serve if inherited else app
+        self._connections = Connections(served, settings, config, certificate, self._table)
+        self._reloader = Reloader(
+            reread, self._manager, self._keyring, self._observer.quotas, self._connections, self._recorder
+        )
 
         # The stages of a shutdown, in order.
         self._stopping = anyio.Event()
@@ -181,15 +184,6 @@ class Front:
         if not self._connections_closed.is_set():
             _log.warning("exiting with requests that have not ended", cause=str(error or "shutdown"))
             os._exit(1 if error else 0)
-
-
-def _check_tls(config: Config) -> None:
-    if bool(config.certfile) != bool(config.keyfile):
-        raise StartupError("TLS needs both --ssl-cert-file and --ssl-key-file")
-    try:
-        config.create_ssl_context()
-    except (ssl.SSLError, OSError) as error:
-        raise StartupError(f"cannot use {config.certfile} and {config.keyfile} for TLS: {error}") from error
 
 
 def _check_log_file(log: LogSettings) -> None:

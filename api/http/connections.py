@@ -25,6 +25,7 @@ from hypercorn.typing import ASGIFramework
 from api.http import transfer
 from api.http.connection_table import ConnectionTable
 from api.http.listening import kernel_times_readers, set_reader_timeout
+from api.http.tls import Certificate
 from api.http.uploads import BodyBudget, Upload
 from api.http.websocket import FragmentStream, Handshake, WebSocket
 from runtime.settings.schema import Limits, Settings
@@ -43,12 +44,14 @@ else:
 class Connections:
     """What every connection shares. Hypercorn's own `serve` is not used, because it accepts without limit."""
 
-    def __init__(self, app: ASGIFramework, settings: Settings, config: Config, table: ConnectionTable) -> None:
+    def __init__(
+        self, app: ASGIFramework, settings: Settings, config: Config, certificate: Certificate, table: ConnectionTable
+    ) -> None:
+        self.certificate = certificate
         self._app, self._config, self._table = app, config, table
         self._loop, self._limits = settings.http.loop, settings.limits
         self._budget = BodyBudget(settings.limits)
         self._websockets_end = anyio.Event()
-        self._tls = config.create_ssl_context()
         self._context = importlib.import_module(f"hypercorn.{self._loop}.worker_context").WorkerContext(None)
         base = importlib.import_module(f"hypercorn.{self._loop}.tcp_server").TCPServer
         self._server_class = type("Server", (_Server, base), {})
@@ -102,9 +105,10 @@ class Connections:
             await serve(connection, scope, receive, send)
 
         app = ASGIWrapper(answer)
+        tls = self.certificate.context
         if self._loop == "trio":
-            return self._server_class(app, self._config, self._context, {}, _trio_stream(connection, self._tls))
-        streams = await _asyncio_streams(connection, self._tls, self._limits.header_timeout)
+            return self._server_class(app, self._config, self._context, {}, _trio_stream(connection, tls))
+        streams = await _asyncio_streams(connection, tls, self._limits.header_timeout)
         return self._server_class(app, asyncio.get_running_loop(), self._config, self._context, {}, *streams)
 
     async def _answer(self, connection: socket.socket, scope: Any, receive: Any, send: Any) -> None:

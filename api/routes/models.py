@@ -48,8 +48,10 @@ async def health() -> Response:
 @blueprint.get("/v1/models")
 async def models() -> Response:
     manager, key = current().manager, current().key
+    reloaded = {}
     if context.query_switch("reload"):
-        await _reload()
+        current().require_admin("reload the settings")
+        reloaded["needs_restart"] = await current().reload()
     else:
         await manager.catalog.rescan()
     downloads = await _downloads() if key.admin and manager.several else {}
@@ -61,7 +63,7 @@ async def models() -> Response:
     for name, status in downloads.items():
         data[name] = data.get(name, {"id": name, "object": "model", "source": "cache"}) | {"status": status}
     page = {"has_more": False, "first_id": names[0] if names else None, "last_id": names[-1] if names else None}
-    return json_response({"object": "list", "data": list(data.values()), "models": ollama, **page})
+    return json_response({"object": "list", "data": list(data.values()), "models": ollama, **page, **reloaded})
 
 
 @blueprint.get("/v1/models/<path:name>")
@@ -70,12 +72,6 @@ async def model(name: str) -> Response:
     await manager.catalog.look_for(name)
     name, own = manager.catalog.known_as(name) or name, current().resolve(name)
     return json_response(model_json(manager, current().key, name if name in manager.adapters.names else own))
-
-
-async def _reload() -> None:
-    call = current()
-    call.require_admin("reload the settings")
-    await call.reload()
 
 
 async def _downloads() -> dict[str, Json]:

@@ -21,7 +21,7 @@ class Openings:
     """Beyond the `most`, one lasts only as long as its client: nothing else bounds those that have been left."""
 
     def __init__(self, most: int) -> None:
-        self._most = most
+        self.most = most
         self._openings: dict[tuple[str, str], Opening] = {}
 
     def has(self, owner: str, name: str) -> bool:
@@ -38,7 +38,7 @@ class Openings:
             replaced.name = None
             replaced.over.set()
         opening = self._openings[owner, name] = Opening(name)
-        if len(self._openings) > self._most:
+        if len(self._openings) > self.most:
             opening.over.set()
         try:
             with opening.scope:

@@ -25,7 +25,7 @@ from api.store.store import Store
 from api.store.unstored import UnstoredHistories
 from runtime.errors import Fault, RequestError
 from runtime.settings.responses import ResponseSettings
-from runtime.settings.schema import Settings
+from runtime.settings.schema import Limits, Settings
 
 if TYPE_CHECKING:
     from api.store.database import Database
@@ -59,7 +59,7 @@ class Recorder:
         self.server = settings.config or f"{settings.http.host}:{settings.http.port}"
         self.stopping = False
         self.secrets = CompactionSecrets(settings)
-        self.unstored = UnstoredHistories(settings.limits.max_body_memory // 2)
+        self.unstored = UnstoredHistories(_unstored_size(settings.limits))
         self._runs: dict[str, Run] = {}
         self._streams: dict[tuple[str, str], Run] = {}
         # Streams that have ended and are not on disk.
@@ -67,6 +67,10 @@ class Recorder:
             _MOST_UNSAVED_BYTES, STREAM_SECONDS, getsizeof=lambda run: run.length + 4096
         )
         self._flushing = False
+
+    def set_limits(self, limits: Limits) -> None:
+        self.openings.most = limits.max_queue
+        self.unstored.size = _unstored_size(limits)
 
     def open(self, tasks: TaskGroup) -> None:
         """`tasks` outlives every request."""
@@ -274,3 +278,7 @@ class Recorder:
         while True:
             await self.store.sweep_neighbours()
             await anyio.sleep(_NEIGHBOUR_SECONDS)
+
+
+def _unstored_size(limits: Limits) -> int:
+    return limits.max_body_memory // 2

@@ -28,7 +28,7 @@ class UnstoredHistories:
     """
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size = size
         # By socket and lane, oldest first.
         self._by_owner: dict[str, dict[tuple[Hashable, str], _Kept]] = {}
         self._by_socket: dict[Hashable, dict[str, _Kept]] = {}
@@ -42,7 +42,7 @@ class UnstoredHistories:
         kept = lanes[lane] = _Kept(owner, id, history)
         self._by_owner.setdefault(owner, {})[socket, lane] = kept
         self._held[owner] += kept.size
-        while self._held.total() > self._size:
+        while self._held.total() > self.size:
             [(largest, _)] = self._held.most_common(1)
             self.drop(*next(iter(self._by_owner[largest])))
 

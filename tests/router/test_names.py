@@ -198,4 +198,5 @@ def test_only_an_admin_reloads(server, headers):
 def test_a_setting_that_needs_a_restart_is_named_and_left(config, server):
     said = config.reload(("metrics = true", "metrics = false"))
     assert "need a restart changes='metrics true -> false'" in said
+    assert server.get("/models?reload=1")["needs_restart"] == ["metrics"]
     assert server.http.get("/metrics").status_code == 200
