@@ -4,8 +4,10 @@ import contextlib
 import functools
 import time
 
+import anyio
 import pytest
 
+from actors.front.engine.next_turns import Expected, NextTurns
 from runtime.llama.vocabulary import Vocabulary
 from runtime.request.next_turn import next_turn_job, sent_back
 from runtime.request.prompts import Conversation
@@ -165,6 +167,25 @@ def test_a_next_turn_is_no_request_and_stays_in_its_own_cache(server):
     assert latest(server)["cached_tokens"] == 0
     chat(server, messages, cache_salt="ann", max_tokens=1)
     assert evaluated(server) <= len("More") + MOST_EXTRA
+
+
+def test_after_a_long_busy_spell_only_recent_conversations_are_evaluated():
+    async def rendered_after_waits(*waits):
+        turns, rendered, begun = NextTurns(), [], anyio.Event()
+
+        async def render(seconds):
+            rendered.append(seconds)
+            begun.set()
+
+        for seconds in waits:
+            turns.expect(Expected("", (), functools.partial(render, seconds), answered=time.monotonic() - seconds))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(turns.run, lambda command: None, lambda: True)
+            await begun.wait()
+            tasks.cancel_scope.cancel()
+        return rendered
+
+    assert anyio.run(rendered_after_waits, 3600, 200, 5) == [5, 200]
 
 
 def test_what_may_not_be_stored_stays_off_the_disk(tmp_path, echo_model):

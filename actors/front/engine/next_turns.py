@@ -3,9 +3,10 @@
 Nobody waits for this work, so it is no request: it holds no model, uses no quota and is not replayed after a crash.
 """
 
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import anyio
 import structlog
@@ -20,6 +21,8 @@ from runtime.request.prompts import Message
 _MOST_CONVERSATIONS = 32
 # An agent whose tool takes no time is back by then, and its next turn is not rendered twice.
 _PAUSE_SECONDS = 0.05
+# After that the cache may have lost the conversation, and all of it would be evaluated for a turn that may never come.
+_STALE_SECONDS = 300.0
 _log = structlog.get_logger()
 
 
@@ -31,6 +34,7 @@ class Expected:
     messages: Sequence[Message]
     make_job: Callable[[], Awaitable[Job | None]] | None  # None once it has been called
     id: int | None = None  # of its job, once the engine has that
+    answered: float = field(default_factory=time.monotonic)
 
 
 class NextTurns:
@@ -76,7 +80,9 @@ class NextTurns:
             self._send(Cancel(frozenset([expected.id])))
 
     def _latest(self) -> Expected | None:
-        return next((expected for expected in reversed(self._expected) if expected.make_job), None)
+        """The conversation to render next, if there is one."""
+        latest = next((expected for expected in reversed(self._expected) if expected.make_job), None)
+        return latest if latest and time.monotonic() - latest.answered < _STALE_SECONDS else None
 
     async def _start(self, expected: Expected, send: Callable[[Command], None]) -> None:
         assert expected.make_job
