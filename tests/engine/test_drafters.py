@@ -13,11 +13,13 @@ from tests.support import echo_drafters, showing
 from tests.support.echo import DISTANCE
 from tests.support.echo_drafters import DRAFTERS
 from tests.support.recital import evaluated, latest, letters, metric, recital, together
-from tests.support.server import serving
+from tests.support.server import serving, wait_for
 
 REPLY = 120
 # A drafter that has its cells gets at least two tokens in three, and one that lacks them next to none.
 OFTEN, BLIND = 0.55, 0.1
+# It rewrites a past reply, in a way that leaves nothing for a lookup to find.
+REVERSING = "{% for m in messages %}{{ m.content | reverse if m.role == 'assistant' else m.content }}{% endfor %}"
 SEEDED = {"seed": 1, "temperature": 0.1}
 
 
@@ -29,7 +31,7 @@ def pairs(tmp_path_factory):
 @pytest.fixture(scope="module", params=DRAFTERS)
 def server(request, pairs, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
-    flags = ("-c", 4096, "-np", 3, "--slot-save-path", folder, "--metrics")
+    flags = ("-c", 4096, "-np", 3, "--slot-save-path", folder, "--metrics", "--chat-template", REVERSING)
     with serving(folder, *pairs[request.param], *flags, env=STEADY) as server:
         yield server
 
@@ -67,6 +69,18 @@ def test_a_cache_hit_costs_it_nothing(server):
     prefill(server, letters("in its place", DISTANCE), id_slot=0)
     drafts_from_the_cache(server, prompt, id_slot=2)
     assert latest(server)["cache"]["ram"] >= DISTANCE - 1
+
+
+def test_a_next_turn_gives_it_the_cells_of_a_rewritten_reply(server):
+    messages = [{"role": "user", "content": letters("next turn", DISTANCE)}]
+    [choice] = server.post("/v1/chat/completions", messages=messages, max_tokens=REPLY)["choices"]
+    wait_for(lambda: metric(server, "slotwise_next_turns_total"), "the next turn")
+    # This is so long that the model recites the rewritten reply next.
+    question = {"role": "user", "content": letters("question", DISTANCE - REPLY)}
+    reply = server.post("/v1/chat/completions", messages=[*messages, choice["message"], question], max_tokens=REPLY)
+    assert reply["choices"][0]["message"]["content"] == choice["message"]["content"][::-1].swapcase()
+    assert evaluated(reply) <= len(question["content"]) + 2
+    assert share_drafted(reply) > OFTEN
 
 
 def test_a_saved_slot_has_its_cells(server):

@@ -1,5 +1,6 @@
 """A reply that loops is ended, and so is one that passes the server's caps."""
 
+import itertools
 import random
 from array import array
 from pathlib import Path
@@ -20,6 +21,8 @@ BYTES = [bytes([byte]) for byte in range(256)]
 # Its length divides the echo model's distance, so the model says it for ever.
 SENTENCE = "I will now check this once more."
 LOOP = SENTENCE * (DISTANCE // len(SENTENCE))
+# The template's own tag becomes a part of this pattern.
+THOUGHT = ("Wait, is that right? Hmm.<think>" * 32).removesuffix("<think>")
 # It adds nothing to the last message, unless thinking is on.
 TEMPLATE = (
     "{% for m in messages %}{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}"
@@ -115,15 +118,30 @@ def test_a_loop_ends_as_length_and_its_cause_is_on_record(server):
 @pytest.mark.parametrize("fields", [{}, {"reasoning_budget_tokens": 5000}, {"n_probs": 1}], ids=str)
 def test_a_loop_in_reasoning_is_closed_and_an_answer_follows(server, fields):
     loops = metric(server, "slotwise_reasoning_loops_total")
-    # The template's own tag becomes a part of the pattern.
-    thought = ("Wait, is that right? Hmm.<think>" * 32).removesuffix("<think>")
-    asked = {"messages": [{"role": "user", "content": thought}], "max_tokens": 2100, **fields}
+    asked = {"messages": [{"role": "user", "content": THOUGHT}], "max_tokens": 2100, **fields}
     message = server.post(CHAT.path, **asked)["choices"][0]["message"]
     assert len(message["reasoning_content"]) == 2048
-    assert message["content"] == recital(thought + "<think>", 52)[len("</think>") :].lstrip()
+    assert message["content"] == recital(THOUGHT + "<think>", 52)[len("</think>") :].lstrip()
     assert (latest(server)["outcome"], latest(server)["reasoning_looped"]) == ("limit", True)
     assert "reasoning_looped=True" in server.log()
     assert metric(server, "slotwise_reasoning_loops_total") == loops + 1
+
+
+@pytest.mark.slow
+def test_each_choice_gets_an_answer_that_fits_its_grammar(server):
+    reply = server.post(CHAT.path, messages=[{"role": "user", "content": THOUGHT}], n=2, grammar='root ::= "yes"')
+    messages = [choice["message"] for choice in reply["choices"]]
+    assert [(len(message["reasoning_content"]), message["content"]) for message in messages] == [(2048, "yes")] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.restarts(1)
+def test_a_crash_does_not_move_the_end_of_a_loop(server):
+    with server.stream("/completion", prompt=LOOP, n_probs=1, grammar="root ::= [a-zA-Z. ]+") as stream:
+        events = list(itertools.islice(stream, 20))
+        server.engines()[0].kill()
+        events += stream
+    assert ("".join(event["content"] for event in events), latest(server)["outcome"]) == (2 * LOOP, "loop")
 
 
 @pytest.mark.parametrize(
