@@ -262,6 +262,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     config: str = ""
     cache_list: Annotated[bool, Flag("Print the GGUF models in the Hugging Face cache, and exit.", names="-cl")] = False
     keys: tuple[Key, ...] = ()
+    key_defaults: Key = Key()  # the limits of keys that have no table
     model: ModelSettings = ModelSettings()
     models: dict[str, ModelSettings] = {}
     http: HttpSettings = HttpSettings()
