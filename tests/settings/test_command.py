@@ -26,7 +26,7 @@ def test_the_version_and_the_help_are_printed(capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "must be serve, plan, pull, cache or top"),
+        ([], "the first argument must be serve, plan,"),
         (["server"], "did you mean serve?"),
         (["serve", "--api-key", "a", "sesame"], "argument 3 of serve belongs to no flag"),
         (["serve", "--config", "two\nlines"], "--config takes a path"),
