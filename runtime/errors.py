@@ -56,8 +56,9 @@ class RateLimited(RequestError):
     """A key has spent its tokens for now. Codex takes the time to wait from the message's last sentence."""
 
     def __init__(self, key: str, limit: int, period: str, seconds: int) -> None:
+        who = f"the key {key} has" if key else "the keys without a name together have"
         super().__init__(
-            f"Rate limit reached: the key {key} has {limit} tokens per {period}. Please try again in {seconds}s.",
+            f"Rate limit reached: {who} {limit} tokens per {period}. Please try again in {seconds}s.",
             fault=Fault.RATE_LIMITED,
         )
         self.seconds = seconds

@@ -82,6 +82,11 @@ def _config_path(given: Arguments, action: str) -> str:
     return str(path)
 
 
+def _read_keys(path: str) -> tuple[Key, ...]:
+    *_, tables = read_config(path)
+    return tables.keys
+
+
 def _settings(flags: dict[str, str]) -> dict[str, object]:
     """Return the flags as the file is to have them."""
     table: dict[str, object] = {}
@@ -117,10 +122,10 @@ def _change(path: str, action: str, name: str, settings: dict[str, object]) -> N
     try:
         with open(path, "r+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            *_, before = read_config(path)
+            before = _read_keys(path)
             old_text = read_text(path)
             text = _edited(old_text, before, action, name, settings)
-            after = take_keys(tomllib.loads(text), path)
+            after = take_keys(tomllib.loads(text), path).keys
             _overwrite(file, text)
     except OSError as error:
         raise StartupError(f"cannot write {path}: {error.strerror}") from None
@@ -175,7 +180,7 @@ def _overwrite(file: FileIO, text: str) -> None:
 
 
 def _list(path: str) -> None:
-    *_, keys = read_config(path)
+    keys = _read_keys(path)
     if not keys:
         print(f"{path} has no named keys")
         return

@@ -40,7 +40,10 @@ class Allowance(NamedTuple):
 
 
 class Quotas:
-    """What each named key has spent. `now` is on a steady clock, and `calendar` gives the Unix time."""
+    """What each key has spent, by name. As in the usage counts, the keys without one are counted together.
+
+    `now` is on a steady clock, and `calendar` gives the Unix time.
+    """
 
     def __init__(self, calendar: Callable[[], float] = time.time) -> None:
         self._calendar = calendar

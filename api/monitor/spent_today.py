@@ -15,7 +15,7 @@ _log = structlog.get_logger()
 
 async def restore_daily_quotas(observer: ServerObserver, keyring: Keyring) -> None:
     """Call this once, before any request. A disk that fails does not keep the server from starting."""
-    if not (observer.usage and keyring.named()):
+    if not (observer.usage and keyring):
         return
     today = datetime.now(UTC).date().isoformat()
     try:

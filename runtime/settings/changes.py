@@ -13,7 +13,7 @@ from runtime.settings.table import BY_NAME
 S = TypeVar("S", bound=Struct)
 
 # Of the server's settings, a reload replaces these. Any other keeps the value that the server started with.
-_RELOADED = ("keys", "model", "models", "router", "supervision")
+_RELOADED = ("keys", "key_defaults", "model", "models", "router", "supervision")
 _RELOADED_HTTP = (
     "api_key",
     "allowed_hosts",

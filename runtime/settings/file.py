@@ -6,8 +6,7 @@ import tomllib
 from typing import Any
 
 from runtime.errors import StartupError
-from runtime.settings.key_tables import take_keys
-from runtime.settings.keys import Key
+from runtime.settings.key_tables import KeyTables, take_keys
 from runtime.settings.layers import Layer, is_off, suggestion
 from runtime.settings.table import BY_SPELLING, CONFIG, MODEL_SECTIONS, Option
 from runtime.settings.values import read_text
@@ -22,8 +21,8 @@ _SYNTAX_HINTS = {
 }
 
 
-def read_config(path: str) -> tuple[Layer, dict[str, Layer], tuple[Key, ...]]:
-    """The top level, each model's table, and the named keys."""
+def read_config(path: str) -> tuple[Layer, dict[str, Layer], KeyTables]:
+    """The top level, each model's table, and the tables about keys."""
     document = _parse(path)
     version = document.pop("version", FORMAT_VERSION)
     if str(version) != str(FORMAT_VERSION):

@@ -4,7 +4,7 @@ import ipaddress
 import re
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from runtime.errors import StartupError
 from runtime.settings.keys import GUEST, Key, digest_of, named_owner
@@ -87,16 +87,21 @@ _NETWORK = ValueKind("", "an address or a network, such as 192.168.1.0/24", _net
 _GUEST_SETTINGS = {"networks": listed(_NETWORK)} | _SHARED
 
 
-def take_keys(document: dict[str, Any], path: str) -> tuple[Key, ...]:
-    """Take the tables about keys out of a config file. Return the named keys, and then the guest if there is one."""
+class KeyTables(NamedTuple):
+    """`keys` are the named keys, and then the guest if there is one. They have taken the `defaults` already."""
+
+    keys: tuple[Key, ...] = ()
+    defaults: Key = Key()
+
+
+def take_keys(document: dict[str, Any], path: str) -> KeyTables:
+    """Take the tables about keys out of a config file."""
     spellings = [name for name in ("key-defaults", "key_defaults") if name in document]
     defaults = _read_table(document.pop(spellings[0]), LIMITS, f"{path} [key-defaults]") if spellings else {}
     keys = _named_keys(document.pop("keys"), defaults, path) if "keys" in document else ()
     if "guest" in document:
         keys += (_guest(document.pop("guest"), defaults, f"{path} [guest]"),)
-    if defaults and not keys:
-        raise StartupError(f"{path}: [key-defaults] applies to [keys.NAME] and [guest], and the file has neither")
-    return keys
+    return KeyTables(keys, Key(**_fields(defaults)))
 
 
 def _named_keys(tables: object, defaults: dict[str, Any], path: str) -> tuple[Key, ...]:
@@ -138,10 +143,14 @@ def _guest(table: object, defaults: dict[str, Any], origin: str) -> Key:
 
 
 def _key(name: str, digest: str, values: dict[str, Any]) -> Key:
-    fields = {setting.replace("-", "_"): value for setting, value in values.items()}
+    fields = _fields(values)
     fields.setdefault("admin", False)
     owner, group = named_owner(name), fields.pop("cache_group", None)
     return Key(name=name, digest=digest, owner=owner, tenant=f"group:{group}" if group else owner, **fields)
+
+
+def _fields(values: dict[str, Any]) -> dict[str, Any]:
+    return {setting.replace("-", "_"): value for setting, value in values.items()}
 
 
 def _read_table(table: object, kinds: Mapping[str, ValueKind], origin: str) -> dict[str, Any]:

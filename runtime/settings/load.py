@@ -14,6 +14,8 @@ from runtime.settings.adapters import AdapterSettings
 from runtime.settings.bundles import BUNDLES
 from runtime.settings.engine import EngineSettings
 from runtime.settings.file import read_config
+from runtime.settings.key_tables import KeyTables
+from runtime.settings.keys import Key
 from runtime.settings.layers import Layer, joined, read_environment, read_flags, read_sampling
 from runtime.settings.media import MediaSettings
 from runtime.settings.preset import read_preset
@@ -68,7 +70,7 @@ class Loaded:
 def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
     env = read_environment(environment)
     path = flags.values.get(CONFIG) or env.values.get(CONFIG)
-    top, tables, keys = read_config(path) if path else (Layer(""), {}, ())
+    top, tables, key_tables = read_config(path) if path else (Layer(""), {}, KeyTables())
     preset = _fields(_choose([top, env, flags])).get("models_preset")
     shared, presets = read_preset(preset) if preset else (Layer(""), {})
 
@@ -88,12 +90,15 @@ def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
     data_dir = os.path.realpath(values.get("data_dir") or platformdirs.user_data_dir("slotwise", appauthor=False))
     config = os.path.abspath(path) if path else ""
     http = _build(HttpSettings, values)
+    if key_tables.defaults != Key() and not (key_tables.keys or http.api_key):
+        raise StartupError(f"{path}: [key-defaults] limits keys and the guest, and the server has neither")
     settings = Settings(
         cache_dir=values.get("cache_dir") or platformdirs.user_cache_dir("slotwise", appauthor=False),
         data_dir=data_dir,
         server_dir=data_dir if "data_dir" in values else own_folder(data_dir, config, http, flags.arguments),
         config=config,
-        keys=keys,
+        keys=key_tables.keys,
+        key_defaults=key_tables.defaults,
         model=_model(values),
         models={name: _model(_fields(own)) for name, own in chosen_by_model.items()},
         http=http,

@@ -49,7 +49,7 @@ def keys(path, capsys):
 
 
 def named(path):
-    return {key.name: key for key in read_config(str(path))[2]}
+    return {key.name: key for key in read_config(str(path))[2].keys}
 
 
 def test_a_new_secret_is_shown_once_and_only_its_digest_is_stored(keys, path):
@@ -67,6 +67,20 @@ def test_a_new_secret_is_shown_once_and_only_its_digest_is_stored(keys, path):
     assert "2097152" in listed.splitlines()[3]
     assert not [hidden for hidden in (secret, key.digest, "hunter2") if hidden in listed]
     assert secret not in path.read_text()
+
+
+def test_the_first_key_can_follow_the_defaults(keys, path):
+    path.write_text("[key-defaults]\nmax-running = 2\n")
+    keys("add", "ann")
+    assert named(path)["ann"].max_running == 2
+
+
+def test_a_file_is_edited_through_its_link(keys, path):
+    real = path.rename(path.with_name("real.toml"))
+    path.symlink_to(real)
+    keys("add", "cat")
+    assert path.is_symlink()
+    assert "cat" in named(real)
 
 
 def test_a_rotation_changes_only_the_secret(keys, path):
