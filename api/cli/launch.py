@@ -43,6 +43,7 @@ def run_launch(arguments: Sequence[str]) -> int:
         raise StartupError(f"{name} is not on the PATH; install it with `{AGENTS[name].install}`")
     http = load_settings(given.flags).settings.http
     url = server_url(given.own.get("--url"), http).removesuffix("/v1")
+    _bypass_proxies_on_loopback()
     served = _ask(url, http.api_key[0] if http.api_key else "", given.own.get("--model"))
     with tempfile.TemporaryDirectory(prefix="slotwise-") as folder:
         setup = AGENTS[name].setup(served, Path(folder))
@@ -57,6 +58,14 @@ def _agents_place(arguments: Sequence[str]) -> int:
         if argument in AGENTS and (at == 0 or arguments[at - 1] not in ("-m", "--model")):
             return at
     return len(arguments)
+
+
+def _bypass_proxies_on_loopback() -> None:
+    """Or HTTP_PROXY would get the prompts and the key that are meant for this machine. The agent inherits this."""
+    others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    if others != "*":
+        hosts = ",".join(filter(None, [others, "localhost", "127.0.0.1", "::1"]))
+        os.environ.update(no_proxy=hosts, NO_PROXY=hosts)
 
 
 def _ask(url: str, key: str, model: str | None) -> Served:

@@ -41,6 +41,7 @@ def launch(server, tmp_path):
 
     def launch(*arguments, key=KEY):
         variables = {"PATH": str(tmp_path), "HOME": str(tmp_path)} | ({"LLAMA_API_KEY": key} if key else {})
+        variables |= {"HTTP_PROXY": f"http://127.0.0.1:{free_port()}", "NO_PROXY": "wiki.example"}
         command = [*SLOTWISE, "launch", "--url", server.url, *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, cwd=ROOT, env=variables, **pipes)
@@ -59,6 +60,7 @@ def test_the_agent_gets_the_servers_model_and_its_own_arguments(launch, server):
     assert given["ANTHROPIC_BASE_URL"] == server.url
     assert (given["ANTHROPIC_MODEL"], given["CLAUDE_CODE_MAX_CONTEXT_TOKENS"]) == ("otter", "12288")
     assert given["ANTHROPIC_AUTH_TOKEN"] == KEY
+    assert seen["variables"]["NO_PROXY"].split(",")[:3] == ["wiki.example", "localhost", "127.0.0.1"]
     assert not Path(path).exists()
 
 
