@@ -7,12 +7,12 @@ from typing import Any, assert_never
 from actors.engine.adapter_turns import AdapterTurns
 from actors.engine.job_table import JobTable
 from actors.engine.model_drafts import ModelDrafts
+from actors.engine.next_turns import NextTurnExpiry
 from actors.engine.reporter import Reporter
 from actors.engine.runner import ModelRunner
 from actors.engine.slot import Slot, SlotConfig
 from actors.engine.slot_actions import SlotActions
 from actors.engine.slot_messages import Choose, Chosen, Logits, Resume, SlotMessage
-from actors.engine.warming import Warming
 from actors.pipe import Mailbox
 from actors.protocol import Cancel, Encoded, EndReasoning, LoadModel, Report, Shutdown, SlotAction, SpareCores, Submit
 from runtime.cache.admission import Admission
@@ -65,7 +65,7 @@ class Scheduler:
         self._drafts = ModelDrafts(guesser, slots, limits, self.runner.costs[BatchKind.DECODE]) if guesser else None
         self._reporter = Reporter(send, self.snapshot)
         self._jobs = JobTable(slots, self._pool, self._admission, self._reporter)
-        self._warming = Warming(slots, self._jobs, self._reporter)
+        self._expiry = NextTurnExpiry(self._jobs)
         own_ids = itertools.count(-1, -1)
         self._actions = SlotActions(
             self._pool,
@@ -87,7 +87,7 @@ class Scheduler:
         while not self._stopping:
             self._read_mailbox()
             self._obey()
-            self._warming.expire()
+            self._expiry.expire()
             self._jobs.load()
             self._pool.back_up()
             blocked = self._jobs.resume()
@@ -288,7 +288,7 @@ class Scheduler:
                 case Submit(jobs):
                     for id, job in jobs:
                         self._jobs.enqueue(id, job)
-                        self._warming.watch(id, job)
+                        self._expiry.watch(id, job)
                 case Cancel(ids):
                     self._cancelled |= ids
                 case EndReasoning(ids):
