@@ -62,7 +62,7 @@ def _agents_place(arguments: Sequence[str]) -> int:
 
 def _bypass_proxies_on_loopback() -> None:
     """Or HTTP_PROXY would get the prompts and the key that are meant for this machine. The agent inherits this."""
-    others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if others != "*":
         hosts = ",".join(filter(None, [others, "localhost", "127.0.0.1", "::1"]))
         os.environ.update(no_proxy=hosts, NO_PROXY=hosts)
