@@ -118,7 +118,8 @@ def drafter_of(settings: EngineSettings) -> Drafter | None:
 
 
 def refuse_as_model(path: Path, model: Model) -> None:
-    if kind := _BY_ARCHITECTURE.get(model.architecture):
+    kind = Kind.HEAD if _is_head(path, "auto") else _BY_ARCHITECTURE.get(model.architecture)
+    if kind:
         raise StartupError(f"{path.name} is {kind.value}, and cannot be served alone; give it to --model-draft")
 
 
