@@ -170,6 +170,8 @@ def test_a_reply_outlives_its_name_while_the_model_has_others(config, server):
     [
         ([], "[models.new", "not valid TOML"),
         ([], "[models.new]\nmodel = 'absent.gguf'", "new: model file not found"),
+        ([], "[models.new]\nmodel = 'short.gguf'\nlora = 'absent.gguf'", "new: adapter file not found"),
+        ([], "[models.new]\nmodel = 'short.gguf'\nmmproj = 'absent.gguf'", "new: projector file not found"),
         ([], "[keys.bob]\nkey = 'secret-of-bob'\nmodels = ['absent']", "names the model absent"),
         ([("{{ messages[0].content }}!", "{% if %}")], "", "shout: "),
         ([("template.jinja", "absent.jinja")], "", "absent.jinja"),

@@ -21,7 +21,7 @@ from runtime.models.offers import Offer
 from runtime.models.ollama.failures import explained
 from runtime.models.sharing import OfferedModel
 from runtime.models.states import SERVING, STARTING
-from runtime.settings.schema import Settings
+from runtime.settings.schema import ModelSettings, Settings
 
 READ_SECONDS = 10.0
 _in_thread = functools.partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
@@ -78,13 +78,25 @@ def revert(model: ManagedModel, error: StartupError, catalog: Catalog, settings:
 def _check_paths(offers: dict[str, Offer], earlier: dict[str, Offer]) -> None:
     """Only of the files that the reload brings in, so that one that went missing earlier holds up no other change."""
     for name, offer in offers.items():
-        source = offer.settings.source
-        if not source.model or source.model_url or offer.path:
-            continue
-        is_new = name not in earlier or earlier[name].settings.source.model != source.model
-        # A folder may be followed by a quantisation.
-        if is_new and not os.path.isdir(source.model.rpartition(":")[0]):
-            raise StartupError(f"{name}: model file not found: {source.model}")
+        known = _local_files(earlier[name].settings) if name in earlier else {}
+        for path, kind in _local_files(offer.settings).items():
+            if path not in known and not _exists(os.path.expanduser(path)):
+                raise StartupError(f"{name}: {kind} file not found: {path}")
+
+
+def _exists(path: str) -> bool:
+    """A folder may be followed by a quantisation."""
+    return os.path.exists(path) or os.path.isdir(path.rpartition(":")[0])
+
+
+def _local_files(model: ModelSettings) -> dict[str, str]:
+    """Return what each path stands for. One that is given with a URL is only where the download goes."""
+    paths = {
+        None if model.source.model_url else model.source.model: "model",
+        None if model.media.mmproj_url else model.media.mmproj: "projector",
+        model.engine.model_draft: "drafter",
+    }
+    return {path: kind for path, kind in paths.items() if path} | dict.fromkeys(model.adapters.files, "adapter")
 
 
 async def _has_new_files(model: ManagedModel) -> bool:
