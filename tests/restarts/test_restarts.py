@@ -100,6 +100,22 @@ def test_responses_go_on_after_a_stop_and_a_kill(tmp_path, echo_model):
 
 
 @pytest.mark.slow
+def test_a_deleted_response_leaves_nothing_of_its_job_on_disk(tmp_path, echo_model):
+    def files_with(data):
+        return [path for path in (tmp_path / "data").iterdir() if path.is_file() and data in path.read_bytes()]
+
+    with Service(tmp_path, echo_model, *NO_DRAFTS) as service:
+        service.start()
+        id = begin(service, ENDLESS, 100_000, **RANDOM)
+        read_more(service, id, [])
+        service.restart(signal.SIGKILL)
+        [(piece,)] = rows(service, "SELECT substr(data, 20, 40) FROM jobs")
+        assert files_with(piece)
+        service.gpt.responses.delete(id)
+        assert not files_with(piece)
+
+
+@pytest.mark.slow
 def test_a_response_that_cannot_go_on_fails_and_says_why(tmp_path, echo_models):
     with Service(tmp_path, echo_models["llama"], *NO_DRAFTS) as service:
         service.start()
