@@ -118,7 +118,7 @@ class Reloader:
         before, offers = manager.settings, manager.catalog.offers
         manager.reload(checked)
         self._keyring.enforce(keys)
-        self._quotas.load(self._keyring.named(), time.monotonic())
+        self._quotas.load(self._keyring.all(), time.monotonic())
         connections.set_limits(checked.settings.limits)
         self._recorder.set_limits(checked.settings.limits)
         is_renewed = certificate is not connections.certificate

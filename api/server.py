@@ -78,7 +78,7 @@ class Front:
         self._observer = ServerObserver(settings)
         self._manager = ModelManager(settings, self._observer)
         self._keyring = Keyring(settings, self._manager.aliases())
-        self._observer.quotas.load(self._keyring.named(), time.monotonic())
+        self._observer.quotas.load(self._keyring.all(), time.monotonic())
         self._recorder = Recorder(settings)
         self._files = FileStore(settings.server_dir, has_neighbours=has_neighbours)
         self._batches = BatchStore(settings.server_dir, has_neighbours=has_neighbours)

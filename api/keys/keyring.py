@@ -1,13 +1,14 @@
 """The keys that are in force."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from api.keys.holders import HolderFile
 from runtime.errors import StartupError
-from runtime.settings.keys import GUEST, Key, digest_of, named_owner, unnamed_key
+from runtime.settings.keys import GUEST, Key, digest_of, named_owner
 from runtime.settings.layers import suggestion
 from runtime.settings.schema import Settings
 
@@ -30,8 +31,11 @@ class Keyring:
         """The identity of those who send no key, if the server has one."""
         return self.of_owner(named_owner(GUEST))
 
+    def all(self) -> list[Key]:
+        return [key for _, key in self._keys.values()]
+
     def named(self) -> list[Key]:
-        return [key for _, key in self._keys.values() if key.name]
+        return [key for key in self.all() if key.name]
 
     def names_ever(self) -> set[str]:
         """The names that this server's keys have had. The empty name stands for callers who have none."""
@@ -40,14 +44,16 @@ class Keyring:
 
     def read(self, settings: Settings, aliases: Mapping[str, str]) -> list[Key]:
         """Check the keys of `settings`, and record their holders, which blocks. Raises StartupError."""
-        unnamed = {key.digest: key for key in map(unnamed_key, settings.http.api_key)}
+        defaults = _checked(settings.key_defaults, "[key-defaults]", settings, aliases)
+        digests = [digest_of(os.fsencode(secret)) for secret in settings.http.api_key]
+        # Saved slots hold the tenant of a key without a name, which must therefore stay its digest.
+        unnamed = {digest: replace(defaults, digest=digest, owner=digest, tenant=digest) for digest in digests}
         named = []
         for key in settings.keys:
             if key.digest in unnamed:
                 raise StartupError(f"the key of [keys.{key.name}] is also in --api-key or the key file; remove one")
-            if key.tokens_per_day and not settings.http.usage:
-                raise StartupError("tokens-per-day needs the usage counts to outlast a restart; remove --no-usage")
-            named.append(replace(key, models=key.models and tuple(self._own_names(key, key.models, aliases))))
+            table = "[guest]" if key.name == GUEST else f"[keys.{key.name}]"
+            named.append(_checked(key, table, settings, aliases))
         if self._keys and not (unnamed or named):
             raise StartupError("no key is left, which would open the server to anyone; restart it if that is meant")
         return [*unnamed.values(), *self._holders.assign(named)]
@@ -98,13 +104,16 @@ class Keyring:
         finally:
             del self._watchers[revoked]
 
-    def _own_names(self, key: Key, models: Iterable[str], names: Mapping[str, str]) -> Iterable[str]:
-        for model in models:
-            if model not in names:
-                hint = suggestion(model, names) or f"; it has: {', '.join(names)}"
-                table = "[guest]" if key.name == GUEST else f"[keys.{key.name}]"
-                raise StartupError(f"{table} names the model {model}, which this server does not have{hint}")
-            yield names[model]
+
+def _checked(key: Key, table: str, settings: Settings, aliases: Mapping[str, str]) -> Key:
+    """Return the key with its models under their own names. Raises StartupError for a limit that cannot be kept."""
+    if key.tokens_per_day and not settings.http.usage:
+        raise StartupError("tokens-per-day needs the usage counts to outlast a restart; remove --no-usage")
+    for model in key.models or ():
+        if model not in aliases:
+            hint = suggestion(model, aliases) or f"; it has: {', '.join(aliases)}"
+            raise StartupError(f"{table} names the model {model}, which this server does not have{hint}")
+    return replace(key, models=key.models and tuple(aliases[model] for model in key.models))
 
 
 def _unless_expired(key: Key) -> Key | None:

@@ -1,7 +1,6 @@
 """API keys: who each one is, and what it may do."""
 
 import hashlib
-import os
 import re
 from datetime import UTC, datetime
 
@@ -57,12 +56,6 @@ class Key(Struct, frozen=True, kw_only=True):
 
 def digest_of(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
-
-
-def unnamed_key(secret: str) -> Key:
-    """A key from --api-key or the key file. Saved slots hold its tenant, which must therefore stay its digest."""
-    digest = digest_of(os.fsencode(secret))
-    return Key(digest=digest, owner=digest, tenant=digest)
 
 
 def named_owner(name: str) -> str:

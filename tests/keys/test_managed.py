@@ -45,7 +45,7 @@ def test_a_day_of_expiry_is_the_last_valid_one(flags, given):
         (ANN + 'expires = "03/04/2027"', "such as 2027-03-31"),
         (ANN + "expires = 9999-12-31", "such as 2027-03-31"),
         (ANN + "[key-defaults]\nadmin = true", "is for a [keys.NAME] table"),
-        ("[key-defaults]\nmax-running = 1", "the file has neither"),
+        ("[key-defaults]\nmax-running = 1", "the server has neither"),
         ("[guest]", "say where guests may call from"),
         ("guest = true", "write it as a table"),
         ('[guest]\nnetworks = ["192.168.1.7/24"]', "such as 192.168.1.0/24"),
@@ -59,6 +59,19 @@ def test_a_mistake_is_named(flags, text, cause):
 def test_a_daily_quota_needs_the_usage_counts(flags):
     with pytest.raises(StartupError, match="remove --no-usage"):
         Keyring(settings(flags(ANN + "tokens-per-day = 5") + " --no-usage"), {})
+
+
+def test_the_defaults_hold_for_keys_without_a_name_which_share_one_quota(team):
+    team.reload(KEYS + '[key-defaults]\nmax-tokens = 3\nmodels = ["talk"]\n')
+    assert team.complete("old").json()["tokens_predicted"] == 3
+    assert team.complete("old", model="other").status_code == 404
+    team.reload(KEYS + "[key-defaults]\ntokens-per-day = 1\n", "secret-of-old\nsecret-of-older\n")
+    refused = team.complete("older")
+    assert (refused.status_code, refused.headers["x-ratelimit-limit-tokens"]) == (429, "1")
+    assert "the keys without a name together have 1 tokens per day" in refused.text
+    for outsider in team.server.http.get("/health"), team.complete("nobody"):
+        assert "x-ratelimit-limit-tokens" not in outsider.headers
+    assert "[key-defaults] names the model chit" in team.reload(KEYS + '[key-defaults]\nmodels = ["chit"]\n')
 
 
 def test_a_key_that_has_expired_is_told_so_and_a_new_secret_renews_it(team, capsys):
