@@ -1,4 +1,4 @@
-"""What a dialect is: a `Body` that becomes prompts, and a `Reply` that turns events into its wire form."""
+"""What every dialect implements: a `Body` that becomes prompts, and a `Reply` that turns events into JSON or SSE."""
 
 import functools
 import math
@@ -33,18 +33,23 @@ _STOP_TYPES = {Ending.STOP_WORD: "word"}
 _STOP_TYPES |= dict.fromkeys((Ending.LIMIT, Ending.CONTEXT, Ending.LOOP, Ending.TIME_LIMIT), "limit")
 _MOST_IGNORED = 256
 _ignored: defaultdict[str, set[str]] = defaultdict(set)
-# Past this many bytes, what a reply's choices have in common is given with the first of them only.
+# llama-server repeats the prompt and the settings in each choice. Where that would add more than this many bytes, only
+# the first choice has them.
 _MOST_REPEATED = 4 << 20
 
 
 def check_limit(limits: Limits, name: str, count: int, what: str, param: str) -> None:
+    """Refuse a request that has more of `what` than the limit called `name` allows."""
     if count > (most := getattr(limits, name)):
         flag = name.replace("_", "-")
         raise RequestError(f"The request has {count} {what}; at most {most} are allowed by --{flag}", param=param)
 
 
 def check_shared(limits: Limits, text: str, prompts: int, param: str) -> None:
-    """Text that is a part of several prompts is tokenised and evaluated for each, so it counts for each."""
+    """Refuse a text that exceeds --max-body-size once it is counted for each of the prompts that contain it.
+
+    Such a text is sent once, but it is tokenised and evaluated for every prompt.
+    """
     if (size := len(text) * prompts) > limits.max_body_size:
         message = f"`{param}` goes into {prompts} prompts, which makes {size} characters; raise --max-body-size"
         raise RequestError(message, param=param)
@@ -74,13 +79,17 @@ class Exchange:
 
 
 class Reply(ABC):
-    """Fed a request's events through `write`, which returns SSE, or through `record`, and then `folded`."""
+    """Turns a request's events into what the client receives.
+
+    For a stream, the pipeline passes each event to `write`, and sends the bytes that it returns. Otherwise it passes
+    each event to `record`, and sends `whole()` at the end.
+    """
 
     completion_id = ""
-    call_prefix = "call_"  # before a block's id, in the id of a tool call
+    call_prefix = "call_"  # a tool call's id is this prefix and its block's id
     # Whether the dialect's clients usually send a reply's reasoning back with their next request.
     reasoning_comes_back = False
-    has_sequel = False  # whether `sequel` is to see the end of its one job
+    has_follow_up = False  # whether `follow_up` is called when its job ends; it then has only one job
 
     def __init__(self, exchange: Exchange, probs: Probs = Probs.OF_TEXT) -> None:
         self.exchange = exchange
@@ -90,6 +99,7 @@ class Reply(ABC):
         self._prompt_text = functools.cache(functools.partial(_prompt_text, exchange))
 
     def record(self, event: Event) -> list[Fragment]:
+        """Add an event to its choice, and return the new fragments. Raises RequestError for a `Failure`."""
         if isinstance(event, Delta):
             return self.choices[event.choice].add(event)
         if isinstance(event, Failure):
@@ -102,7 +112,7 @@ class Reply(ABC):
         return []
 
     def write(self, event: Event) -> bytes:
-        """Raises RequestError for a `Failure`."""
+        """Record an event, and return the bytes to stream for it. Raises RequestError for a `Failure`."""
         fragments = self.record(event)
         if isinstance(event, Delta):
             return self.delta(self.choices[event.choice], event, fragments)
@@ -113,50 +123,55 @@ class Reply(ABC):
         assert isinstance(event, Progress)
         return self.progress(event)
 
-    async def sequel(self, finish: Finish, preparer: "Preparer") -> Jobs | Finish:
-        """Return the job that is to follow the one that has finished, or else the event with which the reply ends."""
+    async def follow_up(self, finish: Finish, preparer: "Preparer") -> Jobs | Finish:
+        """Return the job to run after the one that has finished, or else the event that ends the reply."""
         return finish
 
     def prompt_probs(self, choice: Choice) -> bytes:
-        """Only for a body that `scores_prompt`."""
+        """Return the bytes for the prompt's log-probabilities. Only called if the body `scores_prompt`."""
         raise NotImplementedError
 
     @abstractmethod
     def start(self) -> bytes:
-        """What is sent at once, while the request may still be in the queue."""
+        """Return the first bytes of a stream. They are sent at once, even if the request is still queued."""
 
     @abstractmethod
-    def heartbeat(self) -> bytes: ...
+    def heartbeat(self) -> bytes:
+        """Return bytes that keep a silent stream open."""
 
     @abstractmethod
-    def progress(self, event: Progress) -> bytes: ...
+    def progress(self, event: Progress) -> bytes:
+        """Return the bytes that tell how much of the prompt has been evaluated."""
 
     @abstractmethod
-    def delta(self, choice: Choice, event: Delta, fragments: list[Fragment]) -> bytes: ...
+    def delta(self, choice: Choice, event: Delta, fragments: list[Fragment]) -> bytes:
+        """Return the bytes for one token. `fragments` is what it added to the choice's text, reasoning and calls."""
 
     @abstractmethod
     def finish(self, choice: Choice) -> bytes:
-        """A choice's end, and once none is `running`, the stream's."""
+        """Return the bytes that end a choice. If no choice is `running` any more, they end the stream too."""
 
     @abstractmethod
     def error(self, error: RequestError) -> bytes:
-        """The last event of a stream that failed."""
+        """Return the last bytes of a stream that has failed."""
 
     @abstractmethod
-    def folded(self) -> Json | list[Json]: ...
+    def whole(self) -> Json | list[Json]:
+        """Return the reply that is not streamed, once all choices have finished."""
 
     def probs(self, positions: list[TokenProbs]) -> list[Json]:
         probabilities = self.exchange.params.post_sampling_probs
         return probs_json(positions, top=self.exchange.top_probs, probabilities=probabilities)
 
     def text_probs(self, choice: Choice) -> list[Json]:
-        """The probs not yet sent."""
+        """Return the probabilities of the choice's tokens that have not been sent yet."""
         return self.probs(choice.take_probs()) if self.exchange.params.n_probs else []
 
     def summary(self, choice: Choice) -> Json:
-        """llama-server's own account of a finished choice."""
+        """Describe a finished choice in the fields of llama-server's /completion."""
         exchange, finish, text = self.exchange, choice.finish, choice.text()
         params = exchange.params
+        first_settings, later_settings = self._settings
         return {
             "index": choice.index,
             "content": "" if exchange.stream else text,
@@ -166,7 +181,7 @@ class Reply(ABC):
             "model": exchange.model,
             "tokens_predicted": finish.usage.generated,
             "tokens_evaluated": finish.usage.prompt,
-            "generation_settings": self._settings[choice.index > 0],
+            "generation_settings": later_settings if choice.index else first_settings,
             "prompt": self._prompt(choice),
             "has_new_line": "\n" in text,
             "truncated": finish.truncated,
@@ -187,15 +202,16 @@ class Reply(ABC):
         if params.ignore_eos:
             bans = (Bias(token, -math.inf) for token in sorted(exchange.vocabulary.end_tokens))
             params = structs.replace(params, logit_bias=(*params.logit_bias, *bans))
-        whole = params_json(params, stream=exchange.stream, redact=False)
+        full = params_json(params, stream=exchange.stream, redact=False)
         if len(self.choices) == 1:
-            return whole, whole
+            return full, full
         brief = params_json(params, stream=exchange.stream, redact=True)
-        repeated = (len(encode(whole)) - len(encode(brief))) * (len(self.choices) - 1)
-        return whole, brief if repeated > _MOST_REPEATED else whole
+        repeated = (len(encode(full)) - len(encode(brief))) * (len(self.choices) - 1)
+        return full, (brief if repeated > _MOST_REPEATED else full)
 
     @functools.cached_property
     def _repeats_prompts(self) -> bool:
+        """Whether the prompts are short enough to be repeated in every choice."""
         exchange = self.exchange
         prompts = range(len(self.choices) // exchange.params.n_cmpl)
         return sum(len(self._prompt_text(at)) for at in prompts) * (exchange.params.n_cmpl - 1) <= _MOST_REPEATED
@@ -206,7 +222,7 @@ class Reply(ABC):
 
 
 def _prompt_text(exchange: Exchange, prompt: int) -> str:
-    """Without the placeholders of pictures and audio, which are negative."""
+    """Return a prompt's text. The placeholders of pictures and audio, which are negative, are left out."""
     tokens = exchange.jobs[prompt * exchange.params.n_cmpl].tokens
     return exchange.vocabulary.detokenize([token for token in tokens if token >= 0])
 
@@ -262,7 +278,7 @@ class Preparer(Protocol):
         """Do work that grows with the request, without holding up other streams."""
 
     def with_limits(self, n_ctx: int, infill_tokens: int) -> "Preparer":
-        """Return one that prepares prompts for that context, and keeps that many tokens around a cursor."""
+        """Return a preparer for a context of `n_ctx` tokens, which keeps `infill_tokens` around an infill's cursor."""
 
 
 class StoredItems(Protocol):
@@ -272,7 +288,7 @@ class StoredItems(Protocol):
     def enabled(self) -> bool: ...
 
     async def items(self, ids: Sequence[str]) -> dict[str, Json]:
-        """Return the items with these ids, as far as there are any."""
+        """Return the stored items that have these ids. An unknown id is left out."""
 
     async def history(self, id: str) -> list[Json] | None:
         """Return a response's input and output, or None if there is no such response."""
@@ -281,7 +297,10 @@ class StoredItems(Protocol):
         """Return the items that a response in this conversation follows."""
 
     async def add_turn(self, id: str, response_id: str, items: Sequence[Json], restart: Json | None) -> None:
-        """Add a response's items to a conversation. `restart` is the one that stands for all before it, if any."""
+        """Add a response's items to a conversation.
+
+        After a compaction, `restart` is the item that replaces everything before it.
+        """
 
     async def seal(self) -> Seal:
         """Return the cipher of the key's compaction items."""
@@ -299,13 +318,13 @@ class StoredResponse(NamedTuple):
 class Body(Struct, kw_only=True):
     """A request's fields other than the engine's parameters, which `read_params` takes from the same JSON.
 
-    A dialect defines `prompts` and `reply`. The pipeline calls the other methods too, in the order in which they stand
-    here, and a dialect overrides those in which it is special.
+    A dialect must define `prompts` and `reply`, and may override the other methods. `api/pipeline/generation.py` calls
+    them in the order in which they stand here.
     """
 
     dialect: ClassVar[str]
     several_choices: ClassVar[bool] = True
-    # Whether a stream reports a context overflow as an event, where others have status 400.
+    # Whether a streamed request whose prompt is too long gets an error event, instead of status 400.
     overflow_in_stream: ClassVar[bool] = False
     has_heartbeats: ClassVar[bool] = True
     # Whether its chats begin with the model's own system prompt and example turns.
@@ -329,13 +348,14 @@ class Body(Struct, kw_only=True):
         return typed(fields, cls), fields
 
     async def recall(self, stored: StoredItems) -> None:
-        """Take in the earlier turns that the request names and does not hold."""
+        """Fetch the stored items and earlier turns that the request refers to by id."""
 
     def end_user(self) -> str:
+        """Return the id of the client's own user, by which a key's share is divided."""
         return self.user
 
     def idle_seconds(self) -> float | None:
-        """For how long the model is to stay loaded afterwards, if the request says. A negative time is for ever."""
+        """Return how long the model is to stay loaded afterwards, if the request says. Negative means for ever."""
         return None
 
     def for_model(self, model: LoadedModel) -> Self:
@@ -343,7 +363,7 @@ class Body(Struct, kw_only=True):
         return self
 
     def implied(self) -> Json:
-        """The engine's parameters that this dialect spells in a form of its own."""
+        """Return the engine's parameters that follow from this dialect's own fields, such as `response_format`."""
         return self.response_format.implied()
 
     def prompts(self, limits: Limits) -> tuple[Prompt, ...]:
@@ -354,12 +374,12 @@ class Body(Struct, kw_only=True):
         return False
 
     async def prepare(self, request: Request, preparer: Preparer) -> tuple[Request, Jobs]:
-        """Return the request, as far as it is kept, and its jobs."""
+        """Return the request and its jobs. A dialect that truncates the prompt returns the truncated request."""
         return request, await preparer.prepare(request)
 
     def reply(self, exchange: Exchange) -> Reply:
         raise NotImplementedError
 
     def stored_response(self, reply: Reply) -> StoredResponse | None:
-        """None in a dialect whose replies cannot be fetched by an id."""
+        """Return what to store for this reply, or None if the dialect's replies cannot be fetched by an id."""
         return None

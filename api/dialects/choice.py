@@ -1,4 +1,4 @@
-"""One choice's events, gathered. Streams and folded replies both read from here, so they cannot disagree."""
+"""Gathers one choice's events. Streamed and whole replies both read from here, so they cannot disagree."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto

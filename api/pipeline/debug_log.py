@@ -24,9 +24,9 @@ def log_request(call: Call, sent: Json) -> None:
         _log.debug("request", request_id=call.id, route=call.route, body=_without_secrets(sent))
 
 
-def log_reply(call: Call, folded: Json | list[Json]) -> None:
+def log_reply(call: Call, reply: Json | list[Json]) -> None:
     if is_on(call):
-        _log.debug("reply", request_id=call.id, body=msgspec.to_builtins(folded))
+        _log.debug("reply", request_id=call.id, body=msgspec.to_builtins(reply))
 
 
 async def logged(chunks: AsyncIterator[bytes], reply: Reply, request_id: str) -> AsyncGenerator[bytes, None]:

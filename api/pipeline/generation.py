@@ -32,14 +32,18 @@ Answer = Json | list[Json] | AsyncIterator[bytes]
 
 
 async def read(call: Call, dialect: type[_Body], sent: Json) -> tuple[_Body, Json]:
-    """Return the body, and the fields that hold the engine's parameters."""
+    """Parse a request's JSON. Return the dialect's body, and the JSON that the engine's parameters are read from."""
     body, fields = await call.offload(lambda: dialect.read(sent))
     debug_log.log_request(call, sent)
     return body, fields
 
 
 async def generate(call: Call, body: Body, fields: Json, stream_name: str = "") -> Answer:
-    """Raises RequestError for what can be refused before a stream begins. A stream with a name can be resumed."""
+    """Submit a body's jobs, and return the whole reply or its stream.
+
+    Raises RequestError for whatever can be refused before a stream begins. A client can resume a stream that has a
+    `stream_name`.
+    """
     with named_stream(call, stream_name if body.stream else ""):
         store = read_store(fields)
         await _recall(call, body)
@@ -76,7 +80,7 @@ async def render(call: Call, body: ConversationBody) -> PromptText:
 
 
 async def _recall(call: Call, body: Body) -> None:
-    """Stored items count as a part of the body, against its limit and against the budget of all bodies."""
+    """Fetch the stored items that the body refers to. They count towards its size limit and the memory budget."""
     reader = call.reader()
     stored = Recall(reader, room=call.settings.limits.max_body_size - call.body_size)
     await body.recall(stored)
@@ -88,7 +92,8 @@ async def _recall(call: Call, body: Body) -> None:
 async def _request(call: Call, body: Body, fields: Json, model: LoadedModel) -> Request:
     limits = call.settings.limits
     request = await call.offload(lambda: translate(body, fields, model.defaults, call.conversation, limits))
-    # So that the reply states the limit that holds, and the prompt leaves no room for more.
+    # The limits are applied this early so that the reply states the one in force, and so that truncating the prompt
+    # leaves room for no more than that.
     request = replace(request, params=_within_server_cap(capped(request.params, call.key), model))
     if body.takes_preamble and isinstance(chat := request.prompts[0], Conversation):
         return replace(request, prompts=(with_preamble(chat, model.settings),))
@@ -101,7 +106,7 @@ def _within_server_cap(params: SamplingParams, model: LoadedModel) -> SamplingPa
 
 
 def _exchange(call: Call, body: Body, fields: Json, model: LoadedModel, request: Request) -> Exchange:
-    """What the reply needs to know, except for the jobs."""
+    """Return what the reply needs to know of its request. The jobs are filled in once they are prepared."""
     return Exchange(
         model=model.name,
         vocabulary=model.vocabulary,
@@ -116,7 +121,7 @@ def _exchange(call: Call, body: Body, fields: Json, model: LoadedModel, request:
 
 
 def _described(caller: Caller, request: Request, reply: Reply) -> Caller:
-    """Add the reply's id, and the places of the conversation's messages, by which a cache miss is explained."""
+    """Add to the caller the reply's id and where each message stood in the body, which explains a cache miss."""
     chat = next((prompt for prompt in request.prompts if isinstance(prompt, Conversation)), None)
     places = tuple(message.place for message in chat.messages) if chat else ()
     return replace(caller, reply=reply.completion_id, places=places)
@@ -124,16 +129,19 @@ def _described(caller: Caller, request: Request, reply: Reply) -> Caller:
 
 async def _whole(call: Call, reply: Reply, channel: Source, storage: Storage | None) -> Answer:
     await events.gather(reply, channel)
-    heavy = reply.exchange.params.n_probs or len(reply.choices) > 1
-    folded = await anyio.to_thread.run_sync(reply.folded) if heavy else reply.folded()
-    debug_log.log_reply(call, folded)
-    if storage and isinstance(folded, dict):
-        return await storage.save(call, folded)
-    return folded
+    is_large = reply.exchange.params.n_probs or len(reply.choices) > 1
+    whole = await anyio.to_thread.run_sync(reply.whole) if is_large else reply.whole()
+    debug_log.log_reply(call, whole)
+    if storage and isinstance(whole, dict):
+        return await storage.save(call, whole)
+    return whole
 
 
 async def _stream(call: Call, body: Body, reply: Reply, channel: Source, storage: Storage | None) -> Answer:
-    """A reply in the background is streamed into the store, and its client may get only the response as it begins."""
+    """Return the reply's stream. For a background request with no stream, return the response that has begun.
+
+    A stored reply is streamed into the store, and the client follows it from there.
+    """
     interval = call.settings.http.sse_ping_interval if body.sse_ping_interval is None else body.sse_ping_interval
     # A stored reply has heartbeats of its own, for its readers.
     chunks = events.stream(reply, channel, interval if body.has_heartbeats and not storage else 0)

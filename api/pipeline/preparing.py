@@ -1,4 +1,4 @@
-"""Hand a model prompts whose references have become files, text, or notes that say why not."""
+"""Makes a request's jobs, after replacing each URL or file id in its prompts with the file, its text, or a note."""
 
 import dataclasses
 import functools
@@ -25,7 +25,7 @@ from runtime.request.tasks import PromptText
 _T = TypeVar("_T")
 _Prompts = tuple[Prompt, ...]
 
-# Each costs another try at the whole request.
+# How many unusable files may be replaced with notes. The whole request is prepared again for each.
 _MOST_REPAIRS = 16
 
 
@@ -85,7 +85,11 @@ class ModelPreparer:
         return StoredFiles(call.files, call.key.owner, call.settings.limits.max_body_size, charge)
 
     async def _with_files(self, prompts: _Prompts, salt: str, work: Callable[[_Prompts], Awaitable[_T]]) -> _T:
-        """Only `work` finds out that a file does not suit the projector. It then runs without it, if it is old."""
+        """Resolve the prompts' references to files, and run `work` on the result.
+
+        Only `work` finds out that a file does not suit the projector. If the file is from an earlier turn, it is
+        replaced with a note, and `work` runs again. Otherwise the request fails.
+        """
         if not any(map(files_of, prompts)):
             return await work(prompts)
         named, old = await self.offload(lambda: (list(references(prompts)), parts_in_history(prompts)))
@@ -110,6 +114,6 @@ class ModelPreparer:
             except RequestError as error:
                 if not any(isinstance(piece, Media) for piece in by_part.get(error.param or "", ())):
                     raise
-                culprit = next(each for each in named if each.part == error.param)
-                by_part[culprit.part] = [resolver.note_if_old(culprit, error)]
+                unusable = next(each for each in named if each.part == error.param)
+                by_part[unusable.part] = [resolver.note_if_old(unusable, error)]
         return await work(await self.offload(fill))

@@ -1,4 +1,4 @@
-"""A reply with a sequel: when its job finishes, it has more to do, or another job to run, before it may end."""
+"""Runs a reply that has more to do when its job finishes, such as a compaction's second job."""
 
 import contextlib
 import dataclasses
@@ -18,10 +18,14 @@ from runtime.status import Caller
 
 
 class Stages:
-    """Reads like the channel of one job. Each `Finish` goes to `Reply.sequel`, and only the last one is passed on."""
+    """Gives the events of a reply's successive jobs as if they came from the channel of one job.
+
+    Each `Finish` goes to `Reply.follow_up`, which either returns the next job or ends the reply.
+    """
 
     def __init__(self, call: Call, model: LoadedModel, jobs: Jobs, caller: Caller, reply: Reply) -> None:
-        # A stored reply takes the call's holds over, and outlives the call. Those of later jobs must go with them.
+        # A stored reply outlives its call, and takes over `call.holds`. What later jobs hold goes into a stack inside
+        # that one, so that it is taken over too.
         holds = call.holds.enter_context(contextlib.ExitStack())
         self._model_hold = holds.enter_context(call.model_hold.pop_all())
         self._channel = call.submit(model, jobs, caller)
@@ -43,23 +47,24 @@ class Stages:
             events = await self._channel.receive()
             if not (events and isinstance(last := events[-1], Finish)):
                 return events
-            # The reply first takes in the events that came with it.
+            # The reply must record the events before the `Finish` first, so that one waits for the next call.
             self._finish = last
             return events[:-1]
         finish, self._finish = self._finish, None
-        # A heartbeat's deadline must not cut this short, since it could not be begun again.
+        # The caller cancels `receive` to send a heartbeat. `follow_up` cannot be run twice, so it is shielded.
         with anyio.CancelScope(shield=True):
-            sequel = await self._reply.sequel(finish, ModelPreparer(self._call, self._model))
+            follow_up = await self._reply.follow_up(finish, ModelPreparer(self._call, self._model))
             await self._call.settle_usage()
-        if isinstance(sequel, Finish):
+        if isinstance(follow_up, Finish):
             self._model_hold.close()
-            return [sequel]
+            return [follow_up]
         first = self._first_job
-        sequel[:] = [
-            replace(job, memory_only=job.memory_only or first.memory_only, stored_as=first.stored_as) for job in sequel
+        follow_up[:] = [
+            replace(job, memory_only=job.memory_only or first.memory_only, stored_as=first.stored_as)
+            for job in follow_up
         ]
-        next_turn.follow(self._call, self._model, sequel, self._reply, self._caller.user)
-        self._channel = self._call.submit(self._model, sequel, self._caller, admitted=True)
+        next_turn.follow(self._call, self._model, follow_up, self._reply, self._caller.user)
+        self._channel = self._call.submit(self._model, follow_up, self._caller, admitted=True)
         return []
 
 
@@ -68,4 +73,4 @@ Source = Channel | Stages
 
 
 def submit(call: Call, model: LoadedModel, jobs: Jobs, caller: Caller, reply: Reply) -> Source:
-    return Stages(call, model, jobs, caller, reply) if reply.has_sequel else call.submit(model, jobs, caller)
+    return Stages(call, model, jobs, caller, reply) if reply.has_follow_up else call.submit(model, jobs, caller)

@@ -11,6 +11,7 @@ from runtime.settings.schema import Limits
 
 
 def translate(body: Body, fields: Json, defaults: SamplingParams, conversation: str, limits: Limits) -> Request:
+    """Return the request for a body. `fields` is its JSON, and `conversation` the client's name for the chat."""
     for name in fields.keys() - KNOWN_KEYS - set(body.__struct_fields__):
         note_ignored("an unknown request field", name)
     params = read_params(fields, defaults, body.implied())
@@ -29,6 +30,10 @@ def translate(body: Body, fields: Json, defaults: SamplingParams, conversation: 
 
 
 def top_probs(fields: Json, params: SamplingParams) -> int:
-    """The engine reports at least one alternative, even where the client asks for the chosen token's probs alone."""
+    """Return how many alternatives to show for each token.
+
+    This is `n_probs`, unless the client asked for the chosen token's probability alone. The engine then still reports
+    one alternative, which is not shown.
+    """
     given = fields | fields.get("extra_params", {})
     return 0 if probs_asked(given) == 0 and not given.get("n_probs") else params.n_probs

@@ -79,7 +79,7 @@ async def transcribe() -> Response:
 
 @blueprint.post("/v1/chat/completions/control")
 async def control() -> Response:
-    """The id says which model it is, so none is loaded for this."""
+    """End a running reply's reasoning. The reply is found by its id, so no model is named or loaded."""
     body, scope = typed(await read_json(), ControlBody), context.scope()
     for loaded in scope.loaded_models():
         jobs = [s for s in loaded.supervisor.requests() if body.id and s.caller.reply == body.id and scope.sees(s)]
@@ -93,5 +93,5 @@ def _stream_name() -> str:
     sent = request.headers.get(_STREAM_HEADER, "")
     if len(sent) > _LONGEST_STREAM_NAME:
         raise RequestError(f"{_STREAM_HEADER} takes at most {_LONGEST_STREAM_NAME} bytes")
-    # As it will come back in a query.
+    # A header is decoded as Latin-1. The client will resume the stream by a query parameter, which is UTF-8.
     return sent.encode("latin-1").decode(errors="replace")

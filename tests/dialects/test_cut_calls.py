@@ -68,7 +68,7 @@ def fed(route, tool, parts, ending, stream):
         events.append(Finish(choice=0, ending=ending, usage=Usage(), slot=0))
     if not stream:
         list(map(reply.record, events))
-        return json.loads(encode(reply.folded()))
+        return json.loads(encode(reply.whole()))
     frames = [reply.start(), *map(reply.write, events)]
     if isinstance(ending, Fault):
         frames.append(reply.error(RequestError("stopped", fault=ending)))

@@ -124,7 +124,7 @@ def test_a_scored_prompt_has_an_entry_for_every_token(stream):
         choices = [event["choices"][0] for event in sse_events(frames.decode().splitlines())]
     else:
         list(map(reply.record, events))
-        choices = reply.folded()["choices"]
+        choices = reply.whole()["choices"]
     text, logprobs = joined(choices)
     assert (text, logprobs["tokens"]) == ("aébc", ["", "a", "", "", "b", "c", ""])
     assert logprobs["token_logprobs"] == [None, -1, -2, -3, -4, -5, -6]

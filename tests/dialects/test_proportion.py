@@ -20,7 +20,7 @@ def finished(params, prompts):
     reply = NATIVE.reply(params, prompts, stream=False)
     for choice in reply.choices:
         reply.record(Finish(choice=choice.index, ending=Ending.EOS, usage=Usage(), slot=0))
-    return reply.folded()
+    return reply.whole()
 
 
 def test_choices_do_not_copy_the_stop_strings():

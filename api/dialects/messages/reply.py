@@ -69,7 +69,7 @@ class MessagesReply(Reply):
     def error(self, error: RequestError) -> bytes:
         return named_frame(anthropic_error(error))
 
-    def folded(self) -> Json:
+    def whole(self) -> Json:
         (choice,) = self.choices
         content = [_whole(block) for block in choice.blocks if not block.cut]
         return {**self._message, "content": content, **_ending(choice), **self._account(choice)}

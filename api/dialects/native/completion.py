@@ -79,7 +79,7 @@ class NativeReply(Reply):
     def error(self, error: RequestError) -> bytes:
         return data_frame(native_error(error))
 
-    def folded(self) -> Json | list[Json]:
+    def whole(self) -> Json | list[Json]:
         finals = [self._final(choice) for choice in self.choices]
         return finals if len(finals) > 1 else finals[0]
 

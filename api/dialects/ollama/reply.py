@@ -59,7 +59,7 @@ class OllamaReply(Reply):
     def error(self, error: RequestError) -> bytes:
         return _line(ollama_error(error))
 
-    def folded(self) -> Json:
+    def whole(self) -> Json:
         (choice,) = self.choices
         calls = [call for block in choice.blocks if block.kind is Kind.CALL and (call := self._call(block))]
         return self._last(choice, self.said(choice.text(), choice.text(Kind.REASONING), calls))

@@ -93,7 +93,7 @@ class ChoicesReply(Reply):
     def error(self, error: RequestError) -> bytes:
         return data_frame(openai_error(error))
 
-    def folded(self) -> Json:
+    def whole(self) -> Json:
         choices = [self.whole_choice(choice) | self._ending(choice) for choice in self.choices]
         return {**self._envelope, "choices": choices, "usage": self._usage(), **self._extras()}
 

@@ -174,7 +174,7 @@ class TranscriptionReply(Reply):
     def error(self, error: RequestError) -> bytes:
         return data_frame(openai_error(error))
 
-    def folded(self) -> Json:
+    def whole(self) -> Json:
         form, seconds = self._body.form, self._body.seconds
         if form.response_format != "verbose_json":
             return self._done()

@@ -129,7 +129,7 @@ class CompactingReply(ResponsesReply):
         self, exchange: Exchange, toolbox: Toolbox, settings: Json, conclusion: Conclusion | None, work: Compaction
     ) -> None:
         super().__init__(exchange, toolbox, settings, conclusion)
-        self.has_sequel = True
+        self.has_follow_up = True
         self._work: Compaction | None = work
         self._summary: list[str] = []
         self._spent = Usage()
@@ -153,11 +153,11 @@ class CompactingReply(ResponsesReply):
         compacting = {"type": "response.compaction.compacting", "item_id": self._item_id, "output_index": 0}
         return self._frames([compacting] if self._summary and not had_text else [])
 
-    async def sequel(self, finish: Finish, preparer: Preparer) -> Jobs | Finish:
+    async def follow_up(self, finish: Finish, preparer: Preparer) -> Jobs | Finish:
         self._spent = _added(self._spent, finish.usage)
         finish = replace(finish, usage=self._spent)
         if self._work is None:
-            return await super().sequel(finish, preparer)
+            return await super().follow_up(finish, preparer)
         work = self._work
         checkpoint = work.take(self._take_summary(finish.ending))
         if checkpoint is None:
@@ -168,7 +168,7 @@ class CompactingReply(ResponsesReply):
         self._work = None
         self.leading = [item]
         self._unsent = [self._item_event("done", item)]
-        return answer or await super().sequel(replace(finish, ending=Ending.EOS), preparer)
+        return answer or await super().follow_up(replace(finish, ending=Ending.EOS), preparer)
 
     def _take_summary(self, ending: Ending) -> str:
         """A history is never replaced by nothing, or by a loop. A summary that is only too long is used as cut."""

@@ -27,7 +27,7 @@ class ResponsesReply(Reply):
     def __init__(self, exchange: Exchange, toolbox: Toolbox, settings: Json, conclusion: Conclusion | None) -> None:
         """`settings` are the request's fields that a response repeats."""
         super().__init__(exchange)
-        self.has_sequel = conclusion is not None
+        self.has_follow_up = conclusion is not None
         self._conclusion = conclusion
         self._toolbox = toolbox
         # The output items that stand before those of the model's answer.
@@ -100,7 +100,7 @@ class ResponsesReply(Reply):
             events[-1]["timings"] = timings_json(event.usage)
         return self._frames(events)
 
-    async def sequel(self, finish: Finish, preparer: Preparer) -> Jobs | Finish:
+    async def follow_up(self, finish: Finish, preparer: Preparer) -> Jobs | Finish:
         if self._conclusion:
             (choice,) = self.choices
             items = [self._item(block) for block in choice.blocks]
@@ -122,7 +122,7 @@ class ResponsesReply(Reply):
         failure = {"status": "failed", "error": responses_failure(error), "output": output}
         return self._frames(closing) + self._end({"type": "response.failed", "response": self.response | failure})
 
-    def folded(self) -> Json:
+    def whole(self) -> Json:
         (choice,) = self.choices
         self._items = [self._item(block) for block in choice.blocks]
         return self._final(choice) | self._extras(choice)
