@@ -1,4 +1,4 @@
-"""Giving a request its cells, with as much of its prompt in them as any tier holds."""
+"""Gives a job its cells, filled with as much of its prompt as the pool, RAM or the disk holds."""
 
 import dataclasses
 from bisect import bisect_right
@@ -19,45 +19,45 @@ from runtime.request.media import whole_chunks
 
 # Cells left free for each running reply, so that an admission is not followed at once by a parking.
 _HEADROOM = 16
-# With this many tokens to evaluate, it pays to wait and see whether another server has stored them.
-_WORTH_A_LOOK = 256
-# On a CPU, so many tokens take longer than the further call that waiting for another job to evaluate them adds.
+# With this many tokens to evaluate, it pays to wait for a listing of the disk cache, where another server may have
+# stored them.
+_WORTH_LISTING_DISK = 256
+# A job waits for another to evaluate their common prefix only if that saves enough tokens. On a CPU this many already
+# take longer than the extra call to libllama that the waiting causes.
 _WORTH_WAITING_ON_CPU = 8
 
 
 class Wait(Enum):
-    """Why an allocation is not met yet. Only ROOM holds up the allocations behind it."""
+    """Why an allocation has not been met yet. Only ROOM holds up the allocations behind it."""
 
-    ROOM = auto()
-    LEADER = auto()
-    STORE = auto()
+    ROOM = auto()  # the pool has too few free cells
+    LEADER = auto()  # another job, its leader, is evaluating or loading a prefix that it can then share
+    STORE = auto()  # the disk is being listed, or cells that it will replace are being saved
     LOADING = auto()  # it has its cells, and they are being filled
 
 
 @dataclass(eq=False)
 class Allocation:
-    """A request's need for `sequence` to hold `wanted`: all its tokens but the last, whose logits it samples from.
-
-    Prefill stops at each of the `marks` for a checkpoint. At the `junctions` among them other prompts part from it.
-    """
+    """A job's need for `sequence` to hold `wanted`: all its tokens but the last, whose logits it samples from."""
 
     sequence: SequenceView
     wanted: PrefixKey
     job: Job
-    reuse: bool
-    marks: set[int] = field(default_factory=set)
-    junctions: set[int] = field(default_factory=set)
-    met: bool = False
-    cached: int = 0  # the tokens that it found
+    reuse: bool  # whether it may take cached tokens
+    marks: set[int] = field(default_factory=set)  # the lengths at which its prefill stops for a checkpoint
+    junctions: set[int] = field(default_factory=set)  # the marks at which other prompts diverge from this one
+    met: bool = False  # whether it has been given its cells, which may still be loading
+    cached: int = 0  # how many of its tokens were cached
     from_memory: int = 0  # those of them that were in the pool or in RAM
-    looked: bool = False
-    load_cells: bool = True
+    listed_disk: bool = False  # whether it has had its one chance to wait for a listing of the disk
+    load_cells: bool = True  # false after an interrupted loading, so that it makes do with what the pool has
     loading: tuple[Match, Loading] | None = None
-    sources: CacheReport | None = None  # of what it had got when a loading was interrupted
-    refusal: tuple[Wait, int] | None = None  # and the count of changes when it was given
-    follows: tuple["Allocation", int] | None = field(default=None, repr=False)
+    sources: CacheReport | None = None  # where its tokens had come from when a loading was interrupted
+    last_wait: tuple[Wait, int] | None = None  # why it had to wait, and the count of changes at that time
+    leader: tuple["Allocation", int] | None = field(default=None, repr=False)  # and the length of the common prefix
 
     def is_heading_for(self, position: int) -> bool:
+        """Whether it has its cells, and is still loading or has yet to evaluate the tokens up to `position`."""
         return self.met and (bool(self.loading) or len(self.sequence) < position)
 
 
@@ -72,14 +72,17 @@ class Admission:
         self._allocations: list[Allocation] = []
 
     def open(self, sequence: SequenceView, job: Job, wanted: PrefixKey) -> Allocation:
-        # Every token of an input, or of a prompt that is scored, needs an output of its own.
-        reuse = len(wanted) >= len(job.tokens) or (job.params.cache_prompt and not job.embed and not job.unscored)
+        """Register a job's need for cells. `meet` then tries to give them, and `release` ends the allocation."""
+        has_generated = len(wanted) >= len(job.tokens)
+        # Every token of an input to embed, or of a prompt to score, needs an output, and cached cells give none.
+        needs_all_outputs = job.embed or job.unscored
+        reuse = has_generated or (job.params.cache_prompt and not needs_all_outputs)
         if job.purpose == "next_turn" and (rewritten := self._pool.as_rewritten(wanted)):
             wanted = rewritten
         elif len(wanted) >= WORTHWHILE and not job.embed and self._pool.arrive(wanted):
-            wanted = _returned(wanted)
+            wanted = _as_returned(wanted)
         if job.suspect:
-            # It may be what was stored that crashes the engine.
+            # The job was running when the engine crashed more than once, and its stored cells may be the cause.
             path = self._pool.path(wanted)
             self._store.forget([*self._store.cover(path, 0).segments, *self._store.checkpoints(path)])
         self._allocations.append(Allocation(sequence, wanted, job, reuse))
@@ -91,23 +94,30 @@ class Admission:
             self._store.age(len(allocation.sequence) - allocation.from_memory, allocation.wanted.prospect)
             if allocation.job.purpose == "next_turn":
                 self.next_turns.note_evaluated(allocation.job, allocation.cached, len(allocation.sequence))
-        self._give_up(allocation)
+        self._reset(allocation)
 
     def meet(self, allocation: Allocation) -> CacheReport | Wait:
-        """An allocation that must wait is looked at again only once something that it waits for has changed."""
-        if allocation.follows and Allocation.is_heading_for(*allocation.follows):
-            return Wait.LEADER
-        if allocation.refusal and allocation.refusal[1] == self._changes + self._store.version:
-            return allocation.refusal[0]
-        allocation.follows = allocation.refusal = None
+        """Try to give an allocation its cells. Return what it got from the cache, or why it must wait.
+
+        One that waits is tried again only after something that it waits for has changed.
+        """
+        if allocation.leader:
+            leader, common = allocation.leader
+            if leader.is_heading_for(common):
+                return Wait.LEADER
+        if allocation.last_wait:
+            reason, changes_then = allocation.last_wait
+            if changes_then == self._changes + self._store.version:
+                return reason
+        allocation.leader = allocation.last_wait = None
         version = self._store.version
         outcome = self._meet(allocation)
         if outcome in (Wait.ROOM, Wait.STORE):
-            allocation.refusal = outcome, self._changes + version
+            allocation.last_wait = outcome, self._changes + version
         return outcome
 
     def mark_fork(self, allocation: Allocation, later: PrefixKey) -> None:
-        """Have prefill take a checkpoint where a prompt that has no slot yet will part from this one."""
+        """Have the prefill take a checkpoint where `later`, a prompt that is still queued, diverges from this one."""
         wanted = allocation.wanted
         if self._pool.archive.takes_checkpoints and later.tenant == wanted.tenant:
             common = whole_chunks(wanted.tokens, common_prefix(wanted.tokens, later.tokens))
@@ -118,14 +128,15 @@ class Admission:
     def _meet(self, allocation: Allocation) -> CacheReport | Wait:
         while True:
             try:
-                return self._load(allocation) if allocation.loading else self._try(allocation)
+                return self._continue_loading(allocation) if allocation.loading else self._begin_loading(allocation)
             except Interrupted:
                 assert allocation.loading
-                allocation.sources, allocation.load_cells = _sources(allocation, *allocation.loading), False
-                self._give_up(allocation)
+                allocation.sources = _sources(allocation, *allocation.loading)
+                allocation.load_cells = False
+                self._reset(allocation)
             except LoadFailed:
-                self._give_up(allocation)
-                # A window has a pool of its own, whose room is only found out by trying.
+                self._reset(allocation)
+                # A sliding window has a pool of its own, and only a failed load shows that this is full.
                 if self._pool.memory != "window" or not self._pool.shares_cells:
                     allocation.reuse = False
                 elif (victim := self._pool.next_victim()) is not None:
@@ -135,85 +146,97 @@ class Admission:
                 else:
                     allocation.reuse = False
 
-    def _try(self, allocation: Allocation) -> CacheReport | Wait:
+    def _begin_loading(self, allocation: Allocation) -> CacheReport | Wait:
+        """Find where the cached tokens are, make room, save what the slot would lose, and start to load."""
         pool, sequence, wanted = self._pool, allocation.sequence, allocation.wanted
         match = Match(Route(sequence))
         if allocation.reuse:
-            match = find_route(pool, sequence, wanted, self._evaluating, load_cells=allocation.load_cells)
+            match = find_route(pool, sequence, wanted, self._seconds_to_evaluate, load_cells=allocation.load_cells)
             if self._finds_leader(allocation, match.route):
                 return Wait.LEADER
-            if not allocation.looked and len(wanted) - match.route.length >= _WORTH_A_LOOK and self._store.look():
+            if (
+                not allocation.listed_disk
+                and len(wanted) - match.route.length >= _WORTH_LISTING_DISK
+                and self._store.look()
+            ):
                 return Wait.STORE
-            allocation.looked = True
+            allocation.listed_disk = True
         if not self._has_room(allocation, match.route):
             return Wait.ROOM
         self._store.expect(match.route.stored, wanted.prospect)
-        # A next turn drops at most the last reply, often its reasoning, and that is not worth keeping.
+        # The first `own` tokens of what the slot holds now stay, and the others are overwritten.
         own = common_with(sequence, wanted) if allocation.reuse else 0
         if wanted.prospect.flex and not sequence.key().prospect.flex:
-            # The cells that it takes over will rank as low as its own.
+            # Cells that a flex job takes over are evicted as readily as its own, so they count as lost.
             own = 0
-        loses = not 0 < sequence.key().anchor <= own and len(sequence) - own >= WORTHWHILE
-        if allocation.job.purpose == "next_turn" and len(sequence) - own >= WORTHWHILE:
+        overwritten = len(sequence) - own
+        # The same conversation overwrites at most the last reply, often its reasoning, which is not worth saving.
+        same_conversation = 0 < sequence.key().anchor <= own
+        must_save = not same_conversation and overwritten >= WORTHWHILE
+        if allocation.job.purpose == "next_turn" and overwritten >= WORTHWHILE:
             # The client may yet send the reply back as it was written.
-            loses |= pool.archive.stored_size(len(sequence) - own) <= self._store.ram.room
+            must_save |= pool.archive.stored_size(overwritten) <= self._store.ram.room
         if not self._clear_room(allocation, match.route):
             return Wait.STORE
-        if loses and not pool.keep(sequence, min(own, match.route.kept)):
+        if must_save and not pool.keep(sequence, min(own, match.route.kept)):
             return Wait.STORE
         pool.owners[sequence.id] = allocation.job.share.owner
         allocation.loading = match, Loading(pool, sequence, wanted, match.route)
         allocation.met = True
         pool.running.add(sequence)
         self._changes += 1
-        return self._load(allocation)
+        return self._continue_loading(allocation)
 
-    def _load(self, allocation: Allocation) -> CacheReport | Wait:
+    def _continue_loading(self, allocation: Allocation) -> CacheReport | Wait:
         assert allocation.loading
-        (match, loading), wanted, boundaries = allocation.loading, allocation.wanted, allocation.job.boundaries
-        # Idle sequences give way now, while there is time to wait for the disk.
+        match, loading = allocation.loading
+        wanted, boundaries = allocation.wanted, allocation.job.boundaries
+        # Idle sequences are trimmed now, while there is time to wait for the disk, and not once the pool is full.
         if not (loading.advance() and self._pool.make_room(self._promised())):
             return Wait.LOADING
         report = (allocation.sources or _sources(allocation, match, loading)).within(match.route.length)
-        allocation.loading, allocation.from_memory = None, report.tokens - report.disk
+        allocation.loading = None
+        allocation.from_memory = report.tokens - report.disk
         allocation.cached = report.tokens
         if allocation.job.purpose == "reply":
             self.next_turns.note_request(wanted, report.tokens)
         if report.disk > len(wanted) / 2:
-            # Its earlier turns were another engine's.
-            self._pool.move(allocation.sequence, Adopt(_returned(wanted)))
+            # The conversation has had earlier turns, though this engine has not seen them.
+            self._pool.move(allocation.sequence, Adopt(_as_returned(wanted)))
         if self._pool.archive.takes_checkpoints:
-            self._mark(allocation, match.common)
+            self._mark_checkpoints(allocation, match.common)
         if not 0 < match.common < min(match.length, len(wanted)):
             return report
+        # The prompt diverges from what is cached. The report says at which token, and in which message.
         message = min(bisect_right(boundaries, match.common), len(boundaries) - 1) if boundaries else None
         return CacheReport(report.own, report.shared, report.ram, report.disk, match.common, message)
 
-    def _give_up(self, allocation: Allocation) -> None:
+    def _reset(self, allocation: Allocation) -> None:
         allocation.loading, allocation.met = None, False
         self._changes += 1
         self._pool.running.discard(allocation.sequence)
 
-    def _mark(self, allocation: Allocation, forks_at: int) -> None:
+    def _mark_checkpoints(self, allocation: Allocation, forks_at: int) -> None:
+        """Choose where the prefill stops for checkpoints. The prompt agrees with the cache up to `forks_at`."""
         job, held, archive = allocation.job, len(allocation.sequence), self._pool.archive
         allocation.junctions.update(job.boundaries[:1])
-        # Prompts have parted here once, with no checkpoint to serve them.
+        # This prompt diverged from a cached one here and found no checkpoint. The next to do so will find one.
         if forks_at - held >= WORTHWHILE:
             allocation.junctions.add(forks_at)
         marks = checkpoint_marks(held, len(job.tokens), job.boundaries, archive.checkpoint_tokens)
-        # Another question about the same picture leaves the prompt right after it.
+        # Another question about the same picture diverges right after it.
         marks |= allocation.junctions | {chunk.end for chunk in job.media[-1:]}
         allocation.marks |= {whole_chunks(allocation.wanted.tokens, min(m, len(allocation.wanted))) for m in marks}
         if held in allocation.marks:
             archive.checkpoint(allocation.sequence, junction=held in allocation.junctions)
 
-    def _evaluating(self, start: int, end: int) -> float:
+    def _seconds_to_evaluate(self, start: int, end: int) -> float:
         return self._prefill_seconds(end - start, (start + end) / 2)
 
     def _finds_leader(self, allocation: Allocation, route: Route) -> bool:
-        """Whether another is about to have more of this one's prompt than it would get now.
+        """Look for a job that will soon hold more of this prompt than `route` gives, and return whether there is one.
 
-        Only one that has its cells can lead, so no two wait for each other.
+        Only a job that has its cells can be a leader, so no two jobs wait for each other.
         """
         best, furthest = None, 0
         for other in self._allocations:
@@ -227,41 +250,42 @@ class Admission:
         if best and self._pool.needs_checkpoints:
             best.marks.add(furthest)
             best.junctions.add(furthest)
-        allocation.follows = (best, furthest) if best else None
+        allocation.leader = (best, furthest) if best else None
         return best is not None
 
     def _promised(self) -> int:
-        """Cells that running requests have yet to fill."""
+        """Return how many cells the admitted jobs have yet to fill, with their headroom."""
         return sum(max(len(c.wanted) - len(c.sequence), 0) + _HEADROOM for c in self._allocations if c.met)
 
     def _has_room(self, allocation: Allocation, route: Route) -> bool:
+        """Whether the allocation would fit if every idle sequence that may be evicted were gone."""
         staying = self._pool.running | self._pool.protected
         if not self._pool.shares_cells or not staying:
             return True
-        return self._needs(allocation, route, list(staying)) <= self._pool.n_cells
+        return self._cells_needed(allocation, route, list(staying)) <= self._pool.n_cells
 
     def _clear_room(self, allocation: Allocation, route: Route) -> bool:
-        """Where sequences are copied whole, the room for one is needed before its loading begins."""
+        """Evict idle sequences until a sequence that can only be copied whole fits. False means: try again later."""
         pool, spared = self._pool, [allocation.sequence, route.source]
         others = [other for other in pool.sequences if other is not allocation.sequence]
-        while pool.shares_cells and not pool.in_ranges and self._needs(allocation, route, others) > pool.n_cells:
+        while pool.shares_cells and not pool.in_ranges and self._cells_needed(allocation, route, others) > pool.n_cells:
             if (victim := pool.next_victim(spared)) is None:
                 break
             if not pool.evict(victim):
                 return False
         return True
 
-    def _needs(self, allocation: Allocation, route: Route, beside: Sequence[SequenceView]) -> int:
-        """The cells that would be in use."""
+    def _cells_needed(self, allocation: Allocation, route: Route, beside: Sequence[SequenceView]) -> int:
+        """Return how many cells would be in use with this allocation met, and the sequences `beside` it kept."""
         kept = route.kept if self._pool.context.can_share or route.source is allocation.sequence else 0
         spans = [*(span for other in beside for span in other.spans()), *clip(route.source.spans(), kept)]
         return count_cells(spans) + self._promised() + len(allocation.wanted) - kept + _HEADROOM
 
 
-def _returned(key: PrefixKey) -> PrefixKey:
+def _as_returned(key: PrefixKey) -> PrefixKey:
     return dataclasses.replace(key, prospect=key.prospect._replace(returned=True))
 
 
 def _sources(allocation: Allocation, match: Match, loading: Loading) -> CacheReport:
-    own = match.route.kept * (match.route.source is allocation.sequence)
+    own = match.route.kept if match.route.source is allocation.sequence else 0
     return CacheReport(own, match.route.kept - own, loading.from_ram, loading.from_disk)

@@ -1,4 +1,4 @@
-"""Copying from the pool into the store: the cells that it lacks, and checkpoints."""
+"""Copies from the pool into the store: the cells that the store lacks, and checkpoints."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -8,16 +8,16 @@ from runtime.cache.disk import OVERHEAD
 from runtime.cache.entry import WORTHWHILE, Blob, Checkpoint, Entry, PrefixKey
 from runtime.cache.segments import WHOLE, Block, block_size, blocks
 from runtime.cache.sequence import SequenceView
-from runtime.cache.store import Claim, Store
+from runtime.cache.store import BlockRetention, Store
 from runtime.cache.tier import SPARE
 from runtime.llama.context import Context
 
-# A saved cell's token, its position, and the sequences that it belongs to.
-_BESIDE_A_CELL = 24
+# The bytes that are saved with each cell: its token, its position, and the sequences that it belongs to.
+_CELL_OVERHEAD = 24
 
 
 class Archive:
-    """Work that can wait stops after `seconds`, and calls `wake` to be continued after the next batch."""
+    """Copying that is not urgent stops after `seconds`, and calls `wake` to be continued after the next batch."""
 
     def __init__(
         self,
@@ -53,41 +53,42 @@ class Archive:
         return blocks(key, self._block if self._context.saves_ranges else WHOLE)
 
     def start_over(self, sequence: SequenceView) -> None:
-        """Its cells have changed, so a copy that had begun cannot go on."""
+        """Abandon a copy of this sequence that has begun, because its cells have changed."""
         self._kept.pop(sequence, None)
         self._backed_up.pop(sequence, None)
 
     def note_use(self, key: PrefixKey) -> None:
-        """The pool has this sequence, which a job has just used."""
+        """Tell the store that a job has just used this sequence, which is still in the pool."""
         if path := self.path(key):
             self.store.use(path, key, self._worth(key))
 
     def level(self, key: PrefixKey) -> float:
-        return self.store.claim(key, self._worth(key)).level
+        return self.store.retention(key, self._worth(key)).level
 
     def ram_would_keep(self, key: PrefixKey) -> bool:
-        """Whether RAM would keep a segment of this sequence, which it does at the cost of something worse."""
+        """Whether RAM would keep a segment of this sequence, if need be by evicting something of less worth."""
         return self.store.ram_would_keep(self._block * self.cell_bytes, key, self.level(key), len(key))
 
     def stored_size(self, length: int) -> int:
         """About how much of a tier's budget a sequence of this length takes, with its tokens and its last state."""
         entries = length // self._block + 2
-        return length * (self.cell_bytes + _BESIDE_A_CELL) + entries * OVERHEAD + self._state_bytes
+        return length * (self.cell_bytes + _CELL_OVERHEAD) + entries * OVERHEAD + self._state_bytes
 
     def accepts(self, key: PrefixKey) -> bool:
         """Whether a tier is large enough for all of it."""
         return self.store.accepts(self._size(key), key)
 
     def keep(self, sequence: SequenceView, start: int, *, urgent: bool) -> bool:
-        """Store a sequence's last block, and the others that end after `start`, since the pool is about to lose them.
+        """Store the blocks that end after `start`, and the last block, because the pool is about to drop them.
 
-        False: call again later. An urgent caller cannot, and may lose what the disk is not ready for.
+        Return False if it must be called again later. An `urgent` call does not wait, and so may lose what the disk is
+        not ready to take.
         """
         store, key = self.store, sequence.key()
         if not (path := self._storable(sequence)):
             return True
-        claimed = zip(path, store.claims(path, key, self._worth(key)), strict=True)
-        leaving = [(block, claim) for block, claim in claimed if block.end > start or block is path[-1]]
+        blocks_to_keep = zip(path, store.retentions(path, key, self._worth(key)), strict=True)
+        leaving = [(block, retention) for block, retention in blocks_to_keep if block.end > start or block is path[-1]]
         if not self._copy(sequence, leaving, self._kept.setdefault(sequence, set()), urgent=urgent):
             return False
         del self._kept[sequence]
@@ -98,12 +99,14 @@ class Archive:
         return True
 
     def back_up(self, sequence: SequenceView, *, urgent: bool = False) -> bool:
-        """Write a sequence to disk, though it stays in the pool. The answer is as from `keep`."""
+        """Write a sequence to disk while it stays in the pool. Return False if it must be called again later."""
         store, key = self.store, sequence.key()
         if not store.has_disk or not (path := self._storable(sequence)):
             return True
-        claimed = zip(path, store.claims(path, key, self._worth(key)), strict=True)
-        writable = [(block, Claim(SPARE, claim.sender)) for block, claim in claimed if claim.sender]
+        blocks_to_keep = zip(path, store.retentions(path, key, self._worth(key)), strict=True)
+        writable = [
+            (block, BlockRetention(SPARE, retention.sender)) for block, retention in blocks_to_keep if retention.sender
+        ]
         if not self._copy(sequence, writable, self._backed_up.setdefault(sequence, set()), urgent=urgent):
             return False
         del self._backed_up[sequence]
@@ -114,47 +117,57 @@ class Archive:
         return True
 
     def checkpoint(self, sequence: SequenceView, *, junction: bool = False) -> None:
-        """Let later requests go on from the sequence as it is now."""
+        """Store the sequence's window or recurrent state as it is now, so that later prompts can resume from here."""
         if self.takes_checkpoints and (path := self.path(key := sequence.key())) and path[-1].end == len(key):
             self._put_state(path, key, sequence.state, junction=junction)
 
     def export(self, sequence: SequenceView) -> Entry:
-        """With the checkpoints that its next turn may need."""
+        """Return a sequence as a saved slot, with the checkpoints that its next turn may need."""
         key = sequence.key()
         stored = [c for c in self.store.tree.checkpoints(self.path(key)) if c.junction or c.end >= key.anchor]
         checkpoints = tuple(Checkpoint(c.end, c.blob) for c in stored if c.blob is not None and c.end < len(key))
         return Entry(key, sequence.save(), checkpoints)
 
     def take_checkpoints(self, entry: Entry) -> None:
+        """Put the checkpoints of a saved slot into the store."""
         for checkpoint in entry.checkpoints if self.takes_checkpoints else ():
             if path := self.path(entry.key.until(checkpoint.position)):
                 worth = self._worth(entry.key)
-                claim = self.store.claim(entry.key, worth)
-                self.store.put(path[-1], checkpoint.state, entry.key, worth, claim, checkpoint=True)
+                retention = self.store.retention(entry.key, worth)
+                self.store.put(path[-1], checkpoint.state, entry.key, worth, retention, checkpoint=True)
 
     def _storable(self, sequence: SequenceView) -> list[Block]:
         """A sequence's path, or nothing if it is not to be stored."""
         key = sequence.key()
         path = self.path(key) if len(key) >= WORTHWHILE else []
-        # Without the rest of its last picture, a whole copy would hold more than its name says.
+        # The path leaves out an incomplete picture at the end. A copy of the whole sequence would then hold more cells
+        # than its name stands for.
         return path if self._context.saves_ranges or (path and path[-1].end == len(key)) else []
 
     def _copy(
-        self, sequence: SequenceView, claimed: Iterable[tuple[Block, Claim]], done: set[int], *, urgent: bool
+        self,
+        sequence: SequenceView,
+        blocks_to_keep: Iterable[tuple[Block, BlockRetention]],
+        done: set[int],
+        *,
+        urgent: bool,
     ) -> bool:
-        """Return whether all blocks are `done`. Those that are spare go to the disk, and the others to RAM first."""
+        """Copy the blocks whose starts are not in `done`, and add them to it. Return whether all have been copied.
+
+        A spare block goes straight to the disk, and any other to RAM first.
+        """
         store, key = self.store, sequence.key()
         deadline, begun = time.perf_counter() + self.seconds, False
-        for block, claim in claimed:
+        for block, retention in blocks_to_keep:
             if block.start in done:
                 continue
-            spare, segment = claim.level == SPARE, store.find(block, claim)
+            spare, segment = retention.level == SPARE, store.find(block, retention)
             in_ranges = self._context.saves_ranges
             size = (block.end - block.start) * self.cell_bytes if in_ranges else self._context.state_size(sequence.id)
-            for_ram = not spare and store.ram_would_keep(size, key, claim.level, block.end)
+            for_ram = not spare and store.ram_would_keep(size, key, retention.level, block.end)
             if segment and segment.blob is not None:
                 if not spare:
-                    store.hold(segment, segment.blob, claim.level)
+                    store.hold(segment, segment.blob, retention.level)
             elif not segment or (for_ram and segment.end == block.end):
                 if not urgent and store.is_behind():
                     return False
@@ -162,10 +175,11 @@ class Archive:
                     store.version += 1
                     self.wake()
                     return False
-                if for_ram or store.disk_would_take(size, claim, needed=spare or key.prospect.lasting):
+                if for_ram or store.disk_would_take(size, retention, needed=spare or key.prospect.lasting):
                     saved = sequence.save_range(block.start, block.end) if in_ranges else sequence.save()
-                    self.copied_bytes, begun = self.copied_bytes + saved.size, True
-                    store.put(block, saved, key, self._worth(key), claim)
+                    self.copied_bytes += saved.size
+                    begun = True
+                    store.put(block, saved, key, self._worth(key), retention)
             done.add(block.start)
         return True
 
@@ -177,10 +191,11 @@ class Archive:
         self, path: Sequence[Block], key: PrefixKey, save: Callable[[], Blob | None], *, junction: bool = False
     ) -> None:
         store, worth = self.store, self._worth(key)
-        claim = store.claim(key, worth)
-        if not (segment := store.find(path[-1], claim, checkpoint=True)) and (state := save()) is not None:
-            self._state_bytes, self.copied_bytes = max(self._state_bytes, state.size), self.copied_bytes + state.size
-            segment = store.put(path[-1], state, key, worth, claim, checkpoint=True)
+        retention = store.retention(key, worth)
+        if not (segment := store.find(path[-1], retention, checkpoint=True)) and (state := save()) is not None:
+            self._state_bytes = max(self._state_bytes, state.size)
+            self.copied_bytes += state.size
+            segment = store.put(path[-1], state, key, worth, retention, checkpoint=True)
         if segment:
             segment.junction |= junction
         held = {checkpoint.end: checkpoint for checkpoint in store.tree.checkpoints(path)}

@@ -10,14 +10,18 @@ from runtime.cache.entry import PrefixKey, Turn
 from runtime.cache.segments import Block, blocks
 
 _REMEMBERED = 65_536
-# A conversation's pace is the shortest of so many gaps, since one long pause says little about the next.
+# The time between a conversation's turns is taken as the shortest of its last few gaps, since one long pause says
+# little about the next.
 _GAPS = 3
 # The share of first turns that come back is an average over about so many of them.
 _FIRST_TURNS = 256
 
 
 class Arrival(NamedTuple):
-    """Whether a prompt goes on from an earlier turn, and the turn that it `leaves` behind after `fork` tokens."""
+    """What a new prompt says about earlier turns.
+
+    `returned` says that it continues one. If it is an edit, `leaves` is the turn that it abandons, after `fork` tokens.
+    """
 
     returned: bool
     leaves: Turn | None = None
@@ -29,16 +33,17 @@ class Conversations:
         # Each turn by the hash of its tokens as far as its anchor, which the next turn repeats.
         self._turns: LRUCache[bytes, Turn] = LRUCache(_REMEMBERED)
         self._anchors: LRUCache[bytes, set[int]] = LRUCache(_REMEMBERED)
-        # The last turn through each block, or None once several conversations are known to go through it.
+        # For each block, the last turn that contained it, or None once several conversations are known to share it.
         self._last_through: LRUCache[bytes, Turn | None] = LRUCache(_REMEMBERED)
         self._first_turns = 1.0
         self._first_turns_followed = 0.5
 
     def arrival(self, prompt: PrefixKey) -> Arrival:
-        """A prompt that parts from an earlier one is an edit of it, or another conversation that begins alike.
+        """Tell whether a prompt continues an earlier turn, and whether it abandons one.
 
-        It is taken for an edit, unless the two have different names, the earlier one waits for a tool, or a branch
-        that seemed to be left at this place has come back before.
+        A prompt that diverges from an earlier one is either an edit of it, or another conversation that begins alike.
+        It is taken for an edit, with three exceptions: the client gave the two different names, the earlier one waits
+        for a tool's result, or several conversations are known to share the prefix.
         """
         path = blocks(prompt)
         previous = self._previous(path)
@@ -61,7 +66,7 @@ class Conversations:
         return dataclasses.replace(key, prospect=prospect)
 
     def note(self, key: PrefixKey, now: float, *, calls_tool: bool) -> PrefixKey:
-        """A turn has ended, at `now` by the memory's clock. Return its key, with what is known of its prospect."""
+        """Record a turn that has ended, at `now` by the cache's clock. Return its key, with its prospect updated."""
         path, repeated = blocks(key), blocks(key.until(key.anchor))
         prospect = key.prospect._replace(calls_tool=calls_tool)
         turn = Turn(key.hint, calls_tool, ended=now, first=not prospect.lasting)
@@ -86,7 +91,7 @@ class Conversations:
         return dataclasses.replace(key, prospect=prospect._replace(turn=turn))
 
     def _previous(self, path: Sequence[Block]) -> Turn | None:
-        """The longest earlier turn that this path repeats."""
+        """Return the longest earlier turn whose prompt this path repeats."""
         for block in reversed(path):
             for anchor in sorted(self._anchors.get(block.parent, ()), reverse=True):
                 if anchor <= block.end and (turn := self._turns.get(block.until(anchor).name())):

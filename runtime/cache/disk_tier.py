@@ -17,9 +17,10 @@ from runtime.cache.folders import file_name
 from runtime.cache.segments import Segment
 from runtime.cache.tier import Tier
 
-# The most that is on its way to disk, but for one segment.
+# The most bytes that may wait to be written. The last segment that is let in may exceed it.
 BUFFER = 256 << 20
-# Hopeful, because only a read can correct it.
+# The assumed speed of reading, in bytes a second. It is optimistic, because a disk that seems slow would never be read,
+# and so never be timed.
 _FIRST_RATE = 1e9
 _TIMED_READ = 4 << 20
 _LISTING_SECONDS = 1.0
@@ -28,7 +29,7 @@ _log = structlog.get_logger()
 
 
 class WriteAllowance:
-    """At most `most` bytes in any hour."""
+    """Limits writing to `most` bytes in any hour."""
 
     def __init__(self, most: float) -> None:
         self.total = self._spent = 0
@@ -36,22 +37,29 @@ class WriteAllowance:
         self._writes: deque[tuple[float, int]] = deque()
 
     def allows(self, size: int, now: float, *, needed: bool) -> bool:
-        """Half is kept for what is `needed`, so that prompts seen once cannot use it all."""
+        """Whether `size` more bytes may be written now.
+
+        Half of the allowance is reserved for `needed` writes, so that prompts that are seen only once cannot use it
+        all.
+        """
         while self._writes and self._writes[0][0] <= now - _HOUR:
             self._spent -= self._writes.popleft()[1]
         return self._spent + size <= self._most / (1 if needed else 2)
 
     def spend(self, size: int, now: float) -> None:
-        self._spent, self.total = self._spent + size, self.total + size
+        self._spent += size
+        self.total += size
         if self._most < math.inf:
             self._writes.append((now, size))
 
 
 class DiskTier(Tier):
-    """A segment counts from when it is sent to be written. `released` hears of each that has been, or has left.
+    """The segments on disk. One counts against the budget from the moment that it is queued for writing.
 
-    `found` is given a file that another server wrote, and returns the segment to stand for it.
-    `noticed_deletions` hears when `deletions` has changed. That is a late copy, and the writer has the last word.
+    The store sets three callbacks. `released` is called with each segment that has been written or removed. `found` is
+    called with the segment of a file that another server wrote, and returns the store's own segment for it.
+    `noticed_deletions` is called when `deletions` has changed. That copy may be out of date, so the writer checks
+    again.
     """
 
     def __init__(self, folder: DiskFolder, timeout: float, wake: Callable[[], None]) -> None:
@@ -76,7 +84,7 @@ class DiskTier(Tier):
         return bool(self._sent or self._listing or self.stalled)
 
     def admits(self, size: int, *, needed: bool) -> bool:
-        """False if the disk is behind, or has been written enough this hour."""
+        """Whether a segment of this size may be written: not if the disk is behind, or its allowance is spent."""
         if size > self.budget or self.stalled or self.buffered >= BUFFER:
             return False
         allowed = self.allowance.allows(size, time.monotonic(), needed=needed)
@@ -84,7 +92,7 @@ class DiskTier(Tier):
         return allowed
 
     def write(self, segment: Segment, *, needed: bool) -> None:
-        """Unless the disk does not admit it, or has only better things."""
+        """Queue a segment for writing, unless the disk does not admit it or is full of segments of more worth."""
         if segment in self or segment.blob is None or segment.sender is None:
             return
         if not self.admits(segment.size, needed=needed):
@@ -111,7 +119,7 @@ class DiskTier(Tier):
             self._remove(segment, self._changes.superseded)
 
     def commit(self) -> None:
-        """Send off the changes so far."""
+        """Hand the changes so far to the writer's thread."""
         if (changes := self._changes) != Changes():
             self._changes = Changes()
             self._sent.append((changes, self._writer.submit(lambda: self._folder.apply(changes))))
@@ -160,7 +168,9 @@ class DiskTier(Tier):
             self._take_written(changes, set(future.result()))
             changed = True
         if self._listing and self._listing[1].done():
-            (filed, listing), self._listing, self._listed_at = self._listing, None, time.monotonic()
+            filed, listing = self._listing
+            self._listing = None
+            self._listed_at = time.monotonic()
             self._take_listing(filed, listing.result())
             changed = True
         return changed
@@ -185,7 +195,8 @@ class DiskTier(Tier):
 
     def _take_listing(self, filed: dict[str, Segment], listing: Listing) -> None:
         self.budget = listing.budget
-        for name in () if listing.names is None else filed.keys() - listing.names:
+        vanished = set() if listing.names is None else filed.keys() - listing.names
+        for name in vanished:
             if (segment := filed[name]).file == name:
                 self.discard(segment)
                 segment.filed = False

@@ -1,4 +1,4 @@
-"""Filling a sequence along a route, a little in each step, while a thread reads ahead from the disk."""
+"""Fills a sequence from the cache, a little in each step, while a thread reads ahead from the disk."""
 
 import dataclasses
 import time
@@ -20,7 +20,10 @@ class Interrupted(Exception):
 
 
 class Loading:
-    """Raises LoadFailed. `from_ram` and `from_disk` count the tokens that it has loaded."""
+    """Carries out a `Route`. The constructor and `advance` raise LoadFailed if libllama refuses the cells.
+
+    `from_ram` and `from_disk` count the tokens that have been loaded so far.
+    """
 
     def __init__(self, pool: Pool, sequence: SequenceView, wanted: PrefixKey, route: Route) -> None:
         self.from_ram = self.from_disk = 0
@@ -36,11 +39,14 @@ class Loading:
             pool.move(sequence, route.source.fork(route.kept))
         elif route.segments:
             pool.move(sequence, Rewind(route.kept))
-        # Until its last move the sequence may still hold another job's tokens, which must not be written.
+        # Until the last move the sequence may still hold another job's tokens. With no sender they stay off the disk.
         pool.move(sequence, Adopt(dataclasses.replace(wanted, sender=None)))
 
     def advance(self) -> bool:
-        """Return whether it is done. If not, the scheduler is woken when it can go on. Raises Interrupted."""
+        """Load for one slice of time, and return whether all is loaded. Raises Interrupted.
+
+        If more is left, the scheduler is woken when the loading can go on.
+        """
         pool, deadline = self._pool, time.perf_counter() + self._pool.copying_seconds
         if self._done:
             return True
@@ -72,7 +78,7 @@ class Loading:
                     break
 
     def _make_room(self, segment: Segment) -> bool:
-        """All of a segment is loaded before it is cut. False: try again later."""
+        """Free enough cells for the whole segment, even if only its start is wanted. False means: try again later."""
         pool = self._pool
         if segment.checkpoint or pool.free_cells() >= segment.cells:
             return True
@@ -103,5 +109,7 @@ class Loading:
         # A flex job's cells may leave the pool without being stored again.
         if end == segment.end and not self._wanted.prospect.flex:
             pool.store.mark_spare([segment])
-        self.from_disk += (end - start) * from_disk
-        self.from_ram += (end - start) * (not from_disk)
+        if from_disk:
+            self.from_disk += end - start
+        else:
+            self.from_ram += end - start

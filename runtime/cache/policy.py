@@ -1,4 +1,8 @@
-"""The cache's decisions: what is worth keeping, which slot a request gets, where checkpoints go."""
+"""The cache's decisions: what is worth keeping, which slot a request gets, and where checkpoints go.
+
+Eviction rests on three figures. `chance` is how likely a conversation is to go on. `worth` is the evaluation that a
+byte of it is then expected to save. `level` combines that with its age, and the lowest level is evicted first.
+"""
 
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -10,8 +14,11 @@ from runtime.cache.entry import WORTHWHILE, PrefixKey, Prospect
 from runtime.request.media import whole_chunks
 from runtime.status import Span
 
-# The chance that a conversation goes on: if it waits for a tool, if its client says so, if it has before, or else.
-_AFTER_CALL, _ASKED, _RETURNED, _SEEN_ONCE = 0.95, 0.8, 0.5, 0.05
+# The chance that a conversation goes on.
+_AFTER_CALL = 0.95  # if its reply ended with a tool call
+_ASKED = 0.8  # if its client asked for it to be cached
+_RETURNED = 0.5  # if it has had more than one turn
+_SEEN_ONCE = 0.05  # otherwise
 # The chance that it goes on from an earlier place than its last turn.
 EDITED = 0.1
 # What remains of the chance for a branch that its conversation has left.
@@ -19,9 +26,11 @@ LEFT = 0.01
 # A segment's worth falls by a factor of e while a memory takes in this many times its size. Age is counted that way
 # because nothing has to leave a memory that takes in nothing, however long that lasts.
 _HORIZON = 0.5
-# What was seen once ages the rest more slowly, so that an agent outlasts a flood of passers-by.
-_PASSING = 0.25
-# In the pool, a sequence that is e times as likely to go on counts as this much more recent. A name counts the same.
+# Prompts that are seen only once advance the clock more slowly, so that many of them do not evict an agent's
+# conversation.
+_SEEN_ONCE_AGEING = 0.25
+# In the pool, a sequence that is e times as likely to go on counts as this many seconds more recent. So does one whose
+# client has named its conversation.
 _POOL_SECONDS = 60.0
 # For how long flex jobs leave an idle sequence alone: a first turn, and a conversation that is likely to go on.
 _PROTECTED_FIRST_SECONDS, _PROTECTED_SECONDS = 60.0, 300.0
@@ -29,14 +38,14 @@ _PROTECTED_FIRST_SECONDS, _PROTECTED_SECONDS = 60.0, 300.0
 FLEX_EPOCH = -1e9
 _CHECKPOINTED_MESSAGES = 3
 _LATEST_CHECKPOINTS = 5
-# The share of a matching prefix that may lie past its last checkpoint.
+# The share of a matching prefix that may lie past its last checkpoint, and so has to be evaluated again.
 _LOSS = 0.02
 # Prefill stops for a checkpoint, and would be slower in smaller pieces than this.
 _LEAST_STRIDE, _MOST_STRIDE = 512, 8192
 
 
 def common_prefix(first: bytes, second: bytes) -> int:
-    """How many tokens two packed sequences begin with. A part of a picture is of no use, and does not count."""
+    """Return the length of two packed sequences' common prefix. A picture counts only if all of it is common."""
     count = min(len(first), len(second)) // 4
     if not count or first[:4] != second[:4]:
         return 0
@@ -46,10 +55,18 @@ def common_prefix(first: bytes, second: bytes) -> int:
 
 
 def chance(prospect: Prospect) -> float:
-    signs = (prospect.calls_tool, _AFTER_CALL), (prospect.asked, _ASKED), (prospect.returned, _RETURNED)
+    """Return the probability that a conversation will have another turn."""
     turn = prospect.turn
-    first = _SEEN_ONCE + (_RETURNED - _SEEN_ONCE) * (turn.return_rate if turn else 0)
-    return max((chance for shown, chance in signs if shown), default=first) * (LEFT if turn and turn.left else 1)
+    if prospect.calls_tool:
+        probability = _AFTER_CALL
+    elif prospect.asked:
+        probability = _ASKED
+    elif prospect.returned:
+        probability = _RETURNED
+    else:
+        # A first turn is judged by how many other first turns have lately had a second.
+        probability = _SEEN_ONCE + (_RETURNED - _SEEN_ONCE) * (turn.return_rate if turn else 0)
+    return probability * LEFT if turn and turn.left else probability
 
 
 def worth(prospect: Prospect, tokens: int, size: int) -> float:
@@ -59,13 +76,13 @@ def worth(prospect: Prospect, tokens: int, size: int) -> float:
 
 def ageing(added: float, size: float, *, lasting: bool) -> float:
     """How far the clock of a memory of this size advances when it takes in so much."""
-    return added * (1 if lasting else _PASSING) / (_HORIZON * max(size, 1))
+    return added * (1 if lasting else _SEEN_ONCE_AGEING) / (_HORIZON * max(size, 1))
 
 
 def level(prospect: Prospect, worth: float, now: float) -> float:
-    """What has the lowest level leaves memory first: the logarithm of its worth, plus the time of its last use.
+    """Return the priority of staying in a tier: the logarithm of the worth, plus the time of the last use.
 
-    A conversation whose turns are far apart holds its room longer for each hit, and counts as older by that gap.
+    A conversation whose turns are far apart takes up room for longer for each hit, so it counts as older by that gap.
     """
     if not (turn := prospect.turn):
         return math.log(worth) + now
@@ -73,7 +90,7 @@ def level(prospect: Prospect, worth: float, now: float) -> float:
 
 
 def recency(key: PrefixKey, last_used: float) -> float:
-    """What has the lowest value leaves the pool first."""
+    """Return the priority of staying in the pool: the time of the last use, adjusted by the chance of another."""
     if key.prospect.flex:
         return FLEX_EPOCH + last_used
     return last_used + _POOL_SECONDS * (math.log(chance(key.prospect)) + bool(key.hint))
@@ -92,15 +109,24 @@ def spacing(position: int, checkpoint_tokens: int) -> float:
 
 
 def checkpoint_marks(held: int, length: int, boundaries: Sequence[int], checkpoint_tokens: int) -> set[int]:
-    """Where later prompts may leave this one: around its last messages, at earlier ones, and within long ones."""
-    marks, last = {*boundaries[-_CHECKPOINTED_MESSAGES:], length - 1}, held
+    """Return the lengths at which to take checkpoints, while a prompt is evaluated from `held` up to `length`.
+
+    They are where later prompts are likely to diverge: at the `boundaries` of the last few messages, at some earlier
+    boundaries, and at even strides within long messages.
+    """
+    marks = {*boundaries[-_CHECKPOINTED_MESSAGES:], length - 1}
+    last = held
     stops = [*(boundary for boundary in boundaries if held < boundary < length), length]
     for stop, following in zip(stops, [*stops[1:], length], strict=True):
-        while (last := last + (stride := _stride(last, checkpoint_tokens))) < stop:
+        stride = _stride(last, checkpoint_tokens)
+        while last + stride < stop:
+            last += stride
             marks.add(last)
-        last -= stride
+            stride = _stride(last, checkpoint_tokens)
+        # A checkpoint is due before the following boundary, and this one is a better place than mid-message.
         if following - last > stride and stop - last >= min(checkpoint_tokens, _MOST_STRIDE):
-            marks.add(last := stop)
+            last = stop
+            marks.add(last)
     return {mark for mark in marks if held <= mark < length} - {0}
 
 
@@ -111,16 +137,21 @@ def _stride(position: int, checkpoint_tokens: int) -> int:
 def surplus_checkpoints(
     positions: Sequence[int], needed: Container[int], checkpoint_tokens: int, most: int
 ) -> set[int]:
-    """Those of a conversation that its others make up for. Beyond `most` and its last, those that save least go too."""
+    """Return the positions of the checkpoints that a conversation can do without.
+
+    These are the ones whose neighbours are close enough to each other, except for the latest and the `needed`. If more
+    than `most` remain besides the last, those that save the least are dropped too.
+    """
     kept = [0]
     for index, position in enumerate(positions):
         latest = index >= len(positions) - _LATEST_CHECKPOINTS
         if latest or position in needed or positions[index + 1] - kept[-1] > spacing(position, checkpoint_tokens):
             kept.append(position)
     while len(kept) > most + 2:
-        # Later prompts mostly leave a sequence near its end, so a saving counts for less the further back it lies.
+        # Later prompts mostly diverge near the end, so a saving counts for less the further back it lies.
         end = kept[-1] + _MOST_STRIDE
-        del kept[min(range(1, len(kept) - 1), key=lambda i: (kept[i] - kept[i - 1]) / (end - kept[i]) ** 2)]
+        savings = {i: (kept[i] - kept[i - 1]) / (end - kept[i]) ** 2 for i in range(1, len(kept) - 1)}
+        del kept[min(savings, key=savings.__getitem__)]
     return set(positions) - set(kept)
 
 
@@ -131,7 +162,12 @@ class IdleSlot(NamedTuple):
 
 
 def choose_slot(idle: Mapping[int, IdleSlot], prompt: PrefixKey) -> int:
-    """Any slot's prefix can be shared, so the choice is about what the slot would lose."""
+    """Choose the idle slot for a prompt.
+
+    A prefix can be shared from any slot, so what matters is what the chosen slot would lose. Best is the slot whose
+    conversation the prompt continues, then an empty one, then one whose conversation has the same name, and then the
+    least recently used.
+    """
 
     def merit(slot: int) -> tuple[int, float]:
         held, last_used, _ = idle[slot]

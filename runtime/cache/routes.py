@@ -12,9 +12,10 @@ from runtime.cache.store import RAM_RATE
 
 
 class Route(NamedTuple):
-    """`length` tokens: the first `kept` from the cells of `source`, and the rest from `segments`.
+    """One way to get a prompt's first `length` tokens from the cache.
 
-    A window or recurrent state comes from `checkpoint`, or else is the one that `source` has now.
+    The first `kept` come from the cells of `source`, and the rest from `segments`. A window or recurrent state comes
+    from `checkpoint`, or else is the one that `source` has now.
     """
 
     source: SequenceView
@@ -29,7 +30,10 @@ class Route(NamedTuple):
 
 
 class Match(NamedTuple):
-    """`route` is the cheapest. The best of the cache agrees with the prompt for `common` of its `length` tokens."""
+    """The cheapest route, and what explains a miss.
+
+    The cached sequence that is most like the prompt has `length` tokens, and agrees with it for the first `common`.
+    """
 
     route: Route
     common: int = 0
@@ -44,12 +48,17 @@ def common_with(sequence: SequenceView, wanted: PrefixKey) -> int:
 def find_route(
     pool: Pool, target: SequenceView, wanted: PrefixKey, evaluating: Callable[[int, int], float], *, load_cells: bool
 ) -> Match:
-    """`evaluating` estimates the seconds for the tokens between two places, and is 0 until any have been timed."""
+    """Choose how to fill `target` with as much of `wanted` as is quicker to load than to evaluate.
+
+    `evaluating` estimates the seconds to evaluate the tokens between two positions, and returns 0 until a prefill has
+    been timed. Without `load_cells`, only checkpoints are taken from the store.
+    """
     store, context = pool.store, pool.context
+    # The pool's sequences, those with the longest common prefix first. Among equals the target wins.
     live = sorted(((common_with(s, wanted), s is target, s.id) for s in pool.sequences), reverse=True)
-    have, source = live[0][0], pool.sequences[live[0][2]]
+    have, _, source_id = live[0]
+    source = pool.sequences[source_id]
     path = pool.path(wanted) if store.tree.named else []
-    # A memory that is saved whole cannot be put together from two places.
     cover = store.cover(path if load_cells else [], have)
     checkpoints = store.checkpoints(path) if pool.needs_checkpoints else []
 
@@ -64,16 +73,25 @@ def find_route(
     length = (end.end if end else 0) if pool.needs_checkpoints else cover.end
     if length > have and pool.fits(cover.segments[-1]):
         segments = [segment for segment in cover.segments if segment.block.start < length]
-        routes.append(Route(*((source, have) if pool.in_ranges else (target, 0)), length, segments, end))
+        if pool.in_ranges:
+            routes.append(Route(source, have, length, segments, end))
+        else:
+            # A memory that is saved whole cannot be put together from two places.
+            routes.append(Route(target, 0, length, segments, end))
 
     def seconds(route: Route) -> float:
         copies = route.kept and route.source is not target and not context.can_share
         return store.load_seconds(route.stored) + (2 * context.state_size(route.source.id) / RAM_RATE if copies else 0)
 
+    # From short to long: a longer route wins, unless evaluating its extra tokens is quicker than loading them.
     best = routes[0]
     for route in sorted(routes, key=lambda route: (route.length, route.source is not target, bool(route.checkpoint))):
         free = not route.segments and (route.source is target or context.can_share)
         if route.length - best.length >= (1 if free else WORTHWHILE):
-            dearer = seconds(route) - seconds(best)
-            best = best if 0 < evaluating(best.length, route.length) < dearer else route
-    return Match(best, *max((cover.end, cover.goes_on), *((common, len(pool.sequences[id])) for common, _, id in live)))
+            extra_loading = seconds(route) - seconds(best)
+            evaluating_is_quicker = 0 < evaluating(best.length, route.length) < extra_loading
+            if not evaluating_is_quicker:
+                best = route
+    in_pool = ((common, len(pool.sequences[id])) for common, _, id in live)
+    most_common, its_length = max((cover.end, cover.goes_on), *in_pool)
+    return Match(best, most_common, its_length)

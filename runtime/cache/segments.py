@@ -53,40 +53,39 @@ def block_size(pool_cells: int) -> int:
 
 
 def blocks(key: PrefixKey, size: int = BLOCK) -> list[Block]:
-    """A block goes on to the end of a picture, and a picture that is not all there is left out."""
+    """Divide a key's tokens into blocks of `size`. This list is called its path.
+
+    A block that would end inside a picture is extended to the picture's end. An incomplete last picture is left out.
+    """
     path, start, length = [], 0, whole_chunks(key.tokens, len(key))
     parent = hashlib.blake2b(key.tenant.encode(), digest_size=16, person=b"tenant").digest()
     while start < length:
         end = whole_chunks(key.tokens, min(start + size, length), step=1)
-        path.append(block := Block(parent, start, key.tokens[4 * start : 4 * end]))
-        parent, start = block.name() if end < length else b"", end
+        block = Block(parent, start, key.tokens[4 * start : 4 * end])
+        path.append(block)
+        if end < length:
+            parent = block.name()
+        start = end
     return path
 
 
 @dataclass(eq=False, slots=True)
 class Segment:
-    """A block's cells, or as a `checkpoint` the window or recurrent state at its end.
-
-    `anchor` is that of the latest turn that it is part of, and `worth` what that turn makes a byte of it worth. At a
-    `junction` conversations part. `blob` is set while it is in RAM or on its way to disk, and `filed` once it is there.
-
-    It may be written to disk only if it has a `sender`, a job that sent or generated all of its tokens. `file` is its
-    file's name while the disk tier has it.
-    """
+    """The stored cells of one block, or as a `checkpoint` the window or recurrent state at the block's end."""
 
     block: Block
     checkpoint: bool
     size: int
-    owner: bytes
-    anchor: int
-    worth: float
-    junction: bool = False
-    lasting: bool = False
-    sender: Sender | None = None
-    turn: Turn | None = None  # the last to use it
-    file: str = ""
-    blob: Blob | None = None
-    filed: bool = False
+    owner: bytes  # a hash that stands for the API key whose share it counts towards
+    anchor: int  # the `PrefixKey.anchor` of the latest turn that used it
+    worth: float  # the `policy.worth` that this turn gave it
+    junction: bool = False  # whether it is a checkpoint at which conversations diverge
+    lasting: bool = False  # whether a conversation that is likely to go on has used it
+    sender: Sender | None = None  # a job that sent or generated all its tokens; without one it stays off the disk
+    turn: Turn | None = None  # the last turn to use it
+    file: str = ""  # its file's name, while the disk tier has it
+    blob: Blob | None = None  # its bytes, while it is in RAM or on its way to disk
+    filed: bool = False  # whether its file has been written
     name: bytes = field(init=False)
     tokens: bytes = field(init=False)
     end: int = field(init=False)
@@ -104,7 +103,10 @@ def name_of(block: Block, checkpoint: bool) -> bytes:
 
 
 class Cover(NamedTuple):
-    """The `segments` carry a prompt on to `end`. What is stored there `goes_on` to at least this length."""
+    """The `segments` extend a prompt's cached prefix to `end` tokens.
+
+    The stored sequence that the last of them belongs to is at least `goes_on` tokens long.
+    """
 
     segments: list[Segment]
     end: int
@@ -112,7 +114,10 @@ class Cover(NamedTuple):
 
 
 class SegmentTree:
-    """A segment may lack its parent, whose cells can be in the pool. `shared_bytes` is what whole copies would add."""
+    """Finds segments by their prefix. A segment's parent may be missing, since its cells can be in the pool.
+
+    `shared_bytes` is how much more room the same sequences would take if each were stored whole.
+    """
 
     def __init__(self, cell_bytes: int) -> None:
         self.named: dict[bytes, Segment] = {}
@@ -139,7 +144,7 @@ class SegmentTree:
             self.shared_bytes -= segment.block.start * self._cell_bytes
 
     def cover(self, path: Sequence[Block], have: int, usable: Callable[[Segment], bool]) -> Cover:
-        """What adds to a prompt's first `have` tokens."""
+        """Return the usable segments that extend a prompt beyond its first `have` tokens."""
         found, goes_on = [], 0
         for block in path:
             if block.end <= have:
@@ -192,7 +197,7 @@ class SegmentTree:
         return segment.name not in self._children
 
     def branch(self, segment: Segment, fork: int) -> list[Segment]:
-        """A segment, and all that depends on its tokens past `fork`."""
+        """Return a segment, and every segment and checkpoint that depends on its tokens past `fork`."""
         found = [checkpoint for checkpoint in self.checkpoints([segment.block]) if checkpoint.end > fork]
         left = [segment]
         while left:

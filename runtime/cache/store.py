@@ -19,18 +19,19 @@ RAM_RATE = 4e9
 _BUDGET_SECONDS = 1.0
 
 
-class Claim(NamedTuple):
-    """A block's level in RAM, and the job for which it may be written to disk."""
+class BlockRetention(NamedTuple):
+    """How a block is to be kept: its level in RAM (see `policy.level`), and the job that allows it on disk."""
 
     level: float
     sender: Sender | None
 
 
 class Store:
-    """A segment is in the tree while a tier has it. `version` changes whenever waiting for the disk may have ended.
+    """Keeps segments in RAM and on disk. A segment is in the tree for as long as one of the two has it.
 
-    The pool and RAM are one memory, whose clock runs as it takes in cells. If there is a `ram_share`, it is asked from
-    time to time for a new budget, given the bytes that RAM holds.
+    Ages are measured by a clock that advances as the pool and RAM take in cells, and not with time. `version` changes
+    whenever a job that waits for the store should try again. `ram_share`, if given, is called about once a second with
+    the bytes that RAM holds, and returns RAM's new budget.
     """
 
     def __init__(
@@ -77,13 +78,13 @@ class Store:
         return self.has_disk and self._sender(key) is not None
 
     def is_behind(self) -> bool:
-        """Whether more would push something out of RAM that the disk cannot take yet."""
+        """Whether storing more would evict something from RAM before the disk is ready to take it."""
         if self.disk is None or self.stalled:
             return False
         return self.disk.buffered >= BUFFER / 2 and self.ram.bytes + BUFFER > self.ram.budget
 
     def look(self) -> bool:
-        """Find out what other servers have stored. Return whether that is still under way."""
+        """Have the disk listed for what other servers have stored. Return whether the listing is still under way."""
         return self.disk is not None and self.disk.look()
 
     def cover(self, path: Sequence[Block], have: int) -> Cover:
@@ -100,61 +101,75 @@ class Store:
         return sum(segment.size / (disk_rate if segment.blob is None else RAM_RATE) for segment in segments)
 
     def now(self, prospect: Prospect) -> float:
-        """The time by the memory's clock. Flex work has a clock of its own, so a night of it ages nothing else."""
+        """Return the time by the cache's clock. Flex jobs have their own clock, so that they age nothing else."""
         return self._flex_now if prospect.flex else self._now
 
     def age(self, cells: int, prospect: Prospect) -> None:
-        """So many cells have come into memory, by being evaluated or read from disk."""
+        """Advance the clock for `cells` that have come into memory, by being evaluated or read from disk."""
         passed = policy.ageing(cells, self._memory_cells, lasting=prospect.lasting)
         if prospect.flex:
             self._flex_now += passed
         else:
             self._now += passed
 
-    def claim(self, key: PrefixKey, worth: float) -> Claim:
-        return Claim(policy.level(key.prospect, worth, self.now(key.prospect)), self._sender(key))
+    def retention(self, key: PrefixKey, worth: float) -> BlockRetention:
+        return BlockRetention(policy.level(key.prospect, worth, self.now(key.prospect)), self._sender(key))
 
-    def claims(self, path: Sequence[Block], key: PrefixKey, worth: float) -> list[Claim]:
-        """For each block of `key`. Stored conversations that branch off its path need the blocks before them too."""
-        claim = self.claim(key, worth)
-        found = [claim]
+    def retentions(self, path: Sequence[Block], key: PrefixKey, worth: float) -> list[BlockRetention]:
+        """Return the retention of each block of `key`.
+
+        A stored conversation that branches off the path needs the blocks before the branch, so those are kept at least
+        as well as it is.
+        """
+        retention = self.retention(key, worth)
+        found = [retention]
         for block in reversed(path[1:]):
             for other in self.tree.children(block.parent):
-                if self.ram.level(other) > claim.level or (other.sender and not claim.sender):
-                    claim = Claim(max(claim.level, self.ram.level(other)), claim.sender or other.sender)
-            found.append(claim)
+                if self.ram.level(other) > retention.level or (other.sender and not retention.sender):
+                    retention = BlockRetention(
+                        max(retention.level, self.ram.level(other)), retention.sender or other.sender
+                    )
+            found.append(retention)
         return found[::-1]
 
     def ram_would_keep(self, size: int, key: PrefixKey, level: float, end: int) -> bool:
         return self.ram.would_keep(_owner(key), size, level, end)
 
-    def disk_would_take(self, size: int, claim: Claim, *, needed: bool) -> bool:
-        return self.disk is not None and claim.sender is not None and self.disk.admits(size, needed=needed)
+    def disk_would_take(self, size: int, retention: BlockRetention, *, needed: bool) -> bool:
+        return self.disk is not None and retention.sender is not None and self.disk.admits(size, needed=needed)
 
-    def find(self, block: Block, claim: Claim, *, checkpoint: bool = False) -> Segment | None:
-        """The segment that has this block's cells, or the state at its end."""
+    def find(self, block: Block, retention: BlockRetention, *, checkpoint: bool = False) -> Segment | None:
+        """Return the readable segment that has this block's cells, or with `checkpoint` the state at its end."""
         segment = self.tree.named.get(name_of(block, True)) if checkpoint else self.tree.holding(block)
         if not segment or not self.readable(segment):
             return None
         if segment.end == block.end:
-            segment.sender = segment.sender or claim.sender
-        # A longer one has another job's tokens too. If those must stay in memory, it cannot serve for the disk.
-        return None if self.has_disk and claim.sender and not segment.sender else segment
+            segment.sender = segment.sender or retention.sender
+        # A segment that is longer than the block holds another job's tokens too. If those must stay off the disk, it is
+        # of no use for a block that is to be written.
+        return None if self.has_disk and retention.sender and not segment.sender else segment
 
     def put(
-        self, block: Block, blob: Blob, key: PrefixKey, worth: float, claim: Claim, *, checkpoint: bool = False
+        self,
+        block: Block,
+        blob: Blob,
+        key: PrefixKey,
+        worth: float,
+        retention: BlockRetention,
+        *,
+        checkpoint: bool = False,
     ) -> Segment | None:
-        """None if no tier has kept it."""
+        """Add a block's cells, or the state at its end. Return its segment, or None if no tier has kept it."""
         size = blob.size + len(block.tokens) + OVERHEAD
         segment = self._found(Segment(block, checkpoint, size, _owner(key), key.anchor, worth))
         segment.lasting |= key.prospect.lasting
-        segment.sender = segment.sender or claim.sender
+        segment.sender = segment.sender or retention.sender
         segment.turn = key.prospect.turn
-        self.hold(segment, blob, claim.level)
+        self.hold(segment, blob, retention.level)
         return segment if segment.name in self.tree.named else None
 
     def hold(self, segment: Segment, blob: Blob, level: float) -> None:
-        """Have a segment in RAM at this level or above, if it is worth the room."""
+        """Put a segment into RAM, or raise its level there. It is evicted at once if all else ranks higher."""
         if segment in self.ram:
             self.ram.promote(segment, level)
         elif self.tree.named.get(segment.name) is segment:
@@ -163,13 +178,17 @@ class Store:
             self._shrink(needed=level == SPARE)
 
     def mark_spare(self, segments: Iterable[Segment]) -> None:
-        """The pool has their cells, and stores them again before it gives them up."""
+        """Let these be evicted from RAM first. The pool has their cells, and stores them again before it drops them."""
         for segment in segments:
             if segment in self.ram:
                 self.ram.place(segment, SPARE)
 
     def use(self, path: Sequence[Block], key: PrefixKey, worth: float) -> None:
-        """A turn has used this path, and the pool has it. Older checkpoints count only for what they save."""
+        """Update the worth and level of a path's segments, which a turn has just used and the pool still holds.
+
+        A checkpoint that the next turn is unlikely to resume from is only worth the tokens since the checkpoint before
+        it.
+        """
         segments = [segment for block in path if (segment := self.tree.holding(block))]
         checkpoints, before = self.tree.checkpoints(path), 0
         for segment in segments:
@@ -178,7 +197,8 @@ class Store:
         for checkpoint in checkpoints:
             resumes_here = checkpoint.junction or checkpoint.end >= key.anchor or checkpoint is checkpoints[-1]
             saving = policy.worth(key.prospect, checkpoint.end - before, checkpoint.size) * policy.EDITED
-            checkpoint.worth, before = worth if resumes_here else min(saving, worth * policy.EDITED), checkpoint.end
+            checkpoint.worth = worth if resumes_here else min(saving, worth * policy.EDITED)
+            before = checkpoint.end
             self.ram.promote(checkpoint, policy.level(key.prospect, checkpoint.worth, self.now(key.prospect)))
         sender = self._sender(key)
         for segment in segments + checkpoints:
@@ -193,7 +213,7 @@ class Store:
             self._commit()
 
     def leave(self, turn: Turn, fork: int) -> None:
-        """A turn's conversation has gone another way after `fork` tokens, so the rest of the turn goes first."""
+        """Demote a turn's segments past `fork`, because its conversation has diverged from it there."""
         if turn.left:
             return
         turn.left = True
@@ -205,7 +225,7 @@ class Store:
                         tier.place(segment, tier.level(segment) + math.log(policy.LEFT))
 
     def expect(self, segments: Iterable[Segment], prospect: Prospect) -> None:
-        """These are about to be loaded, so the sequences that leave the pool to make room must not push them out."""
+        """Promote segments that are about to be loaded, so that making room in the pool does not evict them."""
         for segment in segments:
             self.ram.promote(segment, self.sure_level(prospect))
 
@@ -214,7 +234,7 @@ class Store:
         return self.now(prospect) - math.log(self._cell_bytes)
 
     def drop_replaced(self, stored: Iterable[Block], key: PrefixKey) -> None:
-        """These blocks of `key` have been stored, so what they replace of its earlier turns can go."""
+        """Delete the segments of `key`'s earlier turns that these newly stored blocks make redundant."""
         if key.prospect.flex:
             # Its blocks may leave at any time, so they replace nothing.
             return
@@ -276,7 +296,10 @@ class Store:
         self._commit()
 
     def _replaced(self, block: Block, key: PrefixKey) -> Iterator[tuple[Segment, list[Segment]]]:
-        """The shorter copies of a block and the replies that `key` does not repeat, each with all that follows it."""
+        """Yield the segments that a block makes redundant, each with all that depends on it.
+
+        These are shorter copies of the block, and earlier replies that `key` does not repeat.
+        """
         for old, fork in self.tree.near(block):
             if fork < block.end:
                 short = old.end - fork < WORTHWHILE and old.end <= block.end and self.tree.is_leaf(old)
@@ -284,7 +307,7 @@ class Store:
                     yield old, self.tree.branch(old, fork)
 
     def _is_dropped_reply(self, old: Segment, fork: int, key: PrefixKey) -> bool:
-        """Whether all that goes on from `fork` through `old` is the reply to an earlier turn of `key`."""
+        """Whether `old`, from `fork` on, holds only a reply that the client has not sent back in `key`."""
         latest = min(fork, key.anchor - 1)
         # A file has the anchor of the turn that wrote it, so only the rest of its branch tells of later ones.
         return 0 < old.anchor <= latest and all(segment.anchor <= latest for segment in self.tree.branch(old, fork))
@@ -294,7 +317,7 @@ class Store:
         return None if deleted else key.sender
 
     def _replace_senders(self) -> None:
-        """Replies have been deleted. Their segments stay in memory, unless another conversation goes through them."""
+        """Keep the segments of deleted replies off the disk, unless another conversation needs them there."""
         assert self.disk is not None
         deleted = [s for s in self.tree.named.values() if s.sender and self.disk.deletions.covers(s.sender)]
         for segment in sorted(deleted, key=lambda segment: (segment.checkpoint, -segment.end)):
@@ -306,13 +329,14 @@ class Store:
             self.disk.commit()
 
     def _found(self, segment: Segment) -> Segment:
+        """Return the tree's segment of this name, after adding this one if there is none."""
         if segment.name not in self.tree.named:
             segment.worth = segment.worth or self._unknown_worth
             self.tree.add(segment)
         return self.tree.named[segment.name]
 
     def _release(self, segment: Segment) -> None:
-        """Let go of as much of a segment as no tier needs."""
+        """Free a segment's bytes if RAM no longer keeps it, and remove it from the tree if the disk does not either."""
         if segment in self.ram:
             return
         self._unwritten.pop(segment, None)
@@ -324,4 +348,5 @@ class Store:
 
 
 def _owner(key: PrefixKey) -> bytes:
+    """Return the hash of the API key's name under which a tier counts these segments."""
     return hashlib.blake2b(key.prospect.owner.encode(), digest_size=8).digest()

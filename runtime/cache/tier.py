@@ -1,4 +1,4 @@
-"""Which segments one tier keeps."""
+"""Keeps one tier within its budget, by choosing which segments to evict."""
 
 import heapq
 import itertools
@@ -18,11 +18,12 @@ _Rank = tuple[float, int, bool, int, Segment]
 
 
 class Tier:
-    """The segment at the lowest level leaves first, and among equals the one furthest into its sequence.
+    """Evicts the segment with the lowest level first, and among equals the one furthest into its sequence.
 
-    A turn gives its whole prefix one level, so a conversation loses its end first and what remains stays of use.
-    Spare segments only save copying them again. They leave before any other, and count towards no key's share.
-    Those of flex jobs leave next, whoever owns them.
+    A turn gives its whole prefix one level, so a conversation loses its end first, and what remains is still of use.
+
+    Spare segments are copies of cells that the pool still has. They are evicted before any other, and count towards no
+    API key's share. The segments of flex jobs are evicted next, whoever owns them.
     """
 
     def __init__(self, budget: float) -> None:
@@ -31,7 +32,7 @@ class Tier:
         self._levels: dict[Segment, float] = {}
         self._spare: dict[Segment, None] = {}
         self._owned: Counter[bytes] = Counter()
-        self._heaps: dict[bytes, list[_Rank]] = {}  # an entry may be stale, and is put right when it comes up
+        self._heaps: dict[bytes, list[_Rank]] = {}  # by account; `_least` corrects stale entries
         self._order = itertools.count()
 
     def __contains__(self, segment: Segment) -> bool:
@@ -52,7 +53,7 @@ class Tier:
         return self._levels.get(segment, SPARE)
 
     def best_first(self) -> list[Segment]:
-        """All but the spare ones."""
+        """Return all segments but the spare ones, starting with the last to be evicted."""
         return [rank[-1] for rank in sorted(map(self._rank, self._levels), reverse=True)]
 
     def place(self, segment: Segment, level: float) -> None:
@@ -102,7 +103,10 @@ class Tier:
         return any(self._least(other)[:2] < (level, -end) for other in over)
 
     def overflow(self) -> Iterator[Segment]:
-        """Take out what is over the budget. Nothing is taken from a key that is within an even share of it."""
+        """Evict and yield segments until the tier is within its budget.
+
+        Nothing is taken from an API key that holds no more than an even share of the budget.
+        """
         while self.bytes > self.budget:
             if self._spare:
                 # The newest belongs to the sequence that will be the last to leave the pool.
@@ -119,6 +123,7 @@ class Tier:
         return _account(segment.owner, self._levels[segment])
 
     def _least(self, account: bytes) -> _Rank:
+        """Return the rank of the account's segment that is to be evicted first."""
         heap = self._heaps[account]
         while self._levels.get(segment := heap[0][-1]) != heap[0][0]:
             if segment in self._levels and self._account_of(segment) == account:
@@ -132,4 +137,5 @@ class Tier:
 
 
 def _account(owner: bytes, level: float) -> bytes:
+    """Return whose share a segment counts towards. Only a flex job's can have a level so far below zero."""
     return _FLEX if level < FLEX_EPOCH / 2 else owner
