@@ -1,4 +1,4 @@
-"""The ways in which a reply is held to something, token by token. Replaying its tokens restores each of them."""
+"""Constraints on which token may come next. Each is restored after a crash by replaying the reply's tokens."""
 
 import codecs
 import math
@@ -16,20 +16,20 @@ from runtime.request.pieces import Pieces
 
 
 class Constraint:
-    """This one allows everything. After `accept`, nothing else may be asked until `ready`."""
+    """The base class, which allows everything. After `accept`, call no other method until `ready` is true."""
 
     def accept(self, token: int) -> None:
-        """Take any token but an end token, after the parser has."""
+        """Advance by a token that the parser has already seen. End tokens are not passed here."""
 
     def ready(self) -> bool:
         return True
 
     def restrict(self, logits: Row) -> Row:
-        """The logits, with minus infinity for each forbidden token. The row that is given stays as it is."""
+        """Return the logits with minus infinity for each forbidden token. The given row is not changed."""
         return logits
 
     def forced(self) -> int | None:
-        """The token that must come next."""
+        """Return the token that must come next, or None if there is a choice."""
         return None
 
     def complete(self) -> bool:
@@ -88,64 +88,64 @@ class FinishedCalls(Constraint):
 
 
 class OpenedCalls(FinishedCalls):
-    """Holds each call to the grammar from its name on, until it is whole or turns out to be another tool's.
+    """Applies the grammar to each tool call from its name on, until the call is complete or is another tool's.
 
-    The token that shows a call's name was chosen freely, and can hold more of the call or all of it. If that is against
-    the grammar, or the grammar fails later, the request fails before the client has the end of the call.
+    The token that completes a call's name is chosen freely, and may hold more of the call or all of it. If that breaks
+    the grammar, or the grammar fails later, the request fails before the client has received the end of the call.
     """
 
     def __init__(self, matcher: RemoteMatcher, parser: OutputParser, pieces: Pieces) -> None:
         super().__init__(parser, pieces)
         self._matcher = matcher
         self._call_start: int | None = None
-        # Calls go by where their names begin.
-        self._held: int | None = None
-        self._unchecked: deque[int] = deque()
-        self._bad_draft = False
+        # A call is identified by the place in the text where its name begins.
+        self._matched_call: int | None = None  # the call that the matcher is following
+        self._unchecked: deque[int] = deque()  # calls that the matcher has yet to be started on
+        self._bad_call_in_reasoning = False  # whether a call within the reasoning has broken the grammar
         # Whole calls in the prompt are not the model's.
         parser.take_enforced_calls()
         self._notice_calls()
 
     def accept(self, token: int) -> None:
         self._notice_calls()
-        if self._held is not None:
+        if self._matched_call is not None:
             self._matcher.accept(token)
 
     def ready(self) -> bool:
         while self._matcher.ready():
-            if self._held is not None:
-                self._judge()
+            if self._matched_call is not None:
+                self._check_match()
             if not self._unchecked:
                 return True
-            self._held = self._unchecked.popleft()
-            self._matcher.start(self._parser.text_since(self._held).lstrip())
+            self._matched_call = self._unchecked.popleft()
+            self._matcher.start(self._parser.text_since(self._matched_call).lstrip())
         return False
 
     def restrict(self, logits: Row) -> Row:
-        logits = super().restrict(logits) if self._held is None else self._matcher.restrict(logits)
-        # A call within reasoning is only made if the reply ends there.
-        return _without(list(self._pieces.end_tokens), logits) if self._bad_draft else logits
+        logits = super().restrict(logits) if self._matched_call is None else self._matcher.restrict(logits)
+        # A call within the reasoning counts only if the reply ends there, so after a bad one it may not end.
+        return _without(list(self._pieces.end_tokens), logits) if self._bad_call_in_reasoning else logits
 
     def forced(self) -> int | None:
-        return None if self._held is None else next(iter(self._matcher.state.forced), None)
+        return None if self._matched_call is None else next(iter(self._matcher.state.forced), None)
 
     def _notice_calls(self) -> None:
         parser = self._parser
-        self._bad_draft &= parser.in_reasoning
+        self._bad_call_in_reasoning &= parser.in_reasoning
         self._unchecked.extend(start for start in parser.take_enforced_calls() if start != self._call_start)
         if self._unchecked or self._call_start != parser.call_start:
-            self._call_start, self._held = parser.call_start, None
+            self._call_start, self._matched_call = parser.call_start, None
             if self._call_start is not None:
                 self._unchecked.append(self._call_start)
 
-    def _judge(self) -> None:
+    def _check_match(self) -> None:
         state = self._matcher.state
         if state.error and not self._parser.in_reasoning:
             message = f"the model's call to a tool cannot be held to its schema or grammar: {state.error}"
             raise RequestError(message, param="tools")
-        self._bad_draft |= bool(state.error)
-        if state.error or state.satisfied or self._held != self._call_start:
-            self._held = None
+        self._bad_call_in_reasoning |= bool(state.error)
+        if state.error or state.satisfied or self._matched_call != self._call_start:
+            self._matched_call = None
 
 
 class BannedTokens(Constraint):
@@ -173,11 +173,11 @@ class ReasoningBudget(Constraint):
         self._due = deque(self._closing if self._reasoning and not self._left else ())
 
     def spend(self) -> None:
-        """The next token is the reasoning's last."""
+        """Use up the budget, so that the next token is the last of the reasoning."""
         self._left = 0
 
     def catch_up(self, tokens: Sequence[int]) -> None:
-        """For a budget that is set late: take the latest tokens, which may have begun a character."""
+        """Take in the reply's latest tokens, when the budget is set in mid-reply. They may have begun a character."""
         self._decoder.decode(b"".join(self._pieces.texts[token] for token in tokens))
 
     def accept(self, token: int) -> None:

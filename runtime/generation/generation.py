@@ -1,4 +1,7 @@
-"""One reply in the making. Every token, whether sampled, drafted, forced or replayed, goes through `_accept`."""
+"""One reply while it is generated.
+
+Every token, whether sampled, drafted, forced or replayed, goes through `_accept`.
+"""
 
 import time
 from array import array
@@ -55,7 +58,9 @@ class Generation:
         params = self._params = job.params
         self._pieces, self._add_bos = vocabulary.pieces, vocabulary.add_bos
         # A shift could cut a picture in two.
-        self._n_ctx, self._shifts, self._n_prompt = n_ctx, shifts and not job.media, len(self.tokens)
+        self._shifts = shifts and not job.media
+        self._n_ctx = n_ctx
+        self._n_prompt = len(self.tokens)
         self._reader = ReplyReader(job.output, params, vocabulary, job.grammar.prefill if job.grammar else "")
         self._parser = self._reader.parser
         self._constraint = constraint_for(job, self._parser, self._pieces, channel)
@@ -66,7 +71,8 @@ class Generation:
         self._replay = deque(job.replay)
         self._next_scored = self._n_prompt - job.unscored
         self._chosen: tuple[int, TokenProbs | None] | None = None
-        self._unconcluded: tuple[int, list[Part], TokenProbs | None] | None = None
+        # The last token, while its event waits for the constraint to say whether the reply is complete.
+        self._awaiting_constraint: tuple[int, list[Part], TokenProbs | None] | None = None
         self._cache: CacheReport | None = None
         self._processed = 0
         self._shifted = self._has_new_line = False
@@ -75,27 +81,34 @@ class Generation:
         self._first_token: float | None = None
 
     def settle(self) -> bool:
-        """Take every token that needs no logits. False if the constraint has yet to answer, and then call again."""
+        """Accept every token that needs no logits: those that are replayed, and those that a grammar forces.
+
+        Return False if the constraint's worker has not answered yet. It must then be called again.
+        """
         while not self.ending:
             if self._constraint and not self._constraint.ready():
                 return False
-            if self._unconcluded:
-                last, self._unconcluded = self._unconcluded, None
-                self._conclude(*last, self._ending_after(last[0]))
+            if self._awaiting_constraint:
+                token, parts, probs = self._awaiting_constraint
+                self._awaiting_constraint = None
+                self._emit(token, parts, probs, self._ending_after(token))
             elif self._replay:
                 self.shift()
                 self._accept(self._replay.popleft())
             # A forced token has no logits of its own to report probabilities from.
             elif self._constraint and self._first_token and not self._params.n_probs:
-                if (token := self._constraint.forced()) is None:
+                if (forced := self._constraint.forced()) is None:
                     break
-                self._accept(token)
+                self._accept(forced)
             else:
                 break
         return True
 
     def note_progress(self, cache: CacheReport, held: int) -> None:
-        """Only the first cache report counts: a later one is about resuming after being parked."""
+        """Record that the sequence holds `held` tokens, and tell the client if it asked for progress.
+
+        Only the first cache report is kept. A later one is about resuming after the job was parked.
+        """
         self._processed = max(self._processed, min(held, self._n_prompt))
         if self._time_limit:
             self._time_limit.pause()
@@ -106,7 +119,10 @@ class Generation:
             self.events.append(Progress(self.job.choice, self._n_prompt, self._cache.tokens, held, elapsed_ms))
 
     def score(self, rows: Rows, position: int) -> None:
-        """Report the prompt's tokens that follow these rows, the first of which is for `position`, each only once."""
+        """Report the probabilities of prompt tokens, each only once.
+
+        The first row has the logits at `position`, and so scores the token after that.
+        """
         places = range(self._next_scored, min(position + len(rows) + 1, self._n_prompt))
         count = self._params.n_probs
         if probs := [model_probs(self.tokens[at], rows[at - position - 1], count, self._pieces) for at in places]:
@@ -120,7 +136,8 @@ class Generation:
         """
         if self.job.grammar or not self._first_token:
             return None
-        self._chosen = token, _ = self._choose(row)
+        self._chosen = self._choose(row)
+        token, _ = self._chosen
         is_last = self.generated + 1 == self._params.n_predict or len(self.tokens) + 1 >= self._n_ctx
         return None if is_last or token in self._pieces.end_tokens else token
 
@@ -136,9 +153,10 @@ class Generation:
         return bool(self._params.stop or (self.job.output.tools and between_calls))
 
     def advance(self, rows: Rows, draft: Sequence[int]) -> int:
-        """Sample from the rows for the last token and for a draft after it. Return how much of the draft was right.
+        """Sample from the row of the last token, and on through the draft's rows for as long as the draft is right.
 
-        Each token is sampled as if there were no draft, so drafting cannot change the distribution.
+        Return how many of its tokens were right. Each token is sampled as if there were no draft, so drafting cannot
+        change the distribution.
         """
         if self._first_token is None:
             self.note_progress(_NO_CACHE, self._n_prompt)
@@ -156,7 +174,8 @@ class Generation:
             settled = not self._constraint or self.settle()
             if not draft:
                 return 0
-            # A reply that has to wait will need logits again, so its last token stays to be evaluated.
+            # Compare the new tokens, which may include forced ones, with the draft. If the constraint has not answered,
+            # the last is left out: it must be evaluated again to get logits for the token after it.
             for token in self.tokens[start + right : None if settled else -1]:
                 if right == len(draft) or token != draft[right]:
                     break
@@ -177,6 +196,7 @@ class Generation:
             self._constraint.spend()
 
     def draft_room(self) -> int:
+        """Return the length of the longest draft that the context and `n_predict` leave room for."""
         room = self._n_ctx - len(self.tokens) - 1
         return room if self._params.n_predict < 0 else min(room, self._params.n_predict - self.generated - 1)
 
@@ -235,9 +255,9 @@ class Generation:
         self.generated += 1
         piece = self._pieces.texts[token]
         if token in self._pieces.end_tokens:
-            return self._conclude(token, [], probs, Ending.EOS)
+            return self._emit(token, [], probs, Ending.EOS)
         if self._lines and self._lines.outdents(piece):
-            return self._conclude(token, [], probs, Ending.LIMIT)
+            return self._emit(token, [], probs, Ending.LIMIT)
         self._reasoning += self._parser.phase == "reasoning"
         self._has_new_line |= b"\n" in piece
         parts = self._reader.accept(token)
@@ -245,9 +265,9 @@ class Generation:
         if self._loops and self._loops.accept(token):
             self._break_loop()
         if not self._constraint:
-            return self._conclude(token, parts, probs, self._ending_after(token))
+            return self._emit(token, parts, probs, self._ending_after(token))
         self._constraint.accept(token)
-        self._unconcluded = token, parts, probs
+        self._awaiting_constraint = token, parts, probs
         return None
 
     def _break_loop(self) -> None:
@@ -263,11 +283,12 @@ class Generation:
         self._reasoning_looped = True
         self._loops = loop_detector(self._params, self.job.prompt, self._pieces.texts)
 
-    def _conclude(self, token: int, parts: list[Part], probs: TokenProbs | None, ending: Ending | None) -> None:
+    def _emit(self, token: int, parts: list[Part], probs: TokenProbs | None, ending: Ending | None) -> None:
+        """Add the token's event, and end the reply if there is an `ending`."""
         if ending:
             parts = parts + self._reader.finish(cut=ending is not Ending.EOS)
-            self.ending = self._name(ending)
-        if self.generated > len(self.job.replay):  # the client has the others already
+            self.ending = self._exact_ending(ending)
+        if self.generated > len(self.job.replay):  # a replayed token has been sent before
             usage = self.usage() if self._params.timings_per_token else None
             self.events.append(Delta(self.job.choice, token, parts, probs, usage))
 
@@ -287,8 +308,8 @@ class Generation:
             return Ending.TIME_LIMIT
         return None
 
-    def _name(self, ending: Ending) -> Ending:
-        """Only once the parser has released what it held back is it known why a reply ended."""
+    def _exact_ending(self, ending: Ending) -> Ending:
+        """Return why the reply ended. A stop string or a call may only show once the parser has been flushed."""
         if self._parser.stop_word is not None:
             return Ending.STOP_WORD
         return Ending.TOOL_CALLS if ending is Ending.EOS and self._parser.calls else ending

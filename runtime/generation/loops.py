@@ -25,7 +25,7 @@ class LoopDetector:
     """
 
     def __init__(self, rule: RepetitionDetection | None, prompt: bytes, texts: Sequence[bytes]) -> None:
-        """Without a `rule` of the client's, the usual one holds, and spares numbers and copies of the prompt."""
+        """Without a `rule` from the client the default applies, which exempts numbers and copies of the prompt."""
         self._is_lenient = rule is None
         self._prompt, self._texts = prompt, texts
         rule = rule or _USUAL_RULE
@@ -34,7 +34,7 @@ class LoopDetector:
         if self._is_lenient:
             self._limits = np.maximum(self._limits, _LEAST_TOKENS - self._sizes)
         self._counts = np.zeros_like(self._sizes)
-        # It begins with numbers that are no token, for the first tokens to be compared with.
+        # It is padded with -1, so that the first tokens have something to be compared with.
         self._tokens = array("i", [-1]) * rule.max_pattern_size
         self._compared = len(self._tokens)
         self._due = self._compared + min(int(self._limits.min()), _MOST_UNSEEN)

@@ -15,7 +15,7 @@ class PendingMedia:
         self._asked: dict[bytes, Embeddings | None] = {}
 
     def advance(self, held: int) -> tuple[MediaChunk | None, tuple[bytes, ...]]:
-        """The first chunk that `held` tokens do not cover, and the keys to ask for now."""
+        """Return the first chunk that ends after `held` tokens, and the keys of the embeddings to ask for now."""
         first = bisect_right(self._chunks, held, key=lambda chunk: chunk.end)
         ahead, asked = self._chunks[first : first + _AHEAD], self._asked
         self._asked = {chunk.key: asked.get(chunk.key) for chunk in ahead}

@@ -1,4 +1,4 @@
-"""A reply's place in its grammar, which a worker process keeps. Its answers may come late."""
+"""Follows a reply through its grammar. A worker process does the matching, so its answers may come late."""
 
 from typing import Protocol
 
@@ -22,7 +22,7 @@ class MatcherChannel(Protocol):
 
 
 class RemoteMatcher:
-    """`state` is current once `ready` has said so."""
+    """`state` is up to date only after `ready` has returned true."""
 
     def __init__(self, grammar: Grammar, channel: MatcherChannel) -> None:
         self.state = MatcherState()
@@ -34,6 +34,7 @@ class RemoteMatcher:
 
     def accept(self, token: int) -> None:
         forced, then = self.state.forced, self.state.then
+        # With forced tokens the worker has already sent the state after them, so it need not be asked.
         if then and forced[0] == token:
             self.state = MatcherState(forced=forced[1:], then=then) if forced[1:] else then
         else:

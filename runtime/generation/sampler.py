@@ -24,25 +24,25 @@ _LOWEST = float(np.finfo(np.float32).min)
 def shortlist(logits: Row, count: int) -> NDArray[np.intp]:
     """The ids of the `count` highest logits, and of a few more. Banned tokens are left out."""
     if not count <= _COLUMNS <= len(logits):
-        return (logits >= _ranked(logits.copy(), count)).nonzero()[0]
+        return (logits >= _nth_highest(logits.copy(), count)).nonzero()[0]
     row_starts, rest = _grid(len(logits), _COLUMNS)
     peaks = np.maximum.reduce(logits[: len(logits) - len(rest)].reshape(-1, _COLUMNS))
     # Each column's maximum is a different token, so the count-th of them cannot be above the count-th of all.
     # The same holds for groups of columns, and ranking fewer values is much quicker where many are equal.
-    floor = _ranked(np.maximum.reduce(peaks.reshape(-1, _GROUPS)) if 4 * count <= _GROUPS else peaks.copy(), count)
+    floor = _nth_highest(np.maximum.reduce(peaks.reshape(-1, _GROUPS)) if 4 * count <= _GROUPS else peaks.copy(), count)
     ids = np.concatenate(((row_starts + (peaks >= floor).nonzero()[0]).ravel(), rest))
     return ids.compress(logits.take(ids) >= floor)
 
 
-def _ranked(values: Row, count: int) -> float:
-    """The `count`-th highest value, or the lowest that is not a ban. The values change places."""
+def _nth_highest(values: Row, count: int) -> float:
+    """Return the `count`-th highest value, but never minus infinity, which marks a ban. Reorders `values`."""
     values.partition(rank := max(len(values) - count, 0))
     return max(values.item(rank), _LOWEST)
 
 
 @functools.cache
 def _grid(size: int, columns: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Where each whole row starts, as a column, and the ids that are left over."""
+    """Lay `size` ids out in rows. Return each full row's first id, as a column vector, and the ids left over."""
     end = size - size % columns
     return np.arange(0, end, columns)[:, None], np.arange(end, size)
 
@@ -55,12 +55,15 @@ def only(token: int, logits: Row) -> Row:
 
 
 def slow_to_build(params: SamplingParams) -> bool:
-    """DRY scans the vocabulary for each of its breakers, and penalties take in the prompt token by token."""
+    """Whether to build this sampler in another thread.
+
+    DRY scans the vocabulary for each of its breakers, and a long penalty window takes in the prompt token by token.
+    """
     return params.dry_multiplier > 0 or not 0 <= params.repeat_last_n <= _QUICK_WINDOW
 
 
 def shortlist_size(params: SamplingParams) -> int | None:
-    """How many unpenalised tokens can survive the chain, or None if it must see them all."""
+    """Return how many of the highest logits the sampler chain can choose from, penalties aside. None means all."""
     if params.temperature <= 0:
         return 1
     first = next((name for name in active_stages(params) if name not in ("penalties", "dry")), None)

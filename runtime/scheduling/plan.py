@@ -22,7 +22,10 @@ class BatchKind(IntEnum):
 
 
 class BatchItem(Struct, frozen=True):
-    """A job's next `count` pending tokens and then `drafted` of its draft. The last `outputs` get a row of output."""
+    """One job's part of a batch: its next `count` pending tokens, and then `drafted` tokens of its draft.
+
+    The last `outputs` of these tokens each get a row of logits or embeddings.
+    """
 
     job: ScheduledJob
     count: int
@@ -31,18 +34,16 @@ class BatchItem(Struct, frozen=True):
 
 
 class Batch(Struct, frozen=True):
-    """`depth` is the number of cells that each token attends to. `passed` has the jobs' new counts, by slot.
-
-    An `early` decode runs ahead of its turn, and its tokens are held back to be sent during a prompt's chunk. For
-    those decodes and that chunk, `gap` is the time that readers are expected to wait between two steps' tokens.
-    """
+    """The tokens for one call to libllama."""
 
     kind: BatchKind
     items: Sequence[BatchItem]
     tokens: int
-    depth: float
-    passed: Mapping[int, int]
+    depth: float  # the number of cells that each token attends to
+    passed: Mapping[int, int]  # by slot, each job's new `ScheduledJob.passed` once this batch has run
+    # Whether it is a decode that runs before its turn. Its tokens are held back, and sent during a prompt's chunk.
     early: bool = False
+    # For early decodes and their chunk, the seconds that readers are expected to wait between two tokens.
     gap: float = 0.0
 
     @property
@@ -55,51 +56,44 @@ class Batch(Struct, frozen=True):
 
 
 class EngineState(Struct, frozen=True, kw_only=True):
-    """`queue` has each caller's lane, and `active` the jobs that have a slot, oldest first.
+    """All that `schedule` needs to know.
 
-    `free` has the slots that may be given out. Nobody is preempted from those that are `kept`.
-    `pool_full` says that the last batch found no room, and `evictable` is then the idle slot that would lose least.
-    `crowded` says that a job was parked, and no cells have come free since. `adapters` has the sets in the order of
-    their last turns, the current one last, and `turn_over` says that this one has run long enough to be switched.
-    `ahead` counts the early decodes that have run for the next chunk.
-
-    The engine serves one rank at a time. It is the `flex` jobs' turn if there is no other job, and `queue` has only
-    the lanes of the rank whose turn it is. `protecting` says that some idle cells are kept from the flex jobs.
+    The engine serves either ordinary jobs or flex jobs, never both. It is the flex jobs' turn when there is no other
+    job.
     """
 
-    queue: Mapping[Share, Mapping[int, ScheduledJob]]
-    active: Sequence[ScheduledJob]
-    free: Mapping[int, IdleSlot]
+    queue: Mapping[Share, Mapping[int, ScheduledJob]]  # each caller's queued jobs, of the kind whose turn it is
+    active: Sequence[ScheduledJob]  # the jobs that have a slot, oldest first
+    free: Mapping[int, IdleSlot]  # the slots that may be given out
     n_slots: int
     limits: BatchLimits
     costs: Mapping[BatchKind, CostModel]
     accounts: Accounts
-    kept: Container[int] = ()
-    adapters: Sequence[AdapterSet] = ()
-    turn_over: bool = True
-    last: BatchKind = BatchKind.EMBED
-    ahead: int = 0
-    pool_full: bool = False
-    evictable: int | None = None
-    crowded: bool = False
-    flex: bool = False
-    protecting: bool = False
+    kept: Container[int] = ()  # the slots whose jobs may not be preempted
+    adapters: Sequence[AdapterSet] = ()  # in the order of their last turns, the current set last
+    turn_over: bool = True  # whether the current set of adapters has run long enough to be switched
+    last: BatchKind = BatchKind.EMBED  # the kind of the last batch
+    ahead: int = 0  # how many early decodes have run for the next chunk
+    pool_full: bool = False  # whether the last batch found no room
+    evictable: int | None = None  # with `pool_full`, the idle slot that would lose least
+    crowded: bool = False  # whether a job was parked for lack of cells, and none have come free since
+    flex: bool = False  # whether it is the flex jobs' turn
+    protecting: bool = False  # whether some idle sequences may not be evicted for flex jobs
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    """The batch runs only if nothing else in the plan changes anything; otherwise the engine plans again.
+    """What to do next.
 
-    The jobs in `admit` are given cells in this order, until one finds no room. A job that is preempted gives up its
-    slot, and one that is parked its cells. Flex jobs that are `set_aside` give up their slots all at once.
+    The batch runs only if the rest of the plan changes nothing; otherwise the engine plans again.
     """
 
-    evict: int | None = None
-    park: ScheduledJob | None = None
+    evict: int | None = None  # an idle slot that is to give up cells
+    park: ScheduledJob | None = None  # gives up its cells, and keeps its slot
     crowded: bool = False  # whether the parking is for a full pool, and not for another caller
-    preempt: ScheduledJob | None = None
-    set_aside: Sequence[ScheduledJob] = ()
-    start: Sequence[tuple[ScheduledJob, int]] = ()
-    admit: Sequence[ScheduledJob] = ()
+    preempt: ScheduledJob | None = None  # gives up its slot, and goes back to the queue
+    set_aside: Sequence[ScheduledJob] = ()  # flex jobs that all go back to the queue, since another job has come
+    start: Sequence[tuple[ScheduledJob, int]] = ()  # queued jobs, each with the slot that it gets
+    admit: Sequence[ScheduledJob] = ()  # these get cells in this order, until one finds no room
     batch: Batch | None = None
 
 

@@ -1,32 +1,35 @@
-"""What to do after an engine has died. A job gets a strike for each death since its last token."""
+"""What to do after an engine has died.
+
+A job's `strikes` count the engines that died while working on it, since it last produced a token.
+"""
 
 import math
 from collections.abc import Mapping
 
-_SUSPECT = 2
-_GUILTY = 3
+_STRIKES_TO_RUN_ALONE = 2
+_STRIKES_TO_FAIL = 3
 _DELAYS = (0.0, 0.0, 0.0, 0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 10.0)
 _RESTARTS = 8
-_FAILING = 3
+_FAILURES_IN_A_ROW = 3
 _FAILING_SECONDS = 60.0
 
 
-def convicted(strikes: Mapping[int, int]) -> int | None:
-    """Given the jobs that the dead engine held, the one that must fail: it has brought an engine down on its own."""
+def job_to_fail(strikes: Mapping[int, int]) -> int | None:
+    """Return the job to fail, if it has crashed the engine often and was the only one that the dead engine held."""
     if len(strikes) == 1:
         [(job, count)] = strikes.items()
-        if count >= _GUILTY:
+        if count >= _STRIKES_TO_FAIL:
             return job
     return None
 
 
 def is_suspect(strikes: int) -> bool:
-    """One death is taken for an accident."""
-    return strikes >= _SUSPECT
+    """Whether a job may be what crashes the engine, and so must run alone. One crash is taken for an accident."""
+    return strikes >= _STRIKES_TO_RUN_ALONE
 
 
 def next_suspect(strikes: Mapping[int, int]) -> int | None:
-    """Of the jobs that wait to be sent again, the one to try while the others go on waiting."""
+    """Return the suspect with the most strikes. It is sent to the engine while the other jobs go on waiting."""
     return max((job for job in strikes if is_suspect(strikes[job])), key=strikes.__getitem__, default=None)
 
 
@@ -43,5 +46,8 @@ def most_restarts(asked: int | None, *, remote: bool) -> float:
 
 
 def is_failing(failed_in_a_row: int, seconds_since: float) -> bool:
-    """Whether an engine fails every request. That lapses, since a gateway sends none to a server that says so."""
-    return failed_in_a_row >= _FAILING and seconds_since < _FAILING_SECONDS
+    """Whether to report that an engine fails every request.
+
+    This expires after a while. A gateway sends no requests to such a server, so no success could ever clear it.
+    """
+    return failed_in_a_row >= _FAILURES_IN_A_ROW and seconds_since < _FAILING_SECONDS

@@ -14,13 +14,16 @@ QUANTUM = 256
 PROMPT_TOKEN = 1 / 4
 # What moving a token's cell out of the pool and back counts for.
 MOVED_TOKEN = 1 / 32
-# A caller who has asked for less than its share is owed this much at most: enough to be given a slot at once.
+# A caller who has used less than its share builds up credit, but at most this much: enough to get a slot at once.
 _CREDIT = 2 * QUANTUM
 _FEW_ACCOUNTS = 64
 
 
 class Ledger:
-    """The service of callers who compete with each other. Its clock is where an even split would have them all."""
+    """Counts the service of callers who compete with each other.
+
+    Its clock is the service that each would have had under an even split (the virtual time of fair queueing).
+    """
 
     def __init__(self) -> None:
         self._served: dict[str, float] = {}
@@ -33,7 +36,10 @@ class Ledger:
         return served if name in self._waiting else max(served, self._clock - _CREDIT / weight)
 
     def charge(self, tokens: Mapping[str, float], weights: Mapping[str, float], waiting: Mapping[str, float]) -> None:
-        """`weights` has those who were served, and `waiting` those who would have taken more."""
+        """Add a batch's `tokens` to each caller's service, and advance the clock.
+
+        `weights` has the weights of the callers in the batch, and `waiting` those of the callers who wanted more.
+        """
         busy = {**weights, **waiting}
         for name, weight in busy.items():
             self._served[name] = self.service(name, weight) + tokens.get(name, 0.0) / weight
@@ -49,14 +55,17 @@ class Ledger:
 
 
 class Accounts:
-    """The owners' ledger, and one for each owner's users."""
+    """One ledger for the owners, which are the API keys, and one for the end users of each owner."""
 
     def __init__(self) -> None:
         self.owners = Ledger()
         self.users: defaultdict[str, Ledger] = defaultdict(Ledger)
 
     def charge(self, tokens: Mapping[Share, float], waiting: Iterable[Share], limited: Iterable[str] = ()) -> None:
-        """Owners who are `limited` wait by their own `max_running`, which earns them nothing against the others."""
+        """Record a batch's tokens for the owners and their users.
+
+        An owner who is `limited` waits only because of its own `max_running`, and so does not count as waiting.
+        """
         by_owner: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         for share, count in tokens.items():
             by_owner[share.owner][share.user] += count
@@ -73,7 +82,7 @@ class Accounts:
 
 
 class Turns:
-    """The order of callers, given the jobs that hold what they compete for: slots, or cells."""
+    """Ranks callers. `holders` has a share for each job that holds what they compete for: a slot, or cells."""
 
     def __init__(self, accounts: Accounts, holders: Iterable[Share] = ()) -> None:
         self._accounts = accounts
@@ -90,11 +99,14 @@ class Turns:
         return 0 < share.max_running <= self._owners[share.owner]
 
     def rank(self, share: Share) -> tuple[float, str, int, float]:
-        """The lowest goes first."""
+        """Return the key by which callers are sorted. The lowest goes first."""
         return self._owner(share), share.owner, share.priority, self._user(share)
 
     def outranks(self, waiter: Share, holder: Share, cells: int) -> bool:
-        """Whether `holder` must give way, at the cost of moving `cells`. It would not then outrank `waiter` in turn."""
+        """Whether a job of `holder`, which has `cells` to move, must be preempted or parked for `waiter`.
+
+        The margin is wide enough that `holder` would not then outrank `waiter` and take its place back.
+        """
         cost = QUANTUM + cells * MOVED_TOKEN
         if waiter.owner != holder.owner:
             return self._owner(holder) - cost / holder.weight > self._owner(waiter) + QUANTUM / waiter.weight
@@ -112,12 +124,19 @@ class Turns:
 
 
 def prefill_ranks(accounts: Accounts, shares: Iterable[Share]) -> dict[Share, tuple[int, bool, int]]:
-    """Whose prompts go first. Callers within a quantum of each other rank alike, so the shorter prompt can win."""
+    """Return the keys by which callers' prompts are sorted.
+
+    Callers whose service is within a quantum of each other get the same key, so that the shorter prompt can go first.
+    """
     turns = Turns(accounts)
     ranks = {share: turns.rank(share) for share in shares}
-    least = min(ranks.values())[0]
+    least_served = min(ranks.values())[0]
+    # For each owner, the priority and the service of its user who goes first.
     best = {owner: (priority, user) for _, owner, priority, user in sorted(ranks.values(), reverse=True)}
-    return {
-        share: (int((served - least) // QUANTUM), priority > best[owner][0], int((user - best[owner][1]) // QUANTUM))
-        for share, (served, owner, priority, user) in ranks.items()
-    }
+    coarse = {}
+    for share, (served, owner, priority, user_served) in ranks.items():
+        best_priority, best_user_served = best[owner]
+        owner_quanta = int((served - least_served) // QUANTUM)
+        user_quanta = int((user_served - best_user_served) // QUANTUM)
+        coarse[share] = owner_quanta, priority > best_priority, user_quanta
+    return coarse

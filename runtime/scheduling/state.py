@@ -36,7 +36,7 @@ _TRANSITIONS = {
     **dict.fromkeys(RUNNING, (*RUNNING, *WAITING_FOR_CELLS, JobState.QUEUED)),
     JobState.FINISHED: (),
 }
-# Where a job's time goes once it has entered a state. The job table knows more about some, and says so.
+# The cause that a job's time is charged to in each state. The job table sets a more exact one where it knows it.
 _CAUSES: dict[JobState, Cause] = {
     JobState.QUEUED: "set_aside",
     JobState.STARTING: "starting",
@@ -53,28 +53,25 @@ _CAUSES: dict[JobState, Cause] = {
 
 @dataclass(eq=False, slots=True)
 class ScheduledJob:
-    """Its slot's sequence holds `held` tokens, and `pending` more are known.
-
-    `passed` counts the tokens that were put before its own since its last turn. While it gives way, `reached` is what
-    it held. It cannot be made to give way again until it holds `protected` tokens. Otherwise two jobs could evict each
-    other for ever.
-    """
+    """The scheduler's record of one job."""
 
     id: int
     job: Job
     prompt: PrefixKey
     state: JobState = JobState.QUEUED
     slot: int = -1
-    held: int = 0
-    pending: int = 0
+    held: int = 0  # the tokens that its slot's sequence holds
+    pending: int = 0  # the tokens after those that are known, and not yet evaluated
     generated: int = 0
     draft: Draft = NO_DRAFT
     draft_room: int = 0  # the longest draft that it could take
     marks: frozenset[int] = frozenset()  # where its prefill must stop, for a checkpoint
-    passed: int = 0
-    chunk: MediaChunk | None = None  # the next one to be evaluated
-    short_of_cells: bool = False
-    reached: int = 0
+    passed: int = 0  # how many tokens of other jobs have gone ahead of it since its last turn
+    chunk: MediaChunk | None = None  # the next chunk of a picture or a clip to be evaluated
+    short_of_cells: bool = False  # whether the pool had no room when it last asked
+    reached: int = 0  # while it is parked or preempted, the tokens that it held before
+    # It cannot be parked or preempted again until it holds this many tokens. Otherwise two jobs could evict each other
+    # for ever.
     protected: int = 0
     stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch.start("slot"))
 
@@ -90,24 +87,15 @@ class ScheduledJob:
 
 
 class DeviceProfile(Struct, frozen=True):
-    """What suits a kind of device's kernels.
+    """What suits the kernels of one kind of device."""
 
-    Attention works on `tile` tokens at a time, and is much slower on fewer: a token of a tile may cost only
-    `tiled_share` of what one of a smaller batch does. Products take `row_group` rows at a time.
-    A small batch shares one pass over the weights, so its cost grows as its size to the power `growth`. An encoder
-    attends over its whole batch, so beyond `embedding_tokens` a batch costs more than it saves. An `asynchronous`
-    device goes on computing after a call has returned.
-
-    A chunk of fewer than `efficient_tokens` may cost much more for each token, and None stands for a physical batch.
-    """
-
-    tile: int
-    tiled_share: float
-    row_group: int
-    growth: float
-    embedding_tokens: int
-    asynchronous: bool
-    efficient_tokens: int | None
+    tile: int  # attention works on this many tokens at a time, and is much slower on fewer
+    tiled_share: float  # what a token costs in a full tile, as a share of its cost in a smaller batch
+    row_group: int  # matrix products take this many rows at a time
+    growth: float  # a small batch shares one pass over the weights, so it costs about `size ** growth`
+    embedding_tokens: int  # an embedding model attends over its whole batch, so a larger one costs more than it saves
+    asynchronous: bool  # whether the device goes on computing after a call has returned
+    efficient_tokens: int | None  # a smaller chunk may cost much more for each token; None means a physical batch
 
 
 CPU = DeviceProfile(
@@ -138,21 +126,18 @@ class Rollback(Struct, frozen=True):
 
 
 class BatchLimits(Struct, frozen=True, kw_only=True):
-    """`n_outputs` bounds a batch's rows of logits, and `pause` is --pause-target in seconds.
-
-    With `level_drafts`, a batch's drafts must be equally long. Without a `rollback`, taking one back is free.
-    Devices that are `pipelined` each hold some layers, and work at the same time only on one call's physical batches.
-    Unless `host_tokens` is 0, some weights are in RAM, and a call of more tokens than that uploads them to a device.
-    """
+    """What the settings, the model and its placement allow in a batch."""
 
     device: DeviceProfile
     n_batch: int
     n_ubatch: int
-    n_outputs: int
-    pause: float
-    level_drafts: bool = False
-    rollback: Rollback | None = None
+    n_outputs: int  # the most rows of logits
+    pause: float  # --pause-target, in seconds
+    level_drafts: bool = False  # whether all drafts in a batch must be equally long
+    rollback: Rollback | None = None  # None if taking a wrong draft back costs nothing
+    # Whether several devices each hold some layers. They work at the same time only on one call's physical batches.
     pipelined: bool = False
+    # If some weights are in RAM, a call of more tokens than this uploads them to a device. Otherwise 0.
     host_tokens: int = 0
 
     @property

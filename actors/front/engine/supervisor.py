@@ -402,7 +402,7 @@ class Supervisor:
         """
         assert self._load
         strikes = self._lose_engine(Failure(Fault.INTERNAL, f"{cause} before it had done that"))
-        if (culprit := recovery.convicted(strikes)) is not None:
+        if (culprit := recovery.job_to_fail(strikes)) is not None:
             self._fail(self._inflight.jobs[culprit].request, _CULPRIT)
         asked = self._settings().supervision.max_restarts
         most = recovery.most_restarts(asked, remote=bool(self._load.settings.engine.rpc))
