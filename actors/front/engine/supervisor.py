@@ -304,7 +304,7 @@ class Supervisor:
         last_words = None
         async with anyio.create_task_group() as tasks:
             self._relay = MediaRelay(tasks, engine.send, self.withdraw)
-            tasks.start_soon(self.next_turns.run, engine.send, self._is_idle)
+            tasks.start_soon(self.next_turns.run, engine.send, self.is_idle)
             with anyio.CancelScope() as self._watch:
                 self._arm(self._start_seconds)
                 while not last_words and (report := await engine.receive()):
@@ -437,7 +437,7 @@ class Supervisor:
         for id in list(self._actions):
             self._answer(ActionDone(id, failure=failure))
 
-    def _is_idle(self) -> bool:
+    def is_idle(self) -> bool:
         """Whether the engine is ready, and has no jobs but flex ones."""
         is_ready = self._engine is not None and not self._holding and not self._exiting
         return is_ready and all(entry.job.share.flex for entry in self._inflight.jobs.values())
