@@ -200,5 +200,6 @@ def test_a_drafter_that_does_not_fit_is_refused(pairs, model, drafter, flags, ca
 def test_a_model_whose_layers_cannot_be_read_and_a_drafter_alone_are_refused(pairs, echo_models):
     with pytest.raises(StartupError, match="which libllama does not give for a gemma3 model"):
         placed("-m", echo_models["gemma3"], *pairs["dflash"][2:])
-    with pytest.raises(StartupError, match="cannot be served alone; give it to --model-draft"):
-        placed("-m", pairs["dflash"][3])
+    for name in ("dflash", "head"):
+        with pytest.raises(StartupError, match="cannot be served alone; give it to --model-draft"):
+            placed("-m", pairs[name][3])
