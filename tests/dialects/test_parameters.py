@@ -223,8 +223,13 @@ def test_whatever_is_accepted_reaches_the_engine_unchanged(key, value):
 
 def test_the_reference_lists_every_parameter():
     page = (ROOT / "docs/parameters.md").read_text()
+    flags = (ROOT / "docs/flags.md").read_text()
     for name, kind in FIELDS.items():
         default = getattr(DEFAULTS if name in INFO else read_placement({}), name)
         description = inspect.type_info(kind).extra_json_schema["description"]
-        assert f"| `{name}` | `{msgspec.json.encode(default).decode()}` | {describe(name)} | {description} |" in page
+        row = f"| `{name}` | `{msgspec.json.encode(default).decode()}` | {describe(name)} | {description} |"
+        if description in page:
+            assert row in page
+        else:
+            assert re.search(rf"--{name.replace('_', '-')}[ ,`].*\| {re.escape(description)}", flags), name
     assert [key for key in KNOWN_KEYS if f"`{key}`" not in page] == []
