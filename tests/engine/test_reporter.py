@@ -6,6 +6,7 @@ import pytest
 
 from actors.engine.reporter import Reporter
 from runtime.scheduling.state import CPU
+from runtime.status import Snapshot
 from tests.engine.test_speculation import SLOW
 from tests.support.echo import DISTANCE
 from tests.support.recital import letters, metric, recital, recite
@@ -19,7 +20,7 @@ def sent():
 @pytest.fixture
 def reporter(sent):
     """Two jobs have each made a token in its turn, and two early."""
-    reporter = Reporter(lambda update: sent.put(update.events), lambda: None)
+    reporter = Reporter(lambda update: sent.put(update.events), Snapshot)
     reporter.flush()
     sent.get()
     for step in "abc":
