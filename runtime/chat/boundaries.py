@@ -8,12 +8,14 @@ from runtime.request.prompts import Message
 
 
 def find_boundaries(messages: Sequence[Message], prompt: Tokenized) -> list[int]:
-    """One token offset a message, never decreasing.
+    """Return the token offset at which each message ends. The offsets never decrease.
 
-    A message reaches from its last word to the next control token, which it includes if that one ends a turn. So the
-    system message includes the tools that a template writes after it, and the last one stops before the reply's header.
+    A message goes on past its last word up to the next control token, and includes that token if it ends a turn. So the
+    system message includes the tools that a template writes after it, and the last message stops before the reply's
+    header.
     """
-    # A template can write a message late, as Mistral Nemo does the system prompt: nothing passes a later one's mark.
+    # A template can move a message down, as Mistral Nemo's does with the system prompt. No message may end after a
+    # later message's mark.
     limits, limit = [], len(prompt.tokens)
     for index in reversed(range(len(messages))):
         limits.append(limit)
@@ -28,7 +30,7 @@ def find_boundaries(messages: Sequence[Message], prompt: Tokenized) -> list[int]
         if mark is None or mark <= limit:
             end = max(end, mark or 0)
             turn_end, control = _next(ends, end, limit), _next(controls, end, limit)
-            # Calls follow the last word, and a message with no words has no mark: both have control tokens inside.
+            # A message with calls, or with no words and so no mark, may contain control tokens. It ends with its turn.
             if turn_end is not None and (turn_end == control or message.calls or mark is None):
                 end = turn_end + 1
             elif control is not None and mark is not None:
@@ -38,5 +40,6 @@ def find_boundaries(messages: Sequence[Message], prompt: Tokenized) -> list[int]
 
 
 def _next(offsets: list[int], start: int, limit: int) -> int | None:
+    """Return the first of the sorted offsets that is in `range(start, limit)`, if any."""
     at = bisect_left(offsets, start)
     return offsets[at] if at < len(offsets) and offsets[at] < limit else None

@@ -1,4 +1,4 @@
-"""Finds the rows of `runtime.output.syntaxes` that a template's model writes its replies in."""
+"""Finds which of the syntaxes in `runtime.output.syntaxes` a model uses for its reasoning and its tool calls."""
 
 import itertools
 import json
@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from runtime.chat.opening import find_lead
 from runtime.chat.probe import ANSWER, SCHEMA, THOUGHT, USER, VALUE, Probe, exchange
+from runtime.chat.reply_start import find_lead
 from runtime.chat.traits import Traits
 from runtime.chat.turns import ID_STYLES, Call
 from runtime.output.literals import to_json
@@ -22,7 +22,10 @@ _UNFINISHED_TAG = re.compile(r"[<\[][^>\]]*\Z")
 
 
 def detect_reasoning(probe: Probe, traits: Traits, source: str, is_token: Callable[[str], bool]) -> str | None:
-    """The row with the most markers in the template, or else one whose opening tag is a token of the vocabulary."""
+    """Return the name of the reasoning syntax that has the most markers in the template.
+
+    If none has any, return one whose opening tag is a token of the vocabulary, or else None.
+    """
     # A template can put a marker together from pieces, so its source alone does not show it.
     written = probe.render([USER], traits) + probe.render([USER, replace(ANSWER, reasoning=THOUGHT)], traits)
     evidence = source + written
@@ -38,7 +41,10 @@ def detect_reasoning(probe: Probe, traits: Traits, source: str, is_token: Callab
 
 
 def detect_calls(probe: Probe, traits: Traits, reasoning: str | None, names: list[str]) -> tuple[str, Traits] | None:
-    """The first of `names` that reads back the call that the template writes, and the form in which it takes one."""
+    """Return the tool syntax among `names` that best parses a call as the template writes it.
+
+    With it come the traits under which the template wrote that call. None means that no syntax parses it.
+    """
     for form, call, header, reply in _written_calls(probe, traits):
         leftovers = {}
         for name in names:
@@ -53,7 +59,10 @@ def detect_calls(probe: Probe, traits: Traits, reasoning: str | None, names: lis
 
 
 def announced_syntax(probe: Probe, traits: Traits, is_token: Callable[[str], bool]) -> str | None:
-    """For a template that lists tools and drops past calls: the row whose opening tag it or the vocabulary has."""
+    """Guess the tool syntax of a template that lists tools but leaves past calls out.
+
+    It is the syntax whose opening tag is in the listing, or is a token of the vocabulary.
+    """
     if any(_written_calls(probe, traits)):
         return None
     listing = probe.render([USER], traits, tools=True)
@@ -66,13 +75,16 @@ def announced_syntax(probe: Probe, traits: Traits, is_token: Callable[[str], boo
 
 
 def shared_header(turn: str, other: str) -> str:
-    """How two assistants' turns both start, without the half of a tag in which they part."""
+    """Return the common start of two assistant turns. If they diverge inside a tag, that tag is left out."""
     length = next((at for at, pair in enumerate(zip(turn, other, strict=False)) if pair[0] != pair[1]), len(other))
     return _UNFINISHED_TAG.sub("", turn[:length])
 
 
 def _written_calls(probe: Probe, traits: Traits) -> Iterator[tuple[Traits, Call, str, str]]:
-    """For each form in which the template writes a call: the turn's header, and what the model would add to it."""
+    """Have the template write a sample call in each form, and yield those that work.
+
+    Each result has the traits, the call, the turn's header, and the text that the model would write after the header.
+    """
     for arguments, ids in itertools.product(("object", "text"), ID_STYLES):
         form = replace(traits, writes_calls=True, ids=ids, arguments=arguments)
         turn, result = exchange(form)
@@ -87,7 +99,7 @@ def _written_calls(probe: Probe, traits: Traits) -> Iterator[tuple[Traits, Call,
 
 
 def _leftover(spec: OutputSpec, reply: str, call: Call) -> int | None:
-    """How much of `reply` is read as text, such as the end of the turn. None unless the rest is read as `call`."""
+    """Parse `reply`, and return how many characters are left over as text. None if it does not parse as `call`."""
     parser = OutputParser(spec)
     parts = parser.feed(reply) + parser.finish(cut=False)
     if [part.name for part in parts if isinstance(part, CallStart)] != [call.name]:

@@ -1,4 +1,4 @@
-"""A model's chat format: a conversation goes in, and its prompt comes out with the way to read the reply."""
+"""A model's chat format: turns a conversation into a prompt, and says how to parse the reply."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,8 @@ import structlog
 from msgspec import Struct
 
 from runtime.chat.boundaries import find_boundaries
-from runtime.chat.layout import Layout
 from runtime.chat.marks import FILE_MARK, unmark
+from runtime.chat.probed_template import ProbedTemplate
 from runtime.chat.sources import choose_sources
 from runtime.chat.tokenizer import PromptTokenizer
 from runtime.errors import RequestError, StartupError
@@ -45,10 +45,10 @@ class ChatFormat:
         self.tokenizer = PromptTokenizer(vocabulary)
         sources = choose_sources(vocabulary, settings)
         try:
-            layouts = {source: Layout(source, vocabulary, settings, limits) for source in set(sources)}
+            templates = {source: ProbedTemplate(source, vocabulary, settings, limits) for source in set(sources)}
         except RequestError as error:
             raise StartupError(error.message) from None
-        self._plain, self._with_tools = layouts[sources.plain], layouts[sources.with_tools]
+        self._plain, self._with_tools = templates[sources.plain], templates[sources.with_tools]
         if self._plain.fault:
             _log.warning("the chat template cannot write an ordinary chat", reason=self._plain.fault)
 
@@ -77,8 +77,8 @@ class ChatFormat:
         self, conversation: Conversation, tenant: str = "", n_ctx: int | None = None, files: Sequence[FileTokens] = ()
     ) -> Rendered:
         """`files` go with the attachments, in order. A prompt far past `n_ctx` is refused before it is tokenised."""
-        layout = self._with_tools if conversation.tools else self._plain
-        marked, output = layout.write(conversation, prefill=self._continues(conversation))
+        template = self._with_tools if conversation.tools else self._plain
+        marked, output = template.write(conversation, prefill=self._continues(conversation))
         start = []
         if self._vocabulary.add_bos and (bos := self._vocabulary.bos) is not None:
             start, marked = [bos], marked.removeprefix(self._vocabulary.detokenize([bos]))
@@ -90,10 +90,10 @@ class ChatFormat:
         return Rendered(unmark(marked, self._marker), prompt.tokens, boundaries, output, media)
 
     def _continues(self, conversation: Conversation) -> bool:
-        """Whether the reply goes on from the last message, or is a turn of its own.
+        """Whether the reply continues the last message, rather than starting a turn of its own.
 
-        Clients leave calls, or two messages of the assistant's, at the end of a history after an interruption. Those
-        are no start of a reply, and would come again with every request.
+        After an interruption, clients leave tool calls or two assistant messages at the end of a history. Those are not
+        meant as the start of a reply, and refusing them would fail every later request too.
         """
         messages, asked = conversation.messages, conversation.continue_final
         open_ended = bool(messages) and messages[-1].role == "assistant" and not messages[-1].calls
@@ -107,7 +107,10 @@ class ChatFormat:
 
 
 def _check_files(conversation: Conversation, marked: str) -> None:
-    """A template can drop a message, or parse a client's text as JSON, in which an escape could spell a mark."""
+    """Refuse a prompt that lacks one of the request's files, or has too many.
+
+    A template can drop a message. It can also parse a client's text as JSON, where an escape could spell a file mark.
+    """
     attached = files_of(conversation)
     written = FILE_MARK.findall(marked)
     numbers = set(written)

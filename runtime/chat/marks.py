@@ -57,7 +57,7 @@ class Shield:
 
 
 def _rests(words: Iterable[str], first: str) -> str:
-    """A pattern for what follows `first` in any of `words`."""
+    """Return a pattern for the remainder of each of `words` that starts with the character `first`."""
     return "|".join([re.escape(word[1:]) for word in words if word[0] == first] or ["(?!)"])
 
 
@@ -92,7 +92,7 @@ def mark_end(text: str, index: int) -> str:
 
 
 def unmark(text: str, marker: str = "") -> str:
-    """Each file becomes `marker`."""
+    """Remove all marks from a text. Each file mark becomes `marker`."""
     if ESCAPE not in text:
         return text
     text = END_MARK.sub("", text.replace(SHIELD, ""))

@@ -36,7 +36,7 @@ class Probe:
         self.refusal = "it leaves out the user's message"
 
     def render(self, turns: Sequence[Turn], traits: Traits, *, tools: bool = False, **variables: Any) -> str:
-        """Empty if the template refuses."""
+        """Return what the template writes for these turns, or "" if it refuses them."""
         given = {**self._variables, "add_generation_prompt": True, **variables}
         given |= history_variables(turns, _TOOLS if tools else [], traits)
         try:
@@ -69,7 +69,7 @@ def _call(name: str, number: int, id_style: str) -> Call:
 
 
 def probe_turns(probe: Probe) -> Traits | None:
-    """None for a template that cannot write even one message."""
+    """Find which sequences of turns the template takes. Return None if it cannot write even one message."""
     forms = (Traits(), Traits(parts=True), Traits(functions=True))
     if not (traits := next((form for form in forms if probe.keeps([USER], form)), None)):
         return None
@@ -85,7 +85,7 @@ def probe_turns(probe: Probe) -> Traits | None:
         "assistant_first": [[ANSWER, USER]],
     }
     found = {name: all(probe.keeps(turns, traits) for turns in histories) for name, histories in shapes.items()}
-    # A late one must neither replace a default system prompt at the top, nor cost the reply its header.
+    # A late system message must neither replace the default system prompt at the top, nor drop the reply's header.
     opening, _, header = probe.render([USER], traits).rpartition(USER.content)
     late = probe.render([USER, LATE_SYSTEM], traits)
     found["late_system"] &= late.startswith(opening) and late.rstrip().endswith(header.rstrip()[-_HEADER_END:])
@@ -94,7 +94,10 @@ def probe_turns(probe: Probe) -> Traits | None:
 
 
 def probe_tools(probe: Probe, traits: Traits) -> Traits:
-    """`traits` already says whether the template's own calls are to be used, and in what form it takes them."""
+    """Find how the template writes tools, calls and results.
+
+    `traits` must already say whether the template writes calls itself, and in what form it takes them.
+    """
     listing = probe.render([USER], traits, tools=True)
     traits = replace(traits, lists_tools=all(words in listing for words in (*_NAMES, "Probe purpose", "probe_count")))
     call, result = exchange(traits)
@@ -115,7 +118,11 @@ def probe_tools(probe: Probe, traits: Traits) -> Traits:
 
 
 def probe_reasoning(probe: Probe, traits: Traits) -> Traits:
-    """Most templates keep only the reasoning that follows the last question, and some only beside calls."""
+    """Find the field in which the template takes a past turn's reasoning.
+
+    Most templates keep only the reasoning after the last user message, and some only in a turn with calls, so both are
+    tried.
+    """
     call, result = exchange(traits)
     histories = [[USER, replace(ANSWER, reasoning=THOUGHT)]]
     if traits.writes_calls:

@@ -16,7 +16,7 @@ from runtime.chat.turns import Turn
 from runtime.output.notation import ToolSyntax
 
 # Stands where the template insists on an assistant's turn, and refuses an empty one.
-_BRIDGE = Turn("assistant", "OK.")
+_FILLER = Turn("assistant", "OK.")
 
 
 def reshape(turns: Sequence[Turn], traits: Traits, syntax: ToolSyntax) -> list[Turn]:
@@ -46,19 +46,21 @@ def _drop_empty(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
 
 
 def _place_system(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
-    """Leading system messages become one. One that the template refuses joins the user's or tool's turn beside it."""
+    """Merge the leading system messages. One that the template refuses joins the user or tool turn beside it."""
     groups: list[list[Turn]] = []
-    stranded = False
+    became_user = False
     for turn in turns:
         last = groups[-1][0].role if groups else None
         if turn.role != "system":
-            joins = stranded and turn.role == "user"
-            stranded = False
+            joins = became_user and turn.role == "user"
+            became_user = False
         elif last == "system" or (last in ("user", "tool") and not traits.late_system):
             joins = True
         else:
             joins = False
-            if stranded := not (traits.late_system if groups else traits.system):
+            is_accepted = traits.late_system if groups else traits.system
+            became_user = not is_accepted
+            if became_user:
                 turn = Turn("user", turn.content)
         if joins:
             groups[-1].append(turn)
@@ -68,7 +70,10 @@ def _place_system(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
 
 
 def _order_calls(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
-    """Results take the order of their calls, which is all that ties them together in most templates."""
+    """Put results into the order of their calls, since most templates match the two by order alone.
+
+    For a template without parallel calls, each call gets a turn of its own.
+    """
     at = 0
     while at < len(turns):
         turn, end = turns[at], at + 1
@@ -111,6 +116,7 @@ def _merge_repeats(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
 
 
 def _fit_calls(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
+    """Split or rewrite a turn that has calls, text and reasoning, if the template cannot write them together."""
     for turn in turns:
         if not (turn.calls and turn.content):
             yield turn
@@ -133,6 +139,6 @@ def _fill_gaps(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
     after_tools = False
     for turn in turns[start:]:
         if turn.role == "user" and after_tools and not traits.user_after_result:
-            yield _BRIDGE
+            yield _FILLER
         yield turn
         after_tools = turn.role == "tool" or bool(turn.calls)

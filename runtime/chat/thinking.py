@@ -47,12 +47,16 @@ class Thinking:
             self.efforts = [effort for effort in EFFORTS if prompt(dict.fromkeys(_EFFORT_VARIABLES, effort))]
 
     def variables(self, thinking: bool | None, effort: str | None) -> dict[str, Any]:
-        """With no wish either way the template's default holds, but as in llama-server `enable_thinking` is true."""
+        """Return the template's variables for this choice of thinking and effort.
+
+        With `thinking` None the template's default holds, except that `enable_thinking` is true, as in llama-server.
+        """
         variables: dict[str, Any] = {_USUAL.variable: thinking is not False}
         if self.switch and thinking is not None:
             variables[self.switch.variable] = self.switch.on if thinking else self.switch.off
         if thinking is False:
-            effort = None if self.switch else EFFORTS[1]
+            # A template that cannot be told not to think is told to think little.
+            effort = None if self.switch else "low"
         if effort and self.efforts:
             variables |= dict.fromkeys(_EFFORT_VARIABLES, self._nearest(effort))
         return variables

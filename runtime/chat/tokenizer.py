@@ -49,9 +49,9 @@ class PromptTokenizer:
         self._cache: LRUCache[tuple[str, str], tuple[Sequence[int], int]] = LRUCache(_CACHE_BYTES, itemgetter(1))
 
     def check_length(self, text: str, n_ctx: int | None) -> None:
-        """Refuse a text of over twice the context from its beginning alone, with an estimate of its tokens.
+        """Refuse a text of more than twice the context, without tokenising all of it.
 
-        libllama takes some 80 bytes of memory for each character that it tokenises.
+        libllama takes some 80 bytes of memory for each character that it tokenises. The error's count is an estimate.
         """
         if n_ctx is None or len(text) < 8 * n_ctx:
             return
@@ -73,9 +73,10 @@ class PromptTokenizer:
     def tokenize(
         self, marked: str, start: Sequence[int], tenant: str | None, files: Sequence[Sequence[int]] = ()
     ) -> Tokenized:
-        """`files` has the tokens for each file mark.
+        """Tokenise a marked prompt, after the tokens in `start`. `files` has the tokens for each file mark.
 
-        Each tenant has cached texts of its own, so that none can time what another has sent. None has none.
+        Tokenised texts are cached for each tenant apart, so that timing cannot reveal what another has sent. With no
+        `tenant`, nothing is cached.
         """
         prompt = Tokenized(list(start), {}, [], [])
         first, *rest = FILE_MARK.split(marked)
@@ -131,16 +132,23 @@ class PromptTokenizer:
         return tokens
 
     def _find_anchor(self) -> str:
-        """A control token to put before a later stretch, for a tokenizer that adds a space at the very start only."""
+        """Return a control token to put before later stretches of text, or "" if none is needed.
+
+        Some tokenizers add a space at the very start of a text. After a control token they do not.
+        """
         anchor = next((s for s in self._control_spellings if not self._special[s].strips_right), "")
         alone, anchored = (self._vocabulary.tokenize(text, parse_special=True) for text in ("a", anchor + "a"))
         return anchor if anchored[1:] != alone else ""
 
     def _mark_offsets(self, text: str, tokens: Sequence[int]) -> list[tuple[int, int]]:
-        """Each end mark's message and token. Counted from the end, as a tokenizer may add a space at the start."""
+        """Return the message's index and the token offset for each end mark in `text`.
+
+        Offsets are counted back from the end, since a tokenizer may add a space at the start.
+        """
         parts = END_MARK.split(text)
         found, offset, remaining = [], len(tokens), 0
-        for index, following in zip(parts[-2:0:-2], parts[:0:-2], strict=True):
+        indexes, texts_after = parts[1::2], parts[2::2]
+        for index, following in zip(reversed(indexes), reversed(texts_after), strict=True):
             remaining += len(unmark(following).encode(errors="replace"))
             while remaining > 0 and offset:
                 offset -= 1

@@ -26,7 +26,10 @@ class _Trailing:
 
 
 class PartBuffer:
-    """Takes nothing more once it is `done`. With `before_calls`, whitespace waits in case only calls follow it."""
+    """Collects parts until they are taken. Once it is `done`, it ignores all input.
+
+    With `before_calls`, the answer's trailing whitespace is held back, and dropped if only calls follow.
+    """
 
     def __init__(self, stop: Sequence[str], *, before_calls: bool, repeats: RepeatFilter | None = None) -> None:
         self.calls = 0
@@ -43,7 +46,7 @@ class PartBuffer:
 
     @classmethod
     def closed(cls) -> "PartBuffer":
-        """One that takes nothing."""
+        """Return a buffer that ignores all input."""
         buffer = cls((), before_calls=False)
         buffer.done = True
         return buffer
@@ -88,7 +91,7 @@ class PartBuffer:
         self.done |= self.one_call
 
     def forget_whole_calls(self) -> None:
-        """Calls in the prompt are not the model's, but one that it must finish is only of use with its beginning."""
+        """Drop what was parsed from the prompt, except for the start of a call that the model is to finish."""
         self.calls = int(self._call_open)
         starts = [index for index, (kind, _) in enumerate(self._runs) if kind is CallStart]
         self._runs = self._runs[starts[-1] :] if self._call_open else []

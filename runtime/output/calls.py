@@ -24,7 +24,7 @@ class _NotOffered(Exception):
 
 
 class _Call:
-    """The call being read. It *starts* when its name goes out; until then its text can still become answer."""
+    """The call being read. It has `started` once its name is emitted. Until then its text can still become answer."""
 
     def __init__(self, buffer: PartBuffer) -> None:
         self.buffer = buffer
@@ -36,10 +36,10 @@ class _Call:
         self.started = self.written = False
         self.announced = False
         """A key or a marker says that arguments come next."""
-        self.last = ""
-        """The arguments' last brace. It makes the call runnable, so it waits until nothing can spoil them."""
+        self.closing_brace = ""
+        """Held back until nothing can spoil the arguments, since a client may run the call once it has this."""
         self.value_end: Markers | None = None
-        """What ends a value of this call only together with the text after it."""
+        """The markers that end a value, where it takes the text after them to tell."""
 
     def start(self) -> None:
         if not self.started:
@@ -48,17 +48,17 @@ class _Call:
 
     def write_whole(self, arguments: str) -> None:
         self._write(arguments[:-1])
-        self.last = arguments[-1]
+        self.closing_brace = arguments[-1]
 
     def end(self) -> None:
-        # No arguments at all would pass for a call that takes none.
-        self.buffer.arguments(self.last if self.written else "{")
+        # A call with nothing written gets an open brace, so that it is not mistaken for one that takes no arguments.
+        self.buffer.arguments(self.closing_brace if self.written else "{")
         self.buffer.end_call()
 
     def _write(self, text: str) -> None:
         self.start()
         if self.written and not self.out.depth:
-            self.last = text
+            self.closing_brace = text
         else:
             self.written = True
             self.buffer.arguments(text)
@@ -91,19 +91,19 @@ class CallReader:
         ends = [end for marker in (syntax.call_close, syntax.close) if marker for end in syntax.spellings(marker)]
         self._call_end = markers(*ends, END)
         self._call: _Call | None = None
-        self._rehearsing = self._plain = False
+        self._is_dry_run = self._may_be_prose = False
         self._interruption: Sequence[Markers] = ()
-        self._whole = self._broken = 0
+        self._whole_calls = self._broken_calls = 0
         self._enforced: list[int] = []
         self._named_in_time: set[int | None] = set()
-        self.spent = 0
-        """The offset up to which the section's text was calls. What was read beyond it is not."""
+        self.consumed_to = 0
+        """The offset up to which the text was calls. Whatever was read beyond it is ordinary text."""
 
     @property
     def tentative(self) -> bool:
-        """The section opened like ordinary text, and nothing has shown yet that it is a call."""
+        """Whether the section opened like ordinary text, and nothing has shown yet that it is a call."""
         call = self._call
-        return self._plain and not (call and call.started and call.name in self._tools)
+        return self._may_be_prose and not (call and call.started and call.name in self._tools)
 
     @property
     def named_at(self) -> int | None:
@@ -119,7 +119,7 @@ class CallReader:
     @property
     def unfinished(self) -> bool:
         call = self._call
-        if self._rehearsing or not (call and call.started) or call.last:
+        if self._is_dry_run or not (call and call.started) or call.closing_brace:
             return False
         if call.out.lacks_only_last_brace and self._scanner.at(self._call_end):
             return False
@@ -130,41 +130,41 @@ class CallReader:
         return starts
 
     def section(self, opener: str, start: int) -> Reading[None]:
-        """Read on from the spelling `opener` of the opening marker, which began at the offset `start`."""
+        """Read a section of calls. Its opening marker, spelled `opener`, began at `start` and has been consumed."""
         scanner = self._scanner
-        body, self.spent = scanner.offset, start
+        body, self.consumed_to = scanner.offset, start
         try:
             yield from self._section(plain=is_plain(opener))
         except _NotOffered:
             scanner.rewind(body)
-            whole = yield from self.rehearse(opener)
-            self.spent, self._plain = start, True
+            whole = yield from self.dry_run(opener)
+            self.consumed_to, self._may_be_prose = start, True
             if whole:
                 scanner.rewind(body)
                 yield from self._section(plain=False)
-        # The client is told of the limit, and has no use for half a marker or a call that never got its name.
-        if scanner.cut and not self._plain:
+        # A limit has cut the reply. Half a marker, or a call that never got its name, is dropped.
+        if scanner.cut and not self._may_be_prose:
             scanner.position = len(scanner.text)
-            self.spent = scanner.offset
+            self.consumed_to = scanner.offset
 
-    def rehearse(self, opener: str, interruption: Sequence[Markers] = ()) -> Reading[bool]:
-        """Read a section without passing anything on, and say whether it is whole calls.
+    def dry_run(self, opener: str, interruption: Sequence[Markers] = ()) -> Reading[bool]:
+        """Read a section without emitting anything, and return whether it consists of complete calls.
 
-        A call is not whole if its arguments hold a marker of each of `interruption`, in that order.
+        A call does not count if its arguments contain a marker from each of `interruption`, in that order.
         """
-        self._rehearsing, self._interruption = True, interruption
+        self._is_dry_run, self._interruption = True, interruption
         yield from self._section(plain=is_plain(opener))
-        self._rehearsing, self._interruption = False, ()
-        if self._broken or not self._whole:
+        self._is_dry_run, self._interruption = False, ()
+        if self._broken_calls or not self._whole_calls:
             return False
-        if not self._plain:
+        if not self._may_be_prose:
             return True
         yield from self._scanner.space()
         return not (yield from self._scanner.peek()) and not self._scanner.cut
 
     def _section(self, *, plain: bool) -> Reading[None]:
         scanner, syntax = self._scanner, self._syntax
-        self._plain, self._whole, self._broken = plain, 0, 0
+        self._may_be_prose, self._whole_calls, self._broken_calls = plain, 0, 0
         call_open = syntax.spellings(syntax.call_open)
         close = syntax.spellings(syntax.close) if syntax.close else ()
         joined = (f"{syntax.separator} {spelling}" for spelling in call_open)
@@ -174,12 +174,12 @@ class CallReader:
             while found not in (*close, *syntax.silent):
                 yield from self._one_call()
                 found = (yield from scanner.expect(onward)).marker
-            if not self._plain:
-                self.spent = scanner.offset
+            if not self._may_be_prose:
+                self.consumed_to = scanner.offset
 
     def _one_call(self) -> Reading[None]:
         scanner, syntax = self._scanner, self._syntax
-        self._call = call = _Call(PartBuffer.closed() if self._rehearsing else self._buffer)
+        self._call = call = _Call(PartBuffer.closed() if self._is_dry_run else self._buffer)
         closed = False
         try:
             yield from scanner.space()
@@ -191,30 +191,32 @@ class CallReader:
             if call.out.lacks_only_last_brace and (yield from self._at_end_of_call()):
                 call.out.close()
         finally:
-            self._plain, self._call = self.tentative, None
-        # Half a call can hide another until the reply ends, and then it is too late for a grammar to check that.
+            self._may_be_prose, self._call = self.tentative, None
+        # An unfinished call can hide another until the reply has ended. No grammar has checked that one, so it is left
+        # incomplete.
         if self._is_enforced(call.name) and call.name_at not in self._named_in_time:
-            call.last = ""
+            call.closing_brace = ""
         call.end()
         if self._interruption and _in_order(self._interruption, scanner.since(call.arguments_at)):
-            call.last = ""
-        if call.last and call.name_at is not None and self._is_enforced(call.name):
+            call.closing_brace = ""
+        if call.closing_brace and call.name_at is not None and self._is_enforced(call.name):
             self._enforced.append(call.name_at)
-        self._whole += bool(call.last)
-        self._broken += not call.last
-        self.spent = scanner.offset
+        self._whole_calls += bool(call.closing_brace)
+        self._broken_calls += not call.closing_brace
+        self.consumed_to = scanner.offset
         if syntax.call_close and not closed:
             if isinstance(syntax.arguments, Envelope):
                 yield from scanner.run(_SURPLUS_BRACES)
             yield from scanner.expect(markers(*syntax.spellings(syntax.call_close)))
-            self.spent = scanner.offset
-        if not call.last:
+            self.consumed_to = scanner.offset
+        if not call.closing_brace:
             raise Malformed
 
     def _at_end_of_call(self) -> Reading[bool]:
         found = yield from self._scanner.look(self._call_end)
-        # Only what is written out in full overturns the reading of a text as prose or reasoning.
-        return found is not None and not self._scanner.cut and not (self._rehearsing and found.marker == END)
+        # In a dry run the end of the reply does not close a call. Only an explicit marker turns prose or reasoning into
+        # one.
+        return found is not None and not self._scanner.cut and not (self._is_dry_run and found.marker == END)
 
     def _body(self, call: _Call) -> Reading[None]:
         scanner, syntax, style = self._scanner, self._syntax, self._syntax.arguments
@@ -253,7 +255,7 @@ class CallReader:
             yield from scanner.space()
             # The brace that seemed to be the last was in a string, or one too many.
             if (yield from scanner.peek()) in ('"', ","):
-                call.last = ""
+                call.closing_brace = ""
 
     def _is_enforced(self, name: str) -> bool:
         return name in self._tools and is_enforced(self._tools[name])
@@ -281,10 +283,10 @@ class CallReader:
     def _take_name(self, call: _Call, name: str | None) -> None:
         if not name or not (name in self._tools or self._any_name):
             raise Malformed
-        if self._plain and name not in self._tools:
+        if self._may_be_prose and name not in self._tools:
             if not (self._plain_names and self._name_characters.fullmatch(name)):
                 raise Malformed
-            if not self._rehearsing:
+            if not self._is_dry_run:
                 raise _NotOffered
         call.name = name
         if not self._scanner.ended:
@@ -295,7 +297,7 @@ class CallReader:
 
     def _start_if_certain(self, call: _Call) -> None:
         """A name that was not offered may be a placeholder in prose, so it waits for its arguments to begin."""
-        if call.name in self._tools and not self._plain:
+        if call.name in self._tools and not self._may_be_prose:
             call.start()
 
     def _envelope(self, call: _Call, style: Envelope) -> Reading[None]:
@@ -321,7 +323,7 @@ class CallReader:
                 if key not in (*_ENVELOPE_EXTRAS, style.id_key):
                     strays.append(key)
                     if self.tentative or (call.written and self._argument_types(call.name).declares(key)):
-                        call.last = ""
+                        call.closing_brace = ""
                         raise Malformed
                 yield from self._literals.whole()
             # Arguments before the name escaped an enforced tool's grammar, which now has them written again.

@@ -1,4 +1,7 @@
-"""Text in, parts out. The parser holds back only what may still become a marker, and never revises what it emitted."""
+"""Parses a reply's text into reasoning, answer and tool calls, as it arrives.
+
+The parser holds back only what may still become a marker, and never revises what it has emitted.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -19,10 +22,11 @@ _NO_REASONING = ReasoningSyntax(open="", close="")
 
 
 class OutputParser:
-    """`markers` lists every spelling that means something in this reply.
+    """`markers` lists every marker that has a meaning in this reply.
 
-    "deepseek-legacy" reads as "deepseek", as it does in llama-server. `formatted` says that the answer is held to a
-    format, which may resemble a call. The answer goes through `repeats`.
+    The reasoning format "deepseek-legacy" is treated as "deepseek", as in llama-server. `formatted` says that a grammar
+    or schema constrains the answer, which may then look like a call. `repeats` drops the answer's duplicate array
+    items.
     """
 
     def __init__(
@@ -66,9 +70,10 @@ class OutputParser:
 
     @property
     def phase(self) -> Phase:
-        """It is "call" from a call's name to the end of its arguments, for each call anew, even within reasoning.
+        """What the reply is in the middle of.
 
-        A call that opens like ordinary text is only in that phase once it is plain that arguments follow.
+        It is "call" from each call's name to the end of its arguments, even within reasoning. A call that opens like
+        ordinary text is in that phase only once it is certain that arguments follow.
         """
         if self.call_start is not None:
             return "call"
@@ -76,7 +81,7 @@ class OutputParser:
 
     @property
     def among_calls(self) -> bool:
-        """Calls have been opened and not closed, whether or not one of them has a name yet."""
+        """Whether a section of calls is open, even if no call in it has a name yet."""
         in_section = self._section_start is not None
         return self.phase == "call" or bool(in_section and self._calls and not self._calls.tentative)
 
@@ -96,17 +101,17 @@ class OutputParser:
         return self._scanner.since(offset, unread=True)
 
     def take_enforced_calls(self) -> list[int]:
-        """Where the name begins of each call to an enforced tool that has become whole since this was last asked."""
+        """Return the name's offset of each call to an enforced tool that has been completed since the last time."""
         return self._calls.take_enforced() if self._calls else []
 
     @property
     def in_reasoning(self) -> bool:
-        """Unlike `phase`, this also holds within a call that is drafted there."""
+        """Whether the reasoning is open. Unlike `phase`, this stays true during a call within the reasoning."""
         return self._in_reasoning
 
     @property
     def call_unfinished(self) -> bool:
-        """If the reply ended now, a call that has started would be left with incomplete arguments."""
+        """Whether ending the reply now would leave a call with incomplete arguments."""
         return bool(self._calls and self._calls.unfinished)
 
     @property
@@ -119,7 +124,7 @@ class OutputParser:
 
     @property
     def done(self) -> bool:
-        """A stop string matched, or no further call is allowed."""
+        """Whether a stop string has matched, or the one call that is allowed has ended."""
         return self._buffer.done
 
     def feed(self, text: str) -> list[Part]:
@@ -144,16 +149,17 @@ class OutputParser:
         return self._buffer.take()
 
     def _reply(self) -> Reading[None]:
+        """Read a whole reply. `at_start` is true where a message begins, where more markers count than within it."""
         scanner, thinking, syntax = self._scanner, self._thinking, self._syntax
         opens, closes = _spellings(thinking, thinking.open), _spellings(thinking, thinking.close)
         bodies = (*_spellings(thinking, thinking.answer_open), *self._silent)
         breaks = _spellings(thinking, thinking.turn, thinking.answer_close) + (closes if thinking.turn else ())
         openers = syntax.openers if syntax else ()
         anywhere = (*breaks, *self._silent, *(opener for opener in openers if syntax and opener not in syntax.leading))
-        heading = True
+        at_start = True
         while not scanner.exhausted:
             start = scanner.offset
-            if heading:
+            if at_start:
                 may_think = thinking.turn or not self.answer_text_started
                 yield from scanner.space()
                 found = yield from scanner.look(
@@ -164,23 +170,24 @@ class OutputParser:
                 start = scanner.offset
             if not found:
                 self._answer(scanner.since(start))
-                heading = False
+                at_start = False
             elif found.marker in openers:
-                heading = yield from self._section(found.marker, start)
-                self._answer(self._unspent())
+                at_start = yield from self._section(found.marker, start)
+                self._answer(self._text_after_calls())
             else:
                 scanner.position = found.match.end()
                 if found.marker in opens and (opener := (yield from self._reasoning(start))) is not None:
                     yield from self._section(opener, scanner.offset)
-                    self._answer(self._unspent())
+                    self._answer(self._text_after_calls())
                 self._after_marker = True
-                heading = found.marker not in bodies
+                at_start = found.marker not in bodies
 
     def _reasoning(self, start: int) -> Reading[str | None]:
         """Read up to and including the closing marker, or up to whatever else shows that the reasoning is over.
 
-        A whole call in it is a draft if the reasoning is closed later, so it waits, with all that follows. If the
-        model ends its reply instead, the cursor goes back to that call, and its opening marker is returned.
+        A complete call within the reasoning is held back, with all that follows it. If the reasoning is closed later,
+        the call was only a thought, and is emitted as reasoning. If the model ends its reply instead, the call is real:
+        the cursor goes back to it, and its opening marker is returned.
         """
         scanner, thinking = self._scanner, self._thinking
         closes = thinking.spellings(thinking.close)
@@ -203,11 +210,11 @@ class OutputParser:
             if at >= tried:
                 scanner.position = found.match.end() if opener else scanner.position
                 # Half a call, quoted in the reasoning, would otherwise run on to the end of a real one after it.
-                whole = yield from self._calls.rehearse(opener, (markers(*exits), markers(*openers)))
+                whole = yield from self._calls.dry_run(opener, (markers(*exits), markers(*openers)))
                 tried = scanner.offset
-                if whole and self._calls.spent > self._lead:
+                if whole and self._calls.consumed_to > self._lead:
                     first_call = first_call or (at, opener)
-                    scanner.rewind(self._calls.spent)
+                    scanner.rewind(self._calls.consumed_to)
                     continue
             # What was taken for a call may hold the end of the reasoning.
             scanner.rewind(at + 1)
@@ -231,18 +238,19 @@ class OutputParser:
         yield from self._scanner.take(markers(opener))
         yield from self._calls.section(opener, start)
         self._section_start = None
-        self._after_marker |= (called := self._calls.spent > start)
+        called = self._calls.consumed_to > start
+        self._after_marker |= called
         return called
 
-    def _unspent(self) -> str:
-        return self._scanner.since(self._calls.spent) if self._calls else ""
+    def _text_after_calls(self) -> str:
+        return self._scanner.since(self._calls.consumed_to) if self._calls else ""
 
     def _answer(self, text: str) -> None:
         generated = self._generated(text)
         if not self.answer_text_started:
             body = text.lstrip(WHITESPACE)
             self.answer_text_started = bool(body)
-            # Whitespace between a marker and the answer is neither's, so a stop string must not match in it.
+            # Whitespace between a marker and the answer belongs to neither, so a stop string must not match in it.
             if self._after_marker and (space := len(generated) - len(body)) > 0:
                 if self._inline and self._reasoning_started and not self.calls:
                     self._buffer.inline_reasoning(generated[:space])
@@ -257,7 +265,7 @@ class OutputParser:
         write(self._generated(text))
 
     def _generated(self, text: str) -> str:
-        """Of the text just consumed, the part that comes after the lead."""
+        """Return the part of the text just consumed that the model wrote, as opposed to the prompt's lead."""
         return text[max(0, self._lead + len(text) - self._scanner.offset) :]
 
 

@@ -1,4 +1,4 @@
-"""Tokens in, parts out."""
+"""Turns a reply's tokens into text for the parser, and returns the parser's parts."""
 
 import codecs
 

@@ -134,7 +134,7 @@ class Scanner:
         return self.run(_SPACE)
 
     def look(self, wanted: Markers) -> Reading[Found | None]:
-        """The marker at the cursor, which stays where it is."""
+        """Return the marker at the cursor, if there is one, without consuming it."""
         for marker, whole, begun in zip(wanted.markers, wanted.whole, wanted.begun, strict=True):
             while True:
                 match = whole.match(self.text, self.position)
@@ -158,9 +158,9 @@ class Scanner:
         raise Malformed
 
     def until(self, wanted: Markers, write: Write, *, flush: bool = False) -> Reading[Found | None]:
-        """Pass on the text before the next marker, and stop in front of it. None means that the reply ended first.
+        """Pass the text before the next marker to `write`, and stop in front of it. None: the reply ended first.
 
-        What a limit cut short of becoming a marker is only passed on with `flush`.
+        If a limit has cut the reply in the middle of a possible marker, that text is written only with `flush`.
         """
         while True:
             begun = wanted.any_begun.search(self.text, self.position)

@@ -67,7 +67,7 @@ class TagReader:
 
 
 class _BareValue:
-    """Text that is held only while it may yet turn out to be a literal of one of `types`, and else is a string."""
+    """An unquoted value. It is held back while it could be a literal of one of `types`, and is otherwise a string."""
 
     def __init__(self, out: JsonWriter, types: Types) -> None:
         self._out = out

@@ -1,4 +1,4 @@
-"""One template, with all that was learnt about it: lays a conversation out as marked text."""
+"""One chat template, with what probing it has shown. It writes a conversation as text with marks (see `marks.py`)."""
 
 import functools
 from collections.abc import Mapping
@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from runtime.chat.detect import announced_syntax, detect_calls, detect_reasoning
 from runtime.chat.fallback import FALLBACK_SYNTAX, offer_tools
 from runtime.chat.marks import Shield, end_mark
-from runtime.chat.opening import Opening, find_lead
 from runtime.chat.probe import Probe, probe_reasoning, probe_tools, probe_turns
+from runtime.chat.reply_start import ReplyStart, find_lead
 from runtime.chat.reshape import reshape
 from runtime.chat.sandbox import TemplateRefusal
 from runtime.chat.sources import load_template
@@ -25,7 +25,7 @@ from runtime.request.prompts import Conversation, Message
 from runtime.settings.schema import ChatSettings, Limits
 
 
-class Layout:
+class ProbedTemplate:
     """`fault` says why the template cannot write a chat at all, if it cannot."""
 
     def __init__(self, source: str, vocabulary: Vocabulary, settings: ChatSettings, limits: Limits) -> None:
@@ -53,7 +53,7 @@ class Layout:
         self._think_tags = [(tags.open, tags.close) for tags in (REASONING_SYNTAXES["think"], row)] if row else []
 
     def write(self, conversation: Conversation, *, prefill: bool) -> tuple[str, OutputSpec]:
-        """The marked prompt, and how to read what follows it. With `prefill` it ends inside the last message."""
+        """Return the marked prompt, and how to parse the reply. With `prefill` it ends inside the last message."""
         spec = OutputSpec(
             tool_syntax=self.tool_syntax,
             reasoning_syntax=self.reasoning_syntax,
@@ -63,12 +63,12 @@ class Layout:
         messages = [split_reasoning(message, self._think_tags) for message in conversation.messages]
         turns = read_turns(messages, self._shield, self.traits.ids)
         if prefill:
-            opening = self._continue(turns, messages[-1], conversation, spec)
+            start = self._continue(turns, messages[-1], conversation, spec)
         elif conversation.add_generation_prompt:
-            opening = self._open(turns, conversation, spec)
+            start = self._begin_reply(turns, conversation, spec)
         else:
-            opening = Opening(self._render(turns, conversation, reply=False), "")
-        return opening.prompt, replace(spec, lead=opening.lead)
+            start = ReplyStart(self._render(turns, conversation, reply=False), "")
+        return start.prompt, replace(spec, lead=start.lead)
 
     def _learn_tools(self, probe: Probe, traits: Traits, reasoning: str | None) -> tuple[str, Traits]:
         chosen = self._settings.tool_syntax
@@ -80,39 +80,43 @@ class Layout:
         # The template's own list of tools would ask for calls in another syntax than the one that is read.
         return syntax, traits if syntax == announced else replace(traits, lists_tools=False, writes_results=False)
 
-    def _continue(self, turns: list[Turn], last: Message, conversation: Conversation, spec: OutputSpec) -> Opening:
-        """For a reply that goes on from the last message: from its reasoning, if that is all there is."""
+    def _continue(self, turns: list[Turn], last: Message, conversation: Conversation, spec: OutputSpec) -> ReplyStart:
+        """Write a prompt that ends inside the last message: in its answer, or in its reasoning if it has no answer."""
         *history, final = turns
         row, written = self._reasoning_row, conversation.messages[-1].content.lstrip()
         if row and written.startswith(row.open):
             # The client wrote the block itself, to start the reasoning or to skip it, and its spacing is meant.
             thought, close, answer = written.removeprefix(row.open).partition(row.close)
             text = row.turn + row.open + self._shield.text(thought) + close + self._shield.text(answer)
-            return self._open(history, conversation, spec).without_lead().extended(text)
+            return self._begin_reply(history, conversation, spec).without_lead().extended(text)
         if last.content:
-            # The template writes all that comes before an answer's first word. It would trim the words themselves.
+            # Let the template write everything up to the answer, with a mark in its place. The answer is appended
+            # afterwards, since the template would trim it.
             mark = end_mark(len(turns))
             whole = self._render([*history, replace(final, content=mark)], conversation, reply=False)
             prompt, found, _ = whole.partition(mark)
-            opening = Opening(prompt, find_lead(prompt, spec)) if found else self._open(history, conversation, spec)
-            return opening.answering(row).extended(self._shield.text(last.content))
-        opening = self._open(history, conversation, spec)
+            start = (
+                ReplyStart(prompt, find_lead(prompt, spec)) if found else self._begin_reply(history, conversation, spec)
+            )
+            return start.answering(row).extended(self._shield.text(last.content))
+        start = self._begin_reply(history, conversation, spec)
         if row and last.reasoning:
-            opening = opening if opening.thinks(row) else opening.without_lead().extended(row.turn + row.open)
-            return opening.extended(final.reasoning)
-        return opening
+            start = start if start.thinks(row) else start.without_lead().extended(row.turn + row.open)
+            return start.extended(final.reasoning)
+        return start
 
-    def _open(self, turns: list[Turn], conversation: Conversation, spec: OutputSpec) -> Opening:
+    def _begin_reply(self, turns: list[Turn], conversation: Conversation, spec: OutputSpec) -> ReplyStart:
         prompt = self._render(turns, conversation, reply=True)
-        opening = Opening(prompt, find_lead(prompt, spec))
+        start = ReplyStart(prompt, find_lead(prompt, spec))
         # A template with no switch opens the reasoning whatever it is told.
-        return opening.answering(self._reasoning_row) if self._wants_thinking(conversation) is False else opening
+        return start.answering(self._reasoning_row) if self._wants_thinking(conversation) is False else start
 
     def _render(self, turns: list[Turn], conversation: Conversation, *, reply: bool) -> str:
         try:
             return self._render_as(self.traits, turns, conversation, reply)
         except TemplateRefusal:
-            # No probe foresees every schema and history that trips a template, and any takes plain alternating turns.
+            # Probing cannot foresee every schema and history that a template fails on, but all take plain alternating
+            # turns.
             return self._render_as(self.traits.plainest(), turns, conversation, reply)
 
     def _render_as(self, traits: Traits, turns: list[Turn], conversation: Conversation, reply: bool) -> str:
@@ -124,7 +128,7 @@ class Layout:
         return self._template({**self._options(conversation), **history, "add_generation_prompt": reply})
 
     def _options(self, conversation: Conversation) -> dict[str, Any]:
-        """The template's variables other than the history. A request's go before the server's."""
+        """Return the template's variables other than the history. A request's own override the server's."""
         server, effort = dict(self._settings.chat_template_kwargs), conversation.effort
         if isinstance(server.get("reasoning_effort"), str):
             usual = server.pop("reasoning_effort")

@@ -10,28 +10,29 @@ from runtime.request.job import OutputSpec
 _LEAD_WINDOW = 256
 
 
-class Opening(NamedTuple):
-    """A marked prompt, and the `lead` that ends it, which the parser of the reply reads first."""
+class ReplyStart(NamedTuple):
+    """A marked prompt. `lead` is its end that already belongs to the reply, which the parser reads first."""
 
     prompt: str
     lead: str
 
-    def extended(self, marked: str) -> "Opening":
-        return Opening(self.prompt + marked, self.lead + unmark(marked))
+    def extended(self, marked: str) -> "ReplyStart":
+        return ReplyStart(self.prompt + marked, self.lead + unmark(marked))
 
-    def without_lead(self) -> "Opening":
-        return Opening(self.prompt.removesuffix(self.lead), "")
+    def without_lead(self) -> "ReplyStart":
+        return ReplyStart(self.prompt.removesuffix(self.lead), "")
 
     def thinks(self, row: ReasoningSyntax) -> bool:
+        """Whether the prompt ends by opening the reasoning."""
         return self.lead.strip() == row.open.strip()
 
-    def answering(self, row: ReasoningSyntax | None) -> "Opening":
-        """With the reasoning closed, if the prompt has just opened it."""
+    def answering(self, row: ReasoningSyntax | None) -> "ReplyStart":
+        """Return a copy that closes the reasoning, if the prompt has just opened it."""
         return self.extended(row.close) if row and self.thinks(row) else self
 
 
 def find_lead(prompt: str, spec: OutputSpec) -> str:
-    """The markers that end `prompt`, which belong to the reply: an open think tag, an empty block, a header."""
+    """Return the end of `prompt` that belongs to the reply, such as an open think tag, an empty block or a header."""
     tail = prompt[-_LEAD_WINDOW:]
     syntax = TOOL_SYNTAXES[spec.tool_syntax] if spec.tool_syntax else None
     markers = [syntax.opener, *syntax.silent] if syntax else []
