@@ -12,25 +12,30 @@ _REMEMBERED = 1024
 
 
 class AdapterTurns:
-    """`order` has the sets by their last turns, the current one last."""
+    """`order` lists the sets of adapters by when each last had its turn, with the current one last."""
 
     def __init__(self, adapters: Adapters) -> None:
         self.order: list[AdapterSet] = [()]
-        self.info, self.switches, self.switching_seconds = adapters.info, 0, 0.0
-        self._seconds_each, self._turn = adapters.switch_seconds, 0.0
-        self._apply, self._since = adapters.apply, 0.0
+        self.info = adapters.info
+        self.switches = 0
+        self.switching_seconds = 0.0
+        self._apply = adapters.apply
+        self._seconds_each = adapters.switch_seconds
+        self._turn = 0.0  # the length of the current turn, in seconds
+        self._since = 0.0  # when it began
 
     @property
     def turn_over(self) -> bool:
         return time.perf_counter() - self._since > self._turn
 
     def switch_to(self, adapters: AdapterSet) -> float:
-        """Return what that adds to the next call, in which libllama reserves its graphs again."""
+        """Apply a set of adapters. Return the seconds that this adds to the next call, which rebuilds its graphs."""
         if adapters == self.order[-1]:
             return 0.0
         self._apply(adapters)
         self.order = [*(other for other in self.order[-_REMEMBERED:] if other != adapters), adapters]
-        self.switches, self._since = self.switches + 1, time.perf_counter()
+        self.switches += 1
+        self._since = time.perf_counter()
         seconds = self._seconds_each * max(len(adapters), 1)
         self._turn = _TURN * seconds
         self.switching_seconds += seconds

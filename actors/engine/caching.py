@@ -26,10 +26,12 @@ def open_store(
     path, root, settings = Path(load.path), Path(load.cache_dir, PROMPTS), load.settings.engine
     disk = None
     if settings.cache_disk != 0 and context.memory != "none":
-        # The fingerprint samples the weights, so a cache, which may be lost, also goes by the file's time.
+        # The fingerprint only samples the weights. A cache can afford a false miss, so it also goes by the file's
+        # modification time.
         layout = f"{provenance.layout}-{context.saves_ranges}-{block_size(context.n_cells)}"
         if context.companion:
-            # A prompt that was cached without a drafter's cells would leave the drafter blind at every turn.
+            # A prompt that was cached without the drafter's cells would leave the drafter with no context in every
+            # later turn.
             layout += f"-{context.companion.identity.hex()}"
         strict = Provenance(f"{provenance.model}-{path.stat().st_mtime_ns}", layout)
         folder = DiskFolder(root, budgets.disk_budget(settings), strict, path.name, load.server_dir)
@@ -40,7 +42,7 @@ def open_store(
     budget = hourly = 0.0
     if disk is not None:
         budget, size = disk.budget, _measure(root, DiskThread(settings.disk_timeout, wake)).size
-        # A disk that does not answer now may later, and then has the least allowance.
+        # If the disk has not answered, its size is 0 here, and it gets the smallest allowance.
         hourly = budgets.hourly_writes(settings, size, budget or math.inf)
         disk.allowance = WriteAllowance(hourly)
     if not settings.embeds:
@@ -50,7 +52,7 @@ def open_store(
 
 
 def _measure(root: Path, thread: DiskThread) -> budgets.DiskSpace:
-    """A disk that fails or hangs has no size."""
+    """Return the disk's size and free space, which are 0 if it fails or hangs."""
     with contextlib.closing(thread):
         thread.wait(future := thread.submit(lambda: budgets.disk_space(root)))
     return future.result() if future.done() and not future.exception() else budgets.DiskSpace()

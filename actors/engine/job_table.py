@@ -37,7 +37,10 @@ _READY = (JobState.PREFILL, JobState.DECODE)
 
 
 class JobTable:
-    """`active` is by slot, oldest first. `crowded` is as in `EngineState`."""
+    """Holds the queued jobs and the `active` ones, which are by slot and oldest first. It carries out plans.
+
+    `crowded` says that a job was parked for lack of cells, and that none have come free since.
+    """
 
     def __init__(self, slots: Sequence[Slot], pool: Pool, admission: Admission, reporter: Reporter) -> None:
         self.queue = JobQueue()
@@ -75,7 +78,11 @@ class JobTable:
                 self.send(job, Resume())
 
     def unmovable(self) -> set[int]:
-        """The slots whose jobs cannot be preempted now: each would take a worker process with it, and enough have."""
+        """Return the slots whose jobs cannot be preempted now.
+
+        A preempted job with a grammar keeps its worker process. To bound the workers, there are at most as many such
+        jobs as there are slots.
+        """
         # Flex jobs are all set aside for any other, and must not use up the others' allowance.
         flex = any(job.job.share.flex for job in self.active.values())
         set_aside = (suspended.generation.job for suspended in self._suspended.values())
@@ -84,7 +91,7 @@ class JobTable:
         return {slot for slot, job in self.active.items() if job.job.grammar}
 
     def resume(self) -> bool:
-        """Look in on the slots that wait for another thread or process. Return whether any still does."""
+        """Let the slots that wait for another thread or process check on it. Return whether any still waits."""
         waiting = (JobState.STARTING, JobState.BLOCKED)
         jobs = [job for job in self.active.values() if job.state in waiting]
         for job in jobs:
@@ -109,8 +116,8 @@ class JobTable:
         return True
 
     def begin_batch(self, batch: Batch) -> None:
-        """Its jobs' time now goes to this batch, and the others wait for it."""
-        self._work_for([item.job for item in batch.items], _cause_of(batch))
+        """Charge the time from now on to this batch for its jobs, and to waiting for the others."""
+        self._charge_time([item.job for item in batch.items], _cause_of(batch))
 
     def count_batch(self, batch: Batch) -> None:
         cause, requests = _cause_of(batch), len(batch.items)
@@ -121,6 +128,7 @@ class JobTable:
         self.take(job, self._slots[job.slot].receive(message))
 
     def take(self, job: ScheduledJob, output: SlotOutput) -> None:
+        """Record a slot's answer: pass its events on, update the job, and take or release the job's cells."""
         state, sequence = output.state, self._pool.sequences[job.slot]
         if output.events or state is JobState.FINISHED:
             self._reporter.add(job.id, output.events, urgent=state is JobState.FINISHED or not job.generated)
@@ -136,16 +144,18 @@ class JobTable:
             del self.active[job.slot]
             begun = sequence in self._pool.running
             self._release(job)
-            calls_tool = any(isinstance(e, Finish) and e.ending is Ending.TOOL_CALLS for e in output.events[-1:])
+            last = output.events[-1] if output.events else None
+            calls_tool = isinstance(last, Finish) and last.ending is Ending.TOOL_CALLS
             self._pool.retire(sequence, keep=not (job.job.embed and begun), calls_tool=calls_tool)
-            if any(isinstance(event, Failure) for event in output.events[-1:]):
+            if isinstance(last, Failure):
                 # Only a snapshot says what the job had done, and the next might show another job in its slot.
                 self._reporter.flush()
         elif self._pool.needs_checkpoints and job.job.output.tools and begins_call(output.events):
-            # Agents send their calls back rewritten.
+            # Agents send their calls back in another spelling, so their next prompt diverges where the call begins.
             self._pool.archive.checkpoint(sequence)
 
     def checkpoint(self, job: ScheduledJob) -> None:
+        """Take a checkpoint if the job's prefill has just reached one of its marks."""
         if job.state is not JobState.FINISHED and job.held in job.marks:
             junction = job.held in self._allocations[job.slot].junctions
             self._pool.archive.checkpoint(self._pool.sequences[job.slot], junction=junction)
@@ -178,15 +188,18 @@ class JobTable:
     def _start(self, assignments: Sequence[tuple[ScheduledJob, int]]) -> None:
         for job, slot in assignments:
             self.queue.discard(job.id)
-            job.slot, self.active[slot] = slot, job
-            self._reporter.started[job.id], self._last_jobs[slot] = slot, job.id
+            job.slot = slot
+            self.active[slot] = job
+            self._last_jobs[slot] = job.id
+            self._reporter.started[job.id] = slot
             self._reporter.stopwatches[job.id] = job.stopwatch
-            self._work_for([job], "starting")
+            self._charge_time([job], "starting")
             self.send(job, Start(job.job, self._suspended.pop(job.id, None)))
         # The supervisor must know who has a slot before anything is done that they could crash.
         self._reporter.flush()
 
     def _admit(self, jobs: Sequence[ScheduledJob]) -> bool:
+        """Try to give these jobs their cells, in order, until one finds no room. Return whether anything changed."""
         changed = False
         for job in jobs:
             outcome = self._meet(job)
@@ -202,16 +215,18 @@ class JobTable:
                     break
             else:
                 self.send(job, Admitted(outcome))
-                job.protected = max(2 * job.reached - job.held, job.reached) + 1 if job.reached else 0
-                job.reached, changed = 0, True
+                job.protected = _protected_length(job)
+                job.reached = 0
+                changed = True
         # An allocation that waits for another's prefix may have asked it to stop there.
         for slot, allocation in self._allocations.items():
             if len(allocation.marks) != len(self.active[slot].marks):
-                self.active[slot].marks, changed = frozenset(allocation.marks), True
+                self.active[slot].marks = frozenset(allocation.marks)
+                changed = True
         return changed
 
     def _meet(self, job: ScheduledJob) -> CacheReport | Wait:
-        self._work_for([job], "cache")
+        self._charge_time([job], "cache")
         outcome = self._admission.meet(self._allocations[job.slot])
         if isinstance(outcome, Wait):
             job.stopwatch.switch("set_aside" if job.state is JobState.PARKED else _WAITS[outcome])
@@ -219,7 +234,7 @@ class JobTable:
             self._admission.mark_fork(self._allocations[job.slot], following.prompt)
         return outcome
 
-    def _work_for(self, jobs: Sequence[ScheduledJob], cause: Cause) -> None:
+    def _charge_time(self, jobs: Sequence[ScheduledJob], cause: Cause) -> None:
         for job in jobs:
             job.stopwatch.switch(cause)
         if len(jobs) < len(self.active):
@@ -228,9 +243,10 @@ class JobTable:
                     other.stopwatch.switch("other_requests")
 
     def _park(self, job: ScheduledJob) -> None:
-        length = (
-            len(self._allocations[job.slot].wanted) + 1 if job.state is JobState.LOADING else job.held + job.pending
-        )
+        if job.state is JobState.LOADING:
+            length = len(self._allocations[job.slot].wanted) + 1
+        else:
+            length = job.held + job.pending
         job.become(JobState.PARKED)
         job.reached = job.held
         # Its sequence is now idle, and gives up only the cells that others come to need.
@@ -241,7 +257,7 @@ class JobTable:
         sequence, was_running = self._pool.sequences[job.slot], job.state in RUNNING
         self._set_aside([job])
         if was_running:
-            # At once, since the slot's next job would not keep a reply to the same prompt.
+            # Save its cells now. The slot's next job may have the same prompt, and would then overwrite the reply.
             self._pool.evict(sequence, urgent=True)
 
     def _set_aside(self, jobs: Sequence[ScheduledJob]) -> None:
@@ -265,10 +281,12 @@ class JobTable:
         self.preemptions += 1
 
     def _allocate(self, job: ScheduledJob, length: int) -> None:
+        """Ask for the cells of the job's first `length` tokens but the last, in place of any earlier allocation."""
         self._release(job)
         wanted = PrefixKey.of(job.job, array("i", self._slots[job.slot].tokens(0, length - 1)).tobytes())
         allocation = self._admission.open(self._pool.sequences[job.slot], job.job, wanted)
-        self._allocations[job.slot], job.marks = allocation, frozenset(allocation.marks)
+        self._allocations[job.slot] = allocation
+        job.marks = frozenset(allocation.marks)
 
     def _release(self, job: ScheduledJob) -> None:
         if allocation := self._allocations.pop(job.slot, None):
@@ -279,6 +297,17 @@ class JobTable:
                 other.short_of_cells = False
 
 
+def _protected_length(job: ScheduledJob) -> int:
+    """Return how many tokens a job must hold before it can be parked or preempted again.
+
+    It must get past where it was, and further by as many tokens as the cache has lost of it.
+    """
+    if not job.reached:
+        return 0
+    lost = max(job.reached - job.held, 0)
+    return job.reached + lost + 1
+
+
 def _cause_of(batch: Batch) -> Cause:
     return "decode" if batch.kind is BatchKind.DECODE else "prefill"
 
@@ -287,4 +316,6 @@ def _shown_state(job: ScheduledJob | None) -> SlotState:
     # A next turn is nobody's request, and any request can have its slot at once.
     if job is None or job.job.purpose == "next_turn":
         return "idle"
-    return "parked" if job.state is JobState.PARKED else "generating" if job.generated else "prefill"
+    if job.state is JobState.PARKED:
+        return "parked"
+    return "generating" if job.generated else "prefill"

@@ -9,15 +9,15 @@ from actors.workers.worker import Worker, result_of
 from runtime.request.tasks import AdvanceMatch, MatcherState, StartMatch
 from runtime.settings.schema import Limits
 
-# In each step a slot waits for its masks for as long as a batch takes, within these bounds. Past that, its reply sits
-# the next batch out.
+# In each step a slot waits for its mask for as long as a batch takes, within these bounds. If the mask comes later, the
+# reply is left out of the next batch.
 _LEAST_WAIT, _MOST_WAIT = 0.005, 0.05
 
 
 class MatcherWorkers:
-    """There are at most twice as many as slots, with those of preempted replies.
+    """A pool of workers, in which an idle one is reused first for the grammar that it last compiled.
 
-    An idle one is kept with the key of the grammar that it last compiled.
+    There are at most twice as many as slots, counting those of preempted replies.
     """
 
     def __init__(self, forks: socket.socket, limits: Limits) -> None:
@@ -43,7 +43,7 @@ class MatcherWorkers:
 
 
 class WorkerChannel:
-    """One reply's way to its worker, which it takes when a grammar first needs one."""
+    """Connects one reply to its worker, which is taken from the pool when its grammar first needs one."""
 
     def __init__(self, workers: MatcherWorkers) -> None:
         self._workers = workers
@@ -54,7 +54,7 @@ class WorkerChannel:
         self._slow = False
 
     def renew_patience(self, batch_seconds: float = 0.0, *, put_off: bool = False) -> None:
-        """With `put_off`, no answer is looked for until the next renewal."""
+        """Set the deadline until which `answer` waits. With `put_off`, it returns None until the next renewal."""
         if batch_seconds:
             self._patience = min(max(batch_seconds, _LEAST_WAIT), _MOST_WAIT)
         self._deadline = None if put_off else time.perf_counter() + self._patience

@@ -1,4 +1,4 @@
-"""Collects what the engine has to say, and sends it in as few updates as a reader would not notice."""
+"""Collects the engine's events, and sends them to the front in as few updates as it can without a reader noticing."""
 
 import contextlib
 import threading
@@ -16,7 +16,11 @@ _INTERVAL = 0.05
 
 
 class Reporter:
-    """`ahead` counts the steps that were held back since the last release, whether or not they still are."""
+    """Sends events at once if they are urgent, and otherwise together, at intervals.
+
+    The events of early decodes are held back, one step at a time, and sent evenly during the prefill chunk that
+    follows. `ahead` counts the steps held back since the last `release`, including any that have already been sent.
+    """
 
     def __init__(self, send: Callable[[Report], None], snapshot: Callable[[], Snapshot]) -> None:
         self.queued: list[int] = []
@@ -38,32 +42,40 @@ class Reporter:
         self._held.append({})
 
     def release_due(self, seconds: float, gap: float) -> None:
-        """Early decodes can themselves take long. Let the oldest step go, if it cannot wait for work of this length."""
+        """Release the oldest held step, if waiting for `seconds` more would pause its readers for longer than `gap`.
+
+        This is for the early decodes themselves, which can take long.
+        """
         if self._held and time.perf_counter() + seconds > self._held_since + gap:
-            self._let_go(self._held.pop(0))
+            self._queue_step(self._held.pop(0))
             self._held_since, self._urgent = time.perf_counter(), True
 
     def add(self, job: int, events: Sequence[Event], *, urgent: bool) -> None:
+        """Queue a job's events. Urgent ones skip the holding back, and take the job's held events along."""
         self._urgent |= urgent
         if urgent and self._held:
             events = [*(event for step in self._held for event in step.pop(job, ())), *events]
         if events:
-            (self._held[-1] if self._held and not urgent else self._events).setdefault(job, []).extend(events)
+            by_job = self._held[-1] if self._held and not urgent else self._events
+            by_job.setdefault(job, []).extend(events)
 
     def release(self) -> None:
         """Hold nothing back any more."""
         for step in self._held:
-            self._let_go(step)
+            self._queue_step(step)
         self._held.clear()
         self.ahead = 0
 
-    def _let_go(self, step: dict[int, list[Event]]) -> None:
+    def _queue_step(self, step: dict[int, list[Event]]) -> None:
         for job, events in step.items():
             self._events.setdefault(job, []).extend(events)
 
     @contextlib.contextmanager
     def pacing(self, seconds: float, longest_gap: float) -> Iterator[None]:
-        """Send the held steps evenly during work of this length, which must not use the reporter."""
+        """Send the held steps evenly from another thread, while the block does work of about `seconds`.
+
+        The block must not use the reporter.
+        """
         self.flush(seconds)
         snapshot, done, now = self._snapshot(), threading.Event(), time.perf_counter()
         # The readers have already waited for the early decodes.
@@ -86,11 +98,12 @@ class Reporter:
             self.release()
 
     def before_work(self, seconds: float) -> None:
-        """Flush unless everything can wait until work of this length is done."""
+        """Flush, unless everything can wait until work of `seconds` is done."""
         if self._urgent or self.wanted or time.perf_counter() + seconds - self._sent_at >= _INTERVAL:
             self.flush(seconds)
 
     def flush(self, busy_for: float = 0.0) -> None:
+        """Send an update. `busy_for` tells the supervisor for how many seconds to expect no other."""
         snapshot = self._snapshot()
         self._send(Update(snapshot, self.queued, self.started, self._events, busy_for, self.wanted, self.stopwatches))
         in_slots = {slot.job for slot in snapshot.slots if slot.state != "idle"}

@@ -35,7 +35,7 @@ _log = structlog.get_logger()
 
 
 class SlotActions:
-    """One slot's actions happen in order. `reserved` has the slots that one waits to have to itself."""
+    """Runs each slot's actions in order. No job may take a `reserved` slot, since an action is waiting for it."""
 
     def __init__(
         self,
@@ -127,7 +127,9 @@ class SlotActions:
         self._pool.keep(sequence, urgent=True)
         self._pool.clear(sequence)
         self._pool.owners[action.slot] = action.owner
-        if len(key := entry.key) and not (provenance == self._provenance and self._load(sequence, entry)):
+        key = entry.key
+        same_layout = provenance == self._provenance
+        if len(key) and not (same_layout and self._load(sequence, entry)):
             # The tokens outlive any change of engine or KV settings: the state can always be made again from them.
             # Pictures are not in the file, and are evaluated when the conversation's next request brings them.
             if text := leading_text(key.tokens):
@@ -163,7 +165,7 @@ class SlotActions:
             raise RequestError(f"slot {action.slot} holds another key's conversation", fault=Fault.FORBIDDEN)
 
     def _on_disk(self, work: Callable[[], T]) -> Waiting[T]:
-        """In a thread of its own, so that a file that hangs costs no other."""
+        """Run `work` in a thread of its own, so that a file that hangs holds up no other action."""
         self._stuck = [thread for thread in self._stuck if thread.is_alive()]
         if len(self._stuck) < _MOST_STUCK:
             with contextlib.closing(thread := DiskThread(self._timeout, self._wake)):

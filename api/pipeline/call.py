@@ -73,16 +73,16 @@ class Call:
     flex: bool = False  # whether its jobs are flex work, whatever its body says
     began: float = field(default_factory=time.perf_counter)
 
-    # Closed when the call ends, however it ends. No handler or generator can promise that.
+    # Closed when the call ends, however it ends. A `finally` in a handler or a generator is not sure to run.
     holds: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     # Closed sooner, once the reply has begun, so that a client that stops reading keeps no model loaded.
     model_hold: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
-    model: str = ""  # the own name of the model that it holds
+    model: str = ""  # the name of the model that it holds, with any alias resolved
     trace: Trace | None = None  # its time by cause, once it is known to want jobs of a model
     waited: float = 0.0  # the seconds that its model took to load
     logged: bool = False  # whether it gets a log line of its own, so that a refusal needs none
     opening: Opening | None = None  # set while a stream that it has named has not begun
-    counted: bool = False  # whether its jobs have ended, and their usage may not be on disk yet
+    usage_unwritten: bool = False  # whether its jobs have ended, and their usage may not be on disk yet
     on_submit: Callable[[], None] | None = None  # called once its jobs are in the model's queue
     resumed: Claim | None = None  # the background response that it takes over from an earlier server
     is_handed_over: Callable[[], bool] = lambda: False  # whether the next server goes on with its job
@@ -110,7 +110,7 @@ class Call:
         return [name for name in self.manager.names() if self.key.may_use(name)]
 
     def resolve(self, model: str | None) -> str:
-        """Return the model's own name, if this call's key may use it."""
+        """Return the name of the model that `model` stands for. Raises RequestError unless this key may use it."""
         return self.manager.resolve(model, self.key.may_use)
 
     def caller(self, dialect: str, user: str = "") -> Caller:
@@ -163,7 +163,7 @@ class Call:
         hold = self.holds.enter_context(self.model_hold.pop_all())
 
         def ended() -> None:
-            self.counted = True
+            self.usage_unwritten = True
             trace.generated()
             hold.close()
 
@@ -199,9 +199,12 @@ class Call:
             self.trace.sending(False)
 
     async def settle_usage(self) -> None:
-        """Await this before sending anything, so that no reply ends before its usage would outlive a kill."""
-        if self.counted and self.observer.usage:
-            self.counted = False
+        """Wait until the usage of ended jobs is on disk.
+
+        Await this before sending anything. A server that is killed has then counted every reply that a client saw end.
+        """
+        if self.usage_unwritten and self.observer.usage:
+            self.usage_unwritten = False
             await self.observer.usage.written()
 
     def log_refusal(self, error: RequestError) -> None:
@@ -233,7 +236,11 @@ class Call:
         return loaded
 
     def _traced(self, caller: Caller) -> Trace:
-        """The call and `holds` each keep the trace open. A stored reply takes `holds`, and may end first or last."""
+        """Return the call's trace, which begins on first use.
+
+        It has two holders, the call and `holds`. A stored reply takes `holds` over, and may end before or after the
+        call.
+        """
         if not self.trace:
             self.trace = self.observer.traces.begin(caller, self.model, self.began, self.trace_parent)
             self.trace.holders = 2
@@ -241,14 +248,14 @@ class Call:
         return self.trace
 
     def _may_load(self) -> bool:
-        """Under --no-models-autoload, asking for `autoload` is a way to load a model."""
+        """Whether this call may load its model. Under --no-models-autoload an admin can still ask for `autoload`."""
         usual = self.settings.router.models_autoload or not self.manager.several
         if self.autoload and not usual:
             self.require_admin("load a model")
         return usual if self.autoload is None else self.autoload
 
     def _keep_alive(self, seconds: float) -> None:
-        """Only an admin's wish counts. Ollama's apps send one unasked, and it would unload everybody's model."""
+        """Apply `keep_alive` for an admin only. Ollama's apps send it unasked, and it can unload everybody's model."""
         if self.key.admin:
             self.manager.keep_alive(self.model, seconds)
         else:

@@ -7,38 +7,41 @@ import anyio
 import structlog
 
 from api.dialects.base import Reply
-from api.pipeline.stages import Source
+from api.pipeline.stages import EventSource
 from runtime.errors import Fault, RequestError
 from runtime.request.events import Event
 
 log = structlog.get_logger()
 
 
-async def receive(channel: Source) -> list[Event]:
-    """The next batch of a request that has not ended."""
+async def receive(channel: EventSource) -> list[Event]:
+    """Return the next batch of events. Raises RequestError if the channel closes before the reply has ended."""
     try:
         return await channel.receive()
     except anyio.EndOfStream:
         raise RequestError("The server stopped before the reply was complete", fault=Fault.UNAVAILABLE) from None
 
 
-async def gather(reply: Reply, channel: Source) -> None:
+async def gather(reply: Reply, channel: EventSource) -> None:
     with channel:
         while reply.running:
             for event in await receive(channel):
                 reply.record(event)
 
 
-async def stream(reply: Reply, channel: Source, ping_interval: float) -> AsyncGenerator[bytes, None]:
-    """One chunk for each batch of events, ending with exactly one last event whatever goes wrong."""
-    patience = ping_interval if ping_interval > 0 else math.inf
+async def stream(reply: Reply, channel: EventSource, ping_interval: float) -> AsyncGenerator[bytes, None]:
+    """Yield one chunk for each batch of events, and a heartbeat after `ping_interval` seconds without any.
+
+    Whatever goes wrong, the stream ends with exactly one last event.
+    """
+    longest_silence = ping_interval if ping_interval > 0 else math.inf
     frames: list[bytes] = []
     with channel:
         try:
             chunk = reply.start()
             while reply.running:
                 yield chunk
-                await _next_frames(reply, channel, anyio.current_time() + patience, frames)
+                await _next_frames(reply, channel, anyio.current_time() + longest_silence, frames)
                 chunk = b"".join(frames) or reply.heartbeat()
                 frames.clear()
         except RequestError as error:
@@ -49,7 +52,7 @@ async def stream(reply: Reply, channel: Source, ping_interval: float) -> AsyncGe
         yield chunk
 
 
-async def _next_frames(reply: Reply, channel: Source, deadline: float, frames: list[bytes]) -> None:
+async def _next_frames(reply: Reply, channel: EventSource, deadline: float, frames: list[bytes]) -> None:
     """Wait for something to send. Tokens that the parser holds back send nothing, so they do not delay a heartbeat."""
     with anyio.CancelScope(deadline=deadline):
         while not frames and reply.running:

@@ -16,7 +16,7 @@ from api.keys.jobs import capped
 from api.pipeline import debug_log, events, next_turn
 from api.pipeline.call import Call
 from api.pipeline.preparing import ModelPreparer
-from api.pipeline.stages import Source, submit
+from api.pipeline.stages import EventSource, submit
 from api.pipeline.storing import Storage, marked_for_cache, named_stream, read_store
 from api.pipeline.translation import top_probs, translate
 from api.store.recall import Recall
@@ -127,7 +127,7 @@ def _described(caller: Caller, request: Request, reply: Reply) -> Caller:
     return replace(caller, reply=reply.completion_id, places=places)
 
 
-async def _whole(call: Call, reply: Reply, channel: Source, storage: Storage | None) -> Answer:
+async def _whole(call: Call, reply: Reply, channel: EventSource, storage: Storage | None) -> Answer:
     await events.gather(reply, channel)
     is_large = reply.exchange.params.n_probs or len(reply.choices) > 1
     whole = await anyio.to_thread.run_sync(reply.whole) if is_large else reply.whole()
@@ -137,7 +137,7 @@ async def _whole(call: Call, reply: Reply, channel: Source, storage: Storage | N
     return whole
 
 
-async def _stream(call: Call, body: Body, reply: Reply, channel: Source, storage: Storage | None) -> Answer:
+async def _stream(call: Call, body: Body, reply: Reply, channel: EventSource, storage: Storage | None) -> Answer:
     """Return the reply's stream. For a background request with no stream, return the response that has begun.
 
     A stored reply is streamed into the store, and the client follows it from there.

@@ -20,7 +20,10 @@ from runtime.request.tasks import Prepare
 
 
 def follow(call: Call, model: LoadedModel, jobs: Jobs, reply: Reply, user: str) -> None:
-    """Call this just before the jobs are submitted."""
+    """Arrange for the conversation's next turn to be evaluated once this reply has ended.
+
+    Call this just before the jobs are submitted.
+    """
     task = jobs.task
     chat = task.request.prompts[0]
     if not isinstance(chat, Conversation) or call.flex:
@@ -47,7 +50,10 @@ def follow(call: Call, model: LoadedModel, jobs: Jobs, reply: Reply, user: str) 
 
 
 def _is_predictable(chat: Conversation, jobs: Jobs) -> bool:
-    """Of several choices any may come back, and a reply that continues a message comes back as a part of it."""
+    """Whether it is known what the client will send back.
+
+    It is not with several choices, since any of them may come back, nor for a reply that continues the last message.
+    """
     params = jobs[0].params
     has_own_turn = chat.add_generation_prompt and chat.messages[-1].role != "assistant"
     generates = jobs[0].purpose == "reply" and params.n_predict != 0

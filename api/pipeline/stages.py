@@ -69,8 +69,8 @@ class Stages:
 
 
 # Where a reply's events come from.
-Source = Channel | Stages
+EventSource = Channel | Stages
 
 
-def submit(call: Call, model: LoadedModel, jobs: Jobs, caller: Caller, reply: Reply) -> Source:
+def submit(call: Call, model: LoadedModel, jobs: Jobs, caller: Caller, reply: Reply) -> EventSource:
     return Stages(call, model, jobs, caller, reply) if reply.has_follow_up else call.submit(model, jobs, caller)

@@ -1,7 +1,7 @@
 """How much RAM and disk the cache may take: what the operator says, or else a share of what the machine has.
 
-A share is of what the cache holds and what is still free, together. So when another server or program takes some of
-that, the cache gives part of its own up, and any number of caches leave some free between them.
+The share is taken of the free space plus what the cache already holds. So the cache shrinks when another program takes
+more, and any number of caches together still leave some space free.
 """
 
 import math
@@ -16,14 +16,16 @@ from runtime.settings.engine import EngineSettings
 
 _MIB = 1 << 20
 _RAM_SHARE = 1 / 2
-# Where the weights leave nothing, some room for checkpoints still saves more than a few more cached weights would.
+# The cache gets this much even if the weights need all RAM. Checkpoints save more time than that much of the weights in
+# the page cache would.
 _LEAST_RAM_SHARE = 1 / 16
 _DISK_SHARE = 1 / 4
 # Whatever the operator asks for, the cache does not fill the disk.
 _MOST_DISK_SHARE = 9 / 10
-# Of a disk's size, each hour. All day long that is three quarters of it, about what an SSD is rated for.
+# The share of a disk's size that may be written each hour. In a day that is three quarters of the disk, about what an
+# SSD is rated for.
 _HOURLY_SHARE = 1 / 32
-# A small disk may still be written so much, or its cache could not take in a few long conversations.
+# The hourly allowance on a small disk. With less, its cache could not take in a few long conversations.
 _LEAST_HOURLY = 16 << 30
 
 
@@ -34,11 +36,11 @@ def ram_budget(settings: EngineSettings, plan: Plan) -> float:
 
 
 class RamShare:
-    """The default budget while the engine runs. It is made once the model has loaded."""
+    """Recomputes RAM's default budget while the engine runs. Make it after the model has loaded."""
 
     def __init__(self, settings: EngineSettings, plan: Plan) -> None:
         self._most = ram_budget(settings, plan)
-        # The system counts mapped weights as free, and pages that have yet to be touched.
+        # The system counts mapped weights and untouched pages as free. This is how much of that the engine needs.
         self._needed = max(available_memory() - (plan.machine.ram - plan.in_ram().total), 0)
 
     def __call__(self, held: int) -> float:
@@ -78,7 +80,7 @@ class DiskSpace(NamedTuple):
 
 
 def disk_space(folder: Path) -> DiskSpace:
-    """Of the disk that holds a folder, or would if it were made. It blocks, and raises OSError."""
+    """Return the size and free space of the disk for a folder, which need not exist. Blocks, and raises OSError."""
     folder = folder.absolute()
     usage = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists()))
     return DiskSpace(usage.total, usage.free)

@@ -51,11 +51,11 @@ class _Header(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Listing(NamedTuple):
-    """The names of all files, the segments that were not known with their age in seconds, and the servers' budget."""
+    """What a scan of the folder found."""
 
-    names: set[str] | None  # None: as in the last listing
-    new: list[tuple[Segment, float]]
-    budget: int
+    names: set[str] | None  # of all files, or None if the folder has not changed since the last listing
+    new: list[tuple[Segment, float]]  # the segments that were not known, each with its age in seconds
+    budget: int  # the largest of the servers that use the folder
     deletions: Deletions
 
 
@@ -65,7 +65,11 @@ class Content(NamedTuple):
 
 
 class Changes(msgspec.Struct):
-    """Carried out in this order, so that the budget holds and what is replaced outlasts a kill."""
+    """Changes to the folder's files. They are applied in the order of these fields.
+
+    Evicting first keeps the folder within its budget. A superseded file goes only after its replacement has been
+    written, so that a kill in between loses neither.
+    """
 
     evicted: list[str] = []
     written: dict[Segment, Content] = {}
@@ -89,7 +93,7 @@ class DiskFolder:
         self._aged_at = -float(_AGEING_SECONDS)
 
     def scan(self, known: Container[str], held: int) -> Listing:
-        """`held` is the size of the files that are `known`."""
+        """List the folder, and read the headers of new files. `held` is the size of the files that are `known`."""
         try:
             return self._scan(known, held)
         except OSError as error:
@@ -110,7 +114,7 @@ class DiskFolder:
         except OSError as error:
             _log.warning("cannot write to the disk cache", folder=str(self.path), reason=str(error))
         self._delete(changes.superseded)
-        # One time for a whole prefix, so that a later start sees no parent as older than its child.
+        # All get the same time, so that after a restart no segment looks older than those that follow it.
         now = time.time_ns()
         for name in [*changes.used, *written.values()]:
             note_progress()

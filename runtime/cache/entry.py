@@ -1,4 +1,4 @@
-"""What names a sequence, and a whole one outside the pool."""
+"""The key that identifies a cached sequence, what is known of its conversation, and a saved slot."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -24,59 +24,48 @@ class Checkpoint:
 
 @dataclass(eq=False, slots=True)
 class Turn:
-    """A request that has `ended`, at a time by the memory's clock. `gaps` lay between its latest turns.
+    """One request of a conversation, after it has ended. Times are by the cache's clock (`Store.now`)."""
 
-    It is a `first` turn if nothing says that its conversation will go on. `return_rate` is then the share of such turns
-    that have lately been `followed` by another. It is `left` once its conversation has gone another way.
-    """
-
-    hint: str
-    calls_tool: bool
+    hint: str  # the client's name for the conversation
+    calls_tool: bool  # whether its reply ended with a tool call
     ended: float
-    first: bool
-    gaps: tuple[float, ...] = ()
-    return_rate: float = 0.0
-    followed: bool = False
-    left: bool = False
+    first: bool  # whether there is no sign yet that its conversation will go on
+    gaps: tuple[float, ...] = ()  # the times between the conversation's latest turns
+    return_rate: float = 0.0  # for a first turn, the share of recent first turns that have had a second
+    followed: bool = False  # whether the conversation's next turn has come
+    left: bool = False  # whether the conversation has since been edited, and goes on without this turn
 
 
 class Prospect(NamedTuple):
-    """Whose conversation it is, and the signs that it will go on. `asked` says that the client wants it cached.
-
-    What a `flex` reply leaves in the cache ranks below everything else there.
-    """
+    """Whose conversation a sequence is, and the signs that it will go on. `policy.chance` weighs them."""
 
     owner: str = ""
-    returned: bool = False
-    calls_tool: bool = False
-    asked: bool = False
-    turn: Turn | None = None  # once its job has ended
-    flex: bool = False
+    returned: bool = False  # whether it has had an earlier turn
+    calls_tool: bool = False  # whether its reply ended with a tool call
+    asked: bool = False  # whether the client asked for it to be cached
+    turn: Turn | None = None  # set once its job has ended
+    flex: bool = False  # whether it is a flex job's, and so is evicted before everything else
 
     @property
     def lasting(self) -> bool:
-        """Whether it is worth writing to disk while RAM still has room."""
+        """Whether it is likely to go on, and so is written to disk even while RAM has room."""
         return self.returned or self.calls_tool or self.asked
 
 
 @dataclass(frozen=True, slots=True)
 class PrefixKey:
-    """All that is needed to know whether a sequence is of use. `tokens` is packed int32.
+    """A sequence's tokens, and all else that the cache needs to match, rank and store it."""
 
-    `hint` is the client's name for the conversation. The next turn of it will repeat the first `anchor` tokens.
-    `sender` is the job for which its tokens may be written to disk. Without one they stay in memory.
-    """
-
-    tenant: str
-    tokens: bytes
-    hint: str = ""
-    anchor: int = 0
+    tenant: str  # only sequences of one tenant match
+    tokens: bytes  # packed int32
+    hint: str = ""  # the client's name for the conversation
+    anchor: int = 0  # the conversation's next turn will repeat this many tokens, up to the end of the last message
     prospect: Prospect = Prospect()  # noqa: RUF009
-    sender: Sender | None = None
+    sender: Sender | None = None  # the job for which the tokens may be written to disk; without one they may not
 
     @classmethod
     def of(cls, job: Job, tokens: bytes | None = None) -> Self:
-        """For a job's prompt, or for other tokens of that job's."""
+        """Return the key of a job's prompt, or of other `tokens` of that job."""
         anchor = job.boundaries[-1] if job.boundaries else len(job.tokens) - 1
         # A next turn is flex work too, but its tokens are there for a request that is not.
         flex = job.share.flex and job.purpose != "next_turn"

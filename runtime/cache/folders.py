@@ -18,8 +18,8 @@ SEGMENT, LEASE, LABEL = ".kv", ".lease", "model.txt"
 _UNUSED_SECONDS = 7 * 24 * 3600
 
 
-class Holding(NamedTuple):
-    """One model's folder. Other settings, another server, or another file of the same name, make another."""
+class FolderUsage(NamedTuple):
+    """What one folder holds. A model can have several: for other settings, servers, or files of the same name."""
 
     folder: Path
     model: str
@@ -36,7 +36,7 @@ def file_name(segment: bytes, tag: str) -> str:
     return f"{segment.hex()}-{tag}{SEGMENT}" if tag else f"{segment.hex()}{SEGMENT}"
 
 
-def holdings(root: Path) -> list[Holding]:
+def holdings(root: Path) -> list[FolderUsage]:
     """The most recently used first."""
     found = []
     for folder in _folders(root):
@@ -44,11 +44,11 @@ def holdings(root: Path) -> list[Holding]:
             label = folder / LABEL
             model = os.fsdecode(label.read_bytes()) if label.exists() else "(unknown)"
             size, last_used = sum(status.st_size for status in stats), max(status.st_mtime for status in stats)
-            found.append(Holding(folder, model, len(stats), size, last_used))
+            found.append(FolderUsage(folder, model, len(stats), size, last_used))
     return sorted(found, key=lambda holding: -holding.last_used)
 
 
-def clear(holding: Holding) -> None:
+def clear(holding: FolderUsage) -> None:
     files.remove_unfinished(holding.folder)
     for path, _ in _files(holding.folder):
         if path.suffix == SEGMENT:

@@ -7,7 +7,7 @@ from runtime.chat.format import ChatFormat
 from runtime.errors import Fault, RequestError, StartupError
 from runtime.grammar.tokens import TokenTable
 from runtime.llama.vocabulary import Vocabulary
-from runtime.preparation.jobs import Preparer
+from runtime.preparation.jobs import JobMaker
 from runtime.settings.schema import ChatSettings, Limits, ModelSettings
 
 _MOST_KEPT = 32
@@ -25,15 +25,15 @@ class ChatFormats:
         self._settings = settings
         self._limits = limits
         self._inherited = self._build(settings.chat)
-        self._others: LRUCache[str, tuple[ChatFormat, Preparer]] = LRUCache(_MOST_KEPT)
+        self._others: LRUCache[str, tuple[ChatFormat, JobMaker]] = LRUCache(_MOST_KEPT)
 
     def format(self, chat: ChatSettings | None = None) -> ChatFormat:
         return self._find(chat)[0]
 
-    def preparer(self, chat: ChatSettings | None = None) -> Preparer:
+    def preparer(self, chat: ChatSettings | None = None) -> JobMaker:
         return self._find(chat)[1]
 
-    def _find(self, chat: ChatSettings | None) -> tuple[ChatFormat, Preparer]:
+    def _find(self, chat: ChatSettings | None) -> tuple[ChatFormat, JobMaker]:
         if chat is None:
             return self._inherited
         key = repr(chat)
@@ -44,6 +44,6 @@ class ChatFormats:
                 raise RequestError(str(error), fault=Fault.UNAVAILABLE) from None
         return self._others[key]
 
-    def _build(self, chat: ChatSettings) -> tuple[ChatFormat, Preparer]:
+    def _build(self, chat: ChatSettings) -> tuple[ChatFormat, JobMaker]:
         chat_format = ChatFormat(self._vocabulary, chat, self._limits, self._settings.media.media_marker)
-        return chat_format, Preparer(self._vocabulary, chat_format, self._table, replace(self._settings, chat=chat))
+        return chat_format, JobMaker(self._vocabulary, chat_format, self._table, replace(self._settings, chat=chat))

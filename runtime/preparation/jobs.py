@@ -24,7 +24,7 @@ from runtime.status import EngineInfo
 
 # A sum of biases that overflowed to infinity would turn a masked logit into NaN.
 _LARGEST_BIAS = 1e30
-# More than any language has on average.
+# More characters than a token has on average, in any language.
 _CHARACTERS_OF_A_TOKEN = 8
 
 
@@ -35,13 +35,16 @@ class _Tokenised(NamedTuple):
     media: tuple[MediaChunk, ...] = ()
 
 
-class Preparer:
+class JobMaker:
     def __init__(self, vocabulary: Vocabulary, chat: ChatFormat, table: TokenTable, settings: ModelSettings) -> None:
         self.raw = RawTokenizer(vocabulary, chat.tokenizer)
         self._vocabulary, self._chat, self._table, self._settings = vocabulary, chat, table, settings
 
     def jobs(self, request: Request, tenant: str, engine: EngineInfo, files: FileTable) -> list[Job]:
-        """The jobs refer to the same parameters, and a prompt's choices to the same tokens."""
+        """Return one job for each choice of each prompt.
+
+        The jobs share their parameters and prompts as objects, so that these cross a pipe only once.
+        """
         params, placement = request.params, request.placement
         self._check_support(request, engine)
         biases = resolve_biases(params, self._vocabulary)
@@ -62,12 +65,12 @@ class Preparer:
                     _check_chunks(prompt, files, tokens, engine)
             packed = array("i", tokens).tobytes()
             bans, closing = call_bans(output, self._table), reasoning_end(params, output, self._table)
-            for sibling in range(1 if request.embed else params.n_cmpl):
+            for nth_choice in range(1 if request.embed else params.n_cmpl):
                 job = Job(
                     choice=len(jobs),
                     prompt=packed,
                     params=params,
-                    seed=secrets.randbits(31) if params.seed == RANDOM_SEED else params.seed + sibling,
+                    seed=secrets.randbits(31) if params.seed == RANDOM_SEED else params.seed + nth_choice,
                     boundaries=boundaries,
                     output=output,
                     biases=biases,
@@ -108,7 +111,7 @@ class Preparer:
                 assert_never(prompt)
 
     def _prediction(self, text: str, n_ctx: int) -> bytes:
-        """No reply could reach what lies past the context's length."""
+        """Tokenise the client's prediction, up to the context's length, which no reply can exceed."""
         tokens = self._vocabulary.tokenize(text[: n_ctx * _CHARACTERS_OF_A_TOKEN]) if text else []
         return array("i", tokens[:n_ctx]).tobytes()
 

@@ -35,7 +35,7 @@ class RawTokenizer:
         return tokens
 
     def with_files(self, prompt: RawPrompt, files: FileTable, n_ctx: int) -> tuple[list[int], list[MediaChunk]]:
-        """A prompt to complete. One that starts with a file gets the model's BOS too."""
+        """Tokenise a prompt to complete, and return its chunks too. If it starts with a file, it still gets a BOS."""
         tokens: list[int] = []
         chunks: list[MediaChunk] = []
         stretches = itertools.groupby(prompt.pieces, key=lambda piece: piece if isinstance(piece, Media) else None)
@@ -43,21 +43,22 @@ class RawTokenizer:
             if not isinstance(media, Media):
                 tokens += self.tokens(RawPrompt(tuple(pieces)), add_special=not index, parse_special=True, n_ctx=n_ctx)
                 continue
-            tokens += [] if index else self._vocabulary.frame[0]
+            if index == 0:
+                tokens += self._vocabulary.frame[0]
             for _ in pieces:
                 chunks += files[media.data].chunks_at(len(tokens))
                 tokens += files[media.data].tokens
         return tokens, chunks
 
     def input(self, prompt: RawPrompt | Pair, most: int | None, side: Side) -> list[int]:
-        """What is embedded or ranked. Beyond `most` tokens it loses text on one `side`, and never its markers."""
+        """Tokenise an input to embed or rank. Beyond `most` tokens, text is cut from `side`; special tokens stay."""
         if isinstance(prompt, Pair):
             query, document = self._text(prompt.query), self._text(prompt.document)
             query = _cut(query, prompt.query_tokens or len(query), side)
             document = _cut(document, prompt.document_tokens or len(document), side)
             if most is not None:
                 room = most - len(self._pair([], []))
-                # The document goes first, but a long query must not leave nothing of it.
+                # The document is cut first, but it keeps up to half of the room, however long the query is.
                 query = _cut(query, room - min(len(document), room // 2), side)
                 document = _cut(document, room - len(query), side)
             return self._pair(query, document)
@@ -71,8 +72,10 @@ class RawTokenizer:
         return tokens[:start] + _cut(tokens[start:end], most - start - (len(tokens) - end), side) + tokens[end:]
 
     def infill(self, prompt: Infill, window: int, room: int, *, suffix_first: bool) -> list[int]:
-        """The text around the cursor gets `window` tokens, three quarters of them before it. Other files get what is
-        left of `room`.
+        """Tokenise an infill prompt.
+
+        The text around the cursor gets `window` tokens, three quarters of them before it. Other files get what is left
+        of `room`.
         """
         vocabulary, marks = self._vocabulary, self._vocabulary.infill
         if marks.prefix is None or marks.suffix is None or marks.middle is None:

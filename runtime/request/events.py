@@ -1,4 +1,4 @@
-"""What comes back for a request. A dialect streams these events, or folds them into one reply."""
+"""What comes back for a request. A dialect streams these events, or gathers them into one reply."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -84,7 +84,7 @@ class Usage(Struct, frozen=True, kw_only=True):
     generated: int = 0
     reasoning: int = 0
     has_new_line: bool = False
-    reasoning_looped: bool = False  # and was closed for that
+    reasoning_looped: bool = False  # whether the reasoning was closed because it repeated itself
     cache: CacheReport = CacheReport()
     drafts: int = 0
     drafted: int = 0
@@ -96,7 +96,7 @@ class Usage(Struct, frozen=True, kw_only=True):
 
     @property
     def timed_tokens(self) -> int:
-        """Those generated in `generation_ms`. The first comes out of the prompt's last batch, before it starts."""
+        """The tokens generated in `generation_ms`. That time starts at the first token, so this one does not count."""
         return max(self.generated - 1, 0)
 
 

@@ -52,9 +52,9 @@ def split_key(key: bytes) -> tuple[bytes, int]:
 
 
 def with_files(prompt: Prompt, change: Callable[[Media], Iterable[Piece]]) -> Prompt:
-    """Return the prompt with what `change` makes of each file in that file's place. It gets them in their order.
+    """Return the prompt with each file replaced by what `change` returns for it. Files are visited in order.
 
-    This alone knows where each kind of prompt has its files.
+    This is the only function that knows where each kind of prompt keeps its files.
     """
 
     def changed(pieces: Iterable[_T | Media]) -> Iterator[_T | Piece]:
@@ -93,12 +93,12 @@ def files_of(prompt: Prompt) -> list[Media]:
 
 
 def tokens_of(prompt: Prompt, files: FileTable) -> list[FileTokens]:
-    """For a prompt whose files hold their ids."""
+    """Return the tokens of each of a prompt's files, whose bytes must have been replaced with their ids."""
     return [files[media.data] for media in files_of(prompt)]
 
 
 def merged(pieces: Iterable[Piece], separator: str = "\n") -> list[Piece]:
-    """Adjacent texts as one. Nothing goes between a text and a file, as in llama-server."""
+    """Join adjacent texts with `separator`. Nothing goes between a text and a file, as in llama-server."""
     result: list[Piece] = []
     texts: list[str] = []
     for piece in pieces:

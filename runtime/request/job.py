@@ -32,18 +32,14 @@ class OutputSpec(Struct, frozen=True, kw_only=True):
 
 
 class Grammar(Struct, frozen=True, kw_only=True):
-    """Lark that is known to compile. A `lazy` grammar holds calls once they have begun, and any other the whole reply.
-
-    `param` is the request's field that it came from, and `prefill` the part of it that the prompt has written.
-    `vanishing` lists the tokens that it takes for text, but that leave none in the reply.
-    """
+    """A Lark grammar that is known to compile."""
 
     key: bytes
     source: str
-    param: str
-    vanishing: tuple[int, ...] = ()
-    lazy: bool = False
-    prefill: str = ""
+    param: str  # the request's field that it came from
+    vanishing: tuple[int, ...] = ()  # tokens that the matcher would take for text, but that add none to the reply
+    lazy: bool = False  # whether it applies only to tool calls once they have begun, and not to the whole reply
+    prefill: str = ""  # the start of the match, which the prompt has already written
 
 
 class Ban(Struct, frozen=True):
@@ -61,19 +57,14 @@ class Biases(Struct, frozen=True):
 
 
 class Share(Struct, frozen=True, kw_only=True):
-    """Whose turn a job takes. Owners are served by `weight`, and an owner's users alike.
+    """Who a job is for, as fair scheduling sees it."""
 
-    An owner has at most `max_running` jobs in slots, unless that is 0. Of its jobs, a lower `priority` goes first.
-
-    Nobody waits for a `flex` job. It ranks below every other job of any owner, and takes only what those leave.
-    """
-
-    owner: str = ""
-    user: str = ""
-    weight: float = 1.0
-    max_running: int = 0
-    priority: int = 0
-    flex: bool = False
+    owner: str = ""  # stands for the API key
+    user: str = ""  # the users of one owner are served equally
+    weight: float = 1.0  # owners are served in proportion to this
+    max_running: int = 0  # the most jobs that the owner may have in slots, or 0 for no limit
+    priority: int = 0  # among one owner's jobs, the lowest goes first
+    flex: bool = False  # nobody waits for a flex job, so it ranks below every other job of any owner
 
 
 class Sender(Struct, frozen=True, array_like=True):
@@ -84,31 +75,26 @@ class Sender(Struct, frozen=True, array_like=True):
 
 
 class Job(Struct, frozen=True, kw_only=True):
-    """One choice of one prompt. That and `prediction` are packed int32.
-
-    `boundaries[i]` is the token at which the client's message i ends. `seed` is fixed even where the client asked for
-    a random one, and `replay` holds what an earlier engine generated before it died. The client waits for the
-    probabilities of the prompt's last `unscored` tokens. Only jobs of one `tenant` share cached tokens.
-    """
+    """One choice of one prompt, as the engine runs it."""
 
     choice: int
-    prompt: bytes
+    prompt: bytes  # packed int32
     params: SamplingParams
-    seed: int
-    boundaries: tuple[int, ...] = ()
+    seed: int  # fixed even where the client asked for a random one
+    boundaries: tuple[int, ...] = ()  # the token offset at which each of the client's messages ends
     output: OutputSpec = OutputSpec()
     grammar: Grammar | None = None
     biases: Biases = Biases()
     bans: tuple[Ban, ...] = ()
-    reasoning_end: tuple[int, ...] = ()
-    id_slot: int = -1
-    hint: str = ""
-    tenant: str = ""
+    reasoning_end: tuple[int, ...] = ()  # the tokens that are forced to close the reasoning
+    id_slot: int = -1  # the slot that the client asked for, or -1 for any
+    hint: str = ""  # the client's name for its conversation
+    tenant: str = ""  # only jobs of one tenant share cached tokens
     stream: bool = False
     embed: bool = False
-    unscored: int = 0
-    replay: tuple[int, ...] = ()
-    prediction: bytes = b""
+    unscored: int = 0  # the client still waits for the probabilities of this many tokens at the prompt's end
+    replay: tuple[int, ...] = ()  # the tokens that an earlier engine generated before it died
+    prediction: bytes = b""  # the text that the client expects, as packed int32
     media: tuple[MediaChunk, ...] = ()
     adapters: AdapterSet = ()
     share: Share = Share()

@@ -38,7 +38,10 @@ def sent_back(chat: Conversation, reply: Message, *, usually_with_reasoning: boo
 
 
 def _returns_reasoning(history: Sequence[Message], reply: Message, usually: bool) -> bool:
-    """Go by what the client did with earlier replies. Some return the reasoning before calls, and no other."""
+    """Guess whether the client will send this reply's reasoning back, from what it did with earlier replies.
+
+    Some clients do so only for replies with tool calls, so only replies of the same kind are looked at.
+    """
     alike = [message for message in history if message.role == "assistant" and bool(message.calls) == bool(reply.calls)]
     if not alike:
         return usually
@@ -50,8 +53,9 @@ def next_turn_job(
 ) -> Job | None:
     """Return the job that evaluates the next prompt up to the reply's end, or None if the cache has that already.
 
-    `job` has `generated` the reply, and `rendered` is made from what `sent_back` returned. A model
-    that `rewinds` can go on from any token that it holds, and any other only from its last. `texts` spells each token.
+    `job` is the finished turn, and `generated` its reply. `rendered` is the job for the conversation from `sent_back`.
+    `texts` has the text of each token. A model that `rewinds` can go on from any cached token, and any other only from
+    the last.
     """
     asked = len(job.boundaries)
     end = _known_length(rendered, rendered.boundaries[asked], texts)

@@ -44,7 +44,11 @@ _TAKES = {
 def read_params(
     body: Mapping[str, Any], defaults: SamplingParams, implied: Mapping[str, Any] | None = None
 ) -> SamplingParams:
-    """`extra_params` wins over the top level, that over what the dialect's own fields imply, and that over defaults."""
+    """Return the parameters of a request.
+
+    From the strongest to the weakest, a value comes from `extra_params`, the body's top level, what the dialect's own
+    fields imply, or the defaults.
+    """
     values = _read(defaults, body, implied or {})
     if values.get("json_schema") == {}:
         # Front ends send both fields empty where neither is in use. Alone, the empty schema means any object.
@@ -96,7 +100,7 @@ def describe(name: str) -> str:
 def _read(defaults: SamplingParams | Placement, body: Mapping[str, Any], implied: Mapping[str, Any]) -> dict[str, Any]:
     given = _named(implied) | _named(body) | _named(_extra_params(body))
 
-    def idle(name: str) -> bool:
+    def is_switched_off(name: str) -> bool:
         switch = SWITCHES.get(name)
         return bool(switch and not (given[switch][1] if switch in given else getattr(defaults, switch)))
 
@@ -105,7 +109,8 @@ def _read(defaults: SamplingParams | Placement, body: Mapping[str, Any], implied
         try:
             values[name] = _value(name, *given[name])
         except RequestError:
-            if not (idle(name) and type(given[name][1]) in (int, float)):
+            # A number that is out of range is let pass if its sampler is off, since it then has no effect.
+            if not (is_switched_off(name) and type(given[name][1]) in (int, float)):
                 raise
     return values
 
@@ -124,7 +129,7 @@ def _extra_params(body: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _named(layer: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
-    """Each field that `layer` sets, with the key that the client used for it and the value."""
+    """Return the parameters that `layer` sets, by their own names, each with the client's key and value."""
     if not layer:
         return {}
     for key in sorted(layer.keys() & UNSUPPORTED.keys(), key=_RANKS.__getitem__):

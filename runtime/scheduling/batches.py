@@ -23,12 +23,16 @@ def next_batch(state: EngineState) -> Batch | None:
     ready: dict[BatchKind, list[ScheduledJob]] = {}
     for job in _of_one_adapter_set(jobs, state) if state.adapters else jobs:
         ready.setdefault(BatchKind.DECODE if job.state is JobState.DECODE else _prompt_kind(job), []).append(job)
+    # The kinds take turns: the next after the last one that ran, or else the first again.
     kind = min([kind for kind in ready if kind > state.last] or ready)
     return _BUILDERS[kind](kind, ready[kind], state)
 
 
 def _of_one_adapter_set(jobs: list[ScheduledJob], state: EngineState) -> list[ScheduledJob]:
-    """Adapters apply to a whole batch, and a change takes time. So the sets take turns, the longest waiting first."""
+    """Return the jobs of the adapter set whose turn it is.
+
+    Adapters apply to a whole batch, and changing them takes time. So the sets take turns, the longest waiting first.
+    """
     sets, chosen = dict.fromkeys(job.job.adapters for job in jobs), state.adapters[-1]
     if state.turn_over or chosen not in sets:
         order = {adapters: place for place, adapters in enumerate(state.adapters)}
@@ -43,7 +47,11 @@ def _prompt_kind(job: ScheduledJob) -> BatchKind:
 
 
 def _prompts(jobs: list[ScheduledJob], state: EngineState) -> dict[int, batching.Prefill]:
-    """A prompt's last token is left to a decode. A call holds tokens or one chunk's embeddings."""
+    """Describe each job's prompt, and how many of its tokens may go into the next call.
+
+    A call stops at a checkpoint's mark, before the last token, which is left to a decode, and at either end of a
+    picture or a clip, since it holds either tokens or embeddings.
+    """
     ranks, prompts = prefill_ranks(state.accounts, {job.job.share for job in jobs}), {}
     for job in jobs:
         stops = [*job.marks, job.held + job.pending - 1, *((job.chunk.start, job.chunk.end) if job.chunk else ())]
@@ -86,7 +94,10 @@ def _next_turn_chunk(costs: CostModel, depth: int, limits: BatchLimits) -> int:
 def _chunk(
     kind: BatchKind, jobs: list[ScheduledJob], state: EngineState, size: Callable[[CostModel, int, BatchLimits], int]
 ) -> Batch:
-    costs, limits, scoring, prompts = state.costs[kind], state.limits, kind is BatchKind.SCORE, _prompts(jobs, state)
+    """Return a batch of prompt tokens. `size` gives the number of tokens to aim for."""
+    costs, limits = state.costs[kind], state.limits
+    scoring = kind is BatchKind.SCORE
+    prompts = _prompts(jobs, state)
     slot = batching.prefill_order(prompts)[0]
     first = next(job for job in jobs if job.slot == slot)
     jobs = [first] if first.at_media else [job for job in jobs if not job.at_media]
@@ -97,7 +108,7 @@ def _chunk(
     if scoring:
         budget = min(budget, limits.n_outputs, _SCORED_AT_ONCE // max(job.job.params.n_probs or 1 for job in jobs))
     counts = batching.plan_prefill({job.slot: prompts[job.slot] for job in jobs}, budget, limits.device)
-    items = [BatchItem(job, count, 0, count * scoring) for job in jobs if (count := counts.get(job.slot))]
+    items = [BatchItem(job, count, outputs=count if scoring else 0) for job in jobs if (count := counts.get(job.slot))]
     return _batch(kind, items, batching.passed_after(prompts, counts))
 
 
@@ -113,7 +124,11 @@ def _decode(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> Ba
         jobs, passed = _longest_waiting(jobs, most)
     if any(job.draft.tokens for job in jobs):
         drafts = _drafts(jobs, most, state)
-    batch = _batch(kind, [BatchItem(job, job.pending, (n := drafts.get(job.slot, 0)), 1 + n) for job in jobs], passed)
+    items = []
+    for job in jobs:
+        drafted = drafts.get(job.slot, 0)
+        items.append(BatchItem(job, job.pending, drafted, outputs=1 + drafted))
+    batch = _batch(kind, items, passed)
     if not (drafts and limits.rollback and limits.rollback.undoable > 1):
         return batch
     # Drafts go last. A later physical batch may move a recurrent state, and libllama leaves its snapshots behind.

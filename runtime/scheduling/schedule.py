@@ -27,7 +27,7 @@ def schedule(state: EngineState) -> Plan:
     if state.queue:
         if state.free and (start := _assign_slots(state)):
             return Plan(start=start)
-        if preempted := _preempted(state):
+        if preempted := _job_to_preempt(state):
             return Plan(preempt=preempted)
     if not (waiting := [job for job in state.active if job.state in WAITING_FOR_CELLS]):
         return Plan(batch=next_batch(state))
@@ -35,12 +35,12 @@ def schedule(state: EngineState) -> Plan:
     turns = Turns(state.accounts, (job.job.share for job in running))
     waiting.sort(key=lambda job: turns.rank(job.job.share))
     short = [job.job.share for job in waiting if job.short_of_cells]
-    if short and (parked := _giving_way(turns, short[:1], running)):
+    if short and (parked := _pick_victim(turns, short[:1], running)):
         return Plan(park=parked)
     if state.crowded and (running or state.protecting):
-        # Cells only come free when a job ends or a protection lapses. One that is let in before that would be parked
-        # again, unless by its share another would be.
-        waiting = [job for job in waiting if _giving_way(turns, [job.job.share], running)]
+        # Cells only come free when a job ends or a protection expires. A job that is admitted before that would be
+        # parked again at once, unless it outranks a running one.
+        waiting = [job for job in waiting if _pick_victim(turns, [job.job.share], running)]
     return Plan(admit=waiting, batch=next_batch(state))
 
 
@@ -53,15 +53,16 @@ def repeats(plan: Plan, batch: Batch, n_active: int) -> bool:
 
 
 def charge(state: EngineState, batch: Batch) -> None:
-    """Enter a batch that has run in the state's accounts."""
+    """Add the tokens of a batch that has run to its callers' accounts."""
     price = 1.0 if batch.kind is BatchKind.DECODE else PROMPT_TOKEN
     tokens: dict[Share, float] = {}
     for item in batch.items:
         share = item.job.job.share
         tokens[share] = tokens.get(share, 0.0) + price * (item.count + item.drafted)
-    waiting, limited = [job.job.share for job in state.active if job.state in WAITING_FOR_CELLS], set()
+    waiting = [job.job.share for job in state.active if job.state in WAITING_FOR_CELLS]
+    limited: set[str] = set()
     if state.queue:
-        waiting += _unpinned(state.queue)
+        waiting += _wanting_any_slot(state.queue)
         if capped := [share for share in state.queue if share.max_running]:
             turns = Turns(state.accounts, (job.job.share for job in state.active))
             limited = {share.owner for share in capped if turns.at_limit(share)}
@@ -69,7 +70,7 @@ def charge(state: EngineState, batch: Batch) -> None:
 
 
 def _make_room(state: EngineState) -> Plan:
-    """The youngest job of whoever has had most."""
+    """Free cells in a full pool: evict an idle sequence, or else park the newest job of the most served caller."""
     if state.evictable is not None:
         return Plan(evict=state.evictable)
     running = [job for job in state.active if job.state in RUNNING]
@@ -79,7 +80,10 @@ def _make_room(state: EngineState) -> Plan:
 
 
 def _assign_slots(state: EngineState) -> list[tuple[ScheduledJob, int]]:
-    """By turns between callers, and by arrival for each. A job that waits for a certain slot holds up nobody."""
+    """Give free slots to queued jobs. Callers take turns, and each caller's jobs go in order of arrival.
+
+    A job that asks for a particular slot does not hold up others while that slot is busy.
+    """
     free, start = dict(state.free), []
     turns = Turns(state.accounts, (job.job.share for job in state.active))
 
@@ -112,7 +116,7 @@ def _best_slot(job: ScheduledJob, free: Mapping[int, IdleSlot]) -> int:
 
 
 def _own_slot(job: ScheduledJob, free: Mapping[int, IdleSlot]) -> int | None:
-    """The slot with the conversation that a next turn follows. The job may take it even if it is protected."""
+    """For a next turn, return the slot that holds its conversation. The job may take it even if it is protected."""
     if job.job.purpose != "next_turn":
         return None
     follows = job.job.follows
@@ -125,26 +129,31 @@ def _own_slot(job: ScheduledJob, free: Mapping[int, IdleSlot]) -> int | None:
     return max(begun, key=lambda slot: len(ours[slot]), default=None)
 
 
-def _preempted(state: EngineState) -> ScheduledJob | None:
+def _job_to_preempt(state: EngineState) -> ScheduledJob | None:
     if len(state.queue) == 1 and all(job.job.share in state.queue for job in state.active):
         return None
     turns = Turns(state.accounts, (job.job.share for job in state.active))
     candidates = [job for job in state.active if job.slot not in state.kept]
-    return _giving_way(turns, _unpinned(state.queue), candidates, slots=True)
+    return _pick_victim(turns, _wanting_any_slot(state.queue), candidates, slots=True)
 
 
-def _unpinned(queue: Mapping[Share, Mapping[int, ScheduledJob]]) -> Iterator[Share]:
-    """The callers who would take any slot."""
+def _wanting_any_slot(queue: Mapping[Share, Mapping[int, ScheduledJob]]) -> Iterator[Share]:
+    """Yield the callers who have a queued job that does not ask for a particular slot."""
     return (share for share, lane in queue.items() if any(job.job.id_slot < 0 for job in lane.values()))
 
 
-def _giving_way(
+def _pick_victim(
     turns: Turns, waiters: Iterable[Share], holders: Sequence[ScheduledJob], *, slots: bool = False
 ) -> ScheduledJob | None:
-    """Of the holders whom a waiter outranks, the last in turn with the least to move."""
+    """Pick the job to park, or with `slots` the job to preempt. Return None if none has to give way.
+
+    Only a job whose caller is outranked by a waiting one qualifies. Prefer the caller who has been served most, then
+    the job with the fewest cells, and then the newest.
+    """
     in_turn = sorted(waiters, key=turns.rank)
     first = next((share for share in in_turn if not (slots and turns.at_limit(share))), None)
-    own = {share.owner: share for share in reversed(in_turn)}
+    # A job is compared with the first waiter of all, and with the first waiter of its own owner.
+    first_by_owner = {share.owner: share for share in reversed(in_turn)}
 
     def cells(job: ScheduledJob) -> int:
         return job.held if job.state in RUNNING else 0
@@ -155,7 +164,8 @@ def _giving_way(
         if job.state in RUNNING and job.held < job.protected:
             return False
         share = job.job.share
-        return any(rival and turns.outranks(rival, share, cells(job)) for rival in (first, own.get(share.owner)))
+        rivals = first, first_by_owner.get(share.owner)
+        return any(rival and turns.outranks(rival, share, cells(job)) for rival in rivals)
 
     outranked = filter(gives_way, reversed(holders))
     return max(outranked, key=lambda job: (turns.rank(job.job.share), -cells(job)), default=None)

@@ -27,7 +27,10 @@ _SHAPES = 1 << 14
 
 @dataclass
 class RequestFiles:
-    """A `MediaSource`. In `prompts` each file holds its id, so that no worker is sent the bytes again."""
+    """One request's pictures and clips. As a `MediaSource`, it is called with a chunk's key for its embeddings.
+
+    In `prompts`, each file's bytes are replaced with its id, so that they are not sent to a worker again.
+    """
 
     encoder: Encoder
     owner: str
@@ -52,22 +55,25 @@ class FileLayouts:
         self._shapes: LRUCache[tuple[str, str, Modality, bytes], Shape] = LRUCache(_SHAPES)
 
     async def measure(self, media: Media, tenant: str, salt: str) -> Shape:
-        """Return what a file holds, whatever it was sent as. Raises a RequestError whose `param` is its part."""
+        """Return a file's real shape, whatever type it was sent as. Raises a RequestError that names its part."""
         digest = await anyio.to_thread.run_sync(hashlib.sha256, media.data)
         key = tenant, salt, media.modality, digest.digest()
         if not (shape := self._shapes.get(key)):
-            with _blaming(media):
+            with _naming_part(media):
                 shape = await self._workers.run(Measure(media, self.projector.sample_rate))
             self._shapes[key] = shape
         return shape
 
     async def lay_out(self, prompts: Sequence[Prompt], tenant: str, salt: str) -> RequestFiles:
-        """Raises a RequestError whose `param` is the part, for a file that cannot be used."""
+        """Work out the placeholder tokens of each file in the prompts, without encoding any.
+
+        For a file that cannot be used, raises a RequestError whose `param` is the file's part.
+        """
         files = await anyio.to_thread.run_sync(self._identify, prompts, tenant, salt)
         for file_id, (media, number) in files.originals.items():
             if not (tokens := self._known.get(file_id)):
                 shape = await self.measure(media, tenant, salt)
-                with _blaming(media):
+                with _naming_part(media):
                     tokens = self._known[file_id] = await self._tokens(file_id, shape, number)
             files.tokens[file_id] = tokens
         return files
@@ -95,7 +101,7 @@ class FileLayouts:
 
 
 @contextlib.contextmanager
-def _blaming(media: Media) -> Iterator[None]:
+def _naming_part(media: Media) -> Iterator[None]:
     """Put the file's part into an error that names none."""
     try:
         yield

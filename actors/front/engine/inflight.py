@@ -66,25 +66,21 @@ class InflightRequest:
 
 @dataclass(eq=False)
 class InflightJob:
-    """`exposed` says that the engine may be working on it; `strikes` counts crashes since its last token.
-
-    `usage` is the most that an engine has reported to have done for it, and `charged` what its key has paid so far.
-    `timed` has its time before the present engine got it, and `reported` is that engine's stopwatch.
-    """
+    """An unfinished job, with all that is needed to replay it in another engine."""
 
     id: int
     job: Job
     request: InflightRequest
-    usage: Usage
-    timed: Stopwatch
-    reported: Stopwatch | None = None
+    usage: Usage  # the most that any engine has reported for it
+    timed: Stopwatch  # its time before the present engine got it
+    reported: Stopwatch | None = None  # its time in the present engine
     generated: list[int] = field(default_factory=list)
-    scored: int = 0
-    charged: int = 0
+    scored: int = 0  # the prompt tokens whose probabilities the client has been sent
+    charged: int = 0  # the tokens that its key's quota has been charged so far
     slot: int | None = None
-    sent: bool = False
-    exposed: bool = False
-    strikes: int = 0
+    sent: bool = False  # whether the present engine has it
+    may_be_running: bool = False  # whether that engine may be working on it, so that a crash could be its fault
+    strikes: int = 0  # the crashes while it may have been running, since its last token
     started: float | None = None
     first_token: float | None = None
     last_token: float = 0.0
@@ -93,13 +89,13 @@ class InflightJob:
         return self.timed.followed_by(self.reported)
 
     def note_usage(self, usage: Usage) -> None:
-        """After a crash the next engine counts from nothing, which does not undo the work of the last."""
+        """Keep the larger usage. After a crash the next engine counts from 0, but the earlier work was still done."""
         if (usage.processed, usage.generated) >= (self.usage.processed, self.usage.generated):
             self.usage = usage
 
     def dispatch(self) -> Job:
-        """The job, less what the client already has."""
-        self.sent = self.exposed = True
+        """Mark the job as sent, and return it with the tokens to replay and without the scores that the client has."""
+        self.sent = self.may_be_running = True
         self.timed.switch("slot")
         if not (self.generated or self.scored):
             return self.job
@@ -148,9 +144,9 @@ class InflightTable:
             if entry.slot is not None and self._in_slot.get(entry.slot) is entry:
                 self._ended_in_slot.pop(entry.slot, None)
                 del self._in_slot[entry.slot]
-            entry.exposed, entry.slot = False, None
+            entry.may_be_running, entry.slot = False, None
         for entry in self._known(update.started):
-            entry.exposed, entry.slot = True, update.started[entry.id]
+            entry.may_be_running, entry.slot = True, update.started[entry.id]
             entry.started = entry.started or time.perf_counter()
             self._in_slot[entry.slot] = entry
         for slot in update.snapshot.slots:
@@ -180,8 +176,8 @@ class InflightTable:
         """Return the strikes of every job that the engine held."""
         sent = [entry for entry in self.jobs.values() if entry.sent]
         for entry in sent:
-            entry.strikes += entry.exposed
-            entry.sent, entry.exposed, entry.slot = False, False, None
+            entry.strikes += entry.may_be_running
+            entry.sent, entry.may_be_running, entry.slot = False, False, None
             entry.timed, entry.reported = entry.stopwatch(), None
             entry.timed.switch("restart")
         self._in_slot.clear()
@@ -212,7 +208,7 @@ class InflightTable:
         return self.status(entry) if entry else self._ended_in_slot.get(slot)
 
     def _known(self, ids: Iterable[int]) -> list[InflightJob]:
-        """The engine reports on a cancelled job until it hears of that."""
+        """Return the jobs that are still unfinished. The engine reports on a cancelled job until the cancel arrives."""
         return [self.jobs[id] for id in ids if id in self.jobs]
 
     def _note_tokens(self, entry: InflightJob, tokens: list[int]) -> None:
@@ -232,7 +228,7 @@ class InflightTable:
         entry.charged = total
 
     def _settle(self, entry: InflightJob) -> None:
-        """However a job has ended, it costs what was computed for it."""
+        """Charge an ended job's key for what was really computed, and record that usage."""
         usage, request = entry.usage, entry.request
         self._charge(entry, usage.processed - usage.cache.tokens + usage.generated)
         counts = Counts(int(not request.unfinished), usage.processed, usage.cache.tokens, usage.generated)

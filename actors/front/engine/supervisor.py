@@ -49,14 +49,14 @@ _ALLOWANCE = 10
 # The engine stops writing well before this.
 _CACHE_WRITE_SECONDS = 90.0
 _CANCELLED = Failure(Fault.CANCELLED, "the request was cancelled")
-_CULPRIT = Failure(Fault.INTERNAL, "this request crashes the engine, even when it runs alone")
+_CRASHES_ENGINE = Failure(Fault.INTERNAL, "this request crashes the engine, even when it runs alone")
 _STOPPING = Failure(Fault.UNAVAILABLE, "the server is shutting down")
 _REPLACED = Failure(Fault.UNAVAILABLE, "the engine was replaced; send the request again")
 _log = structlog.get_logger()
 
 
-# Given a new engine, a job that was prepared for an earlier one, the count of its tokens so far and the source of its
-# media, this makes the job ready to go on there, or returns why it cannot.
+# Moves a job that was prepared for an earlier engine to a new one, or returns why it cannot go on there. It is given
+# the new engine's info, the job, the number of tokens generated so far, and the source of the job's media.
 Adopt = Callable[[EngineInfo, Job, int, MediaSource | None], Failure | None]
 
 
@@ -91,8 +91,8 @@ class Supervisor:
         self._step_seconds = 0.0  # how long the engine expects to be silent
         self._refusal: Failure | None = None  # set once it has been stopped for good
         self._exiting = False  # the engine has been told to exit
-        self._watch = anyio.CancelScope()  # past its deadline the engine is taken to hang
-        self._life = anyio.CancelScope()
+        self._hang_scope = anyio.CancelScope()  # past its deadline the engine is taken to hang
+        self._engine_scope = anyio.CancelScope()  # cancelling it ends `keep_engine`
 
     # Reading the state
 
@@ -132,7 +132,7 @@ class Supervisor:
         The caller must `withdraw` the request when it stops listening. `media` encodes the jobs' chunks, and `model` is
         the name that the request asked for.
         """
-        self._catch_up()
+        self._handle_inbox()
         if self._refusal:
             raise RequestError(self._refusal.message, fault=Fault.UNAVAILABLE)
         most = self._settings().limits.max_queue
@@ -151,7 +151,7 @@ class Supervisor:
         return request, channel
 
     def withdraw(self, request: InflightRequest, failure: Failure = _CANCELLED) -> None:
-        self._catch_up()
+        self._handle_inbox()
         self._withdraw(request, failure)
 
     def cancel(self, request_id: str, jobs: set[int] | None = None) -> bool:
@@ -207,9 +207,9 @@ class Supervisor:
         try:
             while True:
                 await self._inbox.wait()
-                self._catch_up()
+                self._handle_inbox()
         finally:
-            self._catch_up()
+            self._handle_inbox()
 
     async def keep_engine(
         self, load: LoadModel, forks: socket.socket, on_ready: Callable[[EngineInfo], None], adopt: Adopt
@@ -219,30 +219,30 @@ class Supervisor:
         Raises StartupError if the first does not start or if later ones keep failing to, and ModelChanged if one
         finds other files.
         """
-        self._catch_up()
+        self._handle_inbox()
         if self._refusal:
             return
         self._load = load
         self._start_seconds = math.inf
         self._exiting = False
 
-        def welcome(engine: ChildProcess, ready: Ready, seconds: float) -> None:
+        def handle_ready(engine: ChildProcess, ready: Ready, seconds: float) -> None:
             if self._start_seconds == math.inf:
-                self._settle_in(ready.info, seconds, adopt)
+                self._on_first_ready(ready.info, seconds, adopt)
                 on_ready(ready.info)
-            self._welcome(engine, ready)
+            self._on_ready(engine, ready)
 
-        attend = functools.partial(self._attend, welcome)
+        attend = functools.partial(self._read_reports, handle_ready)
         try:
-            with anyio.CancelScope() as self._life:
+            with anyio.CancelScope() as self._engine_scope:
                 await keep_running(ENGINE, lambda: self._load or load, forks, attend, self._recover)
         finally:
             # No job is to blame for this ending.
             for entry in self._inflight.jobs.values():
-                entry.exposed = False
+                entry.may_be_running = False
             self._lose_engine(_REPLACED)
 
-    def _catch_up(self) -> None:
+    def _handle_inbox(self) -> None:
         if self._inbox.has_messages:
             for message in self._inbox.take_nowait():
                 self._receive(message)
@@ -278,15 +278,15 @@ class Supervisor:
             self._fail_actions(Failure(Fault.UNAVAILABLE, self._refusal.message))
         elif self._engine:
             self._engine.send(act.command)
-            self._arm(self._step_seconds)
+            self._expect_report(self._step_seconds)
 
     def _stop_engine(self) -> None:
         if not self._engine:
-            self._life.cancel()
+            self._engine_scope.cancel()
         elif not self._exiting:
             self._engine.send(Shutdown())
-            self._life.deadline = anyio.current_time() + _CACHE_WRITE_SECONDS
-            self._watch.deadline = math.inf
+            self._engine_scope.deadline = anyio.current_time() + _CACHE_WRITE_SECONDS
+            self._hang_scope.deadline = math.inf
         self._exiting = True
 
     def _stop_for_good(self, failure: Failure) -> None:
@@ -298,36 +298,38 @@ class Supervisor:
         self._fail_actions(failure)
         self._stop_engine()
 
-    async def _attend(self, welcome: Callable[[ChildProcess, Ready, float], None], engine: ChildProcess) -> Exit:
+    async def _read_reports(
+        self, handle_ready: Callable[[ChildProcess, Ready, float], None], engine: ChildProcess
+    ) -> Exit:
         """Handle one engine's reports until it ends or hangs. Nothing else is awaited, so its pipe never fills."""
-        born = anyio.current_time()
-        last_words = None
+        started_at = anyio.current_time()
+        load_error = None
         async with anyio.create_task_group() as tasks:
             self._relay = MediaRelay(tasks, engine.send, self.withdraw)
             tasks.start_soon(self.next_turns.run, engine.send, self.is_idle)
-            with anyio.CancelScope() as self._watch:
-                self._arm(self._start_seconds)
-                while not last_words and (report := await engine.receive()):
-                    self._catch_up()
+            with anyio.CancelScope() as self._hang_scope:
+                self._expect_report(self._start_seconds)
+                while not load_error and (report := await engine.receive()):
+                    self._handle_inbox()
                     match report:
                         case Update():
-                            self._take(report)
+                            self._on_update(report)
                         case Ready():
-                            welcome(engine, report, anyio.current_time() - born)
+                            handle_ready(engine, report, anyio.current_time() - started_at)
                         case ActionDone():
                             self._answer(report)
                         case LoadError():
-                            last_words = report
+                            load_error = report
             tasks.cancel_scope.cancel()
         was_ready = self._engine is not None
         self._engine = None
         self._holding = True
         if self._exiting:
-            self._life.cancel()
-        return Exit(last_words or LoadError(f"the engine {engine.fate()}"), was_ready)
+            self._engine_scope.cancel()
+        return Exit(load_error or LoadError(f"the engine {engine.fate()}"), was_ready)
 
-    def _settle_in(self, info: EngineInfo, seconds: float, adopt: Adopt) -> None:
-        """The first engine with these settings is ready."""
+    def _on_first_ready(self, info: EngineInfo, seconds: float, adopt: Adopt) -> None:
+        """Pin the context's size for later engines, and fail the unfinished jobs that cannot go on in this one."""
         assert self._load
         self._start_seconds = seconds
         # Requests are checked against this context, so the next engine must not fit another to the free memory.
@@ -338,7 +340,7 @@ class Supervisor:
             if failure := adopt(info, entry.job, len(entry.generated), self._sources.get(entry.request)):
                 self._inflight.fail(entry.request, failure)
 
-    def _welcome(self, engine: ChildProcess, ready: Ready) -> None:
+    def _on_ready(self, engine: ChildProcess, ready: Ready) -> None:
         self._engine = engine
         self.snapshot = ready.snapshot
         # Until its first update it is still starting.
@@ -347,7 +349,7 @@ class Supervisor:
             engine.send(act.command)
         self._resume()
 
-    def _take(self, update: Update) -> None:
+    def _on_update(self, update: Update) -> None:
         # First, so that /slots is current by the time a client has its last event.
         self.snapshot = update.snapshot
         if any(isinstance(events[-1], Delta | Finish) for events in update.events.values()):
@@ -362,10 +364,10 @@ class Supervisor:
 
     def _resume(self) -> None:
         """After a report from the engine, send any held jobs and set the hang deadline afresh."""
-        self._watch.deadline = math.inf
+        self._hang_scope.deadline = math.inf
         self._dispatch()
         if self.busy:
-            self._arm(self._step_seconds)
+            self._expect_report(self._step_seconds)
 
     def _dispatch(self) -> None:
         """Send the jobs that were held back. A job that is suspected of crashing the engine is first tried alone."""
@@ -382,17 +384,17 @@ class Supervisor:
     def _send(self, ids: list[int]) -> None:
         if self._engine and ids:
             self._engine.send(Submit(tuple((id, self._dispatched(id)) for id in ids)))
-            self._arm(self._step_seconds)
+            self._expect_report(self._step_seconds)
 
     def _dispatched(self, id: int) -> Job:
         entry = self._inflight.jobs[id]
         return replace(entry.dispatch(), suspect=True) if recovery.is_suspect(entry.strikes) else entry.dispatch()
 
-    def _arm(self, expected_seconds: float) -> None:
+    def _expect_report(self, expected_seconds: float) -> None:
         """Set the deadline for the engine's next report, unless one is running already."""
-        if self._watch.deadline == math.inf and not self._exiting:
+        if self._hang_scope.deadline == math.inf and not self._exiting:
             hang_timeout = self._settings().supervision.hang_timeout
-            self._watch.deadline = anyio.current_time() + hang_timeout + _ALLOWANCE * expected_seconds
+            self._hang_scope.deadline = anyio.current_time() + hang_timeout + _ALLOWANCE * expected_seconds
 
     def _recover(self, cause: str, deaths: int) -> None:
         """Prepare for the next engine: fail the request that crashes them, if that is known, or give up.
@@ -403,7 +405,7 @@ class Supervisor:
         assert self._load
         strikes = self._lose_engine(Failure(Fault.INTERNAL, f"{cause} before it had done that"))
         if (culprit := recovery.job_to_fail(strikes)) is not None:
-            self._fail(self._inflight.jobs[culprit].request, _CULPRIT)
+            self._fail(self._inflight.jobs[culprit].request, _CRASHES_ENGINE)
         asked = self._settings().supervision.max_restarts
         most = recovery.most_restarts(asked, remote=bool(self._load.settings.engine.rpc))
         if deaths > most:
@@ -431,7 +433,7 @@ class Supervisor:
         if act := self._actions.pop(done.id, None):
             act.reply.return_value = done
         if self._engine and not self.busy:
-            self._watch.deadline = math.inf
+            self._hang_scope.deadline = math.inf
 
     def _fail_actions(self, failure: Failure) -> None:
         for id in list(self._actions):

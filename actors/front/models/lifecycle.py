@@ -140,7 +140,7 @@ class ModelLifecycle:
         self._interrupt()
 
     def _interrupt(self) -> None:
-        """An engine that is ready may write its cache first. A load is cancelled."""
+        """End the present processes. An engine that is ready may first write its cache; a load is cancelled."""
         self._interrupted.set()
         if self._loaded:
             self.supervisor.stop_engine()
@@ -206,7 +206,7 @@ class ModelLifecycle:
             async with anyio.create_task_group() as tasks:
                 # The encoder goes first, so that the engine fits itself to the memory that is left.
                 layouts = await self._start_encoder(files, forks, workers, tasks) if files.projector else None
-                load = self._order(files, files.settings if layouts else files.without_projector())
+                load = self._load_command(files, files.settings if layouts else files.without_projector())
                 tasks.start_soon(keep_engine)
                 tasks.start_soon(_run_fork_server, load, listening, workers_ready)
                 info, ready = await engine_ready, await workers_ready
@@ -218,7 +218,8 @@ class ModelLifecycle:
                 await self._announce(files, info, ready, workers, layouts)
                 turn.close()
 
-    def _order(self, files: ModelFiles, model: ModelSettings) -> LoadModel:
+    def _load_command(self, files: ModelFiles, model: ModelSettings) -> LoadModel:
+        """Return the first command for one of the model's processes."""
         server = self._server.settings()
         return LoadModel(
             str(files.path), files.stamp, model, self._limits, server.cache_dir, server.log, server.server_dir
@@ -229,7 +230,7 @@ class ModelLifecycle:
     ) -> FileLayouts | None:
         """A projector that the operator did not name may fail to load. The model then takes only text."""
         name, media = self._offered.name, self._offered.offer.settings.media
-        load = replace(self._order(files, files.settings), stamp=files.projector_stamp + files.stamp)
+        load = replace(self._load_command(files, files.settings), stamp=files.projector_stamp + files.stamp)
         process = EncoderProcess(name, load, forks)
 
         async def run(task_status: TaskStatus[ProjectorInfo]) -> None:
@@ -249,6 +250,7 @@ class ModelLifecycle:
     async def _announce(
         self, files: ModelFiles, info: EngineInfo, ready: WorkersReady, workers: WorkerPool, layouts: FileLayouts | None
     ) -> None:
+        """Make the `LoadedModel` once all processes are ready, and tell the manager."""
         offered, settings = self._offered, self._offered.offer.settings
         loaded = LoadedModel(
             name=offered.name,
@@ -286,7 +288,7 @@ class ModelLifecycle:
         generated: int,
         media: MediaSource | None,
     ) -> Failure | None:
-        """The supervisor's `Adopt`, for the engine that has these files and this encoder."""
+        """Check that a job of the previous engine can go on in this one. Return its failure if it cannot."""
         assert self._earlier
         earlier_files, earlier_layouts = self._earlier
         if not same_weights(earlier_files, files):

@@ -37,7 +37,7 @@ class Jobs(list[Job]):
 
 
 class Templates:
-    """What is known of the templates of a model's names. Its workers start with the format for `inherited`."""
+    """The `ChatInfo` of each template that a model's names use. Its workers start with the `inherited` one."""
 
     def __init__(self, inherited: ChatSettings, info: ChatInfo) -> None:
         self._inherited = replace(inherited, system_prompt=None)
@@ -50,11 +50,18 @@ class Templates:
         self._infos[_template_of(chat)] = info
 
     def info(self, chat: ChatSettings) -> ChatInfo:
-        """A request knows its name's. Only a listing may get the inherited one, for a name that was just found."""
+        """Return the info for these settings' template.
+
+        A request always finds its own. Only a listing can get the inherited one instead, for a name that has just been
+        found.
+        """
         return self._infos.get(_template_of(chat)) or self._infos[_template_of(self._inherited)]
 
     def for_workers(self, chat: ChatSettings) -> ChatSettings | None:
-        """The front puts the system prompt into the chat, so names that differ only in that share a format."""
+        """Return the settings to send with a task, or None if the workers' own format will do.
+
+        The front puts the system prompt into the chat itself, so names that differ only in that share a format.
+        """
         chat = replace(chat, system_prompt=None)
         return None if chat == self._inherited else chat
 
@@ -85,6 +92,7 @@ class LoadedModel:
     adapter_of: str = ""  # with `adapter`, the name of its model
 
     def under(self, name: str, settings: ModelSettings) -> "LoadedModel":
+        """Return the same model under another of its names."""
         defaults = model_defaults(settings, self.suggested_sampling)
         return dataclasses.replace(self, name=name, settings=settings, defaults=defaults)
 
@@ -107,7 +115,7 @@ class LoadedModel:
         return self.layouts.projector.modalities if self.layouts else frozenset()
 
     async def prepare(self, request: Request, tenant: str) -> Jobs:
-        """Raises RequestError for whatever the engine could not take."""
+        """Make a request's jobs in the workers. Raises RequestError for whatever the engine could not take."""
         adapters = adapter_set(request.params.lora, len(self.info.adapters), self.adapter)
         if files := await self._lay_out(request.prompts, tenant, request.placement.cache_salt):
             request = replace(request, prompts=tuple(files.prompts))
@@ -130,7 +138,7 @@ class LoadedModel:
         return self.supervisor.submit(jobs, caller, ended, media, self.adapter_of or self.name)
 
     async def render(self, conversation: Conversation, tenant: str) -> PromptText:
-        """Its files are counted, and not encoded."""
+        """Return a conversation's prompt. The tokens of its files are counted, but the files are not encoded."""
         chat = self.templates.for_workers(self.settings.chat)
         if not (files := await self._lay_out([conversation], tenant, "")):
             return await self.workers.run(Render(conversation, tenant, chat=chat))

@@ -102,10 +102,10 @@ class ModelManager:
         return self.catalog.aliases
 
     def state(self, name: str) -> ShownState:
-        return self._peek(name).shown_state
+        return self._model_named(name).shown_state
 
     def status(self, name: str) -> ModelStatus:
-        return self._peek(name).status(name)
+        return self._model_named(name).status(name)
 
     def loaded_models(self, names: Container[str] | None = None) -> list[LoadedModel]:
         """Return each model that has an engine or is getting its next, under the first of its names among `names`."""
@@ -118,14 +118,14 @@ class ModelManager:
 
     def names_sharing(self, name: str) -> list[str]:
         """Return all the names of this name's model."""
-        return list(self._peek(name).offered.offers)
+        return list(self._model_named(name).offered.offers)
 
     def resolve(self, model: str | None, allowed: Callable[[str], bool] = lambda _: True) -> str:
         return self.catalog.resolve(model, allowed)
 
     def must_wait(self, name: str) -> bool:
         """Whether `hold` would wait for this name's model."""
-        return not self.starting and self._peek(name).state is not ModelState.LOADED
+        return not self.starting and self._model_named(name).state is not ModelState.LOADED
 
     def has_room_for(self, name: str, idle_seconds: float) -> bool:
         """Whether the name's model could load now, and push out only models that have been idle for so long.
@@ -134,7 +134,7 @@ class ModelManager:
         """
         if self._waitlist:
             return False
-        disturbs = self._room.would_disturb(self._peek(name), idle_seconds)
+        disturbs = self._room.would_disturb(self._model_named(name), idle_seconds)
         if disturbs is None:
             self._inbox.post(Estimate(name))
         return disturbs is False
@@ -143,12 +143,12 @@ class ModelManager:
         """Return an event that is set when any model's status may have changed."""
         return self._changed
 
-    def _peek(self, name: str) -> ManagedModel:
-        """The catalog offers a new name a moment before the manager hears of it. Until then it reads as unloaded."""
+    def _model_named(self, name: str) -> ManagedModel:
+        """Return a name's model. One that the catalog offers before the manager has heard of it reads as unloaded."""
         return self._table.get(name) or ManagedModel(OfferedModel({name: self.catalog.offers[name]}))
 
     def _is_resident(self, name: str) -> bool:
-        return self._peek(name).state in RESIDENT
+        return self._model_named(name).state in RESIDENT
 
     # What other tasks ask for
 
@@ -158,7 +158,7 @@ class ModelManager:
             raise RequestError("Loading model", fault=Fault.UNAVAILABLE)
         if self.closing:
             raise RequestError(SHUTTING_DOWN, fault=Fault.UNAVAILABLE)
-        # Right after a reload a request goes by the inbox, so that it never gets what the reload has outdated.
+        # Until the manager has handled a reload, requests go through the inbox, so that none gets an outdated model.
         model = self._table.get(name) if self._table.listing is self.catalog.listing else None
         if model and model.state is ModelState.LOADED:
             loaded = model.under(name)
@@ -263,7 +263,7 @@ class ModelManager:
             case Load() | Unload() | KeepAlive():
                 # The name may have left the catalog while the message was in the inbox.
                 if model := self._table.get(message.name):
-                    self._obey(model, message)
+                    self._handle_command(model, message)
             case Estimate(name):
                 if (model := self._table.get(name)) and not model.is_being_measured:
                     model.is_being_measured = True
@@ -279,8 +279,8 @@ class ModelManager:
             case _:
                 assert_never(message)
 
-    def _obey(self, model: ManagedModel, order: Load | Unload | KeepAlive) -> None:
-        match order:
+    def _handle_command(self, model: ManagedModel, command: Load | Unload | KeepAlive) -> None:
+        match command:
             case Load():
                 model.request()
             case Unload():
@@ -288,12 +288,12 @@ class ModelManager:
             case KeepAlive(seconds=seconds):
                 model.keep_alive = seconds
             case _:
-                assert_never(order)
+                assert_never(command)
 
     def _take_report(self, model: ManagedModel, report: Report) -> None:
         match report:
             case Loaded(loaded):
-                self._welcome(model, loaded)
+                self._on_loaded(model, loaded)
             case Restarting():
                 model.apply(Trigger.REPLACED)
                 self._table.bring_up_to_date(model, self.settings)
@@ -305,14 +305,17 @@ class ModelManager:
                 assert_never(report)
 
     def _follow_catalog(self) -> None:
-        """The requests that wait are taken in again, since their names may lead to other models now."""
+        """Update the models from the catalog.
+
+        Waiting requests are added again, since a name's model may have changed.
+        """
         waiters = self._waitlist.take_all()
         self._table.follow(self.catalog.listing, self.settings)
         self._room.forget_estimates()
         for waiter in waiters:
             self._waitlist.add(waiter)
 
-    def _welcome(self, model: ManagedModel, loaded: LoadedModel) -> None:
+    def _on_loaded(self, model: ManagedModel, loaded: LoadedModel) -> None:
         if model.lifecycle and model.lifecycle.is_serving(loaded):
             model.loaded = loaded
             model.fallback = model.offered
