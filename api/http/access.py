@@ -17,6 +17,8 @@ from runtime.settings.keys import Key
 from runtime.settings.schema import HttpSettings
 
 # These need no key, and say nothing about the server but that it runs.
+# The blueprints whose routes store things that their owner can list.
+_LISTED_STORAGE = ("files", "batches", "conversations")
 _OPEN_PATHS = {"/health", "/v1/health", "/"}
 _OPEN_FOLDER = "/ui/"
 # These need no key either, unless a foreign page may be asking.
@@ -100,6 +102,7 @@ def authorize(call: Call) -> bool:
     elif (key := keyring.find(_offered_keys())) and not key.expired:
         call.key = key
     elif (guest := keyring.guest) and _may_be_guest(guest, settings):
+        _refuse_shared_storage()
         call.key = guest
     else:
         _require_open_route(settings, key)
@@ -129,6 +132,13 @@ def _may_be_guest(guest: Key, settings: HttpSettings) -> bool:
     if _offered_keys() or not is_guest(guest, _client_addresses()):
         return False
     return host_allowed(_host(), settings) and not (_foreign_origin(settings, keyed=False) or _foreign_link(settings))
+
+
+def _refuse_shared_storage() -> None:
+    """Guests are one caller to the server, so each could list and read what the others had stored."""
+    if request.method == "POST" and request.blueprint in _LISTED_STORAGE:
+        message = f"Storing {request.blueprint} needs an API key, since all guests would see them"
+        raise RequestError(message, fault=Fault.FORBIDDEN)
 
 
 def _client_addresses() -> list[str]:
