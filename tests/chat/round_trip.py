@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from runtime.chat.reply_start import find_lead
 
 from runtime.chat.detect import shared_header
 from runtime.chat.format import ChatFormat
+from runtime.chat.reply_start import find_lead
 from runtime.errors import RequestError
 from runtime.llama.vocabulary import Vocabulary
 from runtime.logs import configure_logs
