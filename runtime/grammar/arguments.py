@@ -90,7 +90,7 @@ class ArgumentsGrammar:
         return start
 
     def _rule(self, spell: Spelling, value: Value) -> str:
-        """The name of a rule that is written later, since a schema may contain itself and be of any depth."""
+        """Return the name of a value's rule. It is written later, since a schema may be recursive or very deep."""
         if (key := (spell, value.key)) not in self._names:
             self._names[key] = self._rules.name()
             self._pending.append((self._names[key], spell, value))
@@ -198,7 +198,7 @@ class ArgumentsGrammar:
         return bounds and f"({bounds} & {without(closing)})"
 
     def _single_quoted(self, kind: Kind) -> list[str]:
-        """The Python spellings of a string, but for those that would need escapes where a bound holds."""
+        """Return the single-quoted Python spellings of a string. A bounded or constant one may not need escapes."""
         if kind.constants:
             plain = [literal(f"'{text}'") for text in kind.constants if not set(text) & set("'\\")]
             return [either(plain)] if plain else []
@@ -206,12 +206,15 @@ class ArgumentsGrammar:
         return [rf""""'" ({bounds} & /[^'\\]*/) "'" """ if bounds else r"/'([^'\\]|\\(?s:.))*'/"]
 
     def _text_bounds(self, bounds: list[Schema]) -> str:
-        """For use within a lexeme; "" if they leave a text free."""
+        """Return a regular expression for a string's bounds, for use within a lexeme, or "" if it has none."""
         text = self._bounded([bound for bound in bounds if "format" not in bound], _text_regex, "TEXT\nTEXT: ")
         return text and self._rules.lexeme(text)
 
     def _bounded(self, bounds: list[Schema], write: Callable[[Sequence[Schema]], str], frame: str = "") -> str:
-        """What `write` makes of the bounds. After `frame`, that is the body of a grammar's first rule."""
+        """Return `write(bounds)`. If `relaxed`, leave out each bound with which that does not compile.
+
+        To try a bound, the result is put after `frame` as the body of a grammar's first rule.
+        """
         if not self._relaxed:
             return write(bounds)
         kept: list[Schema] = []
@@ -239,8 +242,11 @@ def _bound_regex(bound: Schema) -> str:
     match bound:
         case {"pattern": str(pattern)}:
             anchored_end = pattern.endswith("$") and not pattern.endswith("\\$")
-            core = regex_to_lark(pattern.removeprefix("^").removesuffix("$" * anchored_end), "dw")
-            return f"({sequence(ANY * (pattern[:1] != '^'), f'/(?:{core})/', ANY * (not anchored_end))})"
+            # A schema's pattern may match anywhere in the string, unless it is anchored.
+            before = "" if pattern.startswith("^") else ANY
+            after = "" if anchored_end else ANY
+            core = regex_to_lark(pattern.removeprefix("^").removesuffix("$" if anchored_end else ""), "dw")
+            return f"({sequence(before, f'/(?:{core})/', after)})"
         case {"minLength": int(least)}:
             return f"/(?s:.{repeats(least, None)})/"
         case {"maxLength": int(most)}:

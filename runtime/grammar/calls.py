@@ -45,7 +45,7 @@ class Calls(NamedTuple):
 
 
 class CallRules:
-    """Writes the rules of `calls`, which meet at a call's name: before it, all calls are the same."""
+    """Writes the grammar of `calls`. All calls are the same up to the tool's name, so most rules begin there."""
 
     def __init__(self, rules: Rules, calls: Calls) -> None:
         self._rules, self._calls, self._syntax = rules, calls, calls.syntax
@@ -55,14 +55,15 @@ class CallRules:
         self._name_end = "/[\"']/" if self._envelope else f"/[^{characters}]/"
 
     def one_call(self) -> str:
-        """From a call's name on: an enforced call and then anything, or anything after another name."""
-        # It may only end once its name has, or the mask would be lifted within an enforced name.
+        """Return the grammar from a call's name on. An enforced tool's call must be valid, and all else is free."""
+        # The alternative for other tools must include the end of the name. Otherwise it would match the start of an
+        # enforced name, and allow anything after that.
         other = f"({ANY} {self._name_end} {ANY}) & {self._none_of(tool.name for tool in self._calls.enforced)}"
         # The name's first quote was written freely, and may be a single one.
         return either([sequence(self._closed(self._enforced_calls(self._name_end)), ANY), self._rules.lexeme(other)])
 
     def section(self) -> tuple[str, str]:
-        """A whole section, and the part of it from the first name on."""
+        """Return the grammar of a whole section of calls, and that of its part from the first name on."""
         rules, syntax, calls = self._rules, self._syntax, self._calls
         call = self._closed(self._enforced_calls() + self._free_calls())
         opened = sequence(marker(rules, syntax.call_open), self._before_name())
@@ -116,7 +117,7 @@ class CallRules:
         return calls
 
     def _free_calls(self) -> list[str]:
-        """Any well-formed call but to an enforced tool."""
+        """Return the grammar of a well-formed call to any tool that is not enforced."""
         if self._calls.free is None:
             return []
         names = [self._spellings(self._calls.free)] if self._calls.free else []
@@ -188,6 +189,6 @@ def _member(key: str, value: str) -> str:
 
 
 def _full_spellings(spellings: Sequence[str]) -> list[str]:
-    """A spelling that is a mere part of the first is one that the parser forgives, not one to offer."""
+    """Return the spellings that a model may generate: all but the fragments of the first, which are only parsed."""
     first, *others = spellings
     return [first, *(other for other in others if other.strip() not in first)]

@@ -38,7 +38,7 @@ _LEAST_SIZE = _CACHE_SIZE // 64
 
 
 class Compiler:
-    """Both caches go by tenant too, so that no client can time what another has sent."""
+    """Compiles and caches grammars. Each tenant has its own entries, so timing reveals nothing about another's."""
 
     def __init__(self, table: TokenTable, max_grammar_size: int) -> None:
         self._table, self._max_grammar_size = table, max_grammar_size
@@ -46,7 +46,7 @@ class Compiler:
         self._compiled: LRUCache[bytes, tuple[Grammar, LLMatcher]] = LRUCache(_CACHE_SIZE, lambda pair: _size(pair[0]))
 
     def compile(self, params: SamplingParams, output: OutputSpec, tenant: str) -> Grammar | None:
-        """None where nothing is enforced. Raises RequestError for what cannot be."""
+        """Return the request's grammar, or None if nothing is enforced. Raises RequestError if it cannot be made."""
         self._check(params, output)
         key = xxhash.xxh3_128_digest(pickle.dumps((tenant, params.grammar, params.json_schema, output)))
         if grammar := self._grammars.get(key) or self._derive(params, output, tenant):
@@ -79,7 +79,7 @@ class Compiler:
         vanishing = tuple(self._table.vanishing(OutputParser(output).markers))
 
         def first_that_compiles(param: str, source_of: Callable[[Calls | None], str]) -> Grammar:
-            for attempt in _ever_looser(calls):
+            for attempt in _strictest_first(calls):
                 try:
                     source = source_of(attempt)
                     key = xxhash.xxh3_128_digest(f"{tenant} {source}".encode(errors="replace"))
@@ -110,7 +110,7 @@ class Compiler:
         return replace(first_that_compiles("tools", lambda calls: calls_grammar(calls) if calls else ""), lazy=True)
 
     def _after_prefill(self, grammar: Grammar, params: SamplingParams, lead: Lead) -> Grammar:
-        """A prefill is either the beginning of the formatted answer, or words that lead up to it."""
+        """Make the prefill a part of the formatted answer if it fits, and otherwise take it for words before that."""
         if lead.text and not self.start(grammar, lead.text)[1].error:
             return replace(grammar, prefill=lead.text)
         if not params.grammar and lead.text.lstrip().startswith(("{", "[")):
@@ -129,7 +129,8 @@ def _size(grammar: Grammar) -> int:
     return min(max(len(grammar.source), _LEAST_SIZE), _CACHE_SIZE)
 
 
-def _ever_looser(calls: Calls | None) -> Iterator[Calls | None]:
+def _strictest_first(calls: Calls | None) -> Iterator[Calls | None]:
+    """Yield the calls with their whole schemas, then without bounds that do not compile, then with no schemas."""
     yield calls
     if calls and calls.enforced:
         yield calls.relaxed()

@@ -13,14 +13,17 @@ _TAG = re.compile(r"<[^<>]*>|\[[^\[\]]*\]")
 
 
 def call_bans(output: OutputSpec, table: TokenTable) -> tuple[Ban, ...]:
-    """Where tools are shown but none may be called: every token that would complete the beginning of a call."""
+    """Return the bans that keep a model from calling tools that it is shown but may not call.
+
+    They cover every token that would complete the opening marker of a call.
+    """
     if not (output.tool_syntax and output.tools) or callable_tools(output):
         return ()
     syntax, thinking = TOOL_SYNTAXES[output.tool_syntax], reasoning_syntax(output)
     others = [*syntax.silent, *(thinking.markers() if thinking else ())]
     return tuple(
         Ban(head[:written], tuple(tokens.tolist()))
-        for head in (_telling_head(opener, others).encode() for opener in syntax.openers)
+        for head in (_unambiguous_prefix(opener, others).encode() for opener in syntax.openers)
         for written in range(len(head))
         if (tokens := table.containing(head[written:], at_start=written > 0)).size
     )
@@ -36,8 +39,8 @@ def reasoning_end(params: SamplingParams, output: OutputSpec, table: TokenTable)
     return tuple(table.encode(closing))
 
 
-def _telling_head(opener: str, others: list[str]) -> str:
-    """The least of an opener that can only be the start of a call; "" if all of it may be ordinary text."""
+def _unambiguous_prefix(opener: str, others: list[str]) -> str:
+    """Return the shortest start of an opener that can only begin a call, or "" if all of it may be ordinary text."""
     opener = opener.strip()
     tag = _TAG.match(opener)
     shared = max(n for n in range(len(opener) + 1) if not n or any(o.lstrip().startswith(opener[:n]) for o in others))

@@ -1,4 +1,4 @@
-"""One reply's way through a compiled grammar."""
+"""Follows one reply through a compiled grammar."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runtime.grammar.lark import cause
 from runtime.request.tasks import MatcherState
 
-# The engine takes forced tokens in at once, and its other replies wait meanwhile.
+# The engine accepts all forced tokens at once, while its other replies wait, so their number is bounded.
 _MOST_FORCED = 256
 
 

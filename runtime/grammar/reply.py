@@ -91,22 +91,25 @@ def format_rules(params: SamplingParams, table: TokenTable | None) -> list[str]:
 
 
 def reply_grammar(thinking: ReasoningSyntax | None, place: Place, answer: list[str], calls: Calls | None) -> str:
-    """From `place` on, a reply that ends in an answer by the rules `answer`, or in `calls`, whichever are given."""
+    """Return the grammar of a reply from `place` on.
+
+    The reply ends with an answer that fits the rules in `answer`, or with `calls`. Either may be left out.
+    """
     rules = Rules()
     rules.add(*answer)
     call_rules = None if calls is None else CallRules(rules, calls)
     section, from_name = call_rules.section() if call_rules else ("", "")
     calling = [section] if call_rules else []
     if thinking is None:
-        return rules.source(either([_ANSWER] * bool(answer) + calling))
+        return rules.source(either([_ANSWER, *calling] if answer else calling))
 
     answered = sequence(_ANSWER, optional(marker(rules, thinking.answer_close))) if answer else ""
     if place is Place.ANSWER:
-        return rules.source(either([answered] * bool(answer) + calling))
+        return rules.source(either([answered, *calling] if answer else calling))
     stem, opening = _after_stem(rules, thinking.answer_open, calls)
     heading = sequence(stem, opening and rules.lexeme(opening))
-    answering = [sequence(heading if thinking.turn else optional(heading), answered)] * bool(answer)
-    body = rules.rule(either(answering + calling))
+    answering = sequence(heading if thinking.turn else optional(heading), answered)
+    body = rules.rule(either([answering, *calling] if answer else calling))
     if place is Place.AFTER_REASONING:
         return rules.source(body)
 
@@ -114,7 +117,7 @@ def reply_grammar(thinking: ReasoningSyntax | None, place: Place, answer: list[s
     exits = {spelled(thinking.close): sequence(marker(rules, thinking.turn) or GAP, body)}
     if thinking.answer_open:
         exits[spelled(thinking.answer_open)] = answered
-    # A call may end the reply from within the reasoning. It may also be a draft, or mere talk of the marker.
+    # A call within the reasoning may end the reply. It may also be only a thought, or a mention of the marker.
     head, drafted = (call_rules.head() if call_rules else ""), rules.name()
     if head:
         exits[head] = drafted
@@ -135,7 +138,7 @@ def reply_grammar(thinking: ReasoningSyntax | None, place: Place, answer: list[s
 
 
 def _after_stem(rules: Rules, text: str, calls: Calls | None) -> tuple[str, str]:
-    """A marker as the lexemes that it shares with the opening of a call, and the rest of it, for use within a lexeme.
+    """Split a marker into the start that it shares with a call's opener, and the rest, for use within a lexeme.
 
     As one lexeme, ` to=self` would take the lexer past the end of ` to=`, and shut out a tool named `search`.
     """

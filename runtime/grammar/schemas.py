@@ -43,17 +43,17 @@ def json_rule(schema: Schema) -> str:
 
 
 def prepare(schema: Schema) -> Schema:
-    """A schema that llguidance reads as its author meant it. It may allow less than `schema`, as a generator may."""
+    """Rewrite a schema so that llguidance reads it as its author meant. The result may allow fewer values."""
     mergeable = any(_merges(node) for node in _nodes(schema))
 
-    def settle(node: Schema) -> Schema:
-        node = _name_keys(_settle_format(_settle_union(_settle_type(node))), schema)
+    def adapt(node: Schema) -> Schema:
+        node = _translate_property_names(_translate_format(_prune_union(_infer_type(node))), schema)
         # Left open, an object invites a small model to invent keys without end, and its `}` is never forced.
         if not mergeable and _lists_its_keys(node):
             node.setdefault("additionalProperties", False)
         return {key: value for key, value in node.items() if key not in _DROPPED}
 
-    return rewrite(schema, settle)
+    return rewrite(schema, adapt)
 
 
 def _compiles(schema: Schema) -> bool:
@@ -96,7 +96,7 @@ def rewrite(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
 
 
 def _merges(node: Schema) -> bool:
-    """Whether an object's keys come from several subschemas, none of which may then shut the others' out."""
+    """Whether an object's keys come from several subschemas, so that none of those may forbid additional keys."""
     parts = node.get("allOf")
     combined = not _COMBINERS.isdisjoint(node) and ("properties" in node or "required" in node)
     return combined or (isinstance(parts, list) and len(parts) > 1)
@@ -113,8 +113,8 @@ def _lists_its_keys(node: Schema) -> bool:
     )
 
 
-def _settle_type(node: Schema) -> Schema:
-    """By the standard, a schema with `properties` and no `type` also allows any string or number. Nobody means that."""
+def _infer_type(node: Schema) -> Schema:
+    """Add the `type` that `properties` or `items` implies. By the standard, any string or number would fit too."""
     if node.keys().isdisjoint({"type", "enum", "const", *_COMBINERS}):
         if "properties" in node:
             node["type"] = "object"
@@ -123,13 +123,13 @@ def _settle_type(node: Schema) -> Schema:
     return node
 
 
-def _settle_union(node: Schema) -> Schema:
+def _prune_union(node: Schema) -> Schema:
     for key in ("anyOf", "oneOf"):
         if isinstance(branches := node.get(key), list):
-            # A branch that is given up keeps its place, since a `$ref` may point at a later one.
-            settled = [False if _can_be_given_up(branch) else branch for branch in branches]
-            if any(branch is not False for branch in settled):
-                node[key] = settled
+            # A dropped branch becomes `false` and keeps its place, since a `$ref` may point at a later one.
+            pruned = [False if _can_be_dropped(branch) else branch for branch in branches]
+            if any(branch is not False for branch in pruned):
+                node[key] = pruned
             # A tag with a default is optional in its branch, yet nothing can be validated without it.
             match node.get("discriminator"):
                 case {"propertyName": str(tag)}:
@@ -137,7 +137,7 @@ def _settle_union(node: Schema) -> Schema:
     return node
 
 
-def _can_be_given_up(branch: Any) -> bool:
+def _can_be_dropped(branch: Any) -> bool:
     """Whether nothing fits a union's branch, or no grammar can say its pattern.
 
     pydantic's Decimal is a number, or a string whose pattern looks ahead: the number will do.
@@ -147,7 +147,7 @@ def _can_be_given_up(branch: Any) -> bool:
     return not own_types(branch) or ("pattern" in branch and not _compiles({"pattern": branch["pattern"]}))
 
 
-def _settle_format(node: Schema) -> Schema:
+def _translate_format(node: Schema) -> Schema:
     name = node.get("format")
     if name not in _FORMATS:
         node.pop("format", None)  # an annotation, by the standard
@@ -156,8 +156,8 @@ def _settle_format(node: Schema) -> Schema:
     return node
 
 
-def _name_keys(node: Schema, root: Schema) -> Schema:
-    """Say the usual uses of `propertyNames` in keywords that llguidance has."""
+def _translate_property_names(node: Schema, root: Schema) -> Schema:
+    """Express the usual uses of `propertyNames` in keywords that llguidance supports."""
     values = node.get("additionalProperties", True)
     if "properties" in node or "patternProperties" in node or not isinstance(names := node.get("propertyNames"), dict):
         return node

@@ -26,7 +26,7 @@ _NOTHING: Schema = {"enum": []}
 
 
 class Value:
-    """What fits the own keywords of every one of `nodes`, and a branch of every one of `unions`."""
+    """The values that fit the own keywords of all `nodes`, and one branch of each of the `unions`."""
 
     def __init__(self, nodes: Iterable[Schema] = (), unions: Iterable[list[Any]] = ()) -> None:
         self.nodes = list({id(node): node for node in nodes}.values())
@@ -76,16 +76,16 @@ class SchemaReader:
         self._types: dict[int, frozenset[str]] = {}
 
     def value(self, *schemas: Any) -> Value:
-        return _both(self._one(schema) for schema in schemas)
+        return _intersection(self._one(schema) for schema in schemas)
 
     def possible(self, value: Value) -> bool:
-        """False if no type fits. What lies deeper is not looked at."""
+        """Whether any type fits the value. Its items and properties are not looked at."""
         return bool(self._common_types(value))
 
     def branches(self, value: Value) -> list[Value]:
         """The alternatives of the first of a value's unions."""
         rest = Value(value.nodes, value.unions[1:])
-        return [*filter(self.possible, (_both([rest, self._one(branch)]) for branch in value.unions[0]))]
+        return [*filter(self.possible, (_intersection([rest, self._one(branch)]) for branch in value.unions[0]))]
 
     def kinds(self, value: Value) -> list[Kind]:
         """The alternatives of a value without unions. An object or array among them has no `constants`."""
@@ -143,7 +143,7 @@ class SchemaReader:
             node, parts_known = pending.pop()
             if parts_known:
                 own = Value([] if _KEYWORDS.isdisjoint(node) else [node], unions(node))
-                self._values[id(node)] = node, _both([own, *map(self._one, conjuncts(node, self._root))])
+                self._values[id(node)] = node, _intersection([own, *map(self._one, conjuncts(node, self._root))])
             elif isinstance(node, dict) and id(node) not in self._values:
                 self._values[id(node)] = node, Value()  # what a reference back to it finds
                 self._types[id(node)] = own_types(node)
@@ -151,11 +151,13 @@ class SchemaReader:
         return self._values[id(schema)][1] if isinstance(schema, dict) else Value()
 
 
-def _both(values: Iterable[Value]) -> Value:
-    telling = [value for value in values if value.key]
-    if len(telling) == 1:
-        return telling[0]
-    return Value((node for value in telling for node in value.nodes), (u for value in telling for u in value.unions))
+def _intersection(values: Iterable[Value]) -> Value:
+    restricting = [value for value in values if value.key]
+    if len(restricting) == 1:
+        return restricting[0]
+    return Value(
+        (node for value in restricting for node in value.nodes), (u for value in restricting for u in value.unions)
+    )
 
 
 def _typed(node: Schema, keyword: str, kind: type) -> Any:
