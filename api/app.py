@@ -87,8 +87,8 @@ def create_app(settings: Settings, new_call: Callable[..., Call]) -> ASGIFramewo
 async def _receive(receive: Callable[[], Awaitable[Any]], call: Call) -> Any:
     """Quart cancels a handler when it hears that the client has left, and a named stream must first begin."""
     message = await receive()
-    if message["type"] == "http.disconnect" and call.opening:
-        await call.opening.over.wait()
+    if message["type"] == "http.disconnect" and call.pending_stream:
+        await call.pending_stream.over.wait()
     return message
 
 

@@ -23,7 +23,7 @@ from api.keys.jobs import limited
 from api.keys.keyring import Keyring
 from api.monitor.observer import ServerObserver
 from api.monitor.traces import Trace
-from api.store.openings import Opening
+from api.store.pending_streams import PendingStream
 from api.store.reading import Reader
 from api.store.recorder import Recorder
 from api.store.records import Claim
@@ -81,7 +81,7 @@ class Call:
     trace: Trace | None = None  # its time by cause, once it is known to want jobs of a model
     waited: float = 0.0  # the seconds that its model took to load
     logged: bool = False  # whether it gets a log line of its own, so that a refusal needs none
-    opening: Opening | None = None  # set while a stream that it has named has not begun
+    pending_stream: PendingStream | None = None  # set while a stream that it has named has not begun
     usage_unwritten: bool = False  # whether its jobs have ended, and their usage may not be on disk yet
     on_submit: Callable[[], None] | None = None  # called once its jobs are in the model's queue
     resumed: Claim | None = None  # the background response that it takes over from an earlier server

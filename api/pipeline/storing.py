@@ -30,7 +30,7 @@ class _StoreField(Struct):
 
 
 def read_store(fields: Json) -> bool | None:
-    """Every dialect takes `store`, also in `extra_params`. None says that the client did not mention it."""
+    """Return the request's `store`, which every dialect takes, also in `extra_params`. None if it is not given."""
     extra = fields.get("extra_params")
     in_extra = isinstance(extra, dict) and extra.get("store") is not None
     return typed(fields["extra_params"] if in_extra else fields, _StoreField).store
@@ -38,11 +38,11 @@ def read_store(fields: Json) -> bool | None:
 
 @contextlib.contextmanager
 def named_stream(call: Call, name: str) -> Iterator[None]:
-    """From here on, a stream that has a name can be stopped by it, and outlives its client."""
+    """Register a stream's name while its reply is prepared, so that it can be stopped, and outlives its client."""
     if not name:
         yield
         return
-    with call.recorder.openings.listed(call.key.owner, name) as call.opening:
+    with call.recorder.pending_streams.listed(call.key.owner, name) as call.pending_stream:
         yield
 
 
@@ -50,8 +50,8 @@ def named_stream(call: Call, name: str) -> Iterator[None]:
 class Storage:
     """How a reply is stored. Without `disk`, a named stream is kept in memory alone.
 
-    Storing is `required` if the client asked for it in so many words. A client that never mentions it gets its reply
-    whatever state the disk is in. So does one that says `store: true` to a server that may not write a store at all.
+    If storing is `required`, a failure to store fails the request. That is only so if the client explicitly asked for
+    storing, and the server may write a store at all.
     """
 
     entry: Entry
@@ -63,7 +63,7 @@ class Storage:
     def of(cls, call: Call, body: Body, reply: Reply, store: bool | None) -> Self | None:
         """None if nothing is kept of the reply."""
         owner = call.key.owner
-        stream = call.opening.name if call.opening else None
+        stream = call.pending_stream.name if call.pending_stream else None
         disk = call.settings.responses.store_responses and store is not False
         response = body.stored_response(reply)
         if response and disk:
@@ -75,7 +75,7 @@ class Storage:
         return cls(entry=Entry(owner=owner, stream=stream, interruption=interruption), disk=disk)
 
     def with_job(self, call: Call, body: Body, fields: Json, model: LoadedModel, jobs: list[Job], reply: Reply) -> Self:
-        """Have a background response's job stored with it, or make `jobs` go on from the one that was stored."""
+        """Add a background response's job to what is stored, or for a resumed one restore the job into `jobs`."""
         if not self.background:
             return self
         assert isinstance(body, ResponsesBody)
@@ -115,7 +115,10 @@ class Storage:
 
 
 def marked_for_cache(call: Call, jobs: list[Job], storage: Storage | None, store: bool | None) -> list[Job]:
-    """Tell the cache what it may write to disk, and by which name that is deleted again."""
+    """Return the jobs, marked with whether the disk cache may hold them, and with the stored reply's name.
+
+    Deleting the stored reply then also deletes their tokens from the disk cache.
+    """
     unstored = store is False and not call.settings.responses.cache_unstored
     stored_as = storage.entry.stored_as if storage else ""
     if not (unstored or stored_as):
@@ -126,7 +129,7 @@ def marked_for_cache(call: Call, jobs: list[Job], storage: Storage | None, store
 
 
 async def _counted(chunks: AsyncGenerator[bytes, None], usage: UsageLog) -> AsyncGenerator[bytes, None]:
-    """A stored reply has ended only once its usage is on disk, whoever is reading it."""
+    """Pass the chunks on, and then wait until the usage is on disk. A stored reply must not end before that."""
     async with contextlib.aclosing(chunks):
         async for chunk in chunks:
             yield chunk

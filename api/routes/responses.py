@@ -106,7 +106,7 @@ class LookupBody(Struct):
 @blueprint.get("/v1/stream")
 async def resume() -> Response:
     query, reader = _query(), current().reader()
-    if current().recorder.openings.has(current().key.owner, query.conv_id):
+    if current().recorder.pending_streams.has(current().key.owner, query.conv_id):
         raise RequestError("The stream has not begun: its model may be loading", fault=Fault.UNAVAILABLE)
     if not (found := await reader.stream(query.conv_id)):
         raise RequestError("Stream not found or expired", fault=Fault.NOT_FOUND)

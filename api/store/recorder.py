@@ -17,7 +17,7 @@ from api.dialects.responses.events import failed, last_frame
 from api.dialects.responses.reply import ResponsesReply
 from api.dialects.wire import Json
 from api.store.jobs import StoredJob
-from api.store.openings import Openings
+from api.store.pending_streams import PendingStreams
 from api.store.records import STREAM_SECONDS, Claim, Entry
 from api.store.run import Run
 from api.store.secret import CompactionSecrets
@@ -54,7 +54,7 @@ class Recorder:
         self._has_own_folder = settings.data_dir != settings.server_dir
         if self._has_own_folder and Store.exists_in(settings.data_dir):
             self.stores.append(Store(settings.data_dir, settings.responses))
-        self.openings = Openings(settings.limits.max_queue)
+        self.pending_streams = PendingStreams(settings.limits.max_queue)
         # What tells this server, and the next one in its place, from others that share the store.
         self.server = settings.config or f"{settings.http.host}:{settings.http.port}"
         self.stopping = False
@@ -69,7 +69,7 @@ class Recorder:
         self._flushing = False
 
     def set_limits(self, limits: Limits) -> None:
-        self.openings.most = limits.max_queue
+        self.pending_streams.most = limits.max_queue
         self.unstored.size = _unstored_size(limits)
 
     def open(self, tasks: TaskGroup) -> None:
@@ -131,7 +131,7 @@ class Recorder:
         return {name: run for (its_owner, name), run in held if its_owner == owner}
 
     async def delete_stream(self, owner: str, name: str) -> None:
-        self.openings.cancel(owner, name)
+        self.pending_streams.cancel(owner, name)
         if run := self._forget_stream(owner, name):
             run.cancel()
             await run.done.wait()

@@ -19,7 +19,7 @@ _log = structlog.get_logger()
 
 
 class Stopped(Exception):
-    """Nobody wants the model any more. It is no StartupError, which callers would answer with a fallback."""
+    """Nobody wants the model any more. This is not a StartupError, so that callers do not try a fallback."""
 
 
 class _Children:

@@ -32,7 +32,7 @@ class Downloaded(Struct, frozen=True, kw_only=True):
 
     @property
     def whole(self) -> bool:
-        """Without its projector a model is not what was asked for."""
+        """Whether all of its files are there, including any projector."""
         return all(Path(self.snapshot, file).is_file() for file in self.files)
 
 
@@ -60,7 +60,10 @@ class DownloadRecords:
         write_atomically(self._own / _file_name(record.name), msgspec.json.encode(record))
 
     def delete(self, record: Downloaded) -> None:
-        """What another download lists stays, and so does a projector while the repository has another model."""
+        """Delete a download's files, except for those that another download lists.
+
+        A projector also stays while the repository has another model.
+        """
         others = [other for other in self.all().values() if other.name != record.name] + self.of_other_servers()
         kept = {file for other in others if other.snapshot == record.snapshot for file in other.files}
         cached = CachedRepo(record.repo)
@@ -73,7 +76,7 @@ class DownloadRecords:
 
 
 def _read(folders: Iterable[Path]) -> list[Downloaded]:
-    """Without any that a later release wrote."""
+    """Read the records in these folders, skipping any that cannot be read, such as those of a later release."""
     records = []
     for folder in folders:
         for path in sorted(folder.glob("*.json")):

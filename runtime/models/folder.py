@@ -69,7 +69,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _is_searched(folder: Path) -> bool:
-    """A link to a folder above it is not, since it would offer the same models again."""
+    """Whether to search a subfolder. A link to a folder above it is skipped, or the same models would repeat."""
     if folder.name.startswith(".") or folder.name == "lost+found":
         return False
     return not folder.is_symlink() or folder.resolve() not in map(Path.resolve, folder.absolute().parents)
@@ -77,7 +77,7 @@ def _is_searched(folder: Path) -> bool:
 
 @functools.lru_cache(4096)
 def _warn_unreadable(folder: Path) -> None:
-    """Once for each folder, and not at every rescan."""
+    """Log a warning once for each folder, and not at every rescan."""
     _log.warning("not offering the models in a folder that the server may not read", folder=str(folder))
 
 

@@ -62,7 +62,7 @@ class CachedRepo:
         return self._snapshots / commit
 
     def remove(self, files: Collection[Path]) -> None:
-        """Each is a link. Its content goes too, unless another link leads there."""
+        """Remove these links, and the content of each unless another link leads to it."""
         blobs = {file.resolve() for file in files}
         for file in files:
             file.unlink(missing_ok=True)

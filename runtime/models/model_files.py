@@ -72,14 +72,14 @@ def find_files(model: ModelSettings, server: Settings) -> ModelFiles:
 
 
 def _drafter_stamp(path: str | None) -> Stamp:
-    """What is wrong with a drafter is for the engine to say."""
+    """Return the stamp of the drafter's file. A file that cannot be read is left for the engine to report."""
     with contextlib.suppress(StartupError):
         return stamp_of(path) if path else ()
     return ()
 
 
 def same_weights(before: ModelFiles, after: ModelFiles) -> bool:
-    """Whether the same tokens mean the same to both, however each is placed and whatever its pool."""
+    """Whether both have the same weights and adapters, so that a reply can move from one to the other."""
 
     def meaning(files: ModelFiles) -> object:
         engine, adapters = files.settings.engine, files.settings.adapters

@@ -44,12 +44,12 @@ class Offer:
 
     @functools.cached_property
     def engine(self) -> str:
-        """Equal for names whose settings need the same engine."""
+        """A value that is equal for names whose settings need the same engine."""
         return repr(engine_part(self.settings))
 
     @property
     def identity(self) -> tuple[str, str]:
-        """Equal for the names that share one loaded model."""
+        """A value that is equal for the names that share one loaded model."""
         return self.weights, self.engine
 
 

@@ -18,7 +18,7 @@ class Pull(Struct, frozen=True, tag=True):
 
     @property
     def key(self) -> str:
-        """The same for all orders that lead to the same file."""
+        """A value that is equal for all orders that lead to the same file."""
         if self.file:
             return f"{self.repo}/{self.file}"
         key = f"{self.repo}:{(self.quant or '').upper()}"

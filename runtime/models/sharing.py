@@ -29,7 +29,10 @@ class OfferedModel:
 
     @functools.cached_property
     def offer(self) -> Offer:
-        """The one to load it by. A projector is looked for beside a file in --models-dir, but not beside any other."""
+        """The offer by which the model is loaded.
+
+        The choice matters, since a projector is looked for beside a file in --models-dir, and not beside any other.
+        """
         return min(self.offers.values(), key=lambda offer: offer.origin != "models_dir")
 
     @property
@@ -67,10 +70,11 @@ def check_places(models: Sequence[OfferedModel], places: int) -> None:
 def successors(
     known: Mapping[K, OfferedModel], offered: Iterable[OfferedModel], old_names: Container[str]
 ) -> dict[K, OfferedModel]:
-    """Pair each known model with the offered one that it is from now on, if there is one. None is given out twice.
+    """After a reload, pair each known model with the offered model that takes its place, if there is one.
 
-    A model goes on as the one that needs no new engine. Failing that, it follows one of its names, by preference to
-    the same weights, on which its replies can go on. Last, it is taken to be renamed if a new name has its weights.
+    The first choice is one that needs no new engine. The second is one with one of its names, preferably with the same
+    weights, so that its replies can go on. The last is one with its weights under a new name. No offered model is
+    paired twice.
     """
     unpaired = list(offered)
     pairs: dict[K, OfferedModel] = {}

@@ -24,7 +24,7 @@ class ModelStore:
         return self.folder / _file_name(f"{name}-{(quant or DEFAULT_QUANT).upper()}", stamps, ".gguf")
 
     def download(self, url: str) -> Path:
-        """Apart from the conversions, which would take a projector beside them for their own."""
+        """Return the path for a download. It is apart from the conversions, which would take a projector for theirs."""
         name = url.partition("?")[0].rpartition("/")[2].removesuffix(".gguf")
         # The parts of a split model are found by how their names end.
         split = re.search(r"-\d{5}-of-\d{5}$", name)

@@ -87,11 +87,11 @@ class _Encoded(Struct, frozen=True):
     seconds: float
 
 
-class _Rested(Struct, frozen=True):
+class _EncodingEnded(Struct, frozen=True):
     """The encoding task has ended, and the engines have their cores back."""
 
 
-_Message = _Want | _Withdraw | _NextChunk | _Sent | _Encoded | _Rested
+_Message = _Want | _Withdraw | _NextChunk | _Sent | _Encoded | _EncodingEnded
 
 
 class Encoder:
@@ -153,7 +153,7 @@ class Encoder:
             case _Encoded(chunk, result, seconds):
                 self.counts.seconds += seconds
                 self._finish(chunk, result)
-            case _Rested():
+            case _EncodingEnded():
                 self._encoding = False
             case _:
                 assert_never(message)
@@ -178,7 +178,11 @@ class Encoder:
                 chunk.abandon()
 
     def _take_turn(self) -> _Chunk:
-        """Pick the owner who was served longest ago, likewise one of their requests, and that one's first chunk."""
+        """Pick the next chunk to encode.
+
+        It is the first chunk of the request that was served longest ago, among those of the owner who was served
+        longest ago.
+        """
 
         def last_served(requester: Requester) -> tuple[int, int]:
             return self._last_turn.get(requester.owner, -1), self._last_turn.get(requester.request, -1)
@@ -214,7 +218,7 @@ async def _encode_chunks(process: EncoderProcess, sharing_cores: SharingCores, a
             began = anyio.current_time()
             result = await _encode(process, chunk, actor)
             actor.post(_Encoded(chunk, result, anyio.current_time() - began))
-    actor.post(_Rested())
+    actor.post(_EncodingEnded())
 
 
 async def _encode(process: EncoderProcess, chunk: _Chunk, actor: Inbox[_Message]) -> _Result:

@@ -1,4 +1,4 @@
-"""Keeping a model that works from being given up for one that cannot: a reload's checks, and the way back."""
+"""Checks a reload before it replaces a model that works, and restores the old settings if the new ones fail to load."""
 
 import contextlib
 import functools
@@ -76,7 +76,7 @@ def revert(model: ManagedModel, error: StartupError, catalog: Catalog, settings:
 
 
 def _check_paths(offers: dict[str, Offer], earlier: dict[str, Offer]) -> None:
-    """Only of the files that the reload brings in, so that one that went missing earlier holds up no other change."""
+    """Check that the files that the reload adds exist. One that was missing before must not block the reload."""
     for name, offer in offers.items():
         known = _local_files(earlier[name].settings) if name in earlier else {}
         for path, kind in _local_files(offer.settings).items():

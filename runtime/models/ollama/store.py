@@ -29,5 +29,5 @@ def stored_models(folder: Path) -> Iterator[tuple[str, Modelfile]]:
 
 @functools.lru_cache(4096)
 def _say_once(event: str, model: str, **details: str) -> None:
-    """The store is read again whenever a client lists the models."""
+    """Log a message only once, since the store is read again whenever a client lists the models."""
     _log.warning(event, model=model, **details)
