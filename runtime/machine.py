@@ -20,7 +20,7 @@ def usable_cpus() -> int:
 
 @functools.cache
 def default_threads() -> int:
-    """One for each performance core. A decode's threads wait for each other, so the slowest sets the pace."""
+    """Return the number of performance cores. A decode's threads wait for each other, so a slow core slows all."""
     if sys.platform == "darwin":
         count = subprocess.run(["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"], capture_output=True).stdout
         return int(count or psutil.cpu_count(logical=False) or 1)
@@ -39,7 +39,7 @@ def performance_cores(cpus: set[int], devices: Path) -> int:
 
 
 def available_memory() -> int:
-    """In a container, its limit less what its processes hold. Cached files give way."""
+    """Return the free bytes of RAM, counting the page cache as free. In a container, its limit applies too."""
     return min([psutil.virtual_memory().available, *cgroup_room(*_CGROUPS)])
 
 
@@ -75,7 +75,7 @@ def free_swap() -> int:
 
 
 def _cpu_list(path: Path) -> set[int]:
-    """As in 0-3,8."""
+    """Read a list of CPUs such as 0-3,8."""
     ranges = (part.split("-") for part in _text(path).split(",") if part)
     return {cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1)}
 

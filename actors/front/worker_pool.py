@@ -36,7 +36,11 @@ PREPARING: ContextVar[Stopwatch] = ContextVar("preparing")
 
 
 class _Lane:
-    """Waiting tasks enter from each end in turn: a newcomer is not stuck behind a flood, and nobody starves."""
+    """Limits how many tasks run at once.
+
+    The newest and the oldest waiting task enter alternately. A new task is then not stuck behind a long queue, and none
+    starves.
+    """
 
     def __init__(self, seconds: float, cores_each: int, fewest: int) -> None:
         self.seconds, self.room = seconds, max(usable_cpus() // cores_each, fewest)
@@ -74,7 +78,7 @@ class WorkerPool:
     def __init__(self, forks: socket.socket, limits: Limits, heavy_work: HeavyWork) -> None:
         self._forks, self._limits, self._heavy_work = forks, limits, heavy_work
         self._lanes: defaultdict[str, list[_Lane]] = defaultdict(lambda: [_Lane(*lane) for lane in _LANES])
-        # They last as long as the workers and limits that gave them.
+        # Cached results. They are kept here because they are only valid for these workers and limits.
         self.results = Results()
         self._idle: list[Worker] = []
         self._busy: set[Worker] = set()
@@ -129,7 +133,7 @@ class WorkerPool:
         return answer or Answer(None)
 
     def _start(self, data: bytes) -> Worker:
-        """The worker that was used last has the warmest caches."""
+        """Post a task to the idle worker that was used last, which has the warmest caches, or else to a new one."""
         while self._idle and not self._idle[-1].idle():
             self._idle.pop().close()
         worker = self._idle.pop() if self._idle else Worker(self._forks)

@@ -118,7 +118,10 @@ class Choice:
             self._release(self._alignment.finish(stopped=finish.stop_word is not None))
 
     def take_probs(self) -> list[TokenProbs]:
-        """The probs that have not been taken yet. A token's text is in them, so they too wait behind a stop string."""
+        """Return the probs that have not been taken yet.
+
+        They contain their tokens' text, so they are held back with any text that may become a stop string.
+        """
         probs, self._probs = self._probs, []
         return probs
 

@@ -1,4 +1,4 @@
-"""A thread for the disk, which may hang for ever. Whoever waits for it can see that, and go on without it."""
+"""A thread for work on the disk. If the disk hangs, whoever waits can see that, and go on without it."""
 
 import queue
 import threading
@@ -35,7 +35,7 @@ class DiskThread(threading.Thread):
             wait([future], self._timeout / 10)
 
     def close(self) -> None:
-        """Work that is still stuck fails at its next `note_progress`, so a write that was given up never lands."""
+        """End the thread. Stuck work fails at its next `note_progress`, so an abandoned write is never completed."""
         self._closed = True
         self._work.put(None)
 

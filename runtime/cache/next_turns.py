@@ -19,7 +19,7 @@ class NextTurnLedger:
         self._unused: LRUCache[tuple[str, bytes], range] = LRUCache(_REMEMBERED)
 
     def note_evaluated(self, job: Job, start: int, end: int) -> None:
-        """A next turn has ended or been set aside, and has evaluated the tokens between these places."""
+        """Record that a next turn, now ended or set aside, has evaluated the tokens from `start` to `end`."""
         if end <= start:
             return
         self.tokens += end - start
@@ -29,7 +29,7 @@ class NextTurnLedger:
         self._unused[job.tenant, job.prompt] = range(min(start, earlier.start) if earlier else start, end)
 
     def note_request(self, prompt: PrefixKey, cached: int) -> None:
-        """A request has found so many of its tokens in the cache."""
+        """Count the next turns that a request has used, given that `cached` of its tokens were in the cache."""
         for (tenant, tokens), places in list(self._unused.items()):
             if tenant != prompt.tenant or cached <= places.start:
                 continue

@@ -13,7 +13,10 @@ from runtime.settings.keys import KEY_FOLDER
 
 
 def tokens_only(key: PrefixKey, provenance: Provenance) -> tuple[Entry, Provenance]:
-    """For a conversation whose state is lost. No engine has this layout, so a restore evaluates the tokens."""
+    """Return a saved slot with no state, for a conversation whose cells are lost.
+
+    Its layout matches no engine's, so restoring it evaluates the tokens again.
+    """
     return Entry(key, np.empty(0, np.uint8)), Provenance(provenance.model, "")
 
 
@@ -34,7 +37,7 @@ def write(path: Path, entry: Entry, provenance: Provenance) -> int:
 
 
 def read(path: Path, model: str, n_ctx: int) -> tuple[Entry, Provenance, int]:
-    """Return the file's size too."""
+    """Return the saved slot, what made it, and the file's size."""
     try:
         with path.open("rb") as file:
             entry, provenance = files.read(file)

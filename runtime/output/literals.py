@@ -42,7 +42,7 @@ def scalar(text: str) -> str | None:
 
 
 class JsonWriter:
-    """Writes a valid beginning of JSON. A comma or a key only goes out with its value."""
+    """Writes JSON so that the output is always a valid prefix. A comma or a key is held until its value begins."""
 
     def __init__(self, write: Write) -> None:
         self._write = write
@@ -59,7 +59,7 @@ class JsonWriter:
         return self.depth == 1 and self._after_value
 
     def before_value(self, text: str) -> None:
-        """Note that another value has been announced, with the text that is to precede it."""
+        """Note that another value is due. `text` is written in front of it once it begins."""
         self._waiting += text
         self._after_value = False
 
@@ -90,7 +90,8 @@ class LiteralReader:
         closers: list[str] = []
         while True:
             opener = yield from scanner.peek()
-            if opened := opener in _CLOSERS:
+            opened = opener in _CLOSERS
+            if opened:
                 if len(closers) == MAX_DEPTH:
                     raise Malformed
                 scanner.position += 1
@@ -108,7 +109,8 @@ class LiteralReader:
         scanner = self._scanner
         while closers:
             space = yield from scanner.space()
-            if comma := not first and (yield from scanner.skip(",")):
+            comma = not first and (yield from scanner.skip(","))
+            if comma:
                 out.before_value("")
                 space = yield from scanner.space()
             if (yield from scanner.skip(closers[-1])):
@@ -118,7 +120,7 @@ class LiteralReader:
                 continue
             if not (first or comma):
                 raise Malformed
-            out.before_value("," * comma + space)
+            out.before_value(f",{space}" if comma else space)
             if closers[-1] == "}":
                 key = yield from self.key()
                 out.before_value(f"{key}:{(yield from scanner.space())}")
@@ -175,7 +177,7 @@ class LiteralReader:
         return True
 
     def quoted(self, out: JsonWriter, quote: str, ends: Markers | None = None) -> Reading[None]:
-        """Consume the string at the cursor. With `ends`, a quote that begins none of them is part of the string."""
+        """Consume the string at the cursor. With `ends`, only a quote that begins one of those markers closes it."""
         scanner = self._scanner
         plain = _PLAIN[quote[0]]
         scanner.position += len(quote)

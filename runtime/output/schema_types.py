@@ -64,12 +64,12 @@ def _named(names: Any) -> Types:
 
 
 def _type_names(names: Any) -> list[str]:
-    """Gemini's schemas write them in capitals."""
+    """Return the names in a `type`, in lower case, since Gemini's schemas write them in capitals."""
     return [name.lower() for name in (names if isinstance(names, list) else [names]) if isinstance(name, str)]
 
 
 def _excluded(negated: Any) -> Types:
-    """The types of which `not` leaves no value. Zod writes an optional value as a union with `{"not": {}}`."""
+    """Return the types that a `not` rules out entirely. Zod writes an optional value as a union with `{"not": {}}`."""
     if negated is True:
         return ANY_TYPE
     if not isinstance(negated, dict) or not negated.keys() <= _ANNOTATIONS | {"type"}:
@@ -104,8 +104,8 @@ class ArgumentTypes:
         return key in self._declared or key in self._by_key
 
     def _any_of(self, schemas: list[Any]) -> Types:
-        telling = [types for types in map(self._types, schemas) if types != ANY_TYPE]
-        return frozenset().union(*telling) or ANY_TYPE
+        restricting = [types for types in map(self._types, schemas) if types != ANY_TYPE]
+        return frozenset().union(*restricting) or ANY_TYPE
 
     def _parts(self, node: dict[str, Any]) -> list[Any]:
         return [*conjuncts(node, self._root), *chain.from_iterable(unions(node))]
@@ -132,7 +132,7 @@ class ArgumentTypes:
                 types = own_types(node).intersection(*map(self._found, conjuncts(node, self._root)), *choices)
                 self._known[id(node)] = types | {"null"} if node.get("nullable") is True else types
             elif isinstance(node, dict) and id(node) not in self._known and len(self._known) < _MOST_PARTS:
-                self._known[id(node)] = ANY_TYPE  # what a reference back to it finds
+                self._known[id(node)] = ANY_TYPE  # until it is known, for a recursive reference to it
                 pending += [(node, True), *((part, False) for part in self._parts(node))]
         return self._found(schema)
 

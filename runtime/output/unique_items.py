@@ -1,4 +1,4 @@
-"""`uniqueItems`, which no grammar can say: an item that its array already has is left out of the reply."""
+"""Enforces `uniqueItems`, which no grammar can express, by leaving repeated items out of the reply."""
 
 import contextlib
 import json
@@ -29,16 +29,17 @@ class _Container:
     key: str = ""
     words: dict[str, str] = field(default_factory=dict)
     """An object's members that are one string. They tell the branches of a tagged union apart."""
-    fewest: float | None = None
-    """For an array whose items must differ, how few it may be left with."""
+    min_items: float | None = None
+    """For an array whose items must differ, the fewest items that it may have. Otherwise None."""
     seen: set[str] = field(default_factory=set)
     shortened: bool = False
 
 
 class RepeatFilter:
-    """Passes on JSON that fits `schema` in all else. An item of a unique array is held back until it is whole.
+    """Drops repeated items from JSON that otherwise fits `schema`.
 
-    `prefill` is the part of the JSON that the client has written itself.
+    An item of a unique array is held back until it is complete. `prefill` is the part of the JSON that the client has
+    written itself.
     """
 
     def __init__(self, schema: dict[str, Any], prefill: str = "") -> None:
@@ -51,11 +52,13 @@ class RepeatFilter:
         self.flush()
 
     def feed(self, text: str) -> str:
-        """Raises RequestError if an array cannot do without the repeated items."""
+        """Return the text that may be sent. Raises RequestError if an array would be invalid without its repeats."""
         self._read(text)
-        holding = next((each for each in self._open if each.fewest is not None), None)
-        # The comma in front of an item goes with it.
-        return self._send(holding.start - bool(holding.count)) if holding else self.flush()
+        array = next((each for each in self._open if each.min_items is not None), None)
+        if not array:
+            return self.flush()
+        # The comma in front of an item is held back with it.
+        return self._send(array.start - 1 if array.count else array.start)
 
     def flush(self) -> str:
         return self._send(len(self._pieces))
@@ -79,8 +82,8 @@ class RepeatFilter:
         if piece == '"':
             self._in_string = True
         elif piece in ("[", "{"):
-            fewest = self._fewest() if piece == "[" else None
-            self._open.append(_Container(piece == "[", len(self._pieces) + 1, fewest=fewest))
+            min_items = self._min_items_if_unique() if piece == "[" else None
+            self._open.append(_Container(piece == "[", len(self._pieces) + 1, min_items=min_items))
         elif self._open and piece in (":", ",", "]", "}"):
             container = self._open[-1]
             if piece == ":":
@@ -90,11 +93,11 @@ class RepeatFilter:
             container.start = len(self._pieces) + 1
             if piece in ("]", "}"):
                 self._open.pop()
-                if container.shortened and container.count < (container.fewest or 0):
+                if container.shortened and container.count < (container.min_items or 0):
                     raise _cannot_drop()
 
     def _end_member(self, container: _Container) -> None:
-        if container.fewest is not None:
+        if container.min_items is not None:
             item = _canonical(self._since(container.start))
             if item in container.seen:
                 comma = container.start - 1
@@ -111,9 +114,9 @@ class RepeatFilter:
     def _since(self, start: int) -> str:
         return "".join(self._pieces[start:])
 
-    def _fewest(self) -> float | None:
+    def _min_items_if_unique(self) -> float | None:
         """For the array that opens now, its least number of items if they must differ, and otherwise None."""
-        # Each schema goes with the nodes that hold beside it, so one list stands for one branch of each union.
+        # A branch is a list of schemas that all apply together, with one choice made in each union.
         branches = [[self._schema]]
         for container in self._open:
             fitting = (nodes for nodes in self._expanded(branches) if all(_fits(node, container) for node in nodes))

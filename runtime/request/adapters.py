@@ -26,9 +26,10 @@ def adapter_set(scales: Sequence[AdapterScale], loaded: int, named: int | None =
 
 
 def under_adapters(jobs: list[Job], chosen: AdapterSet, adapters: Sequence[AdapterInfo]) -> list[Job]:
-    """The tenant names the adapters by their contents, since ids and paths change from one start to the next.
+    """Return the jobs with these adapters, and with a tenant that keeps their cached tokens apart.
 
-    Saved slots carry it, so its form must not change between releases.
+    The tenant identifies the adapters by their contents, since ids and paths change from one start to the next. Saved
+    slots store it, so its form must not change between releases.
     """
     if not chosen:
         return jobs

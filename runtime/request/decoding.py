@@ -15,7 +15,10 @@ _SCANNED_AT_ONCE = 1 << 16
 
 
 def check_containers(data: bytes, most: int) -> None:
-    """Three bytes of JSON can take 80 as an object, and decoding stops every other thread."""
+    """Refuse JSON with too many objects and arrays.
+
+    Three bytes of JSON can take 80 once decoded, and decoding blocks every other thread.
+    """
     if _openers(data) > most and _openers(b"".join(_outside_strings(data))) > most:
         raise RequestError(f"The JSON has more than {most} objects and arrays; raise --max-json-containers")
 
@@ -63,7 +66,7 @@ def _outside_strings(data: bytes) -> Iterator[bytes]:
 
 
 def _decode(text: str) -> Any:
-    """The escape of half an emoji becomes U+FFFD.
+    """Decode JSON, replacing the escape of half a surrogate pair with U+FFFD.
 
     An agent that cuts a tool's output in the middle of an emoji sends that half again with every later turn.
     """

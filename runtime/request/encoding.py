@@ -6,7 +6,7 @@ from runtime.request.media import Embeddings, Media, Modality
 
 
 class Shape(Struct, frozen=True):
-    """All that a file's tokens depend on. Audio has its samples for a width."""
+    """All that a file's tokens depend on. For audio, the width is the number of samples."""
 
     modality: Modality
     width: int
@@ -67,7 +67,7 @@ class Abandon(Struct, frozen=True):
 
 
 class Confine(Struct, frozen=True):
-    """Keep to this many cores, or with None use all."""
+    """Use at most this many cores, or all of them with None."""
 
     cores: int | None
 

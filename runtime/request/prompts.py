@@ -51,7 +51,8 @@ class Message(Struct, frozen=True):
 class ToolChoice(Struct, frozen=True):
     """Whether a call is allowed or required. `name` narrows a required call to one tool.
 
-    With `only_offered` the client has other tools that it would run, and has forbidden them: another name is no call.
+    With `only_offered`, a call to a tool that was not offered is not treated as a call. The client has other tools that
+    it would run, and has forbidden them for this request.
     """
 
     mode: Literal["auto", "none", "required"] = "auto"

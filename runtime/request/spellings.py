@@ -96,7 +96,7 @@ def probs_asked(given: Mapping[str, Any]) -> Any:
 
 
 def whole(value: Any) -> Any:
-    """50.0 as 50: many languages have one number type."""
+    """Turn 50.0 into 50, since many languages have only one number type."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -118,7 +118,7 @@ def _samplers(value: Any) -> Any:
 
 
 def _breakers(value: Any) -> Any:
-    """Front ends keep the list as the JSON that was typed into a text field."""
+    """Read DRY's breakers. Some front ends send the list as a string of JSON, as it was typed into a text field."""
     try:
         return msgspec.json.decode(value.strip() or "[]") if isinstance(value, str) else value
     except (msgspec.DecodeError, RecursionError):

@@ -17,9 +17,10 @@ T = TypeVar("T")
 
 
 class Task(Struct, Generic[T], frozen=True):
-    """`T` is the result. `timeout` names the field of `Limits` with its CPU time, and `subject` words its errors.
+    """Work for a worker, whose result is a `T`.
 
-    Tasks wait only for others of their `lane`.
+    `timeout` names the field of `Limits` that bounds its CPU time, and `subject` is what its errors call it. A task
+    only waits for others of the same `lane`.
     """
 
     lane: ClassVar[str] = "templates"

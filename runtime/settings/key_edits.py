@@ -48,7 +48,7 @@ def without_key(text: str, name: str, today: date) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    """`splitlines` would also split at characters that TOML takes for text."""
+    """Split a text at line feeds only. `splitlines` would also split at characters that TOML takes for text."""
     return [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
 
 
@@ -65,12 +65,12 @@ def _setting_lines(table: Table) -> list[str]:
 
 
 def _value(value: object) -> str:
-    """TOML writes text, numbers, truth and lists as JSON does."""
+    """Write a value as TOML, which spells strings, numbers, booleans and lists as JSON does."""
     return value.isoformat() if isinstance(value, date) else json.dumps(value, ensure_ascii=False)
 
 
 def _parsed(line: str) -> dict[str, Any]:
-    """What a line says by itself. That is nothing for a comment, or for a part of a longer value."""
+    """Parse one line by itself. The result is empty for a comment, or for a part of a longer value."""
     with contextlib.suppress(tomllib.TOMLDecodeError):
         return tomllib.loads(line)
     return {}

@@ -26,7 +26,7 @@ def _secret(raw: object) -> str:
 
 
 def _digest(raw: object) -> str:
-    """As sha256sum prints it, with or without the dash that stands for its input."""
+    """Read a SHA-256 digest as sha256sum prints it, with or without the dash that stands for its input."""
     found = re.fullmatch(r"([0-9a-f]{64})(\s+\*?-)?", NAME.read(raw).lower())
     if not found or found[1] in (digest_of(b""), digest_of(b"\n")):
         raise ValueError
@@ -41,7 +41,7 @@ def _weight(raw: object) -> float:
 
 
 def _moment(raw: object) -> datetime:
-    """Without its zone, a time could be the operator's or the server's."""
+    """Read a time, which must have a zone. Without one it could be the operator's or the server's."""
     moment = datetime.fromisoformat(str(raw).strip())
     if moment.tzinfo is None:
         raise ValueError

@@ -45,7 +45,7 @@ class RouterSettings(Struct, frozen=True, kw_only=True):
 
 
 class LoadingSettings(Struct, frozen=True, kw_only=True):
-    """Each model has its own."""
+    """When a model is loaded and unloaded. Each model has its own."""
 
     sleep_idle_seconds: Annotated[float, Flag("Unload a model that is idle this long. -1 is never.", seconds(-1))] = -1
     load_on_startup: Annotated[bool, Flag("Among several models, load this one at the start.")] = False

@@ -140,7 +140,7 @@ def read_text(path: str) -> str:
 
 
 def _utf16_advice(path: str) -> str:
-    """The command keeps the file's owner and mode, which matter where it holds keys."""
+    """Say how to convert a UTF-16 file. The command keeps its owner and mode, which matter if it holds keys."""
     file, copy = shlex.quote(path), shlex.quote(f"{path}.utf16")
     return (
         "it must be UTF-8 text, but it holds zero bytes, as UTF-16 does. Save it as UTF-8 in an editor, or convert it "
