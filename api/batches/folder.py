@@ -6,7 +6,8 @@
 
 Answering a line moves it from `pending` to `results` in one transaction, so it has one result whatever is killed when.
 Servers take their work by locking bytes of `lock`, which the system releases when a process dies. Byte 0 is shared by
-all that answer lines, and exclusive for one that indexes or finishes. Every further byte is a block of lines.
+all that answer lines, and exclusive for one that indexes or finishes. Every further byte is a block of lines, but
+for one far beyond them, which is shared by the idle servers that have found no block to take.
 """
 
 import contextlib
@@ -44,6 +45,7 @@ CREATE TABLE fingerprints (model TEXT NOT NULL, fingerprint BLOB NOT NULL, numbe
 CREATE INDEX fingerprints_in_order ON fingerprints (model, fingerprint, number);
 """
 FORMAT = sqlite.Format("lines of a batch", b"swBL", (_TABLES,))
+_IDLE_BYTE = 1 << 30
 _ALL_RESULTS = """
     SELECT number, succeeded, data, NULL FROM results
     UNION ALL SELECT number, 0, NULL, custom_id FROM pending
@@ -132,6 +134,19 @@ class Lines:
                         return lines
         return []
 
+    def ask_for_lines(self, idle: bool) -> None:
+        """Tell the other servers whether this one would answer the lines that they have claimed."""
+        if idle:
+            _try_lock(self._lock, _IDLE_BYTE, fcntl.LOCK_SH)
+        else:
+            fcntl.lockf(self._lock, fcntl.LOCK_UN, 1, _IDLE_BYTE)
+
+    def are_asked_for(self) -> bool:
+        """Whether another server has asked for lines. This withdraws this server's own request."""
+        nobody_asks = _try_lock(self._lock, _IDLE_BYTE, fcntl.LOCK_EX)
+        self.ask_for_lines(False)
+        return not nobody_asks
+
     def read(self, line: Line) -> bytes:
         with self._folder.input.open("rb") as file:
             file.seek(line.start)
@@ -163,7 +178,7 @@ def add_to_tally(connection: sqlite3.Connection, more: Tally) -> None:
 
 def add_result(connection: sqlite3.Connection, number: int, result: results.Result) -> None:
     connection.execute("INSERT INTO results VALUES (?, ?, ?)", [number, result.tally.succeeded, result.data])
-    add_to_tally(connection, result.tally)
+    add_to_tally(connection, result.tally + Tally(result_bytes=len(result.data)))
 
 
 @contextlib.contextmanager

@@ -24,11 +24,12 @@ _ID_PREFIXES = {"openai": "batch_", "anthropic": "msgbatch_"}
 
 
 class Tally(Struct, frozen=True, kw_only=True):
-    """Lines, and the tokens of those that succeeded. `input_tokens` includes `cached_tokens`."""
+    """Lines, their results' bytes, and the tokens of those that succeeded. `input_tokens` includes `cached_tokens`."""
 
     total: int = 0
     succeeded: int = 0
     failed: int = 0
+    result_bytes: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0

@@ -39,6 +39,8 @@ class BatchStore:
         self._mutex = threading.Lock()
         self._threads = anyio.CapacityLimiter(_THREADS)
         self._changed = anyio.Event()
+        # As the runner last read them, for those who must not wait for the disk.
+        self.unfinished: list[Batch] = []
 
     def folder_of(self, id: str) -> BatchFolder:
         return BatchFolder(self._path / "batches" / id)

@@ -82,6 +82,9 @@ class Speeds(NamedTuple):
 
 class ServerFigures(NamedTuple):
     evicted: Annotated[int, Series("slotwise_store_evicted_total", "Stored responses removed for lack of room")]
+    batches: Annotated[int, Series("slotwise_batches_unfinished", "Batches in the data folder that have not ended")]
+    batches_waiting: Annotated[int, Series("slotwise_batches_waiting", "Those of them that something holds up")]
+    batch_lines: Annotated[int, Series("slotwise_batch_lines_unanswered", "Their lines that have no result yet")]
 
 
 class ModelFigures(NamedTuple):

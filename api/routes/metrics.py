@@ -19,6 +19,7 @@ from api.monitor.totals import ServerFigures
 from api.monitor.usage import READ_SECONDS
 from api.monitor.usage_file import Selection, UsageFileError
 from api.monitor.views import engine_view
+from api.pipeline.batches.line import why_waiting
 from runtime.errors import Fault, RequestError
 from runtime.settings.keys import Key
 
@@ -46,7 +47,13 @@ async def scrape() -> Response:
         )
         for name in scope.names
     }
-    server = ServerFigures(evicted=current().recorder.store.evicted)
+    batches = current().batches.unfinished
+    server = ServerFigures(
+        evicted=current().recorder.store.evicted,
+        batches=len(batches),
+        batches_waiting=sum(bool(why_waiting(batch, scope.manager, current().keyring)) for batch in batches),
+        batch_lines=sum(batch.tally.unanswered for batch in batches),
+    )
     text = observer.metrics.scrape(server, models, label_models=scope.manager.several)
     headers = {"Process-Start-Time-Unix": str(_STARTED)}
     return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8", headers=headers)

@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from api.batches.catalog import Catalog
-from tests.batches.support import COMPLETIONS, ENDLESS, User, chat, check_all_answered, line, saying
+from tests.batches.support import COMPLETIONS, ENDLESS, User, chat, check_all_answered, jsonl, line, saying
 from tests.support.server import wait_for
 
 FLAGS = "-np", 2, "-c", 8192, "--context-shift"
@@ -170,3 +170,25 @@ def test_a_revoked_keys_batch_stops_and_goes_on_if_the_key_comes_back(serve, ech
     server.process.send_signal(signal.SIGHUP)
     wait_for(lambda: ann.send("GET", "/v1/batches").status_code == 200)
     check_all_answered(ann, id, 10)
+
+
+@pytest.mark.slow
+def test_a_replica_that_stays_busy_leaves_its_lines_to_one_that_is_idle(serve, echo_model):
+    busy = User(serve("-m", echo_model, *FLAGS))
+    with busy.busy():
+        id = busy.start(saying(20))
+        wait_for(lambda: busy.json("GET", "/requests")["queued"])
+        check_all_answered(User(serve("-m", echo_model, *FLAGS)), id, 20)
+
+
+@pytest.mark.slow
+def test_results_pass_the_quota_and_at_twice_that_hold_the_batch_up(serve, echo_model):
+    user = User(serve("-m", echo_model, *FLAGS, "--file-quota", "200k", "--metrics"))
+    body = {"prompt": "e" * 50, "ignore_eos": True, "max_tokens": 20, "logprobs": 20}
+    id = user.start([line(f"line-{number}", body, COMPLETIONS) for number in range(600)])
+    assert "twice --file-quota" in user.until(id, lambda batch: batch["waiting"])["waiting"]
+    wait_for(lambda: "slotwise_batches_waiting 1.0" in user.send("GET", "/metrics").text)
+    assert "slotwise_batches_unfinished 1.0" in user.send("GET", "/metrics").text
+    assert not user.batch(id)["request_counts"]["failed"]
+    output, _ = user.results(user.cancel(id))
+    assert len(jsonl(output)) > 200 << 10

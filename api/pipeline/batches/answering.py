@@ -17,6 +17,7 @@ from api.batches.records import Batch, Tally, progressed
 from api.batches.requests import LineRequest, read_request
 from api.batches.store import BatchStore
 from api.dialects.wire import Json
+from api.files.store import FileStore
 from api.keys.keyring import Keyring
 from api.pipeline.batches.line import answer, offered_names, why_not_here, why_not_now
 from api.pipeline.call import Call
@@ -34,6 +35,9 @@ _LOOK_SECONDS = 0.25
 _REPORT_SECONDS = 1
 # A server that cannot get on for so long lets go of its lines, in case a replica can.
 _STUCK_SECONDS = 60
+# Results can be far larger than their requests: a line of 100 bytes can get an embedding of 80 kB. They may pass the
+# key's quota, since its input files can fill that by themselves, but only up to this many times the quota.
+_QUOTAS_WITH_RESULTS = 2
 _log = structlog.get_logger()
 
 
@@ -68,6 +72,7 @@ class Answering:
         batch: Batch,
         lines: Lines,
         store: BatchStore,
+        files: FileStore,
         manager: ModelManager,
         keyring: Keyring,
         new_call: Callable[..., Call],
@@ -76,16 +81,20 @@ class Answering:
         self._batch = batch
         self._lines = lines
         self._store = store
+        self._files = files
         self._manager = manager
         self._new_call = new_call
         self._keyring = keyring
         self._lane_for = lane_for
         self._submitted: dict[anyio.CancelScope, str] = {}  # the model of each line that an engine has
         self._waiting: str | None = None
+        self._found_no_block = False
+        self._stored_bytes = 0  # of the key's files, and of its unfinished batches' results
         self._over = anyio.Event()
 
     async def run(self) -> bool:
         """Return True once every line has a result, and False if this server is stuck."""
+        await self._count_stored_bytes()
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._feed, tasks)
             tasks.start_soon(self._leave_yielding_models)
@@ -102,6 +111,7 @@ class Answering:
             # Lines that name no offered model come last. On a server of one model that is all of them.
             models = [*sorted(self._batch.offered & offered_names(self._manager)), ""]
             block = await self._store.in_thread(functools.partial(self._lines.claim, models))
+            self._found_no_block = not block
             if not block:
                 if missing := (self._batch.offered - set(models)) & set(self._batch.models):
                     self._waiting = _not_offered(min(missing))
@@ -181,6 +191,8 @@ class Answering:
             return reason
         if line.model and line.model not in offered_names(self._manager):
             return _not_offered(line.model)
+        if self._stored_bytes > _QUOTAS_WITH_RESULTS * self._manager.settings.limits.file_quota:
+            return "its key's files and results take twice --file-quota; delete some files, or raise that"
         named = request.body.get("model")
         with call_for(self._new_call, self._batch.owner, request.url) as call:
             try:
@@ -201,7 +213,7 @@ class Answering:
 
     async def _report_progress(self) -> bool:
         """The tally is read from the disk, since it includes what replicas have answered."""
-        began = last_progress = anyio.current_time()
+        began = last_progress = last_free = anyio.current_time()
         first = tally = await self._store.in_thread(self._lines.tally)
         while True:
             seconds_left = _seconds_left(first, tally, last_progress - began)
@@ -210,11 +222,35 @@ class Answering:
             await self._store.update(self._batch.id, report)
             if not tally.unanswered or (waiting and anyio.current_time() > last_progress + _STUCK_SECONDS):
                 return not tally.unanswered
+            if not self._are_lines_set_aside():
+                last_free = anyio.current_time()
+            # Letting go loses what the running lines have computed, so it is done only for a replica that is idle.
+            if anyio.current_time() > last_free + _STUCK_SECONDS and await self._store.in_thread(
+                self._lines.are_asked_for
+            ):
+                return False
+            await self._store.in_thread(functools.partial(self._lines.ask_for_lines, self._is_idle()))
+            await self._count_stored_bytes()
             with anyio.move_on_after(_REPORT_SECONDS):
                 await self._over.wait()
             before, tally = tally, await self._store.in_thread(self._lines.tally)
             if tally != before:
                 last_progress = anyio.current_time()
+
+    def _are_lines_set_aside(self) -> bool:
+        """Whether a model that has some of the lines is busy with other requests."""
+        models = self._manager.loaded_models(set(self._submitted.values()))
+        return not all(model.supervisor.is_idle() for model in models)
+
+    def _is_idle(self) -> bool:
+        """Whether this server has none of the lines, and could run some now."""
+        has_nothing = self._found_no_block and not self._submitted and not self._waiting
+        return has_nothing and all(model.supervisor.is_idle() for model in self._manager.loaded_models())
+
+    async def _count_stored_bytes(self) -> None:
+        owner = self._batch.owner
+        result_bytes = sum(batch.tally.result_bytes for batch in self._store.unfinished if batch.owner == owner)
+        self._stored_bytes = result_bytes + await self._files.used(owner)
 
 
 def _not_offered(model: str) -> str:

@@ -69,6 +69,12 @@ def why_not_here(batch: Batch, manager: ModelManager, keyring: Keyring) -> str |
     return None
 
 
+def why_waiting(batch: Batch, manager: ModelManager, keyring: Keyring) -> str | None:
+    """Say what holds the batch up. No server reports on a batch that none of them runs."""
+    reason = why_not_here(batch, manager, keyring) if batch.status == "in_progress" else None
+    return reason or batch.waiting
+
+
 def why_not_now(call: Call, model: str) -> str | None:
     """Say what a line would take from interactive requests if it began now, or what else it has to wait for."""
     manager, quotas, key = call.manager, call.observer.quotas, call.key

@@ -74,7 +74,8 @@ class BatchRunner:
     async def _follow_catalog(self, tasks: TaskGroup) -> None:
         while True:
             change = self._store.next_change()
-            self._start_steps(await self._unfinished(), tasks)
+            self._store.unfinished = await self._unfinished()
+            self._start_steps(self._store.unfinished, tasks)
             with anyio.move_on_after(_POLL_SECONDS):
                 await change.wait()
 
@@ -161,7 +162,10 @@ class BatchRunner:
         def lane_for(model: str) -> Lane:
             return self._lanes[batch.owner, model]
 
-        return await Answering(batch, lines, self._store, self._manager, self._keyring, self._new_call, lane_for).run()
+        answering = Answering(
+            batch, lines, self._store, self._files, self._manager, self._keyring, self._new_call, lane_for
+        )
+        return await answering.run()
 
     async def _finish(self, batch: Batch, lines: Lines) -> None:
         tally = await self._store.in_thread(lines.tally)
