@@ -82,6 +82,14 @@ class Catalog:
         order = "ended IS NOT NULL, created DESC"
         return self._select(f"WHERE ?1 IS NULL OR owner = ?1 ORDER BY {order} LIMIT ?2", owner, limit)
 
+    def owned_by(self, owner: str) -> list[Batch]:
+        return self._select("WHERE owner = ?", owner)
+
+    def sizes(self) -> dict[str, int]:
+        """Return the bytes of unfinished batches' inputs, for each owner that has any batch."""
+        query = "SELECT owner, sum(CASE WHEN ended IS NULL THEN size ELSE 0 END) FROM batches GROUP BY owner"
+        return dict(self._sql(query))
+
     def delete(self, id: str) -> None:
         self._sql("DELETE FROM batches WHERE id = ?", [id])
         sqlite.empty_journal(self._connection)

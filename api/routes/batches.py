@@ -15,8 +15,9 @@ from api.dialects.wire import Json, typed
 from api.http.body import read_json, stream_body
 from api.http.context import current
 from api.http.replies import event_stream, json_response
+from api.pipeline.batches.deletion import delete_batch
 from api.pipeline.batches.intake import accept_file, accept_messages
-from api.pipeline.batches.line import why_not_here
+from api.pipeline.batches.line import why_waiting
 from runtime.errors import Fault, RequestError
 
 blueprint = Blueprint("batches", __name__)
@@ -47,8 +48,8 @@ async def cancel_batch(id: str) -> Response:
 
 
 @blueprint.delete("/v1/batches/<id>")
-async def delete_batch(id: str) -> Response:
-    await _delete(await _own(id, "openai"))
+async def delete_openai_batch(id: str) -> Response:
+    await delete_batch(current(), await _own(id, "openai"))
     return json_response({"id": id, "object": "batch", "deleted": True})
 
 
@@ -78,7 +79,7 @@ async def cancel_message_batch(id: str) -> Response:
 
 @blueprint.delete("/v1/messages/batches/<id>")
 async def delete_message_batch(id: str) -> Response:
-    await _delete(await _own(id, "anthropic"))
+    await delete_batch(current(), await _own(id, "anthropic"))
     return json_response({"id": id, "message_batch_id": id, "type": "message_batch_deleted"})
 
 
@@ -140,23 +141,8 @@ async def _cancel(batch: Batch) -> Batch:
     return batch
 
 
-async def _delete(batch: Batch) -> None:
-    """Its results go with it. An input file is the client's own, and stays."""
-    call = current()
-    if not batch.ended:
-        raise RequestError("The batch has not ended; cancel it, and delete it once it has")
-    for id in filter(None, (batch.output_file_id, batch.error_file_id)):
-        if file := await call.files.find(batch.owner, id):
-            await call.files.delete(file)
-    await call.batches.in_thread(call.batches.folder_of(batch.id).remove)
-    await call.batches.change(lambda catalog: catalog.delete(batch.id))
-
-
 def _explained(batch: Batch) -> Batch:
-    """No server reports on a batch that none of them runs."""
-    call = current()
-    reason = why_not_here(batch, call.manager, call.keyring) if batch.status == "in_progress" else None
-    return replace(batch, waiting=reason) if reason else batch
+    return replace(batch, waiting=why_waiting(batch, current().manager, current().keyring))
 
 
 def _openai(batch: Batch) -> Json:

@@ -1,5 +1,6 @@
 """What keys keep on the disk, and deleting that of a key that has been removed."""
 
+from tests.batches.support import COMPLETIONS, ENDLESS, User, line
 from tests.keys.conftest import KEYS, auth
 
 LEAVER = '[keys.leaver]\nkey = "secret-of-leaver"\n'
@@ -39,3 +40,18 @@ def test_an_admin_deletes_what_a_removed_key_has_left_and_nothing_else(team):
         assert (name, True) not in listed(team)
     assert team.send("root", "DELETE", "/storage?key=leaver").status_code == 404
     assert [team.send("bob", "DELETE", route).status_code for route in staying] == [200, 200]
+
+
+def test_a_removed_keys_batches_are_deleted_too_whether_or_not_they_have_ended(team):
+    team.reload(KEYS + LEAVER.replace("leaver", "night"))
+    night = User(team.server, "night")
+    night.ended(night.start([b"not JSON"], metadata={"note": "a-heron-that-has-ended"}))
+    night.start([line("a-heron-that-runs", ENDLESS | {"model": "chat"}, COMPLETIONS)])
+    for file in night.json("GET", "/v1/files")["data"]:
+        night.json("DELETE", f"/v1/files/{file['id']}")
+    team.reload()
+    assert listed(team)["night", True]["batch_bytes"] > 0
+    assert is_on_disk(team, "a-heron")
+    assert team.send("root", "DELETE", "/storage?key=night").status_code == 200
+    assert not is_on_disk(team, "a-heron")
+    assert ("night", True) not in listed(team)
