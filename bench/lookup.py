@@ -10,7 +10,7 @@ import numpy as np
 
 from runtime.cache.entry import PrefixKey
 from runtime.cache.segments import blocks
-from runtime.cache.store import Store
+from runtime.cache.store import SegmentStore
 
 ENTRIES, SYSTEM_TOKENS, OWN_TOKENS = 10_000, 3000, 1000
 
@@ -22,11 +22,11 @@ def main() -> None:
     def tokens(count: int) -> bytes:
         return array("i", rng.choices(range(150_000), k=count)).tobytes()
 
-    system, store, times = tokens(SYSTEM_TOKENS), Store(math.inf, None, 1), []
+    system, store, times = tokens(SYSTEM_TOKENS), SegmentStore(math.inf, None, 1), []
     keys = [PrefixKey("", system + tokens(OWN_TOKENS)) for _ in range(ENTRIES)]
     for key in keys:
         for block in blocks(key):
-            store.put(block, np.zeros(1, np.uint8), key, 1.0, store.claim(key, 1.0))
+            store.put(block, np.zeros(1, np.uint8), key, 1.0, store.retention(key, 1.0))
     for key in keys[:1000]:
         kept = rng.randint(SYSTEM_TOKENS, len(key))
         prompt = PrefixKey("", key.tokens[: 4 * kept] + tokens(200))

@@ -15,14 +15,14 @@ from runtime.cache.disk_tier import DiskTier, WriteAllowance
 from runtime.cache.files import Provenance
 from runtime.cache.folders import PROMPTS
 from runtime.cache.segments import block_size
-from runtime.cache.store import Store
+from runtime.cache.store import SegmentStore
 from runtime.llama.context import Context
 from runtime.placement.plan import Plan
 
 
 def open_store(
     load: LoadModel, context: Context, plan: Plan, provenance: Provenance, cell_bytes: int, wake: Callable[[], None]
-) -> Store:
+) -> SegmentStore:
     path, root, settings = Path(load.path), Path(load.cache_dir, PROMPTS), load.settings.engine
     disk = None
     if settings.cache_disk != 0 and context.memory != "none":
@@ -37,7 +37,7 @@ def open_store(
         folder = DiskFolder(root, budgets.disk_budget(settings), strict, path.name, load.server_dir)
         disk = DiskTier(folder, settings.disk_timeout, wake)
     share = budgets.RamShare(settings, plan) if settings.cache_ram is None else None
-    store = Store(budgets.ram_budget(settings, plan), disk, cell_bytes, context.n_cells, share)
+    store = SegmentStore(budgets.ram_budget(settings, plan), disk, cell_bytes, context.n_cells, share)
     # The disk's budget is known once the store has listed the folder.
     budget = hourly = 0.0
     if disk is not None:

@@ -11,7 +11,7 @@ import structlog
 from actors.protocol import ActionDone, SlotAction
 from runtime.cache import files, saved_slots
 from runtime.cache.disk_thread import DiskThread
-from runtime.cache.entry import Entry, PrefixKey
+from runtime.cache.entry import PrefixKey, SavedSlot
 from runtime.cache.files import Provenance
 from runtime.cache.loading import Interrupted, Loading
 from runtime.cache.pool import Pool
@@ -144,7 +144,7 @@ class SlotActions:
             self._pool.evicted[sequence.id] = key
         return ActionDone(action.id, len(key), size)
 
-    def _load(self, sequence: SequenceView, entry: Entry) -> bool:
+    def _load(self, sequence: SequenceView, entry: SavedSlot) -> bool:
         self._pool.make_room(len(entry.key), urgent=True)
         if self._pool.free_cells() >= len(entry.key):
             with contextlib.suppress(LoadFailed):

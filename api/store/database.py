@@ -17,7 +17,7 @@ from api.dialects.responses import events
 from api.dialects.wire import Json
 from api.store.conversations import Conversations
 from api.store.items import ItemTree, Place
-from api.store.job_table import JobTable
+from api.store.job_table import StoredJobTable
 from api.store.jobs import LeftJob, StoredJob
 from api.store.pages import EVENT_END, PAGE_BYTES, page_at, pages
 from api.store.records import STREAM_SECONDS, Claim, Entry, Piece, Record
@@ -54,7 +54,7 @@ class Database:
             self._locks = os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
             opened.callback(os.close, self._locks)
             self._sql, self.items = self._connection.execute, ItemTree(self._connection)
-            self.jobs = JobTable(self._connection)
+            self.jobs = StoredJobTable(self._connection)
             self.close = opened.pop_all().close
 
     @functools.cached_property

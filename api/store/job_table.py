@@ -16,7 +16,7 @@ _UNFINISHED = """
 """
 
 
-class JobTable:
+class StoredJobTable:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._sql = connection.execute
         if not self._sql("SELECT 1 FROM sqlite_master WHERE name = 'jobs'").fetchone():

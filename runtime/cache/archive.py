@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from runtime.cache import policy
 from runtime.cache.disk import OVERHEAD
-from runtime.cache.entry import WORTHWHILE, Blob, Checkpoint, Entry, PrefixKey
+from runtime.cache.entry import WORTHWHILE, Blob, Checkpoint, PrefixKey, SavedSlot
 from runtime.cache.segments import WHOLE, Block, block_size, blocks
 from runtime.cache.sequence import SequenceView
-from runtime.cache.store import BlockRetention, Store
+from runtime.cache.store import BlockRetention, SegmentStore
 from runtime.cache.tier import SPARE
 from runtime.llama.context import Context
 
@@ -22,7 +22,7 @@ class Archive:
     def __init__(
         self,
         context: Context,
-        store: Store,
+        store: SegmentStore,
         *,
         cell_bytes: int,
         max_checkpoints: int,
@@ -121,14 +121,14 @@ class Archive:
         if self.takes_checkpoints and (path := self.path(key := sequence.key())) and path[-1].end == len(key):
             self._put_state(path, key, sequence.state, junction=junction)
 
-    def export(self, sequence: SequenceView) -> Entry:
+    def export(self, sequence: SequenceView) -> SavedSlot:
         """Return a sequence as a saved slot, with the checkpoints that its next turn may need."""
         key = sequence.key()
         stored = [c for c in self.store.tree.checkpoints(self.path(key)) if c.junction or c.end >= key.anchor]
         checkpoints = tuple(Checkpoint(c.end, c.blob) for c in stored if c.blob is not None and c.end < len(key))
-        return Entry(key, sequence.save(), checkpoints)
+        return SavedSlot(key, sequence.save(), checkpoints)
 
-    def take_checkpoints(self, entry: Entry) -> None:
+    def take_checkpoints(self, entry: SavedSlot) -> None:
         """Put the checkpoints of a saved slot into the store."""
         for checkpoint in entry.checkpoints if self.takes_checkpoints else ():
             if path := self.path(entry.key.until(checkpoint.position)):

@@ -24,7 +24,7 @@ class Checkpoint:
 
 @dataclass(eq=False, slots=True)
 class Turn:
-    """One request of a conversation, after it has ended. Times are by the cache's clock (`Store.now`)."""
+    """One request of a conversation, after it has ended. Times are by the cache's clock (`SegmentStore.now`)."""
 
     hint: str  # the client's name for the conversation
     calls_tool: bool  # whether its reply ended with a tool call
@@ -82,8 +82,8 @@ class PrefixKey:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Entry:
-    """A saved slot."""
+class SavedSlot:
+    """A whole sequence outside the pool, as /slots saves and restores it."""
 
     key: PrefixKey
     state: Blob

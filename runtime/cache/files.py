@@ -21,7 +21,7 @@ import numpy as np
 import xxhash
 
 from runtime.cache.disk_thread import note_progress
-from runtime.cache.entry import Blob, Checkpoint, Entry, PrefixKey
+from runtime.cache.entry import Blob, Checkpoint, PrefixKey, SavedSlot
 from runtime.request.media import has_placeholders
 
 TEXT_VERSION, VERSION = 1, 2
@@ -61,7 +61,7 @@ class Header(msgspec.Struct, frozen=True):
         return PrefixKey(self.tenant, self.tokens, self.hint, self.anchor)
 
 
-def encode(entry: Entry, provenance: Provenance) -> list[memoryview]:
+def encode(entry: SavedSlot, provenance: Provenance) -> list[memoryview]:
     """The file's contents, in pieces that copy none of the entry."""
     key = entry.key
     blobs = [entry.state, *(checkpoint.state for checkpoint in entry.checkpoints)]
@@ -125,11 +125,11 @@ def read_header(file: BinaryIO) -> Header:
     return header
 
 
-def read(file: BinaryIO) -> tuple[Entry, Provenance]:
+def read(file: BinaryIO) -> tuple[SavedSlot, Provenance]:
     """Raises BadFile."""
     header = read_header(file)
     state, *states = read_blobs(file, header.sizes, header.checksum)
-    return Entry(header.key(), state, tuple(map(Checkpoint, header.checkpoints, states))), header.provenance
+    return SavedSlot(header.key(), state, tuple(map(Checkpoint, header.checkpoints, states))), header.provenance
 
 
 def read_blobs(file: BinaryIO, sizes: Iterable[int], expected: int) -> list[Blob]:

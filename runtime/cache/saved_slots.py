@@ -6,21 +6,21 @@ from pathlib import Path
 import numpy as np
 
 from runtime.cache import files
-from runtime.cache.entry import Entry, PrefixKey
+from runtime.cache.entry import PrefixKey, SavedSlot
 from runtime.cache.files import BadFile, Provenance
 from runtime.errors import Fault, RequestError
 from runtime.settings.keys import KEY_FOLDER
 
 
-def tokens_only(key: PrefixKey, provenance: Provenance) -> tuple[Entry, Provenance]:
+def tokens_only(key: PrefixKey, provenance: Provenance) -> tuple[SavedSlot, Provenance]:
     """Return a saved slot with no state, for a conversation whose cells are lost.
 
     Its layout matches no engine's, so restoring it evaluates the tokens again.
     """
-    return Entry(key, np.empty(0, np.uint8)), Provenance(provenance.model, "")
+    return SavedSlot(key, np.empty(0, np.uint8)), Provenance(provenance.model, "")
 
 
-def write(path: Path, entry: Entry, provenance: Provenance) -> int:
+def write(path: Path, entry: SavedSlot, provenance: Provenance) -> int:
     """Return the file's size."""
     pieces = files.encode(entry, provenance)
     try:
@@ -36,7 +36,7 @@ def write(path: Path, entry: Entry, provenance: Provenance) -> int:
     return sum(piece.nbytes for piece in pieces)
 
 
-def read(path: Path, model: str, n_ctx: int) -> tuple[Entry, Provenance, int]:
+def read(path: Path, model: str, n_ctx: int) -> tuple[SavedSlot, Provenance, int]:
     """Return the saved slot, what made it, and the file's size."""
     try:
         with path.open("rb") as file:

@@ -26,7 +26,7 @@ class BlockRetention(NamedTuple):
     sender: Sender | None
 
 
-class Store:
+class SegmentStore:
     """Keeps segments in RAM and on disk. A segment is in the tree for as long as one of the two has it.
 
     Ages are measured by a clock that advances as the pool and RAM take in cells, and not with time. `version` changes

@@ -15,7 +15,7 @@ from runtime.grammar.calls import Calls, allowed_calls, callable_tools
 from runtime.grammar.matcher import Matcher
 from runtime.grammar.reply import (
     Lead,
-    Place,
+    ReplyPosition,
     calls_grammar,
     format_error,
     format_rules,
@@ -98,10 +98,10 @@ class Compiler:
             grammar = first_that_compiles("tool_choice", lambda calls: reply_grammar(None, lead.place, [], calls))
             if not self.start(grammar, lead.section)[1].error:
                 return replace(grammar, prefill=lead.section)
-        if required and lead.place is not Place.CALL:
+        if required and lead.place is not ReplyPosition.CALL:
             _check_call_can_follow(lead, TOOL_SYNTAXES[output.tool_syntax or ""])
             return first_that_compiles("tool_choice", lambda calls: reply_grammar(thinking, lead.place, [], calls))
-        if lead.place not in (Place.BEFORE_NAME, Place.CALL) and has_format(params):
+        if lead.place not in (ReplyPosition.BEFORE_NAME, ReplyPosition.CALL) and has_format(params):
             answer, param = format_rules(params, self._table), "grammar" if params.grammar else "json_schema"
             grammar = first_that_compiles(param, lambda calls: reply_grammar(thinking, lead.place, answer, calls))
             return self._after_prefill(grammar, params, lead)
@@ -119,7 +119,7 @@ class Compiler:
 
 
 def _check_call_can_follow(lead: Lead, syntax: ToolSyntax) -> None:
-    if lead.place is Place.BEFORE_NAME:
+    if lead.place is ReplyPosition.BEFORE_NAME:
         raise RequestError("the prefill does not begin a call that tool_choice allows", param="tool_choice")
     if lead.text and syntax.opener in syntax.leading:
         raise RequestError("this model cannot call a tool after prefilled text", param="tool_choice")

@@ -21,7 +21,7 @@ from runtime.request.params import SamplingParams
 _ANSWER = "answer"
 
 
-class Place(Enum):
+class ReplyPosition(Enum):
     """Where in its reply the prompt leaves the model."""
 
     START = auto()
@@ -35,7 +35,7 @@ class Place(Enum):
 class Lead(NamedTuple):
     """`text` is the answer as far as the prompt has written it, and `section` the calls that it has opened."""
 
-    place: Place
+    place: ReplyPosition
     text: str = ""
     section: str = ""
 
@@ -49,24 +49,24 @@ def read_lead(output: OutputSpec) -> Lead:
     parser = OutputParser(replace(output, lead=""))
     parts = parser.feed(output.lead)
     if parser.phase == "reasoning":
-        return Lead(Place.REASONING)
+        return Lead(ReplyPosition.REASONING)
     section = parser.section_text
     if parser.among_calls:
-        return Lead(Place.CALL if parser.phase == "call" else Place.BEFORE_NAME, section=section)
+        return Lead(ReplyPosition.CALL if parser.phase == "call" else ReplyPosition.BEFORE_NAME, section=section)
     text = "".join(part.text for part in parts + parser.finish(cut=True) if isinstance(part, Text))
     if text.strip():
-        return Lead(Place.ANSWER, text, section)
+        return Lead(ReplyPosition.ANSWER, text, section)
     return Lead(_place_before_text(output), section=section)
 
 
-def _place_before_text(output: OutputSpec) -> Place:
+def _place_before_text(output: OutputSpec) -> ReplyPosition:
     if thinking := reasoning_syntax(output):
         end = output.lead.rstrip()
         if thinking.answer_open and end.endswith(thinking.spellings(thinking.answer_open)):
-            return Place.ANSWER
+            return ReplyPosition.ANSWER
         if thinking.close in end:
-            return Place.AFTER_REASONING
-    return Place.START
+            return ReplyPosition.AFTER_REASONING
+    return ReplyPosition.START
 
 
 def has_format(params: SamplingParams) -> bool:
@@ -90,7 +90,9 @@ def format_rules(params: SamplingParams, table: TokenTable | None) -> list[str]:
         raise format_error(params, f"does not compile: {error}") from None
 
 
-def reply_grammar(thinking: ReasoningSyntax | None, place: Place, answer: list[str], calls: Calls | None) -> str:
+def reply_grammar(
+    thinking: ReasoningSyntax | None, place: ReplyPosition, answer: list[str], calls: Calls | None
+) -> str:
     """Return the grammar of a reply from `place` on.
 
     The reply ends with an answer that fits the rules in `answer`, or with `calls`. Either may be left out.
@@ -104,13 +106,13 @@ def reply_grammar(thinking: ReasoningSyntax | None, place: Place, answer: list[s
         return rules.source(either([_ANSWER, *calling] if answer else calling))
 
     answered = sequence(_ANSWER, optional(marker(rules, thinking.answer_close))) if answer else ""
-    if place is Place.ANSWER:
+    if place is ReplyPosition.ANSWER:
         return rules.source(either([answered, *calling] if answer else calling))
     stem, opening = _after_stem(rules, thinking.answer_open, calls)
     heading = sequence(stem, opening and rules.lexeme(opening))
     answering = sequence(heading if thinking.turn else optional(heading), answered)
     body = rules.rule(either([answering, *calling] if answer else calling))
-    if place is Place.AFTER_REASONING:
+    if place is ReplyPosition.AFTER_REASONING:
         return rules.source(body)
 
     # Every marker at which the parser leaves the reasoning, and what follows it; "" where that is not allowed.
@@ -130,7 +132,7 @@ def reply_grammar(thinking: ReasoningSyntax | None, place: Place, answer: list[s
     if call_rules and head:
         talk = reasoning(guard=f" & {call_rules.no_offered_name()}")
         rules.add(f"{drafted}: {from_name} {optional(reasoning())} | {talk}")
-    if place is Place.REASONING:
+    if place is ReplyPosition.REASONING:
         return rules.source(reasoning())
     stem, opening = _after_stem(rules, thinking.open, calls)
     # The gap keeps the common beginning of two markers from being forced as ordinary tokens.

@@ -9,7 +9,7 @@ import pytest
 from runtime.cache import budgets
 from runtime.cache.entry import PrefixKey
 from runtime.cache.segments import blocks
-from runtime.cache.store import Store
+from runtime.cache.store import SegmentStore
 from runtime.machine import cgroup_room
 from runtime.placement.plan import HOST, Machine, Plan, Usage
 from runtime.settings.engine import EngineSettings
@@ -49,9 +49,9 @@ def test_servers_that_each_started_on_a_free_machine_leave_some_of_it_free(monke
 
 def test_a_store_gives_ram_up_when_its_share_falls(monkeypatch):
     monkeypatch.setattr("runtime.cache.store._BUDGET_SECONDS", -1)
-    store, key = Store(GIB, None, 1, ram_share=lambda held: held / 2), PrefixKey("", bytes(4 * 512))
+    store, key = SegmentStore(GIB, None, 1, ram_share=lambda held: held / 2), PrefixKey("", bytes(4 * 512))
     for block in blocks(key):
-        store.put(block, np.zeros(1, np.uint8), key, 1.0, store.claim(key, 1.0))
+        store.put(block, np.zeros(1, np.uint8), key, 1.0, store.retention(key, 1.0))
     store.poll()
     assert sorted(segment.end for segment in store.ram) == [128, 256]
 

@@ -15,7 +15,7 @@ from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
 from runtime.cache.segments import BLOCK
 from runtime.cache.sequence import KvSequence
-from runtime.cache.store import Store
+from runtime.cache.store import SegmentStore
 from runtime.llama.batch import Run
 from runtime.llama.context import Context
 from runtime.llama.context_params import Shape
@@ -35,7 +35,7 @@ def open_pool(path, folder, *, ram=RAM, cells=CELLS, seconds=math.inf):
     if folder:
         files = DiskFolder(folder, DiskBudget(1, 2 * RAM), Provenance("echo", ""), "echo")
         disk = DiskTier(files, PATIENCE, lambda: None)
-    store = Store(ram, disk, CELL, cells)
+    store = SegmentStore(ram, disk, CELL, cells)
     archive = Archive(context, store, cell_bytes=CELL, max_checkpoints=3, seconds=seconds, wake=lambda: None)
     sequences = [KvSequence(context, id) for id in range(SLOTS)]
     return Pool(context, archive, sequences, lambda id, move: sequences[id].apply(move))

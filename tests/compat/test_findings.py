@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from runtime.cache import files
-from runtime.cache.entry import Checkpoint, Entry, PrefixKey
+from runtime.cache.entry import Checkpoint, PrefixKey, SavedSlot
 from tests.support.echo import cue
 
 
@@ -26,6 +26,6 @@ def test_a_schema_may_hold_an_integer_of_any_size(echo_server, wide):
 
 def test_a_cache_file_with_a_checkpoint_past_its_tokens_is_refused():
     state = np.zeros(4, np.uint8)
-    entry = Entry(PrefixKey("", array("i", [1, 2]).tobytes()), state, (Checkpoint(3, state),))
+    entry = SavedSlot(PrefixKey("", array("i", [1, 2]).tobytes()), state, (Checkpoint(3, state),))
     with pytest.raises(files.BadFile, match="past its last token"):
         files.read(io.BytesIO(b"".join(files.encode(entry, files.Provenance("model", "layout")))))

@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from runtime.cache import files
-from runtime.cache.entry import Checkpoint, Entry, PrefixKey
+from runtime.cache.entry import Checkpoint, PrefixKey, SavedSlot
 from tests.compat.fuzz.mutation import graft, splice
 
 PREAMBLE = struct.Struct("<8sIIQ")
@@ -26,7 +26,7 @@ FRAGMENTS = [bytes([code]) for code in (0x81, 0x91, *range(0xC0, 0xE0))] + [b"\x
 def seeds() -> list[bytes]:
     state = np.arange(40, dtype=np.uint8)
     entries = (
-        Entry(
+        SavedSlot(
             PrefixKey("tenant", array("i", range(8)).tobytes(), "hint", 7),
             state,
             tuple(Checkpoint(position, state[:4]) for position in positions),
