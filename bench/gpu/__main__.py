@@ -49,7 +49,8 @@ def command(step: str, findings: Path, args: argparse.Namespace) -> list[Any]:
     if step == "install":
         venv.create(PYTHON.parents[1], symlinks=True)
         wheels = sorted(WHEELS.glob("*.whl"))
-        return [PYTHON, next(WHEELS.glob("pip-*")) / "pip", "--isolated", "install", "--no-index", *wheels]
+        pip = next(WHEELS.glob("pip-*")) / "pip"
+        return [PYTHON, pip, "--isolated", "install", "--no-index", "--no-deps", *wheels]
     options = [f"--rounds={args.rounds}", f"--only={args.only}", *["--rehearse"] * args.rehearse]
     options += ["--packages", *site.getsitepackages()]
     return [PYTHON, "-m", "bench.gpu.steps", step, findings, *options]

@@ -44,6 +44,8 @@ def gather_wheels(folder: Path) -> None:
     options += ["--quiet", "--constraint", str(ROOT / "constraints.txt"), "--dest", str(folder)]
     subprocess.run([sys.executable, "-m", "pip", "download", *options, *requirements()], check=True)
     installed_wheel(folder, libraries=False)
+    # It only downloads from the hub.
+    next(folder.glob("hf_xet-*")).unlink()
     for wheel in folder.glob("*.whl"):
         _store_uncompressed(wheel)
 
@@ -79,7 +81,7 @@ def main() -> None:
     bundle = parser.parse_args().bundle
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, bundle.name)
-        with tarfile.open(draft, "w:xz", preset=2) as tar:
+        with tarfile.open(draft, "w:xz", preset=6) as tar:
             for place, path in contents(Path(scratch)).items():
                 tar.add(path, FOLDER / place.relative_to(ROOT))
         size = draft.stat().st_size
