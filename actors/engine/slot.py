@@ -45,7 +45,7 @@ from runtime.llama.shortlists import SHORTLIST
 from runtime.llama.sizing import MOST_GUESSES
 from runtime.request.events import CacheReport, Delta, Ending, Failure, Finish, Usage, begins_call
 from runtime.request.job import Job
-from runtime.request.media import Embeddings, MediaChunk
+from runtime.request.media import MediaChunk
 from runtime.scheduling.drafts import Decode, fixed_length
 from runtime.scheduling.state import JobState
 from runtime.speculation.drafting import NO_DRAFT, Draft, is_seeded
@@ -127,15 +127,6 @@ class Slot:
         assert embeddings
         position, first = sequence.position(chunk.start), len(sequence) - chunk.start
         return MediaRun(sequence.id, position, chunk, embeddings, first, count)
-
-    def supply(self, key: bytes, embeddings: Embeddings) -> None:
-        """The front's message. A job that waits for it goes on with `Resume`."""
-        if self._media:
-            self._media.receive(key, embeddings)
-
-    def end_reasoning(self) -> None:
-        if self._generation:
-            self._generation.end_reasoning()
 
     @overload
     def receive(self, message: SlotMessage) -> SlotOutput: ...
