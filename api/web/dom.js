@@ -56,6 +56,9 @@ export function fitToText(textarea) {
   textarea.style.height = `${textarea.scrollHeight}px`;
 }
 
+/** Whether a key is meant for an input method. Safari marks the key that ends a word only by its code. */
+export const isComposing = (event) => event.isComposing || event.keyCode === 229;
+
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 export const percentOf = (part, whole) => `${whole ? (100 * part) / whole : 0}%`;

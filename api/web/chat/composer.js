@@ -1,6 +1,6 @@
 // The message box: the draft with its files, what went wrong with it, and how full the context is.
 
-import { byId, fitToText, onSingleClick, percentOf, setText, showList } from "../dom.js";
+import { byId, fitToText, isComposing, onSingleClick, percentOf, setText, showList } from "../dom.js";
 import { count } from "../format.js";
 import { attachmentFrom, attachmentItem } from "./attachments.js";
 import { branch, tokensUpTo, unfinishedReply } from "./conversation.js";
@@ -19,7 +19,7 @@ let busy = false;
 /** How many files are being read. A message that was sent meanwhile would go without them. */
 let reading = 0;
 
-export const isSendKey = (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && !touchOnly.matches;
+export const isSendKey = (event) => event.key === "Enter" && !event.shiftKey && !isComposing(event) && !touchOnly.matches;
 
 export function startComposer({ onSend, onStop }) {
   onSingleClick(byId("send"), () => (busy ? onStop() : onSend()));

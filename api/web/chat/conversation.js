@@ -36,14 +36,25 @@ export function newReply(parent) {
   return { id: newId(), parent, role: "assistant", text: "", reasoning: "", calls: [] };
 }
 
-/** A change holds the fields that are new. In its `messages`, null removes one. */
+/**
+ * A change holds the fields that are new. In its `messages`, null removes one.
+ *
+ * A reply only grows. A shorter copy is out of date, as from an old export or a tab that was asleep, and is ignored.
+ */
 export function applyChange(conversation, { messages = {}, ...fields }) {
   Object.assign(conversation, fields);
   for (const [id, message] of Object.entries(messages)) {
-    if (message) conversation.messages[id] = message;
-    else delete conversation.messages[id];
+    if (!message) delete conversation.messages[id];
+    else if (lengthOf(message) >= lengthOf(conversation.messages[id])) conversation.messages[id] = message;
   }
   return conversation;
+}
+
+const lengthOf = ({ text = "", reasoning = "" } = {}) => text.length + reasoning.length;
+
+/** One change that does what these two do in turn. */
+export function joinChanges(first, second) {
+  return { ...first, ...second, messages: { ...first.messages, ...second.messages } };
 }
 
 /** The messages from the first one to `last`. */

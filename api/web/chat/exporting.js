@@ -41,7 +41,7 @@ function download(name, text, type) {
   setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_MS);
 }
 
-/** Adds what the browser lacks. Of a conversation that it has, those are the messages that are only in the file. */
+/** Adds what the browser lacks, and removes nothing. */
 export async function importFrom(file) {
   let exported;
   try {
@@ -49,16 +49,27 @@ export async function importFrom(file) {
   } catch (error) {
     return showNotice(`Nothing was imported: ${file.name} ${error.message}.`);
   }
+  let stored = 0;
   for (const conversation of exported.conversations) {
-    const known = conversations.get(conversation.id);
-    if (known) await save(known, { deleted: null, messages: { ...conversation.messages, ...known.messages } });
-    else await save(conversation);
-    for (const { id } of attachmentsOf(conversation)) {
-      if (isDataUrl(exported.files?.[id])) await saveFile(id, exported.files[id]);
-    }
+    if (await importConversation(conversation, exported.files)) stored += 1;
   }
   const { length } = exported.conversations;
-  showNotice(`Imported ${count(length)} ${length === 1 ? "conversation" : "conversations"}.`);
+  const all = `${count(length)} ${length === 1 ? "conversation" : "conversations"}`;
+  if (stored === length) showNotice(`Imported ${all}.`);
+  else showNotice(`The browser could store only ${count(stored)} of ${all}. Keep ${file.name}.`);
+}
+
+/** Resolves to whether the browser stored all of it. */
+async function importConversation(conversation, files) {
+  const { messages, leaf, updated } = conversation;
+  const known = conversations.get(conversation.id) ?? conversation;
+  // If it went on in the other browser, the messages that were added there come after this one's leaf.
+  const later = updated > known.updated ? { leaf, updated } : {};
+  const stored = [await save(known, { deleted: null, messages, ...later })];
+  for (const { id } of attachmentsOf(conversation)) {
+    if (isDataUrl(files?.[id])) stored.push(await saveFile(id, files[id]));
+  }
+  return stored.every(Boolean);
 }
 
 function readExport(text) {
@@ -75,18 +86,20 @@ function readExport(text) {
 }
 
 const isText = (value) => typeof value === "string";
+const isObject = (value) => value?.constructor === Object;
 const isDataUrl = (value) => isText(value) && value.startsWith("data:");
 const isListOf = (value, isItem) => Array.isArray(value) && value.every((item) => item && isItem(item));
 
 /** Once stored, a conversation that cannot be drawn would break the page at every visit. */
-function isConversation({ version, id, title, settings, messages }) {
-  if (version !== VERSION || !isText(id) || !isText(title) || !settings || !messages) return false;
+function isConversation({ version, id, title, updated, settings, messages, leaf }) {
+  if (version !== VERSION || !isText(id) || !isText(title) || !Number.isFinite(updated)) return false;
+  if (!isObject(settings) || !isObject(messages)) return false;
   const earlier = new Set([null]);
   for (const [key, message] of Object.entries(messages)) {
     if (message?.id !== key || !earlier.has(message.parent) || !isMessage(message)) return false;
     earlier.add(key);
   }
-  return true;
+  return earlier.has(leaf);
 }
 
 function isMessage({ role, text, attachments, reasoning, calls }) {

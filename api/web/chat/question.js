@@ -1,7 +1,7 @@
 // A user's message in the transcript, and editing it.
 
 import { copyButton } from "../clipboard.js";
-import { button, element, fitToText, iconButton, setText, showList } from "../dom.js";
+import { button, element, fitToText, iconButton, isComposing, setText, showList } from "../dom.js";
 import { attachmentItem } from "./attachments.js";
 import { isSendKey } from "./composer.js";
 import { versionSwitch } from "./versions.js";
@@ -58,7 +58,7 @@ function buildEditor(message, close) {
 
   input.addEventListener("input", () => fitToText(input));
   input.addEventListener("keydown", (event) => {
-    if (event.key === "Escape" && !event.isComposing) close(null);
+    if (event.key === "Escape" && !isComposing(event)) close(null);
     if (!isSendKey(event)) return;
     event.preventDefault();
     send();

@@ -7,7 +7,7 @@ import { showNotice } from "../notice.js";
 import { ROOT } from "../server.js";
 import * as idb from "../vendor/idb-keyval.js";
 import { viewer } from "../viewer.js";
-import { applyChange, attachmentsOf, timeOfId, VERSION } from "./conversation.js";
+import { applyChange, attachmentsOf, joinChanges, timeOfId, VERSION } from "./conversation.js";
 import { draftedAttachments, removeDraft } from "./local.js";
 
 /** How long a deleted conversation can be brought back. */
@@ -18,7 +18,8 @@ const SWEEP_MS = 60_000;
 export const conversations = new Map();
 
 const listeners = [];
-/** The files that the browser refused to store. They last as long as the tab. */
+/** By id, what the browser has yet to store, or has refused to. It is offered again for as long as the tab lasts. */
+const unsavedChanges = new Map();
 const unsavedFiles = new Map();
 let records;
 let files;
@@ -33,7 +34,7 @@ export async function openStore() {
   try {
     for (const record of await idb.values(records)) remember(record);
     await sweep();
-    setInterval(sweep, SWEEP_MS);
+    setInterval(() => sweep().finally(storeUnsaved), SWEEP_MS);
   } catch (error) {
     warn(error);
   }
@@ -43,26 +44,46 @@ export function onStoreChange(listener) {
   listeners.push(listener);
 }
 
-/** Changes a conversation, or adds it if it is new. The page sees that at once, and storing it takes a moment. */
-export async function save(conversation, change = {}) {
-  conversations.set(conversation.id, applyChange(conversation, change));
+/** Changes a conversation, or adds it if it is new. The page sees that at once. Resolves to whether it was stored. */
+export function save(conversation, change = {}) {
+  const { id } = conversation;
+  conversations.set(id, applyChange(conversation, change));
+  // A message that was stored without its parent would hide all that came before it.
+  unsavedChanges.set(id, joinChanges(unsavedChanges.get(id) ?? {}, change));
   announce();
-  try {
-    await idb.update(conversation.id, (stored) => (stored ? applyChange(stored, change) : conversation), records);
-    otherTabs.postMessage({ id: conversation.id, change });
-  } catch (error) {
-    warn(error);
-  }
+  return storeChanges(id);
 }
 
-/** A file is kept as a data URL, which is also how it is shown and sent. */
+async function storeChanges(id) {
+  const conversation = conversations.get(id);
+  const change = unsavedChanges.get(id);
+  try {
+    await idb.update(id, (stored) => (stored ? applyChange(stored, change) : conversation), records);
+  } catch (error) {
+    warn(error);
+    return false;
+  }
+  if (unsavedChanges.get(id) === change) unsavedChanges.delete(id);
+  otherTabs.postMessage({ id, change });
+  return true;
+}
+
+/** A file is kept as a data URL, which is also how it is shown and sent. Resolves to whether it was stored. */
 export async function saveFile(id, url) {
   try {
     await idb.set(id, url, files);
   } catch (error) {
     unsavedFiles.set(id, url);
     warn(error);
+    return false;
   }
+  unsavedFiles.delete(id);
+  return true;
+}
+
+function storeUnsaved() {
+  for (const id of unsavedChanges.keys()) storeChanges(id);
+  for (const [id, url] of unsavedFiles) saveFile(id, url);
 }
 
 /** Undefined if the browser no longer has it. */
@@ -97,6 +118,7 @@ async function sweep() {
   const expired = [...conversations.values()].filter(isExpired);
   for (const { id } of expired) {
     conversations.delete(id);
+    unsavedChanges.delete(id);
     removeDraft(id);
   }
   if (expired.length) announce();

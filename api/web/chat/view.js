@@ -1,6 +1,6 @@
 // The Chat view: which conversation is open, and what its buttons do.
 
-import { byId } from "../dom.js";
+import { byId, isComposing } from "../dom.js";
 import { showNotice } from "../notice.js";
 import {
   focusComposer,
@@ -57,7 +57,7 @@ export async function startChat() {
     setSettings({ ...open.settings, model });
   });
   document.addEventListener("keydown", (event) => {
-    if (event.key !== "Escape" || event.isComposing || byId("chat").hidden) return;
+    if (event.key !== "Escape" || isComposing(event) || byId("chat").hidden) return;
     if (!document.querySelector("dialog[open]")) stop(open);
   });
 }
@@ -129,7 +129,9 @@ async function send() {
   openDraft(open.id);
   location.hash = `#/chat/${open.id}`;
   await ask(reply);
-  if (conversation !== open || !isEmpty(reply) || !["failed", "stopped"].includes(reply.ending)) return;
+  if (conversation !== open || !["failed", "stopped"].includes(reply.ending)) return;
+  // Not `reply` itself, since another tab may have read it while this one was asleep.
+  if (!isEmpty(open.messages[reply.id] ?? reply)) return;
   // If it stayed, a message that the server refuses would fail every later one too.
   save(open, { messages: { [question.id]: null, [reply.id]: null }, leaf: question.parent });
   restoreDraft(draft);

@@ -210,3 +210,20 @@ def test_a_reader_who_scrolls_up_is_left_there(server, visit):
     page.keyboard.press("Escape")
     page.get_by_role("button", name="Go to the end").click()
     expect(page.locator(".ending")).to_be_in_viewport()
+
+
+def test_the_keys_that_end_an_input_methods_word_neither_send_nor_stop(server, visit):
+    page = visit(server)
+    message = page.locator("#message")
+    # Safari ends the composition before it reports the key, and marks that only with the code 229.
+    marks = [{"isComposing": True}, {"keyCode": 229}]
+    message.fill("にほん")
+    for mark in marks:
+        message.dispatch_event("keydown", {"key": "Enter", **mark})
+    expect(message).to_have_value("にほん")
+    send(page, ENDLESS)
+    expect(page.locator(".reply")).to_contain_text("on and")
+    for mark in marks:
+        message.dispatch_event("keydown", {"key": "Escape", **mark})
+    page.reload()
+    expect(page.locator("#send")).to_have_text("Stop")

@@ -17,6 +17,20 @@ STORED = """async kind => {
     const { name } = (await indexedDB.databases()).find(({ name }) => name.endsWith(kind));
     return (await keys(createStore(name, kind))).length;
 }"""
+FULL_WHEN_TOLD = """
+    const { put } = IDBObjectStore.prototype;
+    IDBObjectStore.prototype.put = function (...given) {
+        if (window.full) throw new DOMException("", "QuotaExceededError");
+        return put.apply(this, given);
+    };
+"""
+# What a tab saves when it wakes from sleep with a part of a reply, and finds that its stream has expired.
+SAVE_A_PART = """async () => {
+    const { conversations, save } = await import("./ui/chat/store.js");
+    const [conversation] = conversations.values();
+    const part = { ...conversation.messages[conversation.leaf], text: "the wh", ending: "failed" };
+    await save(conversation, { messages: { [part.id]: part } });
+}"""
 
 
 def start_chat(page, script):
@@ -176,6 +190,10 @@ def test_a_file_that_cannot_be_imported_is_explained(server, visit):
     for cause, content in cases.items():
         import_file(page, content)
         expect(page.locator("#notice")).to_contain_text(cause)
+    for damage in ({"settings": "none"}, {"leaf": "missing"}, {"updated": None}):
+        page.get_by_role("button", name="Dismiss").click()
+        import_file(page, json.dumps(good | {"conversations": [good["conversations"][0] | damage]}).encode())
+        expect(page.get_by_role("alert").filter(has_text="is damaged")).to_be_visible()
     expect(page.locator("#conversations li")).to_have_count(0)
 
 
@@ -197,3 +215,52 @@ def test_on_a_phone_the_list_is_a_drawer_that_the_keyboard_can_work(server, visi
         page.keyboard.press(key)
     expect(page.locator("#sidebar")).to_be_hidden()
     expect(page.locator(".reply")).to_contain_text("older")
+
+
+def test_what_a_full_storage_refused_is_stored_once_there_is_room(server, context, visit):
+    context.add_init_script(FULL_WHEN_TOLD)
+    context.clock.install()
+    page = visit(server)
+    converse(page, "before")
+    page.evaluate("window.full = true")
+    page.locator("#files").set_input_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"words"})
+    expect(page.locator("#attachments li")).to_have_count(1)
+    converse(page, "meanwhile")
+    import_file(page, RELEASED.read_bytes())
+    expect(page.locator("#notice")).to_contain_text("0 of 1")
+    page.evaluate("window.full = false")
+    converse(page, "after")
+    page.clock.fast_forward("01:00")
+    wait_for(lambda: [page.evaluate(STORED, kind) for kind in ("conversations", "files")] == [2, 2], every=0.1)
+    page.reload()
+    expect(page.locator(".reply > .markdown")).to_have_text(["before", "meanwhile", "after"])
+
+
+def test_a_conversation_that_went_on_in_another_browser_shows_what_was_added(server, visit):
+    page = visit(server)
+    import_file(page, RELEASED.read_bytes())
+    page.get_by_role("link", name="Otters").click()
+    later = json.loads(RELEASED.read_text())
+    [conversation] = later["conversations"]
+    reply = conversation["messages"][conversation["leaf"]]
+    reply["text"] += " And dive."
+    question = {"id": "z", "parent": reply["id"], "role": "user", "text": "Why?", "attachments": []}
+    conversation["messages"]["z"] = question
+    conversation |= {"leaf": "z", "updated": conversation["updated"] + 1}
+    for content in (json.dumps(later).encode(), RELEASED.read_bytes()):
+        page.get_by_role("button", name="Dismiss").click()
+        import_file(page, content)
+        expect(page.locator("#notice")).to_be_visible()
+        expect(page.locator(".reply > .markdown")).to_have_text(["Otters swim. And dive."])
+        expect(page.locator(".said").last).to_have_text("Why?")
+
+
+def test_a_tab_that_was_cut_off_does_not_shorten_a_reply_that_another_has_read(server, visit):
+    page, other = visit(server), visit(server)
+    converse(page, "the whole reply")
+    other.get_by_role("link", name="the whole").click()
+    expect(other.locator(".reply > .markdown")).to_have_text("the whole reply")
+    page.evaluate(SAVE_A_PART)
+    for tab in (page, other):
+        tab.reload()
+        expect(tab.locator(".reply > .markdown")).to_have_text("the whole reply")
