@@ -28,6 +28,8 @@ POLICY = (
 HEADERS = {
     "Content-Security-Policy": POLICY,
     "X-Content-Type-Options": "nosniff",
+    # A browser may look up the hosts of a reply's links unasked, and a host's name can carry the conversation's words.
+    "X-DNS-Prefetch-Control": "off",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-cache",
 }

@@ -7,16 +7,24 @@ const BLOCK = /^ {0,3}(?:\$\$((?:(?!\$\$)[^])+)\$\$|\\\[((?:(?!\\\])[^])+)\\\]) 
 const BLOCK_START = /\n {0,3}(?:\$\$|\\\[)/;
 const INLINE_START = /\$|\\[([]/;
 const INLINE_FORMS = [
-  { pattern: /^\$\$([^]+?)\$\$/, display: true },
+  // "$$ or $$$" are ranges of prices.
+  { pattern: /^\$\$(?!\$)((?:(?!\$\$)[^])+)\$\$(?!\$)/, display: true },
   { pattern: /^\\\[([^]+?)\\\]/, display: true },
   { pattern: /^\\\(([^]+?)\\\)/, display: false },
-  // "$5 and $10" are prices, and "$HOME/$USER" are variables. So there is no space inside a formula's dollar signs,
-  // and no letter or digit after the second.
-  { pattern: /^\$(?!\s)((?:\\.|[^\\$\n`])+?)(?<!\s)\$(?!\w)/, display: false },
-  { pattern: /^\$ ((?:\\.|[^\\$\n`])+?) \$(?!\w)/, display: false },
+  // In "$5 and $10", "$ 5 or $ 7", "$HOME/$USER" and "$(pwd)/$(date)", the second sign begins a price or a variable.
+  { pattern: /^\$(?!\s)((?:\\.|[^\\$\n`])+?)(?<!\s)\$(?![\w({$])/, display: false, mayBeProse: true },
+  { pattern: /^\$ ((?:\\.|[^\\$\n`])+?) \$(?![\w$]| \d)/, display: false, mayBeProse: true },
 ];
+const TEX_SIGN = /[\\^_={}+<>]/;
+const WORD = /(?:^|\s)\p{L}{2,}(?:\s|$)/u;
 /** The largest space or rule, in em and in points. */
 const MAX_SIZE = [20, 200];
+
+/** Whether this is the text between two signs of currency, as in "5 $ et 10 $" and "Price ($) and cost ($)". */
+function isProse(text) {
+  if (text.startsWith(")")) return true;
+  return /^\d|\d$/.test(text) && WORD.test(text) && !TEX_SIGN.test(text);
+}
 
 function placeOf(pattern, source) {
   const place = source.search(pattern);
@@ -42,9 +50,10 @@ export const mathSyntax = [
     level: "inline",
     start: (source) => placeOf(INLINE_START, source),
     tokenizer(source) {
-      for (const { pattern, display } of INLINE_FORMS) {
+      for (const { pattern, display, mayBeProse } of INLINE_FORMS) {
         const match = source.match(pattern);
-        if (match) return { type: "inlineMath", raw: match[0], tex: match[1], display };
+        if (!match || (mayBeProse && isProse(match[1]))) continue;
+        return { type: "inlineMath", raw: match[0], tex: match[1], display };
       }
     },
     renderer,

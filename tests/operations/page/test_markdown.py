@@ -37,6 +37,20 @@ $$
 
 > The end.
 """
+PROSE = [
+    "It costs $5 and $10, or $3-$4.",
+    "US$ 5 or CA$ 7",
+    "From $ 5 to $ 10, or R$ 20 - R$ 30.",
+    "Entre 5 $ et 10 $ par mois.",
+    "Soit 5$/mois ou 50$/an.",
+    "It is $5 a month or 50$ a year.",
+    "Price ($) and cost ($)",
+    "Rated $$ or $$$, never $$$$.",
+    "Set $HOME/$USER.",
+    "Use $(pwd)/$(date) or ${A}/${B}.",
+    "List<String> & a<b",
+]
+FORMULAS = ["$5$", "$ x $", "$2x + 1$", "$ 3 ab = c $", "$O(n log n)$", r"$5 \text{ or } 6$", "$[0, 1)$", "$$ab$$"]
 # Feeds a text to the page's own class, a few characters at a time, and counts what the libraries are given.
 STREAM = """async ([text, step]) => {
     const { Markdown } = await import("./ui/markdown/markdown.js");
@@ -92,13 +106,15 @@ def test_a_reply_runs_no_script_and_fetches_nothing(server, visit):
     for text in markup:
         expect(reply).to_contain_text(text)
     expect(reply.locator("script, img, style, mglyph, [onclick], [src]")).to_have_count(0)
+    assert server.http.get("/").headers["X-DNS-Prefetch-Control"] == "off"
     expect(reply.locator("[href]:not(use)")).to_have_text(['Picture: e" onclick="x'])
 
 
 def test_dollars_and_angle_brackets_in_prose_stay_text(server, visit):
     page = visit(server)
-    for text in ["It costs $5 and $10, or $3-$4.", "Set $HOME/$USER.", "List<String> & a<b", "US$ 5 or CA$ 7"]:
-        assert page.evaluate(STREAM, [text, 1])["wholeText"].strip() == text
+    assert [page.evaluate(STREAM, [text, 1])["wholeText"].strip() for text in PROSE] == PROSE
+    reply = converse(page, " and ".join(FORMULAS))
+    expect(reply.locator("math")).to_have_count(len(FORMULAS))
     assert page.evaluate(STREAM, [">" * 20_000 + " deep", 10**6])["wholeText"].strip().endswith("deep")
 
 
