@@ -101,21 +101,24 @@ class ServerObserver:
         write = log.error if status.outcome is Fault.INTERNAL else log.info
         write("request", **_log_fields(request))
 
-    def refused(self, trace: Trace, error: RequestError) -> None:
-        """List a request that was refused before it queued among those that ended. It counts for nothing."""
+    def refused(self, caller: Caller, model: str, arrived: float, error: RequestError) -> int:
+        """List a request that was refused before it queued among those that ended, and return its number there.
+
+        It counts for nothing. `model` is empty if it was refused before its model was known.
+        """
         status = RequestStatus(
             job=next(job_ids),
-            model=trace.model,
-            caller=trace.caller,
+            model=model,
+            caller=caller,
             params=SamplingParams(),
             stream=False,
-            arrived=trace.arrived,
+            arrived=arrived,
             ended=time.time(),
             outcome=error.fault,
             cause=error.message,
         )
-        trace.listed_as(status.job)
         self._remember(status)
+        return status.job
 
     def _remember(self, status: RequestStatus) -> RequestView:
         request = request_view(status, None, time.time())

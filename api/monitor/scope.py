@@ -22,12 +22,15 @@ class Scope:
     observer: ServerObserver
     key: Key
     names: list[str]
+    narrowed: bool = False  # whether it asks about one model only
 
     @classmethod
     def select(cls, manager: ModelManager, observer: ServerObserver, key: Key, model: str | None) -> "Scope":
         """Every model that the key may see, or the one that `model` names."""
         names = [name for name in manager.names() if key.admin or key.may_use(name)]
-        return cls(manager, observer, key, [manager.resolve(model, names.__contains__)] if model else names)
+        if model:
+            return cls(manager, observer, key, [manager.resolve(model, names.__contains__)], narrowed=True)
+        return cls(manager, observer, key, names)
 
     def loaded_models(self) -> list[LoadedModel]:
         """A model that several of the names share is there once, under the first."""
@@ -45,7 +48,9 @@ class Scope:
         return sorted(views, key=lambda view: view.arrived)
 
     def recent(self, since: int = 0) -> list[RequestView]:
-        return [view for view in self.observer.recent(since) if view.model in self.names and self.key.may_see(view.key)]
+        # A request that was refused before its model was known has none.
+        names = self.names if self.narrowed else [*self.names, ""]
+        return [view for view in self.observer.recent(since) if view.model in names and self.key.may_see(view.key)]
 
     def trace(self, request_id: str, job: int | None, now: float) -> TraceView | None:
         """The newest request with that id, or the one that has `job`."""

@@ -78,6 +78,7 @@ class Call:
     # Closed sooner, once the reply has begun, so that a client that stops reading keeps no model loaded.
     model_hold: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     model: str = ""  # the name of the model that it holds, with any alias resolved
+    asker: Caller | None = None  # set once it asks for jobs, so that a refusal is listed even if it has no model
     trace: Trace | None = None  # its time by cause, once it is known to want jobs of a model
     waited: float = 0.0  # the seconds that its model took to load
     logged: bool = False  # whether it gets a log line of its own, so that a refusal needs none
@@ -136,6 +137,7 @@ class Call:
         A call that will submit jobs gives its `caller`: it needs quota, and is listed while its model loads.
         `keep_alive` is for how many seconds the model is to stay loaded once it is idle.
         """
+        self.asker = caller or self.asker
         manager = self.manager
         await manager.catalog.look_for(model)
         self.model = self.resolve(model)
@@ -212,7 +214,10 @@ class Call:
             self.trace.outcome = error.fault
         if not self.logged:
             if self.trace:
-                self.observer.refused(self.trace, error)
+                job = self.observer.refused(self.trace.caller, self.trace.model, self.trace.arrived, error)
+                self.trace.listed_as(job)
+            elif self.asker:
+                self.observer.refused(self.asker, "", time.time() - (time.perf_counter() - self.began), error)
             cause = without_quotations(error.message)
             named = {"key": self.key.name} if self.key.name else {}
             _log.info("refused", id=self.id, route=self.route, **named, finish=error.fault.value, cause=cause)

@@ -33,6 +33,7 @@ Answer = Json | list[Json] | AsyncIterator[bytes]
 
 async def read(call: Call, dialect: type[_Body], sent: Json) -> tuple[_Body, Json]:
     """Parse a request's JSON. Return the dialect's body, and the JSON that the engine's parameters are read from."""
+    call.asker = call.caller(dialect.dialect)
     body, fields = await call.offload(lambda: dialect.read(sent))
     debug_log.log_request(call, sent)
     return body, fields

@@ -156,3 +156,16 @@ def test_a_miss_names_the_part_of_the_request_that_changed(team, route, field, t
     miss("one", "one")
     assert miss("one", "two").endswith(f"in {turns}[0]")
     assert miss("two", "two").endswith(f"in {field}")
+
+
+def test_a_request_that_is_refused_before_its_model_is_known_is_listed_for_its_key(team):
+    assert team.complete("ann", id="no-model", model="missing").is_client_error
+    assert team.send("ann", "POST", "/v1/chat/completions", id="no-body", messages=5).status_code == 400
+    assert team.complete("nobody", id="no-key").status_code == 401
+
+    def listed(name, query=""):
+        recent = team.get(name, f"/requests{query}")["recent"]
+        return [(each["id"], each["model"]) for each in recent if each["id"].startswith("no-")]
+
+    assert listed("ann") == listed("root") == [("no-body", ""), ("no-model", "")]
+    assert listed("bob") == listed("ann", "?model=chat") == []

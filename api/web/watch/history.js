@@ -31,7 +31,8 @@ export class History {
     this.model = { ...entries[0] };
     for (const field of COUNTS) this.model[field] = entries.reduce((sum, entry) => sum + entry[field], 0);
     this.queued = frame.queued.filter(mine);
-    this.#addEnded(frame.ended.filter(mine));
+    // One that was refused before its model was known is shown with every model.
+    this.#addEnded(frame.ended.filter((request) => mine(request) || !request.model));
     this.#addRate();
     this.#addSpans();
     this.#addInterrupted(before);

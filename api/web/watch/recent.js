@@ -35,7 +35,8 @@ function buildRow(request) {
   const label = callerLabel();
   label.show(request);
   const timing = timingButton();
-  timing.aim(request);
+  // The server times only those whose model it knew.
+  timing.aim(request.model ? request : null);
   const node = tableRow(byId("recent"), [
     element("td.quiet", clock(request.arrived + request.age_ms / 1000)),
     Object.assign(element("td.name", label.node), { title: identity(request) }),

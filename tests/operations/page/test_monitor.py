@@ -97,6 +97,8 @@ def test_a_refused_request_is_listed_with_its_cause(server, watch):
     refused = server.http.post("/v1/chat/completions", json={"messages": [], "temperature": "hot"})
     assert refused.status_code == 400
     expect(page.locator("#recent tr").first).to_contain_text("temperature")
+    assert server.http.post("/v1/chat/completions", json={"messages": 5}).status_code == 400
+    expect(page.locator("#recent tr").first).to_contain_text("messages")
 
 
 def test_a_failed_cancel_is_explained_and_can_be_tried_again(server, watch, occupy):
