@@ -158,7 +158,7 @@ class RequestStatus(Struct, frozen=True, kw_only=True):
     caller: Caller
     params: SamplingParams
     stream: bool
-    flex: bool = False
+    backfill: bool = False
     arrived: float
     ended: float | None = None
     slot: int | None = None

@@ -83,10 +83,10 @@ class JobTable:
         A preempted job with a grammar keeps its worker process. To bound the workers, there are at most as many such
         jobs as there are slots.
         """
-        # Flex jobs are all set aside for any other, and must not use up the others' allowance.
-        flex = any(job.job.share.flex for job in self.active.values())
+        # Backfill jobs are all set aside for any other, and must not use up the others' allowance.
+        backfill = any(job.job.share.backfill for job in self.active.values())
         set_aside = (suspended.generation.job for suspended in self._suspended.values())
-        if sum(bool(job.grammar) and job.share.flex == flex for job in set_aside) < len(self._slots):
+        if sum(bool(job.grammar) and job.share.backfill == backfill for job in set_aside) < len(self._slots):
             return set()
         return {slot for slot, job in self.active.items() if job.job.grammar}
 

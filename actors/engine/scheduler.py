@@ -21,7 +21,7 @@ from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
 from runtime.machine import usable_cpus
 from runtime.scheduling.plan import Batch, BatchKind, EngineState, Plan
-from runtime.scheduling.schedule import charge, is_flex_turn, repeats, schedule
+from runtime.scheduling.schedule import charge, is_backfill_turn, repeats, schedule
 from runtime.scheduling.shares import Accounts
 from runtime.scheduling.state import BatchLimits, JobState
 from runtime.settings.engine import EngineSettings
@@ -195,9 +195,9 @@ class Scheduler:
 
     def _state(self, *, pool_full: bool = False) -> EngineState:
         jobs, pool = self._jobs, self._pool
-        flex = is_flex_turn(jobs.queue, jobs.active.values())
-        queue = jobs.queue.flex_lanes if flex else jobs.queue.lanes
-        pool.begin_turn(jobs.active, flex=flex)
+        backfill = is_backfill_turn(jobs.queue, jobs.active.values())
+        queue = jobs.queue.backfill_lanes if backfill else jobs.queue.lanes
+        pool.begin_turn(jobs.active, backfill=backfill)
         victim = pool.next_victim() if pool_full else None
         return EngineState(
             queue=queue,
@@ -215,7 +215,7 @@ class Scheduler:
             pool_full=pool_full,
             evictable=None if victim is None else victim.id,
             crowded=jobs.crowded,
-            flex=flex,
+            backfill=backfill,
             protecting=bool(pool.protected),
         )
 

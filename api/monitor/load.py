@@ -26,9 +26,9 @@ class Load(Struct, frozen=True, kw_only=True):
 def load(models: Sequence[ModelView], requests: Sequence[RequestView]) -> Load:
     """The sum over `models`, whose running and queued requests are `requests`.
 
-    Flex work is left out, since it gives way to any request that a gateway sends.
+    Backfill work is left out, since it gives way to any request that a gateway sends.
     """
-    requests = [request for request in requests if not request.flex]
+    requests = [request for request in requests if not request.backfill]
     engines = [model.engine for model in models if model.engine]
     queued = sum(request.state == "queued" for request in requests)
     running = len(requests) - queued

@@ -26,7 +26,7 @@ class RequestView(Struct, frozen=True, kw_only=True):
     dialect: str
     key: str
     user: str
-    flex: bool = False
+    backfill: bool = False
     state: RequestState
     waits_for_model: bool
     set_aside: bool
@@ -67,7 +67,7 @@ def request_view(status: RequestStatus, slot: SlotStatus | None, now: float) -> 
         dialect=status.caller.dialect,
         key=status.caller.key,
         user=status.caller.user[:MAX_USER_LENGTH],
-        flex=status.flex,
+        backfill=status.backfill,
         state=state,
         waits_for_model=False,
         set_aside=state == "queued" and status.queue_ms is not None,

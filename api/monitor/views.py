@@ -30,7 +30,7 @@ class SlotView(Struct, frozen=True, kw_only=True):
     @property
     def available(self) -> bool:
         """Whether a new request could have it at once."""
-        return self.state == "idle" or bool(self.request and self.request.flex)
+        return self.state == "idle" or bool(self.request and self.request.backfill)
 
 
 class StoreView(Struct, frozen=True):

@@ -70,7 +70,7 @@ class Call:
     autoload: bool | None = None  # whether it may load its model; None leaves that to the server's setting
     conversation: str = ""  # the client's name for its conversation, as a hint for choosing a slot
     trace_parent: dict[str, str] = field(default_factory=dict)  # its `traceparent` and `tracestate`
-    flex: bool = False  # whether its jobs are flex work, whatever its body says
+    backfill: bool = False  # whether its jobs are backfill work, whatever its body says
     began: float = field(default_factory=time.perf_counter)
 
     # Closed when the call ends, however it ends. A `finally` in a handler or a generator is not sure to run.
@@ -176,8 +176,8 @@ class Call:
                 loaded.supervisor.withdraw(inflight)
 
         own_jobs = limited(jobs, self.key, caller.user)
-        if self.flex:
-            share = replace(own_jobs[0].share, flex=True, priority=0)
+        if self.backfill:
+            share = replace(own_jobs[0].share, backfill=True, priority=0)
             own_jobs = [replace(job, share=share) for job in own_jobs]
         inflight, channel = loaded.submit(own_jobs, caller, ended, jobs.media)
         inflight.backdate(self.waited)

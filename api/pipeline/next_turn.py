@@ -26,7 +26,7 @@ def follow(call: Call, model: LoadedModel, jobs: Jobs, reply: Reply, user: str) 
     """
     task = jobs.task
     chat = task.request.prompts[0]
-    if not isinstance(chat, Conversation) or call.flex:
+    if not isinstance(chat, Conversation) or call.backfill:
         return
     next_turns = model.supervisor.next_turns
     next_turns.arrive(jobs[0].tenant, chat.messages)

@@ -166,8 +166,8 @@ class Admission:
         self._store.expect(match.route.stored, wanted.prospect)
         # The first `own` tokens of what the slot holds now stay, and the others are overwritten.
         own = common_with(sequence, wanted) if allocation.reuse else 0
-        if wanted.prospect.flex and not sequence.key().prospect.flex:
-            # Cells that a flex job takes over are evicted as readily as its own, so they count as lost.
+        if wanted.prospect.backfill and not sequence.key().prospect.backfill:
+            # Cells that a backfill job takes over are evicted as readily as its own, so they count as lost.
             own = 0
         overwritten = len(sequence) - own
         # The same conversation overwrites at most the last reply, often its reasoning, which is not worth saving.

@@ -44,7 +44,7 @@ class Prospect(NamedTuple):
     calls_tool: bool = False  # whether its reply ended with a tool call
     asked: bool = False  # whether the client asked for it to be cached
     turn: Turn | None = None  # set once its job has ended
-    flex: bool = False  # whether it is a flex job's, and so is evicted before everything else
+    backfill: bool = False  # whether it is a backfill job's, and so is evicted before everything else
 
     @property
     def lasting(self) -> bool:
@@ -67,11 +67,11 @@ class PrefixKey:
     def of(cls, job: Job, tokens: bytes | None = None) -> Self:
         """Return the key of a job's prompt, or of other `tokens` of that job."""
         anchor = job.boundaries[-1] if job.boundaries else len(job.tokens) - 1
-        # A next turn is flex work too, but its tokens are there for a request that is not.
-        flex = job.share.flex and job.purpose != "next_turn"
+        # A next turn is backfill work too, but its tokens are there for a request that is not.
+        backfill = job.share.backfill and job.purpose != "next_turn"
         asked = job.retain or job.purpose == "prewarm"
-        prospect = Prospect(job.share.owner, returned=bool(job.replay), asked=asked, flex=flex)
-        sender = None if job.memory_only or flex else job.sender
+        prospect = Prospect(job.share.owner, returned=bool(job.replay), asked=asked, backfill=backfill)
+        sender = None if job.memory_only or backfill else job.sender
         return cls(job.tenant, job.prompt if tokens is None else tokens, job.hint, anchor, prospect, sender)
 
     def until(self, length: int) -> Self:

@@ -106,8 +106,8 @@ class Loading:
             raise Interrupted
         tokens = self._wanted.tokens[4 * start : 4 * end]
         pool.move(sequence, Append(tokens, blob) if pool.in_ranges else Restore(segment.tokens, blob))
-        # A flex job's cells may leave the pool without being stored again.
-        if end == segment.end and not self._wanted.prospect.flex:
+        # A backfill job's cells may leave the pool without being stored again.
+        if end == segment.end and not self._wanted.prospect.backfill:
             pool.store.mark_spare([segment])
         if from_disk:
             self.from_disk += end - start

@@ -32,10 +32,10 @@ _SEEN_ONCE_AGEING = 0.25
 # In the pool, a sequence that is e times as likely to go on counts as this many seconds more recent. So does one whose
 # client has named its conversation.
 _POOL_SECONDS = 60.0
-# For how long flex jobs leave an idle sequence alone: a first turn, and a conversation that is likely to go on.
+# For how long backfill jobs leave an idle sequence alone: a first turn, and a conversation that is likely to go on.
 _PROTECTED_FIRST_SECONDS, _PROTECTED_SECONDS = 60.0, 300.0
-# Flex work is timed by a clock that starts this far back, which puts all that it caches below everything else.
-FLEX_EPOCH = -1e9
+# Backfill work is timed by a clock that starts this far back, which puts all that it caches below everything else.
+BACKFILL_EPOCH = -1e9
 _CHECKPOINTED_MESSAGES = 3
 _LATEST_CHECKPOINTS = 5
 # The share of a matching prefix that may lie past its last checkpoint, and so has to be evaluated again.
@@ -91,14 +91,14 @@ def level(prospect: Prospect, worth: float, now: float) -> float:
 
 def recency(key: PrefixKey, last_used: float) -> float:
     """Return the priority of staying in the pool: the time of the last use, adjusted by the chance of another."""
-    if key.prospect.flex:
-        return FLEX_EPOCH + last_used
+    if key.prospect.backfill:
+        return BACKFILL_EPOCH + last_used
     return last_used + _POOL_SECONDS * (math.log(chance(key.prospect)) + bool(key.hint))
 
 
 def is_in_use(key: PrefixKey, idle_seconds: float) -> bool:
     """Whether somebody may be about to go on from an idle sequence, and would wait if it had to be brought back."""
-    if key.prospect.flex or len(key) < WORTHWHILE:
+    if key.prospect.backfill or len(key) < WORTHWHILE:
         return False
     return idle_seconds < (_PROTECTED_SECONDS if key.prospect.lasting else _PROTECTED_FIRST_SECONDS)
 
@@ -158,7 +158,7 @@ def surplus_checkpoints(
 class IdleSlot(NamedTuple):
     key: PrefixKey
     last_used: float
-    protected: bool = False  # from the flex jobs, whose turn it is
+    protected: bool = False  # from the backfill jobs, whose turn it is
 
 
 def choose_slot(idle: Mapping[int, IdleSlot], prompt: PrefixKey) -> int:

@@ -26,7 +26,7 @@ _WRITE_OUT_SECONDS = 60.0
 class Pool:
     """`evicted` has the conversation of each slot that lost some or all of its cells and has not been used since.
 
-    `owners` says whose conversation each slot holds, or held until it was evicted. While flex jobs have their turn,
+    `owners` says whose conversation each slot holds, or held until it was evicted. While backfill jobs have their turn,
     the idle sequences that are `protected` stay where they are.
     """
 
@@ -38,7 +38,7 @@ class Pool:
         self.owners: dict[int, str] = {}
         self.running: set[SequenceView] = set()
         self.protected: set[SequenceView] = set()
-        self._flex_turn = False
+        self._backfill_turn = False
         self.context, self.archive, self.store = context, archive, archive.store
         self._conversations = Conversations()
         self.wake, self.copying_seconds, self.in_ranges = archive.wake, archive.seconds, context.saves_ranges
@@ -61,11 +61,11 @@ class Pool:
         free = (sequence for sequence in self.sequences if sequence.id not in busy)
         return {s.id: IdleSlot(s.key(), self._last_used[s.id], s in self.protected) for s in free}
 
-    def begin_turn(self, busy: Container[int], *, flex: bool) -> None:
+    def begin_turn(self, busy: Container[int], *, backfill: bool) -> None:
         """Take note of which rank of jobs is served next. `busy` has the slots that have a job."""
-        if flex or self._flex_turn:
-            self._flex_turn = flex
-            protected = self._to_protect(busy) if flex else set()
+        if backfill or self._backfill_turn:
+            self._backfill_turn = backfill
+            protected = self._to_protect(busy) if backfill else set()
             if protected != self.protected:
                 self.protected = protected
                 # Jobs that have found no room look again.
@@ -80,7 +80,7 @@ class Pool:
 
     def arrive(self, prompt: PrefixKey) -> bool:
         """Take note of a job's prompt. Return whether it goes on from an earlier turn."""
-        if prompt.prospect.flex:
+        if prompt.prospect.backfill:
             return False
         arrival = self._conversations.arrival(prompt)
         if arrival.leaves:
@@ -97,7 +97,7 @@ class Pool:
         key = sequence.key()
         if not keep:
             self.clear(sequence)
-        elif len(key) >= WORTHWHILE and not key.prospect.flex:
+        elif len(key) >= WORTHWHILE and not key.prospect.backfill:
             if not key.prospect.turn:  # or else its job has only rewritten an earlier turn, or never began
                 key = self._conversations.note(key, self.store.now(key.prospect), calls_tool=calls_tool)
                 self._send(sequence.id, Adopt(key))
@@ -202,7 +202,7 @@ class Pool:
     def next_victim(self, spared: Collection[SequenceView] = ()) -> SequenceView | None:
         """If RAM is full of better things than some idle sequence, that is the least of all memory and goes first."""
         idle = [sequence for sequence in self._idle() if sequence not in spared]
-        idle = [sequence for sequence in idle if sequence.key().prospect.flex] or idle
+        idle = [sequence for sequence in idle if sequence.key().prospect.backfill] or idle
         if worst := [sequence for sequence in idle if not self.archive.ram_would_keep(sequence.key())]:
             return min(worst, key=lambda sequence: (self.archive.level(sequence.key()), self._last_used[sequence.id]))
         return min(idle, key=lambda sequence: recency(sequence.key(), self._last_used[sequence.id]), default=None)
@@ -229,8 +229,8 @@ class Pool:
         return self.archive.stored_size(len(sequence)) / RAM_RATE <= self.copying_seconds
 
     def _is_abandoned(self, sequence: SequenceView) -> bool:
-        """Whether a flex job's cells are given up unsaved, since another job would have to wait for the copy."""
-        return sequence.key().prospect.flex and not self._flex_turn and not self._copies_quickly(sequence)
+        """Whether a backfill job's cells are given up unsaved, since another job would have to wait for the copy."""
+        return sequence.key().prospect.backfill and not self._backfill_turn and not self._copies_quickly(sequence)
 
     def _store(self, sequence: SequenceView, start: int, *, urgent: bool) -> bool:
         if sequence in self._backups and not self._finish_backup(sequence, urgent=urgent):
@@ -259,8 +259,10 @@ class Pool:
     def _held_by_others(self, sequence: SequenceView) -> int:
         """How many of its first tokens another sequence has too. A reply does not count, since it may be dropped.
 
-        Nor does a flex job's sequence, except for another such.
+        Nor does a backfill job's sequence, except for another such.
         """
         key, others = sequence.key(), (other.key() for other in self.sequences if other is not sequence and len(other))
-        holders = (other for other in others if other.tenant == key.tenant and other.prospect.flex <= key.prospect.flex)
+        holders = (
+            other for other in others if other.tenant == key.tenant and other.prospect.backfill <= key.prospect.backfill
+        )
         return max((min(common_prefix(key.tokens, other.tokens), other.anchor) for other in holders), default=0)

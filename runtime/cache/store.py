@@ -47,7 +47,7 @@ class SegmentStore:
         self.disk = disk
         self.version = 0
         self._now = 0.0
-        self._flex_now = policy.FLEX_EPOCH
+        self._backfill_now = policy.BACKFILL_EPOCH
         self._ram_share = ram_share
         self._budgeted_at = time.monotonic()
         self._cell_bytes = max(cell_bytes, 1)
@@ -101,14 +101,14 @@ class SegmentStore:
         return sum(segment.size / (disk_rate if segment.blob is None else RAM_RATE) for segment in segments)
 
     def now(self, prospect: Prospect) -> float:
-        """Return the time by the cache's clock. Flex jobs have their own clock, so that they age nothing else."""
-        return self._flex_now if prospect.flex else self._now
+        """Return the time by the cache's clock. Backfill jobs have their own clock, so that they age nothing else."""
+        return self._backfill_now if prospect.backfill else self._now
 
     def age(self, cells: int, prospect: Prospect) -> None:
         """Advance the clock for `cells` that have come into memory, by being evaluated or read from disk."""
         passed = policy.ageing(cells, self._memory_cells, lasting=prospect.lasting)
-        if prospect.flex:
-            self._flex_now += passed
+        if prospect.backfill:
+            self._backfill_now += passed
         else:
             self._now += passed
 
@@ -235,7 +235,7 @@ class SegmentStore:
 
     def drop_replaced(self, stored: Iterable[Block], key: PrefixKey) -> None:
         """Delete the segments of `key`'s earlier turns that these newly stored blocks make redundant."""
-        if key.prospect.flex:
+        if key.prospect.backfill:
             # Its blocks may leave at any time, so they replace nothing.
             return
         for block in stored:

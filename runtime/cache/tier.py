@@ -6,13 +6,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from runtime.cache.policy import FLEX_EPOCH
+from runtime.cache.policy import BACKFILL_EPOCH
 from runtime.cache.segments import Segment
 
 # The level of a segment whose cells are in the pool too.
 SPARE = -math.inf
-# The account of all segments that are there for flex jobs alone.
-_FLEX = b"flex"
+# The account of all segments that are there for backfill jobs alone.
+_BACKFILL = b"backfill"
 
 _Rank = tuple[float, int, bool, int, Segment]
 
@@ -23,7 +23,7 @@ class Tier:
     A turn gives its whole prefix one level, so a conversation loses its end first, and what remains is still of use.
 
     Spare segments are copies of cells that the pool still has. They are evicted before any other, and count towards no
-    API key's share. The segments of flex jobs are evicted next, whoever owns them.
+    API key's share. The segments of backfill jobs are evicted next, whoever owns them.
     """
 
     def __init__(self, budget: float) -> None:
@@ -46,8 +46,8 @@ class Tier:
 
     @property
     def room(self) -> float:
-        """The bytes that it could take in and lose nothing but spare segments and those of flex jobs."""
-        return self.budget - self._owned.total() + self._owned[_FLEX]
+        """The bytes that it could take in and lose nothing but spare segments and those of backfill jobs."""
+        return self.budget - self._owned.total() + self._owned[_BACKFILL]
 
     def level(self, segment: Segment) -> float:
         return self._levels.get(segment, SPARE)
@@ -93,13 +93,13 @@ class Tier:
         """Whether a segment like this would stay if it were added, rather than be the next to leave."""
         if size > self.budget:
             return False
-        if _account(owner, level) == _FLEX:
+        if _account(owner, level) == _BACKFILL:
             fits = self._owned.total() + size <= self.budget
-            return fits or (_FLEX in self._owned and self._least(_FLEX)[:2] < (level, -end))
-        share = self.budget / len((self._owned.keys() - {_FLEX}) | {owner})
+            return fits or (_BACKFILL in self._owned and self._least(_BACKFILL)[:2] < (level, -end))
+        share = self.budget / len((self._owned.keys() - {_BACKFILL}) | {owner})
         if size <= self.room or self._owned[owner] + size <= share:
             return True
-        over = (other for other, held in self._owned.items() if (held > share or other == owner) and other != _FLEX)
+        over = (other for other, held in self._owned.items() if (held > share or other == owner) and other != _BACKFILL)
         return any(self._least(other)[:2] < (level, -end) for other in over)
 
     def overflow(self) -> Iterator[Segment]:
@@ -111,8 +111,8 @@ class Tier:
             if self._spare:
                 # The newest belongs to the sequence that will be the last to leave the pool.
                 victim = next(reversed(self._spare))
-            elif _FLEX in self._owned:
-                victim = self._least(_FLEX)[-1]
+            elif _BACKFILL in self._owned:
+                victim = self._least(_BACKFILL)[-1]
             else:
                 share = self.budget / len(self._owned)
                 victim = min(self._least(owner) for owner, size in self._owned.items() if size > share)[-1]
@@ -137,5 +137,5 @@ class Tier:
 
 
 def _account(owner: bytes, level: float) -> bytes:
-    """Return whose share a segment counts towards. Only a flex job's can have a level so far below zero."""
-    return _FLEX if level < FLEX_EPOCH / 2 else owner
+    """Return whose share a segment counts towards. Only a backfill job's can have a level so far below zero."""
+    return _BACKFILL if level < BACKFILL_EPOCH / 2 else owner

@@ -4,7 +4,7 @@ import time
 
 
 class TimeLimit:
-    """The time for which a reply is set aside does not count, since a flex job may be for hours."""
+    """The time for which a reply is set aside does not count, since a backfill job may be for hours."""
 
     def __init__(self, seconds: float) -> None:
         self._left = seconds

@@ -64,7 +64,7 @@ class Share(Struct, frozen=True, kw_only=True):
     weight: float = 1.0  # owners are served in proportion to this
     max_running: int = 0  # the most jobs that the owner may have in slots, or 0 for no limit
     priority: int = 0  # among one owner's jobs, the lowest goes first
-    flex: bool = False  # nobody waits for a flex job, so it ranks below every other job of any owner
+    backfill: bool = False  # nobody waits for a backfill job, so it ranks below every other job of any owner
 
 
 class Sender(Struct, frozen=True, array_like=True):

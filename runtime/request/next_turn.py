@@ -79,7 +79,7 @@ def next_turn_job(
         tenant=job.tenant,
         media=tuple(chunk for chunk in rendered.media if chunk.end <= end),
         adapters=job.adapters,
-        share=replace(job.share, priority=_PRIORITY, flex=True),
+        share=replace(job.share, priority=_PRIORITY, backfill=True),
         purpose="next_turn",
         follows=job.prompt,
         retain=job.retain,

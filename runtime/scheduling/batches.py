@@ -63,9 +63,9 @@ def _prompts(jobs: list[ScheduledJob], state: EngineState) -> dict[int, batching
 def _prefill(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> Batch:
     """A chunk of the prompts, or an early decode if readers do not yet have enough tokens to last through it."""
     costs, limits = state.costs[kind], state.limits
-    if state.flex:
+    if state.backfill:
         are_guesses = all(job.job.purpose == "next_turn" for job in jobs)
-        return _chunk(kind, jobs, state, _next_turn_chunk if are_guesses else _flex_chunk)
+        return _chunk(kind, jobs, state, _next_turn_chunk if are_guesses else _backfill_chunk)
     decoding = [job for job in state.active if job.state is JobState.DECODE]
     if not any(job.job.stream and job.generated for job in decoding):
         return _chunk(kind, jobs, state, batching.unwatched_chunk)
@@ -81,7 +81,7 @@ def _prefill(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> B
     return replace(decode, early=True, gap=gap) if state.ahead + 1 < steps else replace(chunk, gap=gap)
 
 
-def _flex_chunk(costs: CostModel, depth: int, limits: BatchLimits) -> int:
+def _backfill_chunk(costs: CostModel, depth: int, limits: BatchLimits) -> int:
     """A request that arrives has to wait for the chunk, so it is no larger than efficiency needs."""
     return limits.efficient_chunk
 

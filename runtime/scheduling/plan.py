@@ -58,8 +58,8 @@ class Batch(Struct, frozen=True):
 class EngineState(Struct, frozen=True, kw_only=True):
     """All that `schedule` needs to know.
 
-    The engine serves either ordinary jobs or flex jobs, never both. It is the flex jobs' turn when there is no other
-    job.
+    The engine serves either ordinary jobs or backfill jobs, never both. It is the backfill jobs' turn when there is no
+    other job.
     """
 
     queue: Mapping[Share, Mapping[int, ScheduledJob]]  # each caller's queued jobs, of the kind whose turn it is
@@ -77,8 +77,8 @@ class EngineState(Struct, frozen=True, kw_only=True):
     pool_full: bool = False  # whether the last batch found no room
     evictable: int | None = None  # with `pool_full`, the idle slot that would lose least
     crowded: bool = False  # whether a job was parked for lack of cells, and none have come free since
-    flex: bool = False  # whether it is the flex jobs' turn
-    protecting: bool = False  # whether some idle sequences may not be evicted for flex jobs
+    backfill: bool = False  # whether it is the backfill jobs' turn
+    protecting: bool = False  # whether some idle sequences may not be evicted for backfill jobs
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -91,7 +91,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     park: ScheduledJob | None = None  # gives up its cells, and keeps its slot
     crowded: bool = False  # whether the parking is for a full pool, and not for another caller
     preempt: ScheduledJob | None = None  # gives up its slot, and goes back to the queue
-    set_aside: Sequence[ScheduledJob] = ()  # flex jobs that all go back to the queue, since another job has come
+    set_aside: Sequence[ScheduledJob] = ()  # backfill jobs that all go back to the queue, since another job has come
     start: Sequence[tuple[ScheduledJob, int]] = ()  # queued jobs, each with the slot that it gets
     admit: Sequence[ScheduledJob] = ()  # these get cells in this order, until one finds no room
     batch: Batch | None = None

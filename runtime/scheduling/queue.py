@@ -9,12 +9,12 @@ Lanes = dict[Share, dict[int, ScheduledJob]]
 class JobQueue:
     """`lanes` has each caller's jobs by id, in the order in which they are to start. No lane is empty.
 
-    Flex jobs have lanes of their own, so that a long queue of them adds nothing to the steps of other jobs.
+    Backfill jobs have lanes of their own, so that a long queue of them adds nothing to the steps of other jobs.
     """
 
     def __init__(self) -> None:
         self.lanes: Lanes = {}
-        self.flex_lanes: Lanes = {}
+        self.backfill_lanes: Lanes = {}
         self._shares: dict[int, Share] = {}
 
     def __len__(self) -> int:
@@ -43,4 +43,4 @@ class JobQueue:
         return next(iter(self._lanes_for(share).get(share, {}).values()), None)
 
     def _lanes_for(self, share: Share) -> Lanes:
-        return self.flex_lanes if share.flex else self.lanes
+        return self.backfill_lanes if share.backfill else self.lanes

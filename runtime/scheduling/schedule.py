@@ -11,16 +11,16 @@ from runtime.scheduling.shares import PROMPT_TOKEN, Turns
 from runtime.scheduling.state import RUNNING, WAITING_FOR_CELLS, JobState, ScheduledJob
 
 
-def is_flex_turn(queue: JobQueue, active: Iterable[ScheduledJob]) -> bool:
-    """Whether there are flex jobs, and no others. The jobs that have slots are always of one rank."""
+def is_backfill_turn(queue: JobQueue, active: Iterable[ScheduledJob]) -> bool:
+    """Whether there are backfill jobs, and no others. The jobs that have slots are always of one rank."""
     if queue.lanes:
         return False
     first = next(iter(active), None)
-    return first.job.share.flex if first else bool(queue.flex_lanes)
+    return first.job.share.backfill if first else bool(queue.backfill_lanes)
 
 
 def schedule(state: EngineState) -> Plan:
-    if state.active and state.active[0].job.share.flex and not state.flex:
+    if state.active and state.active[0].job.share.backfill and not state.backfill:
         return Plan(set_aside=state.active)
     if state.pool_full:
         return _make_room(state)

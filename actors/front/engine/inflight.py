@@ -192,7 +192,7 @@ class InflightTable:
             caller=entry.request.caller,
             params=entry.job.params,
             stream=entry.job.stream,
-            flex=entry.job.share.flex,
+            backfill=entry.job.share.backfill,
             arrived=entry.request.arrived,
             ended=time.time() if outcome else None,
             slot=entry.slot,

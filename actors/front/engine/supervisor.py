@@ -440,18 +440,20 @@ class Supervisor:
             self._answer(ActionDone(id, failure=failure))
 
     def is_idle(self) -> bool:
-        """Whether the engine is ready, and has no jobs but flex ones."""
+        """Whether the engine is ready, and has no jobs but backfill ones."""
         is_ready = self._engine is not None and not self._holding and not self._exiting
-        return is_ready and all(entry.job.share.flex for entry in self._inflight.jobs.values())
+        return is_ready and all(entry.job.share.backfill for entry in self._inflight.jobs.values())
 
     def _is_full(self, share: Share, most: int) -> bool:
-        """Whether a queue of `most` jobs has no room for this caller. Flex jobs have a queue of their own.
+        """Whether a queue of `most` jobs has no room for this caller. Backfill jobs have a queue of their own.
 
         A full queue refuses only owners who have at least one job for each slot, so one key cannot lock the others out.
         """
         n_slots = len(self.snapshot.slots)
         if len(self._inflight.jobs) - n_slots < most:
             return False
-        shares = [entry.job.share for entry in self._inflight.jobs.values() if entry.job.share.flex == share.flex]
+        shares = [
+            entry.job.share for entry in self._inflight.jobs.values() if entry.job.share.backfill == share.backfill
+        ]
         own = sum(other.owner == share.owner for other in shares)
         return len(shares) - n_slots >= most and own >= max(n_slots, 1)

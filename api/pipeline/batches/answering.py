@@ -177,7 +177,7 @@ class Answering:
 
             call.id = results.request_id(self._batch, line.number)
             call.body_size = line.size
-            call.flex = True
+            call.backfill = True
             call.on_submit = on_submit
             with withdrawal:
                 reply = await answer(call, request)
