@@ -73,5 +73,8 @@ async def _make_job(
     placement = Placement(cache_salt=task.request.placement.cache_salt)
     request = replace(task.request, prompts=(following,), params=SamplingParams(), placement=placement)
     [rendered] = await model.workers.run(replace(task, request=request))
+    if len(rendered.tokens) >= model.info.n_ctx:
+        # A dialect that shortens long prompts has them prepared however long they are.
+        return None
     rewinds = model.info.memory == "attention"
     return next_turn_job(job, generated, rendered, model.vocabulary.texts, rewinds=rewinds)
