@@ -76,6 +76,8 @@ class DiskTier(Tier):
         self._sent: deque[tuple[Changes, Future[list[Segment]]]] = deque()
         self._listing: tuple[dict[str, Segment], Future[Listing]] | None = None
         self._listed_at = -math.inf
+        # A listing would take these for another server's files, even if they have been deleted since.
+        self._written_during_listing: set[str] = set()
         # The disk's own clock. It moves once for each turn, so that all of a turn's segments are equally old.
         self._now = self._pending_age = 0.0
 
@@ -101,6 +103,8 @@ class DiskTier(Tier):
         self._pending_age += policy.ageing(segment.size, self.budget, lasting=segment.lasting)
         segment.file = file_name(segment.name, segment.sender.tag)
         self._changes.written[segment] = Content(segment.blob, segment.sender)
+        if self._listing:
+            self._written_during_listing.add(segment.file)
         self.buffered += segment.size
         self._shrink()
         if segment in self:
@@ -201,7 +205,10 @@ class DiskTier(Tier):
                 self.discard(segment)
                 segment.filed = False
                 self.released(segment)
+        own, self._written_during_listing = self._written_during_listing, set()
         for new, age in listing.new:
+            if new.file in own:
+                continue
             if (segment := self.found(new)) not in self:
                 segment.filed, segment.file, segment.sender = True, new.file, segment.sender or new.sender
                 self.place(segment, self._level(segment) - math.log1p(max(age, 0) / _HOUR))

@@ -2,6 +2,7 @@
 
 import math
 import random
+import threading
 
 import pytest
 
@@ -23,7 +24,7 @@ from runtime.llama.model import Model
 from runtime.settings.engine import EngineSettings
 from tests.support.echo import ARCHITECTURES
 from tests.support.jobs import make_job
-from tests.support.server import PATIENCE
+from tests.support.server import PATIENCE, wait_for
 
 SLOTS, CELLS, RAM, CELL = 4, 1024, 600_000, 256
 
@@ -166,3 +167,27 @@ def test_idle_cells_that_cost_time_leave_only_while_another_job_runs_and_only_fo
     pool.running.add(other)
     pool.back_up()
     assert len(chat) == (0 if ram else 300)
+
+
+def test_a_listing_does_not_bring_back_a_segment_that_was_deleted_while_it_ran(echo_model, tmp_path, monkeypatch):
+    pool = open_pool(echo_model, tmp_path)
+    store, disk = pool.store, pool.store.disk
+    evaluate(pool, sequence := pool.sequences[0], text("listed", BLOCK + 1))
+    written, listed, scan = threading.Event(), threading.Event(), DiskFolder.scan
+
+    def late_scan(*arguments):
+        written.wait(PATIENCE)
+        listing = scan(*arguments)
+        listed.set()
+        return listing
+
+    monkeypatch.setattr(DiskFolder, "scan", late_scan)
+    wait_for(disk.look)
+    pool.evict(sequence, urgent=True)
+    store.write_soon(segments := list(store.ram))
+    wait_for(lambda: list(tmp_path.glob("*/*.kv")))
+    written.set()
+    assert listed.wait(PATIENCE)
+    store.forget(segments)
+    store.wait_for_disk()
+    assert (len(disk), list(tmp_path.glob("*/*.kv"))) == (0, [])
