@@ -38,7 +38,7 @@ def keyless(tmp_path_factory, echo_model):
     folder = tmp_path_factory.mktemp("keyless")
     (models := folder / "models").mkdir()
     for name in "ab":
-        (models / f"{name}.gguf").symlink_to(echo_model)
+        (models / f"{name}.gguf").write_bytes(echo_model.read_bytes())
     flags = "--models-dir", models, "--metrics", "-c", 4096, "--allowed-hosts", "LLM.example.com:443,*.gpus.example"
     with serving(folder, *flags) as server:
         yield server
