@@ -20,7 +20,7 @@ FOLDER = "slotwise-gpu"
 PYTHON = "3.12"
 # pip matches each tag exactly. 2.35 is Ubuntu 22.04's glibc.
 PLATFORMS = ("manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 36)))
-TEST_TOOLS = ("httpx", "hypothesis", "pytest", "pytest-asyncio", "pytest-xdist")
+TEST_TOOLS = ("httpx", "hypothesis", "pytest", "pytest-asyncio", "pytest-xdist", "websockets")
 # A machine may have no ensurepip, and a toolkit no nvml.h.
 TOOLS = ("pip", "nvidia-nvml-dev")
 SOURCE = (
