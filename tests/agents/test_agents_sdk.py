@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.clients.conftest import box  # noqa: F401
-from tests.dialects.conftest import TEMPLATE
+from tests.dialects import TEMPLATE
 from tests.support.echo import cue
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from tests.agents import frameworks
-from tests.dialects.conftest import TEMPLATE
+from tests.dialects import TEMPLATE
 from tests.support.echo import cue
 from tests.support.server import serving
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.clients.packages import from_pypi
-from tests.dialects.conftest import TEMPLATE
+from tests.dialects import TEMPLATE
 from tests.dialects.routes import call
 from tests.support import projector
 from tests.support.echo import cue

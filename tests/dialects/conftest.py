@@ -1,14 +1,13 @@
-from pathlib import Path
 from unittest import mock
 
 import anthropic
 import openai
 import pytest
 
+from tests.dialects import TEMPLATE
 from tests.support import echo
 from tests.support.server import serving
 
-TEMPLATE = Path(__file__).with_name("hermes.jinja")
 FILL_IN = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.dialects.conftest import TEMPLATE
+from tests.dialects import TEMPLATE
 from tests.dialects.routes import CHAT, MESSAGES, RESPONSES, both_ways, call, user
 from tests.support.echo import cue
 from tests.support.server import serving

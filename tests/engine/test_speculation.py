@@ -14,7 +14,7 @@ from runtime.llama.vocabulary import Vocabulary
 from runtime.request.job import OutputSpec
 from runtime.request.params import SamplingParams
 from tests.devices import paced
-from tests.dialects.conftest import TEMPLATE
+from tests.dialects import TEMPLATE
 from tests.support import echo_drafters, echo_head, projector, showing
 from tests.support.echo import ARCHITECTURES, DISTANCE, SPECIAL, cue
 from tests.support.echo_head import RIGHT_GUESSES

@@ -4,7 +4,8 @@ from unittest import mock
 import gguf
 import pytest
 
-from tests.dialects.conftest import FILL_IN, TEMPLATE
+from tests.dialects import TEMPLATE
+from tests.dialects.conftest import FILL_IN
 from tests.ollama.store import add, snapshot
 from tests.support import echo, projector
 from tests.support.server import serving

@@ -5,7 +5,7 @@ from pathlib import Path
 import openai
 import pytest
 
-from tests.dialects.conftest import TEMPLATE
+from tests.dialects import TEMPLATE
 from tests.support.echo import cue
 from tests.support.server import serving
 

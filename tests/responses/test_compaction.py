@@ -14,7 +14,7 @@ from api.dialects.responses.sealing import Seal
 from api.store.secret import FILE_NAME, CompactionSecrets
 from runtime.errors import RequestError
 from runtime.settings.responses import ResponseSettings
-from tests.dialects.conftest import TEMPLATE
+from tests.dialects import TEMPLATE
 from tests.responses.conftest import CONTEXT, client, keyed, say
 from tests.responses.sockets import open_socket, text_of
 from tests.support.echo import cue

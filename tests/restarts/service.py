@@ -8,7 +8,7 @@ import sys
 import httpx
 import openai
 
-from tests.dialects.conftest import TEMPLATE
+from tests.dialects import TEMPLATE
 from tests.support import server as support
 from tests.support.server import PATIENCE, serving
 
