@@ -52,7 +52,7 @@ class ModelDrafts:
 
     def __init__(self, guesser: Guesser, slots: Sequence[Slot], limits: BatchLimits, decode_costs: CostModel) -> None:
         self._guesser, self._slots, self._limits, self._decode_costs = guesser, slots, limits, decode_costs
-        self._costs = CostModel(limits.device, hopeful=guesser.at_once)
+        self._costs = CostModel(limits.device, optimistic=guesser.at_once)
         self._records = [_Record(0) for _ in slots]
         self._rested = 0
         self._decoded = False

@@ -86,13 +86,13 @@ class Scheduler:
     def run(self) -> None:
         while not self._stopping:
             self._read_mailbox()
-            self._obey()
+            self._apply_commands()
             self._expiry.expire()
             self._jobs.load()
             self._pool.back_up()
             blocked = self._jobs.resume()
             if not (self._step() or self._stopping):
-                self._rest(blocked)
+                self._wait_for_work(blocked)
         self._pool.write_out()
 
     def snapshot(self) -> Snapshot:
@@ -271,7 +271,7 @@ class Scheduler:
         """The `map` that suits these slots: several with slow samplers run side by side."""
         return self._config.sampling.map if sum(slot.samples_slowly for slot in slots) > 1 else map
 
-    def _rest(self, blocked: bool) -> None:
+    def _wait_for_work(self, blocked: bool) -> None:
         self._reporter.release()
         if blocked:
             self._reporter.before_work(0)
@@ -305,7 +305,7 @@ class Scheduler:
                     assert_never(command)
         self._pool.store.poll()
 
-    def _obey(self) -> None:
+    def _apply_commands(self) -> None:
         """Do what the mailbox has asked of the context and the slots."""
         if (count := self._cores_to_spare) != self._spared_cores:
             self._spared_cores = count

@@ -89,9 +89,11 @@ class Slot:
         self._history: TenantHistory | None = None
         self._media: PendingMedia | None = None
         self._usage, self._admitted = Usage(), False
-        self._announced = False  # whether a seeded reply's last step had a likely draft
-        self._owed = 0  # the length that the sequence must regain after a draft, before the job's events go out
-        self._owed_at_end = 0  # the length to regain after that, if one draft held both a call's start and the end
+        self._had_likely_draft = False  # in a seeded reply's last step
+        # After a draft, the sequence may have to evaluate tokens again up to this length before the events go out.
+        self._catch_up_length = 0
+        # If one draft held both the start of a call and the reply's end, the end is caught up with afterwards.
+        self._second_catch_up = 0
         self._running: int | None = None  # while the device evaluates a token chosen early, its number in the reply
 
     @property
@@ -189,7 +191,7 @@ class Slot:
                 return self._go_on(drafts=self._generation.generated > 0) if self._generation else self._set_up()
             case Admitted(cache):
                 self._admitted = True
-                self._owed = self._owed_at_end = 0
+                self._catch_up_length = self._second_catch_up = 0
                 if not self._generation:
                     return SlotOutput(JobState.PREFILL, pending=self._usage.prompt)
                 self._generation.note_progress(cache, len(self._sequence))
@@ -216,8 +218,8 @@ class Slot:
             if suspended.stop_reasoning:
                 self._generation.end_reasoning()
         config, params = self._config, job.params
-        self._announced = False
-        self._owed = self._owed_at_end = 0
+        self._had_likely_draft = False
+        self._catch_up_length = self._second_catch_up = 0
         if config.history and params.cache_prompt and not job.embed:
             self._history = TenantHistory(config.history, job.tenant)
         if (config.draft_max or job.prediction) and not job.embed:
@@ -297,10 +299,10 @@ class Slot:
                 before_end = len(generation.tokens) - 1 - start
                 if generation.ending:
                     right = min(right, before_end)
-                    self._owed_at_end = start + right
+                    self._second_catch_up = start + right
                 if before_call is not None:
                     right = min(right, before_call)
-                self._owed = start + right
+                self._catch_up_length = start + right
         with self._config.native:
             self._sequence.conclude_draft([*pending, *draft[:right]], rejected=right < len(draft))
 
@@ -322,11 +324,11 @@ class Slot:
         settled, draft, room = generation.settle(), NO_DRAFT, 0
         if self._drafter:
             self._drafter.follow(generation.tokens, generation.generated)
-        if (lacking := self._owed - len(self._sequence)) > 0:
+        if (lacking := self._catch_up_length - len(self._sequence)) > 0:
             return SlotOutput(JobState.PREFILL, pending=lacking + 1, generated=generation.generated)
-        self._owed = 0
-        if self._owed_at_end > len(self._sequence):
-            return self._announce_call(generation)
+        self._catch_up_length = 0
+        if self._second_catch_up > len(self._sequence):
+            return self._send_up_to_call(generation)
         if generation.ending:
             return self._end(self._finish(generation, generation.ending))
         if settled and generation.shift():
@@ -350,13 +352,15 @@ class Slot:
         generation.events.clear()
         return SlotOutput(state, events, pending, generation.generated, draft, room, chunk, wanted)
 
-    def _announce_call(self, generation: Generation) -> SlotOutput:
+    def _send_up_to_call(self, generation: Generation) -> SlotOutput:
         """Send the events up to a call's start, where the cache then saves the state, and go on to the reply's end."""
-        self._owed, self._owed_at_end = self._owed_at_end, 0
+        self._catch_up_length, self._second_catch_up = self._second_catch_up, 0
         count = next(count for count, event in enumerate(generation.events, 1) if begins_call([event]))
         events = tuple(generation.events[:count])
         del generation.events[:count]
-        return SlotOutput(JobState.PREFILL, events, self._owed - len(self._sequence) + 1, generation.generated)
+        return SlotOutput(
+            JobState.PREFILL, events, self._catch_up_length - len(self._sequence) + 1, generation.generated
+        )
 
     def _propose(self, generation: Generation, drafter: LookupDrafter) -> tuple[Draft, int]:
         """The best draft that lookups find, and the most tokens that any draft may have."""
@@ -370,10 +374,10 @@ class Slot:
         # A GPU may already have begun this step without the draft, depending on other requests. So a seeded reply's
         # first draft is one that nobody takes, which only keeps the next step from beginning early.
         likely = fixed_length([Decode(0, 1, draft.probs)]) > 0
-        announced, self._announced = self._announced, likely
+        had_likely_draft, self._had_likely_draft = self._had_likely_draft, likely
         if not likely:
             return NO_DRAFT, room
-        return draft if announced else Draft(draft.tokens[:1], (0.0,)), room
+        return draft if had_likely_draft else Draft(draft.tokens[:1], (0.0,)), room
 
     def _finish(self, generation: Generation, ending: Ending) -> Finish:
         finish = generation.finish(self._sequence.id, ending)

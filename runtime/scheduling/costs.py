@@ -52,14 +52,14 @@ class _Line:
 class CostModel:
     """A call is described by its tokens and its depth: the number of cells that each of them attends to.
 
-    A `hopeful` model expects a size larger than any yet to be cheap, so that it gets tried. That suits drafts, where a
-    bad try costs one step. Where it would pause the streams, the cost is expected to grow in proportion.
+    An `optimistic` model expects a size larger than any yet to be cheap, so that it gets tried. That suits drafts,
+    where a bad try costs one step. Where it would pause the streams, the cost is expected to grow in proportion.
 
     `aftermath` is the mean time by which a batch with drafts slows the plain decodes that follow it.
     """
 
-    def __init__(self, device: DeviceProfile, *, hopeful: bool = False) -> None:
-        self._device, self._hopeful = device, hopeful
+    def __init__(self, device: DeviceProfile, *, optimistic: bool = False) -> None:
+        self._device, self._optimistic = device, optimistic
         self._lines: dict[int, _Line] = {}
         self._sizes: list[int] = []
         self._calls = self._unsettled = 0
@@ -115,7 +115,7 @@ class CostModel:
 
         Above that a class is an octave, which learns the cost of depth sooner, or for drafts a quarter of one.
         """
-        dropped = 0 if tokens <= _EXACT_UP_TO else tokens.bit_length() - (3 if self._hopeful else 1)
+        dropped = 0 if tokens <= _EXACT_UP_TO else tokens.bit_length() - (3 if self._optimistic else 1)
         return tokens >> dropped << dropped
 
     def _guess(self, tokens: int, depth: float) -> float:
@@ -125,9 +125,9 @@ class CostModel:
         larger = self._sizes[bisect.bisect_right(self._sizes, size) :]
         tile, tiled = self._device.tile, 1.0
         # Attention has another kernel from a tile on, so a size says little about those on the other side.
-        if self._hopeful and smaller and size < tile:
+        if self._optimistic and smaller and size < tile:
             larger = [other for other in larger if other < tile]
-        elif self._hopeful and smaller and smaller[-1] < tile:
+        elif self._optimistic and smaller and smaller[-1] < tile:
             tiled = self._device.tiled_share
 
         def timed(size: int) -> float:
@@ -145,7 +145,7 @@ class CostModel:
         if larger:
             between, from_below = on_line(smaller[-1], larger[0]), scaled(smaller[-1])
             return from_below if 2 * from_below < between and not self.is_sure(larger[0]) else between
-        if self._hopeful and len(smaller) > 1:
+        if self._optimistic and len(smaller) > 1:
             return on_line(smaller[0], smaller[-1]) * tiled
         return scaled(smaller[-1])
 
@@ -155,5 +155,5 @@ class CostModel:
 
     def _effort(self, tokens: int) -> float:
         """How one size compares with another, before both have been timed."""
-        sharing = tokens if self._hopeful else min(tokens, _EXACT_UP_TO)
+        sharing = tokens if self._optimistic else min(tokens, _EXACT_UP_TO)
         return float(self._rows(sharing) ** self._device.growth * tokens / sharing)

@@ -98,7 +98,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 def cost_models(device: DeviceProfile) -> dict[BatchKind, CostModel]:
-    return {kind: CostModel(device, hopeful=kind is BatchKind.DECODE) for kind in BatchKind}
+    return {kind: CostModel(device, optimistic=kind is BatchKind.DECODE) for kind in BatchKind}
 
 
 def record_cost(costs: Mapping[BatchKind, CostModel], batch: Batch, seconds: float) -> None:

@@ -32,8 +32,8 @@ def plan_prefill(prompts, budget):
     return batching.plan_prefill(prompts, budget, CPU)
 
 
-def machine(seconds, sizes=(64, 128, 256, 512), depths=(0, 1000, 2000), *, hopeful=False):
-    costs = CostModel(CPU, hopeful=hopeful)
+def machine(seconds, sizes=(64, 128, 256, 512), depths=(0, 1000, 2000), *, optimistic=False):
+    costs = CostModel(CPU, optimistic=optimistic)
     for _ in range(5):
         for size in sizes:
             for depth in depths:
@@ -215,7 +215,7 @@ def test_longer_drafts_are_tried_until_it_is_known_where_a_gpus_costs_level_off(
     def seconds(tokens):
         return 0.007 if tokens == 1 else 0.016 + tokens * 1e-4
 
-    costs = machine(lambda tokens, _: seconds(tokens), sizes=(1, 8), depths=[0], hopeful=True)
+    costs = machine(lambda tokens, _: seconds(tokens), sizes=(1, 8), depths=[0], optimistic=True)
     replies = {slot: Decode(0, 1, [0.8, 0.64, 0.51], room=3) for slot in range(8)}
     for _ in range(12):
         length = plan_guesses(replies, replies, costs, lambda length: 0.002 * length)
@@ -230,7 +230,7 @@ def test_a_seeded_draft_is_as_long_as_it_is_likely():
 
 
 def test_what_a_draft_costs_the_next_decodes_is_put_down_to_the_draft():
-    costs = machine(lambda tokens, _: 0.010 + tokens * 1e-4, sizes=(1, 2), depths=[0], hopeful=True)
+    costs = machine(lambda tokens, _: 0.010 + tokens * 1e-4, sizes=(1, 2), depths=[0], optimistic=True)
     replies = {0: Decode(0, 1, [0.5])}
     assert plan_drafts(replies, costs, room=8) == {0: 1}
     for _ in range(50):
@@ -245,7 +245,7 @@ def test_what_a_draft_costs_the_next_decodes_is_put_down_to_the_draft():
 
 
 def test_an_untried_draft_fills_the_kernels_groups_of_four():
-    costs = machine(lambda *_: 0.005, sizes=[1], depths=[0], hopeful=True)
+    costs = machine(lambda *_: 0.005, sizes=[1], depths=[0], optimistic=True)
     assert plan_drafts({0: Decode(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32) == {0: 7}
 
 
@@ -254,7 +254,7 @@ def test_a_whole_tile_is_tried_where_shorter_drafts_do_not_pay(tiled_seconds, dr
     def seconds(tokens, _=0):
         return tokens * (tiled_seconds if tokens >= CPU.tile else 0.012)
 
-    costs, drafts = machine(seconds, sizes=[1, 4, 8], depths=[0], hopeful=True), []
+    costs, drafts = machine(seconds, sizes=[1, 4, 8], depths=[0], optimistic=True), []
     for _ in range(30):
         drafts.append(plan_drafts({0: Decode(0, 1, [0.995**i for i in range(1, 64)])}, costs, room=99).get(0, 0))
         costs.record(1 + drafts[-1], 0, seconds(1 + drafts[-1]))
@@ -263,7 +263,7 @@ def test_a_whole_tile_is_tried_where_shorter_drafts_do_not_pay(tiled_seconds, dr
 
 def drafts_over_steps(seconds, first_slowdown, steps=100):
     """Plan, time and record each step, as the runner does. The first call with a draft is slowed."""
-    costs, drafts = machine(lambda tokens, _: seconds(tokens), sizes=[1], depths=[0], hopeful=True), []
+    costs, drafts = machine(lambda tokens, _: seconds(tokens), sizes=[1], depths=[0], optimistic=True), []
     for step in range(steps):
         drafts.append(plan_drafts({0: Decode(0, 1, [0.95**i for i in range(1, 10)])}, costs, room=32).get(0, 0))
         costs.record(1 + drafts[-1], 0, seconds(1 + drafts[-1]) * (1 if step else first_slowdown))
