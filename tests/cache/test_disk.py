@@ -9,6 +9,7 @@ from runtime.cache.folders import folder_name
 from tests.support import echo
 from tests.support.recital import evaluated, latest, letters, metric, recital, recite
 from tests.support.server import ROOT, SLOTWISE, serving, wait_for
+from tests.support.variants import quick_only
 
 PROMPT = letters("disk", 2000)
 CELL_BYTES = 268  # a cell of the echo model, with its position and its sequence
@@ -33,7 +34,7 @@ def test_a_restart_forgets_nothing(tmp_path, echo_models, arch):
     assert {stat.S_IMODE(folder.stat().st_mode) for folder in entries(tmp_path)[0].parents[:2]} == {0o700}
 
 
-@pytest.mark.parametrize("arch", echo.ARCHITECTURES)
+@pytest.mark.parametrize("arch", quick_only(echo.ARCHITECTURES, "lfm2"))
 def test_a_kill_costs_a_conversation_that_has_come_back_nothing(serve, tmp_path, echo_models, arch):
     first = serve("-m", echo_models[arch], "-c", 8192)
     recite(first, letters("passer-by", 1100))

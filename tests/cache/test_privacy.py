@@ -5,6 +5,7 @@ import pytest
 from tests.support import echo
 from tests.support.recital import evaluated, latest, letters, recite, together
 from tests.support.server import serving, wait_for
+from tests.support.variants import quick_only
 
 SYSTEM = letters("system", 700)
 # A segment is 128 tokens, so at least one of two neighbouring pieces of this length lies within one.
@@ -51,9 +52,9 @@ def texts(name, count):
     ("arch", "flags"),
     [
         ("llama", ("-np", 2, "-c", 4096, "--cache-ram", 1)),
-        ("gemma3", ("-np", 2, "-c", 8192)),
+        pytest.param("gemma3", ("-np", 2, "-c", 8192), marks=pytest.mark.slow),
         ("lfm2", ("-np", 2, "-c", 8192)),
-        ("llama", ("-np", 2, "-c", 8192, "--no-kv-unified")),
+        pytest.param("llama", ("-np", 2, "-c", 8192, "--no-kv-unified"), marks=pytest.mark.slow),
     ],
 )
 def test_an_unstored_conversation_is_cached_in_memory_alone(tmp_path, echo_models, arch, flags):
@@ -71,7 +72,7 @@ def test_an_unstored_conversation_is_cached_in_memory_alone(tmp_path, echo_model
         assert latest(server)["cache"]["disk"]
 
 
-@pytest.mark.parametrize("arch", ["llama", "lfm2"])
+@pytest.mark.parametrize("arch", quick_only(["llama", "lfm2"], "lfm2"))
 def test_a_deleted_reply_leaves_the_disk_and_others_keep_what_they_share(tmp_path, echo_models, arch):
     written, unwritten, [other] = texts("written", 2), texts("unwritten", 2), texts("other", 1)
     flags = "-m", echo_models[arch], "-np", 2, "-c", 8192

@@ -5,6 +5,7 @@ import pytest
 from tests.support.echo import ARCHITECTURES, DISTANCE, cue
 from tests.support.recital import engine, evaluated, latest, letters, metric, recital, recite, together
 from tests.support.server import serving
+from tests.support.variants import quick_only
 
 pytestmark = pytest.mark.device
 
@@ -133,7 +134,7 @@ def test_n_predict_0_only_fills_the_cache(server):
     assert evaluated(recite(server, prompt + "x")) == 1
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("arch", quick_only(ARCHITECTURES, "llama", "lfm2"))
 def test_replies_that_outgrow_the_pool_are_parked_and_finish(serve, echo_models, arch):
     server = serve("-m", echo_models[arch], "-np", 3, "-c", 4096, "--metrics")
     prompts = [letters(i, 1100) for i in range(3)]

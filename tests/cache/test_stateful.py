@@ -38,9 +38,10 @@ def visit(server, prompt, count, leaves_after, fields):
 @pytest.mark.parametrize(
     ("arch", "unified"),
     [
-        *((arch, True) for arch in ARCHITECTURES),
-        ("lfm2", False),
-        *(pytest.param(arch, False, marks=pytest.mark.slow) for arch in ("llama", "gemma3")),
+        ("llama", True),
+        ("lfm2", True),
+        pytest.param("gemma3", True, marks=pytest.mark.slow),
+        *(pytest.param(arch, False, marks=pytest.mark.slow) for arch in ARCHITECTURES),
     ],
     ids={True: "unified", False: "split"}.get,
 )

@@ -9,6 +9,7 @@ import pytest
 from tests.chat.support import CITY
 from tests.support import echo
 from tests.support.server import serving
+from tests.support.variants import quick_only
 
 HERMES_CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
 # For each family a template, and a reply in which its model thinks (if it can) and calls a tool.
@@ -38,7 +39,7 @@ ANTHROPIC_TOOLS = [{"name": "weather", "description": "Tells it", "input_schema"
 QUESTION = {"role": "user", "content": "Weather?"}
 
 
-@pytest.fixture(scope="module", params=REPLIES)
+@pytest.fixture(scope="module", params=quick_only(REPLIES, "Qwen3.5-4B", "openai-gpt-oss-120b", "google-gemma-2-2b-it"))
 def family(request, tmp_path_factory, echo_model, template_file):
     flags = ("-m", echo_model, "-c", 16384, "--chat-template-file", template_file(request.param))
     with serving(tmp_path_factory.mktemp("family"), *flags) as server:

@@ -14,6 +14,7 @@ from tests.support.echo import DISTANCE
 from tests.support.echo_drafters import DRAFTERS
 from tests.support.recital import evaluated, latest, letters, metric, recital, together
 from tests.support.server import serving, wait_for
+from tests.support.variants import quick_only
 
 REPLY = 120
 # A drafter that has its cells gets at least two tokens in three, and one that lacks them next to none.
@@ -28,7 +29,7 @@ def pairs(tmp_path_factory):
     return echo_drafters.write_pairs(tmp_path_factory.mktemp("drafters"))
 
 
-@pytest.fixture(scope="module", params=DRAFTERS)
+@pytest.fixture(scope="module", params=quick_only(DRAFTERS, "head", "assistant", "eagle3", "dflash"))
 def server(request, pairs, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     flags = ("-c", 4096, "-np", 3, "--slot-save-path", folder, "--metrics", "--chat-template", REVERSING)

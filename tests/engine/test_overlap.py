@@ -9,12 +9,13 @@ from tests.grammar.test_server import THINKING_TEMPLATE
 from tests.support.echo import ARCHITECTURES, CHATML_TAIL, DISTANCE, cue
 from tests.support.recital import engine, evaluated, letters, metric, recital, recite, together
 from tests.support.server import serving
+from tests.support.variants import quick_only
 
 # A step with a draft is not overlapped, and the echo model's replies would have one at every step.
 NO_DRAFTS = ("--spec-type", "none")
 
 
-@pytest.fixture(scope="module", params=ARCHITECTURES)
+@pytest.fixture(scope="module", params=quick_only(ARCHITECTURES, "llama", "lfm2"))
 def arch(request):
     return request.param
 

@@ -20,6 +20,7 @@ from runtime.scheduling.state import CPU, GPU, RUNNING, BatchLimits, JobState, S
 from runtime.speculation.drafting import Draft
 from tests.engine.simulator import MACHINES, PAUSE, Simulation, draft_shares, prefill_share, prompt_share
 from tests.support.jobs import make_job
+from tests.support.variants import quick_only
 
 LIMITS = BatchLimits(device=CPU, n_batch=256, n_ubatch=128, n_outputs=24, pause=0.3)
 EMPTY = IdleSlot(PrefixKey("", b""), 0.0)
@@ -126,7 +127,7 @@ def test_replies_take_turns_in_decodes_that_are_too_small_to_upload_the_weights(
     assert min(turns.values()) >= 20
 
 
-@pytest.mark.parametrize("name", MACHINES)
+@pytest.mark.parametrize("name", quick_only(MACHINES, "CPU, 1.7B", "consumer card"))
 def test_drafts_come_within_5_percent_of_the_best_fixed_length(name):
     assert {case: share for case, share in draft_shares(MACHINES[name], [0]).items() if share < 0.95} == {}
 

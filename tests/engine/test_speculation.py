@@ -74,7 +74,12 @@ def test_wrong_drafts_leave_no_trace(serve, models, arch, pool):
 
 
 @pytest.mark.parametrize(
-    ("arch", "draft_model"), [("gemma3", None), ("lfm2", None), ("lfm2", "gemma3"), ("head", None)]
+    ("arch", "draft_model"),
+    [
+        ("gemma3", None),
+        ("lfm2", "gemma3"),
+        *(pytest.param(arch, None, marks=pytest.mark.slow) for arch in ("lfm2", "head")),
+    ],
 )
 @pytest.mark.restarts(1)
 @pytest.mark.device

@@ -13,6 +13,7 @@ from tests.support.echo import DISTANCE
 from tests.support.recital import evaluated, latest, letters, metric, recital, together
 from tests.support.server import serving
 from tests.support.showing import PROJECTORS, Shown, cells, clip, in_view, native, picture, show, spelt, write_pair
+from tests.support.variants import quick_only
 
 pytestmark = pytest.mark.device
 
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.device
 FLAGS = ("-np", 3, "-c", 4096, "-ub", 48, "--metrics", "--spec-type", "none")
 
 
-@pytest.fixture(scope="module", params=PROJECTORS)
+@pytest.fixture(scope="module", params=quick_only(PROJECTORS, "gemma3", "qwen2vl"))
 def setup(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pictures")
     flags = [*write_pair(folder, request.param), *FLAGS, "--slot-save-path", folder]

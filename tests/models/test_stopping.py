@@ -20,6 +20,7 @@ from runtime.models.worker import carry_out
 from tests.models.checkpoints import checkpoint
 from tests.router.support import refusal, statuses
 from tests.support.server import ROOT, SLOTWISE, children, wait_for
+from tests.support.variants import quick_only
 
 Q4, Q8, PROJECTOR = "tiny-Q4_K_M.gguf", "tiny-Q8_0.gguf", "mmproj-Q4_K_M.gguf"
 WORKER = "runtime.models.worker"
@@ -116,7 +117,7 @@ def test_the_file_of_a_killed_download_is_removed_by_the_next_but_a_live_ones_st
             assert partial_files() == [live]
 
 
-@pytest.mark.parametrize("loop", ["asyncio", "trio"])
+@pytest.mark.parametrize("loop", quick_only(["asyncio", "trio"], "asyncio"))
 def test_a_model_that_is_no_longer_wanted_stops_its_download(serve, hub, held, partial_files, tmp_path, loop):
     (local := tmp_path / "local.gguf").write_bytes(b"GGUF")
     sections = {

@@ -20,6 +20,7 @@ from tests.reliability.dialects import CHAT, NATIVE, endless, error_of
 from tests.reliability.saboteur import has_ended, restarts
 from tests.support.jobs import ENGINE, toolkit
 from tests.support.server import PATIENCE, serving, wait_for
+from tests.support.variants import quick_only
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's memory")
 FLAGS = ("-np", 4, "-c", 16384)
@@ -34,6 +35,11 @@ STUCK = (
     "{% for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
     "{{ '<|im_end|>\\n' }}{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
 )
+
+
+@pytest.fixture(scope="module", params=quick_only(["asyncio", "trio"], "asyncio"))
+def loop(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")

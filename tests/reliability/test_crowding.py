@@ -18,6 +18,7 @@ from tests.reliability.dialects import CHAT
 from tests.reliability.saboteur import unfinished
 from tests.support import server as servers
 from tests.support.server import PATIENCE, serving, wait_for
+from tests.support.variants import quick_only
 
 KEY, OTHER_KEY = "a-valid-key", "another-valid-key"
 FILE_LIMIT, CONNECTIONS = 256, 128
@@ -25,6 +26,11 @@ MIB = 1 << 20
 # Nothing times out during a test, so only the server's making room lets a request in.
 FLAGS = f"--api-key {KEY},{OTHER_KEY} -c 4096 --header-timeout 1000 --body-timeout 1000".split()
 BUDGET = "--max-body-size", "4M", "--max-body-memory", "16M"
+
+
+@pytest.fixture(scope="module", params=quick_only(["asyncio", "trio"], "asyncio"))
+def loop(request):
+    return request.param
 
 
 @contextlib.contextmanager

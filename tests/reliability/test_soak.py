@@ -3,6 +3,12 @@ import random
 import pytest
 
 from tests.reliability.soak import HABITS, Soak, echo_servers
+from tests.support.variants import quick_only
+
+
+@pytest.fixture(scope="module", params=quick_only(["asyncio", "trio"], "asyncio"))
+def loop(request):
+    return request.param
 
 
 @pytest.mark.restarts(3)
