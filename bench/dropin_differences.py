@@ -33,8 +33,11 @@ DIFFERENCES = {
     "A deferred tool is described in other words than LFM3's": {"test_deferred_tool_reference": 695},
     "Two assistant messages at the end are answered in a new turn": {"test_invalid_chat_completion_req": 345},
     "/metrics says that a sleeping model is not loaded": {"test_server_sleep_read_only_endpoints": 95},
-    "A seeded request that samples gets no drafts": {"test_with_and_without_draft": 50},
-    "Refused by name": {"test_synth_is_deterministic": 99, "test_synth_ignores_target_tokens": 121},
+    "--spec-synth-rates is refused by name": {
+        "test_with_and_without_draft": 59,
+        "test_synth_is_deterministic": 99,
+        "test_synth_ignores_target_tokens": 121,
+    },
     "build_info names slotwise": {"test_router_props": 24},
     "A cancelled request is a 499": {"test_stream_stop_during_model_load": 95},
     "The test needs llama-server's fake timings": {"test_router_queue_client_disconnect_keeps_model": 271},

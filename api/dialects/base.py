@@ -249,7 +249,7 @@ class OutputFormat(NamedSchema):
 
     def implied(self) -> Json:
         wrapper = self.json_schema or SchemaWrapper()
-        schema = wrapper.schema or self.schema
+        schema = self.schema if wrapper.schema is None else wrapper.schema
         if self.type == "text":
             return {}
         if not schema and (wrapper.type or wrapper.properties):

@@ -158,6 +158,11 @@ def test_a_schema_in_the_place_of_its_wrapper_is_refused(server):
     assert (response.status_code, response.json()["error"]["param"]) == (400, "json_schema")
 
 
+def test_the_wrappers_schema_counts_even_when_it_is_empty(server):
+    both = {"type": "json_schema", "json_schema": {"schema": {}}, "schema": {"const": 7}}
+    assert json.loads(CHAT.say(server, '{"a": 1}', response_format=both)) == {"a": 1}
+
+
 @every_route
 def test_response_format_works_everywhere(server, route):
     schema = {"type": "json_object", "schema": {"const": 7}}
