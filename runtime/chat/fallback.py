@@ -11,13 +11,14 @@ from runtime.output.notation import HOLE, ArgumentStyle, BareKeys, Envelope, Jso
 FALLBACK_SYNTAX = "smollm"
 
 _EXAMPLE = Call("call00000", "function_name", {"argument_name": "value"})
-# After slight changes to these words, a small model calls for everything or repeats its call. Run bench/tool_loop.py.
+# After slight changes to these words, a small model calls for everything or repeats its call. Run bench/tool_loop.py
+# and tests/agents.
 _OFFER = """\
 Answer from your own knowledge, in plain text, whenever you can. Call one of these functions only when you need \
 information that you cannot know, or have an action to take:
 {tools}
 
-A call has this form:
+Write a call like this:
 {example}
 Any other reply is plain text."""
 _AFTER_RESULTS = "Now answer me in plain text, unless you need another function."
