@@ -6,7 +6,7 @@ from tests.grammar.test_server import THINKING_TEMPLATE
 from tests.media.site import site
 from tests.models.hub import Hub
 from tests.support.recital import letters, metric, recital
-from tests.support.server import serving
+from tests.support.server import serving, wait_for
 
 CONTROL = "/v1/chat/completions/control"
 OVERRIDES = "tokenizer.ggml.add_bos_token=bool:true,llama.context_length=int:3072,general.sampling.top_k=int:7"
@@ -51,8 +51,8 @@ def test_a_state_is_not_used_under_other_overrides(server, serve, echo_model, fo
     server.post("/slots/0?action=save", filename="saved")
     plain = serve("-m", echo_model, "-np", 1, "-c", 3072, "--slot-save-path", folder, "--metrics")
     plain.post("/slots/0?action=restore", filename="saved")
-    # A slot of another layout is restored by evaluating its tokens.
-    assert metric(plain, "llamacpp:n_decode_total") > 0
+    # A slot of another layout is restored by evaluating its tokens, which goes on after the answer.
+    assert wait_for(lambda: metric(plain, "llamacpp:n_decode_total"), "its tokens to be evaluated")
 
 
 @pytest.mark.parametrize("armed", [True, False])
