@@ -17,7 +17,7 @@ from api.store.recorder import Recorder
 from runtime.errors import Fault, RequestError, StartupError
 from runtime.models.offers import Offer
 from runtime.settings.changes import Change, after_reload, changes, key_changes, server_changes
-from runtime.settings.load import Loaded
+from runtime.settings.load import LoadedSettings
 from runtime.settings.schema import Settings
 
 # A check that has taken this long is probably downloading, and a later reload does not wait for it.
@@ -33,7 +33,7 @@ class Reloader:
 
     def __init__(
         self,
-        read: Callable[[], Loaded],
+        read: Callable[[], LoadedSettings],
         manager: ModelManager,
         keyring: Keyring,
         quotas: Quotas,

@@ -36,13 +36,13 @@ from api.reload import Reloader
 from api.store.recorder import Recorder
 from runtime.errors import StartupError
 from runtime.logs import open_log_file
-from runtime.settings.load import Loaded
+from runtime.settings.load import LoadedSettings
 from runtime.settings.schema import LogSettings, Settings
 
 _log = structlog.get_logger()
 
 
-def serve(settings: Settings, reread: Callable[[], Loaded]) -> int:
+def serve(settings: Settings, reread: Callable[[], LoadedSettings]) -> int:
     _check_log_file(settings.log)
     config = hypercorn_config(settings)
     certificate = Certificate.read(config)
@@ -66,7 +66,7 @@ class Front:
     def __init__(
         self,
         settings: Settings,
-        reread: Callable[[], Loaded],
+        reread: Callable[[], LoadedSettings],
         config: Config,
         certificate: Certificate,
         listeners: list[socket.socket],

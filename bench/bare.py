@@ -18,9 +18,9 @@ from bench.servers import CONTEXT, THREADS
 from bench.workloads import WORKLOADS
 from runtime.cache.policy import common_prefix
 from runtime.chat.format import ChatFormat
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context
-from runtime.llama.context_params import Shape
+from runtime.llama.context_params import ContextShape
 from runtime.llama.model import Model
 from runtime.logs import configure_logs
 from runtime.request.prompts import Conversation, Message
@@ -45,7 +45,7 @@ class BareClient(Client):
     def __init__(self, model: Path, slots: int) -> None:
         super().__init__(port=0)
         settings = EngineSettings()
-        shape = Shape(CONTEXT, _SEQUENCES, settings.batch_size, settings.ubatch_size, _SEQUENCES, THREADS)
+        shape = ContextShape(CONTEXT, _SEQUENCES, settings.batch_size, settings.ubatch_size, _SEQUENCES, THREADS)
         self._context = Context(Model(model, settings), settings, shape)
         self._vocabulary = self._context.model.vocabulary
         self._chat = ChatFormat(self._vocabulary, ChatSettings(), Limits())
@@ -83,14 +83,16 @@ class BareClient(Client):
         if held:
             self._context.share(source, sequence, held)
         for start in range(held, len(tokens) - 1, self._context.n_batch):
-            self._decode([Run(sequence, start, tokens[:-1][start : start + self._context.n_batch])])
+            self._decode([TokenRun(sequence, start, tokens[:-1][start : start + self._context.n_batch])])
         self._tokens.append(tokens)
         self.evaluated += len(tokens) - held
         return sequence
 
     def _step(self) -> None:
         texts = [self._tokens[each.sequence] for each in self._running]
-        self._decode([Run(each.sequence, len(t) - 1, t[-1:], 1) for each, t in zip(self._running, texts, strict=True)])
+        self._decode(
+            [TokenRun(each.sequence, len(t) - 1, t[-1:], 1) for each, t in zip(self._running, texts, strict=True)]
+        )
         chosen = self._context.logits(len(texts)).argmax(axis=1).tolist()
         for each, text, token in list(zip(self._running, texts, chosen, strict=True)):
             text.append(token)
@@ -99,7 +101,7 @@ class BareClient(Client):
             if len(each.said) == each.most or (each.stops and token in self._vocabulary.end_tokens):
                 self._running.remove(each)
 
-    def _decode(self, runs: list[Run]) -> None:
+    def _decode(self, runs: list[TokenRun]) -> None:
         if not self._context.decode(runs):
             raise WrongAnswer("the pool is full")
 

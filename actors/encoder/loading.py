@@ -10,11 +10,11 @@ from runtime.errors import StartupError
 from runtime.llama.devices import declare_holdings, projector_device
 from runtime.llama.mtmd import Projector, ProjectorError
 from runtime.machine import default_threads
-from runtime.request.encoding import ProjectorInfo, Shape
+from runtime.request.encoding import MediaShape, ProjectorInfo
 from runtime.settings.media import MediaSettings
 from runtime.settings.schema import ModelSettings
 
-_SAMPLE = Shape("image", 640, 480)
+_SAMPLE = MediaShape("image", 640, 480)
 
 
 def load_projector(model: Path, settings: ModelSettings) -> tuple[Projector, ProjectorInfo]:

@@ -23,7 +23,7 @@ from runtime.cache.provenance import provenance_of
 from runtime.llama.sizing import state_seconds
 from runtime.machine import usable_cpus
 from runtime.scheduling.state import CPU, GPU, BatchLimits, Rollback
-from runtime.speculation.history import History
+from runtime.speculation.history import DraftHistory
 from runtime.status import EngineInfo
 
 _MIB = 1 << 20
@@ -66,7 +66,7 @@ def assemble(front: ChildEnd, mailbox: Mailbox) -> tuple[Scheduler, EngineInfo]:
         context_shift=settings.context_shift,
         forced_max=max(min(_FORCED_MAX, context.n_batch // info.n_slots), 1),
         draft_max=settings.draft_max * info.speculates,
-        history=History(settings.draft_history * _MIB) if info.speculates and settings.draft_history else None,
+        history=DraftHistory(settings.draft_history * _MIB) if info.speculates and settings.draft_history else None,
         matchers=MatcherWorkers(front.forks, load.limits),
         sampling=ThreadPoolExecutor(usable_cpus(), "sampling"),
         setup=ThreadPoolExecutor(2, "setup"),

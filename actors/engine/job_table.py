@@ -20,19 +20,24 @@ from actors.engine.slot_messages import (
     Suspended,
 )
 from actors.protocol import Encoded
-from runtime.cache.admission import Admission, Allocation, Wait
+from runtime.cache.admission import Admission, Allocation, WaitCause
 from runtime.cache.entry import PrefixKey
 from runtime.cache.pool import Pool
 from runtime.cache.sequence import SequenceView
 from runtime.request.events import CacheReport, Ending, Failure, Finish, begins_call
 from runtime.request.job import Job
 from runtime.request.timing import Cause
-from runtime.scheduling.plan import Batch, BatchKind, Plan
+from runtime.scheduling.plan import Batch, BatchKind, StepPlan
 from runtime.scheduling.queue import JobQueue
 from runtime.scheduling.state import RUNNING, JobState, ScheduledJob
 from runtime.status import NextTurnState, SlotState, SlotStatus
 
-_WAITS: dict[Wait, Cause] = {Wait.ROOM: "cells", Wait.LEADER: "prefix", Wait.STORE: "cache", Wait.LOADING: "cache"}
+_WAITS: dict[WaitCause, Cause] = {
+    WaitCause.ROOM: "cells",
+    WaitCause.LEADER: "prefix",
+    WaitCause.STORE: "cache",
+    WaitCause.LOADING: "cache",
+}
 _READY = (JobState.PREFILL, JobState.DECODE)
 
 
@@ -98,7 +103,7 @@ class JobTable:
             self.send(job, Resume())
         return any(job.state in waiting for job in jobs)
 
-    def carry_out(self, plan: Plan) -> bool:
+    def carry_out(self, plan: StepPlan) -> bool:
         """Do all of a plan but its batch. Return whether that changed anything."""
         if plan.evict is not None:
             self._pool.trim(self._pool.sequences[plan.evict], urgent=True)
@@ -203,15 +208,15 @@ class JobTable:
         changed = False
         for job in jobs:
             outcome = self._meet(job)
-            changed |= outcome is Wait.ROOM and not job.short_of_cells
-            job.short_of_cells = outcome is Wait.ROOM
-            if outcome is Wait.LOADING:
+            changed |= outcome is WaitCause.ROOM and not job.short_of_cells
+            job.short_of_cells = outcome is WaitCause.ROOM
+            if outcome is WaitCause.LOADING:
                 job.become(JobState.LOADING)
                 job.held = len(self._pool.sequences[job.slot])
-            elif isinstance(outcome, Wait):
+            elif isinstance(outcome, WaitCause):
                 if job.state is JobState.LOADING:
                     job.become(JobState.ALLOCATING)
-                elif outcome is Wait.ROOM:
+                elif outcome is WaitCause.ROOM:
                     break
             else:
                 self.send(job, Admitted(outcome))
@@ -225,10 +230,10 @@ class JobTable:
                 changed = True
         return changed
 
-    def _meet(self, job: ScheduledJob) -> CacheReport | Wait:
+    def _meet(self, job: ScheduledJob) -> CacheReport | WaitCause:
         self._charge_time([job], "cache")
         outcome = self._admission.meet(self._allocations[job.slot])
-        if isinstance(outcome, Wait):
+        if isinstance(outcome, WaitCause):
             job.stopwatch.switch("set_aside" if job.state is JobState.PARKED else _WAITS[outcome])
         elif following := self.queue.first_of(job.job.share):
             self._admission.mark_fork(self._allocations[job.slot], following.prompt)

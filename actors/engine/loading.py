@@ -37,7 +37,7 @@ _SLOW_POOL = "on the CPU these cache types can make prompts three times slower t
 _log = structlog.get_logger()
 
 
-class Loaded(NamedTuple):
+class LoadedEngine(NamedTuple):
     context: Context
     info: EngineInfo
     guesser: Guesser | None
@@ -45,7 +45,7 @@ class Loaded(NamedTuple):
     plan: Plan
 
 
-def load_engine(load: LoadModel) -> Loaded:
+def load_engine(load: LoadModel) -> LoadedEngine:
     path, settings = Path(load.path), load.settings.engine
     log_warnings()
     spread_over_nodes(settings.numa)
@@ -88,7 +88,7 @@ def _turn_on_devices(folder: Path, settings: EngineSettings) -> Iterator[None]:
         yield
 
 
-def _allocate(load: LoadModel, placement: Placement) -> Loaded:
+def _allocate(load: LoadModel, placement: Placement) -> LoadedEngine:
     """A failure leaves nothing allocated."""
     settings, shape = placement.settings, shape_of(placement.settings, placement.plan.size)
     with contextlib.ExitStack() as allocated:
@@ -122,4 +122,4 @@ def _allocate(load: LoadModel, placement: Placement) -> Loaded:
     host, whole = placement.plan.usage(HOST).total, sum(usage.total for usage in placement.plan.usages.values())
     info = replace(info, adapters=adapters.info, host_bytes=host, device_bytes=whole - host)
     info = replace(info, memory_held=memory_held(placement.plan))
-    return Loaded(context, info, guesser, adapters, placement.plan)
+    return LoadedEngine(context, info, guesser, adapters, placement.plan)

@@ -12,7 +12,7 @@ from runtime.scheduling.drafts import Decode, fixed_length, plan_guesses
 from runtime.scheduling.plan import Batch, BatchKind
 from runtime.scheduling.state import RUNNING, BatchLimits, JobState, ScheduledJob
 from runtime.speculation.drafting import Draft, HitRate, best, is_seeded
-from runtime.speculation.guessing import Evaluated, Guesser, Reply
+from runtime.speculation.guessing import Evaluated, Guesser, GuessRequest
 
 _PRIOR = 0.7
 _HOPELESS = 0.1
@@ -124,6 +124,6 @@ class ModelDrafts:
         """The tokens in each call to the drafter, and the number of calls."""
         return (replies * (length + 1), 1) if self._guesser.at_once else (replies, length)
 
-    def _reply(self, job: ScheduledJob, length: int) -> Reply:
+    def _reply(self, job: ScheduledJob, length: int) -> GuessRequest:
         tokens = array("i", self._slots[job.slot].tokens(0, job.held + 1))
-        return Reply(job.id, job.job.tenant, tokens, length, is_seeded(job.job.params))
+        return GuessRequest(job.id, job.job.tenant, tokens, length, is_seeded(job.job.params))

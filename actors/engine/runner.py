@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from actors.engine.adapter_turns import AdapterTurns
 from actors.engine.slot import Slot
 from actors.engine.slot_messages import Embedded, ExpectDraft, Logits, Prefilled, SlotMessage
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context
 from runtime.llama.shortlists import DeviceShortlists
 from runtime.llama.sizing import full_batch_size
@@ -45,7 +45,7 @@ class ModelRunner:
         # Equal tokens would all go to the same few experts, and only those would be uploaded.
         tokens = random.Random(size).choices(range(self._context.model.vocabulary.size), k=size)
         began = time.perf_counter()
-        self._context.decode([Run(0, 0, tokens, outputs=1)])
+        self._context.decode([TokenRun(0, 0, tokens, outputs=1)])
         self._context.wait()
         seconds = time.perf_counter() - began
         self._context.remove(0)
@@ -72,7 +72,9 @@ class ModelRunner:
                 tokens = [*tokens, *job.draft.padded(item.drafted)]
                 slot.receive(ExpectDraft(len(tokens)))
             runs.append(
-                Run(job.slot, slot.sequence.position(job.held) if job.job.media else job.held, tokens, item.outputs)
+                TokenRun(
+                    job.slot, slot.sequence.position(job.held) if job.job.media else job.held, tokens, item.outputs
+                )
             )
         self._began = time.perf_counter()
         return self._context.decode(runs, embed=batch.kind is BatchKind.EMBED)
@@ -82,7 +84,7 @@ class ModelRunner:
         runs = []
         for item, token in zip(batch.items, tokens, strict=True):
             slot = self._slots[item.job.slot]
-            runs.append(Run(item.job.slot, slot.next_position(), (token,), outputs=1))
+            runs.append(TokenRun(item.job.slot, slot.next_position(), (token,), outputs=1))
         self._began = time.perf_counter()
         return self._context.decode(runs)
 

@@ -20,7 +20,7 @@ from runtime.cache.archive import Archive
 from runtime.cache.files import Provenance
 from runtime.cache.pool import Pool
 from runtime.machine import usable_cpus
-from runtime.scheduling.plan import Batch, BatchKind, EngineState, Plan
+from runtime.scheduling.plan import Batch, BatchKind, EngineState, StepPlan
 from runtime.scheduling.schedule import charge, is_backfill_turn, repeats, schedule
 from runtime.scheduling.shares import Accounts
 from runtime.scheduling.state import BatchLimits, JobState
@@ -166,7 +166,7 @@ class Scheduler:
                 break
         return messages
 
-    def _may_repeat(self, batch: Batch, plan: Plan) -> bool:
+    def _may_repeat(self, batch: Batch, plan: StepPlan) -> bool:
         if self._has_news or self._stopping or self._actions.busy:
             return False
         # A drafter must see each batch's output before the next one replaces it.
@@ -187,7 +187,7 @@ class Scheduler:
         chosen = [token for token in self._sampling(slots)(Slot.receive, slots, questions) if token is not None]
         return chosen if len(chosen) == len(slots) else []
 
-    def _plan(self, state: EngineState) -> Plan:
+    def _plan(self, state: EngineState) -> StepPlan:
         plan = schedule(state)
         if plan.batch and plan.batch.kind is BatchKind.DECODE:
             self._undrafted = 0 if plan.batch.has_drafts else self._undrafted + 1
@@ -196,7 +196,7 @@ class Scheduler:
     def _state(self, *, pool_full: bool = False) -> EngineState:
         jobs, pool = self._jobs, self._pool
         backfill = is_backfill_turn(jobs.queue, jobs.active.values())
-        queue = jobs.queue.backfill_lanes if backfill else jobs.queue.lanes
+        queue = jobs.queue.backfill if backfill else jobs.queue.ordinary
         pool.begin_turn(jobs.active, backfill=backfill)
         victim = pool.next_victim() if pool_full else None
         return EngineState(

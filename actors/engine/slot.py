@@ -49,7 +49,7 @@ from runtime.request.media import MediaChunk
 from runtime.scheduling.drafts import Decode, fixed_length
 from runtime.scheduling.state import JobState
 from runtime.speculation.drafting import NO_DRAFT, Draft, is_seeded
-from runtime.speculation.history import History, TenantHistory
+from runtime.speculation.history import DraftHistory, TenantHistory
 from runtime.speculation.lookup import LookupDrafter, Priors
 from runtime.speculation.texts import LONGEST_MATCH
 
@@ -71,7 +71,7 @@ class SlotConfig:
     matchers: MatcherWorkers
     sampling: Executor
     setup: Executor
-    history: History | None = None
+    history: DraftHistory | None = None
     shortlists: bool = False
     most_seconds: float | None = None  # that a reply may spend generating
     native: contextlib.AbstractContextManager[bool] = field(default_factory=threading.Lock)

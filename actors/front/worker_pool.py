@@ -1,7 +1,8 @@
 """The front's workers for one model, shared out so that a costly task holds up no cheap one.
 
-Nobody knows a task's cost beforehand. So it starts in a lane for quick tasks, and moves to the next lane when its time
-in one is up. If that lane is full, the task is stopped and waits there to start again.
+Nobody knows a task's cost beforehand, so tasks go through a multilevel feedback queue. A task starts at the level for
+quick ones, and moves to the next when its time there is up. If that level is full, the task is stopped and waits there
+to start again.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ from typing import TypeVar, cast
 import anyio
 
 from actors.front.results import Results
-from actors.workers.worker import Answer, Worker, result_of
+from actors.workers.worker import TaskAnswer, Worker, result_of
 from runtime.children.wire import pickled
 from runtime.errors import Fault, RequestError
 from runtime.machine import usable_cpus
@@ -27,15 +28,15 @@ T = TypeVar("T")
 # Within its block the engines leave a core free.
 HeavyWork = Callable[[], contextlib.AbstractContextManager[None]]
 
-# Each lane's seconds, the cores for each of its workers, and the fewest workers that it has.
-_LANES = ((0.25, 4, 2), (2.0, 8, 1), (math.inf, 16, 1))
+# Each level's seconds, the cores for each of its workers, and the fewest workers that it has.
+_LEVELS = ((0.25, 4, 2), (2.0, 8, 1), (math.inf, 16, 1))
 # A task that takes longer than this needs a core of its own.
 _BRIEF_SECONDS = 0.02
 # The stopwatch of the request that the current task is preparing.
 PREPARING: ContextVar[Stopwatch] = ContextVar("preparing")
 
 
-class _Lane:
+class _Level:
     """Limits how many tasks run at once.
 
     The newest and the oldest waiting task enter alternately. A new task is then not stuck behind a long queue, and none
@@ -73,11 +74,11 @@ class _Lane:
 
 
 class WorkerPool:
-    """Templates, grammars and files have lanes of their own, so a flood of schemas never delays a plain chat."""
+    """Templates, grammars and files have queues of their own, so a flood of schemas never delays a plain chat."""
 
     def __init__(self, forks: socket.socket, limits: Limits, heavy_work: HeavyWork) -> None:
         self._forks, self._limits, self._heavy_work = forks, limits, heavy_work
-        self._lanes: defaultdict[str, list[_Lane]] = defaultdict(lambda: [_Lane(*lane) for lane in _LANES])
+        self._queues: defaultdict[str, list[_Level]] = defaultdict(lambda: [_Level(*level) for level in _LEVELS])
         # Cached results. They are kept here because they are only valid for these workers and limits.
         self.results = Results()
         self._idle: list[Worker] = []
@@ -93,9 +94,9 @@ class WorkerPool:
         try:
             data = pickled(task)
         except RecursionError as error:
-            answer = Answer(error)
+            answer = TaskAnswer(error)
         else:
-            answer = await self._run(data, self._lanes[task.lane])
+            answer = await self._run(data, self._queues[task.queue])
         if self._closed:
             raise RequestError("the model is shutting down", fault=Fault.UNAVAILABLE)
         return cast(T, result_of(answer, type(task), self._limits))
@@ -108,29 +109,29 @@ class WorkerPool:
         while self._idle:
             self._idle.pop().close()
 
-    async def _run(self, data: bytes, lanes: list[_Lane]) -> Answer:
+    async def _run(self, data: bytes, levels: list[_Level]) -> TaskAnswer:
         worker, answer = None, None
         try:
-            for lane in lanes:
-                if worker and not lane.room:
+            for level in levels:
+                if worker and not level.room:
                     worker.close()
                     worker = None
-                await lane.enter()
+                await level.enter()
                 try:
                     if self._closed:
                         break
                     worker = worker or self._start(data)
-                    if answer := await self._wait(worker, lane.seconds):
+                    if answer := await self._wait(worker, level.seconds):
                         break
                 finally:
-                    lane.leave()
+                    level.leave()
         finally:
             # On asyncio, Quart cancels straight through a shield, so nothing here may wait.
             if worker and answer and answer.reusable and not self._closed:
                 self._idle.append(worker)
             elif worker:
                 worker.close()
-        return answer or Answer(None)
+        return answer or TaskAnswer(None)
 
     def _start(self, data: bytes) -> Worker:
         """Post a task to the idle worker that was used last, which has the warmest caches, or else to a new one."""
@@ -140,7 +141,7 @@ class WorkerPool:
         worker.post(data)
         return worker
 
-    async def _wait(self, worker: Worker, seconds: float) -> Answer | None:
+    async def _wait(self, worker: Worker, seconds: float) -> TaskAnswer | None:
         self._busy.add(worker)
         try:
             if answer := await _answer_within(worker, _BRIEF_SECONDS):
@@ -156,7 +157,7 @@ def _spend_on(cause: Cause) -> None:
         stopwatch.switch(cause)
 
 
-async def _answer_within(worker: Worker, seconds: float) -> Answer | None:
+async def _answer_within(worker: Worker, seconds: float) -> TaskAnswer | None:
     with anyio.move_on_after(seconds):
         while True:
             await (anyio.wait_writable if worker.sending else anyio.wait_readable)(worker)

@@ -20,7 +20,7 @@ import psutil
 
 from actors.pipe import ChildEnd
 from actors.protocol import WorkersReady
-from actors.workers.worker import Answer, Killed
+from actors.workers.worker import Killed, TaskAnswer
 from runtime.children.wire import pickled, unpickle_all
 from runtime.errors import RequestError
 from runtime.llama.vocabulary import Vocabulary
@@ -81,7 +81,7 @@ def _end_worker(pid: int, lease_fd: int) -> None:
     os.kill(pid, signal.SIGKILL)
     _, status = os.waitpid(pid, 0)
     with socket.socket(fileno=lease_fd) as lease, contextlib.suppress(OSError):
-        lease.sendall(pickled(Answer(Killed(os.WTERMSIG(status)), reusable=False)))
+        lease.sendall(pickled(TaskAnswer(Killed(os.WTERMSIG(status)), reusable=False)))
 
 
 def _work(tasks: socket.socket, toolkit: Toolkit, limits: Limits) -> NoReturn:
@@ -95,7 +95,7 @@ def _work(tasks: socket.socket, toolkit: Toolkit, limits: Limits) -> NoReturn:
             began = time.process_time()
             with _cpu_time(getattr(limits, task.timeout)):
                 value = _attempt(toolkit, task)
-            tasks.sendall(pickled(Answer(value, time.process_time() - began, _peak_memory() < bloated)))
+            tasks.sendall(pickled(TaskAnswer(value, time.process_time() - began, _peak_memory() < bloated)))
     except MemoryError:
         os.abort()
     finally:

@@ -18,7 +18,7 @@ from runtime.settings.schema import Limits
 _EXHAUSTED = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS)
 
 
-class Answer(NamedTuple):
+class TaskAnswer(NamedTuple):
     """A task's result or exception, and its CPU time. A worker that has grown much is not `reusable`."""
 
     value: Any
@@ -75,7 +75,7 @@ class Worker:
         poller.register(self, select.POLLOUT if self._unsent else select.POLLIN)
         return bool(poller.poll(seconds * 1000))
 
-    def poll(self) -> Answer | None:
+    def poll(self) -> TaskAnswer | None:
         """Send and receive as much as can be at once. None until the answer is whole."""
         try:
             self._send()
@@ -89,7 +89,7 @@ class Worker:
             pass
         self._reusable = False
         if self._socket is self._lease:
-            return Answer(Killed(0), reusable=False)
+            return TaskAnswer(Killed(0), reusable=False)
         # The process has ended. Once the lease is given up, the fork server says how.
         self._socket.close()
         self._socket, self._unsent, self._received = self._lease, memoryview(b""), bytearray()
@@ -100,16 +100,16 @@ class Worker:
         while self._unsent:
             self._unsent = self._unsent[self._socket.send(self._unsent) :]
 
-    def _whole_answer(self) -> Answer | None:
+    def _whole_answer(self) -> TaskAnswer | None:
         received = self._received
         if len(received) < LENGTH.size or len(received) < LENGTH.size + LENGTH.unpack_from(received)[0]:
             return None
-        answer: Answer = pickle.loads(memoryview(received)[LENGTH.size :])
+        answer: TaskAnswer = pickle.loads(memoryview(received)[LENGTH.size :])
         self._received, self._busy, self._reusable = bytearray(), False, answer.reusable
         return answer
 
 
-def result_of(answer: Answer, task: type[Task[Any]], limits: Limits) -> Any:
+def result_of(answer: TaskAnswer, task: type[Task[Any]], limits: Limits) -> Any:
     """Raises RequestError for a task that failed, with the flag to raise if it was past its budget."""
     memory = f"{task.subject} needs over {limits.max_work_memory} MiB of memory (--max-work-memory)"
     match answer.value:

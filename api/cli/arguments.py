@@ -9,7 +9,7 @@ import structlog
 from runtime.errors import StartupError
 from runtime.logs import configure_logs
 from runtime.settings.layers import Layer, read_flags
-from runtime.settings.load import Loaded, load
+from runtime.settings.load import LoadedSettings, load
 from runtime.settings.schema import HttpSettings
 
 HELP_FLAGS = {"-h", "--help", "--usage"}
@@ -17,7 +17,7 @@ _log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Arguments:
+class CommandArguments:
     flags: Layer
     """The server's flags, such as --config, --port and --api-key."""
     own: dict[str, str]
@@ -28,7 +28,7 @@ class Arguments:
 
 def read_arguments(
     command: str, arguments: Sequence[str], *, options: Sequence[str] = (), switches: Sequence[str] = (), words: int = 0
-) -> Arguments:
+) -> CommandArguments:
     """Read what follows a subcommand's name, of which at most `words` arguments may belong to no flag.
 
     Each of `options` and `switches` has the spellings of one flag of the subcommand's own, as in "-o --output".
@@ -54,10 +54,10 @@ def read_arguments(
     if len(found) > words:
         # Not quoted: the stray word may be a key.
         raise StartupError(f"argument {arguments.index(found[-1]) + 1} of {command} belongs to no flag; see --help")
-    return Arguments(flags, own, found)
+    return CommandArguments(flags, own, found)
 
 
-def load_settings(flags: Layer) -> Loaded:
+def load_settings(flags: Layer) -> LoadedSettings:
     """Lay the flags over the environment and the config file, and start the log."""
     loaded = load(flags, os.environ)
     configure_logs(loaded.settings.log)

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from api.cli.arguments import HELP_FLAGS, Arguments, load_settings, read_arguments, server_url
+from api.cli.arguments import HELP_FLAGS, CommandArguments, load_settings, read_arguments, server_url
 from api.cli.batch_client import BatchClient, Unreachable
 from api.cli.batch_files import Defaults, Summary, Workbook
 from api.dialects.wire import Json
@@ -86,7 +86,7 @@ def _work_folder(output: Path) -> Iterator[Path]:
             folder.rmdir()
 
 
-def _with_running_server(given: Arguments, workbook: Workbook) -> int:
+def _with_running_server(given: CommandArguments, workbook: Workbook) -> int:
     model = given.flags.values.pop(BY_NAME["model"], None)
     for option in given.flags.values:
         if option.section in MODEL_SECTIONS:
@@ -106,7 +106,7 @@ def _with_running_server(given: Arguments, workbook: Workbook) -> int:
             raise
 
 
-def _with_own_server(given: Arguments, workbook: Workbook) -> int:
+def _with_own_server(given: CommandArguments, workbook: Workbook) -> int:
     from api.cli.batch_server import PrivateServer
 
     server = PrivateServer(given.flags, workbook.folder / "server")

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from api.cli.arguments import HELP_FLAGS, Arguments, read_arguments
+from api.cli.arguments import HELP_FLAGS, CommandArguments, read_arguments
 from runtime.errors import StartupError
 from runtime.settings import key_edits
 from runtime.settings.file import read_config
@@ -73,7 +73,7 @@ def run_keys(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _config_path(given: Arguments, action: str) -> str:
+def _config_path(given: CommandArguments, action: str) -> str:
     for option in given.flags.values.keys() - {CONFIG}:
         raise StartupError(f"keys {action} does not take {option.spelling}; see `slotwise keys --help`")
     path = given.flags.values.get(CONFIG) or read_environment(os.environ).values.get(CONFIG)

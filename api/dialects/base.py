@@ -17,7 +17,7 @@ from api.dialects.native.objects import params_json, probs_json, timings_json
 from api.dialects.responses.sealing import Seal
 from api.dialects.wire import Json, encode, typed
 from runtime.errors import RequestError
-from runtime.request.encoding import Shape
+from runtime.request.encoding import MediaShape
 from runtime.request.events import Delta, Ending, Event, Failure, Finish, Progress, PromptProbs, TokenProbs
 from runtime.request.job import Job
 from runtime.request.media import Media
@@ -271,7 +271,7 @@ class Preparer(Protocol):
 
     async def prepare(self, request: Request) -> Jobs: ...
 
-    async def measure(self, file: Media, salt: str) -> Shape:
+    async def measure(self, file: Media, salt: str) -> MediaShape:
         """Return what a file holds, for a model that has a projector."""
 
     async def offload(self, work: Callable[[], _T]) -> _T:

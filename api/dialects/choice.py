@@ -23,20 +23,20 @@ class Probs(Enum):
     """Every token as it is, at once. This would give away the start of a stop string."""
 
 
-class Kind(Enum):
+class BlockKind(Enum):
     TEXT = auto()
     REASONING = auto()
     CALL = auto()
 
 
-_KINDS = {Text: Kind.TEXT, Reasoning: Kind.REASONING, CallStart: Kind.CALL, Arguments: Kind.CALL}
+_KINDS = {Text: BlockKind.TEXT, Reasoning: BlockKind.REASONING, CallStart: BlockKind.CALL, Arguments: BlockKind.CALL}
 
 
 @dataclass(slots=True, eq=False)
-class Block:
+class ChoiceBlock:
     """A run of text or of reasoning, or one call with its arguments as the text."""
 
-    kind: Kind
+    kind: BlockKind
     index: int
     name: str = ""
     id: str = field(default_factory=lambda: new_id(""))
@@ -57,23 +57,23 @@ class Block:
     @property
     def cut(self) -> bool:
         """Whether this is a call that a client must not run, because the model did not finish it."""
-        return self.kind is Kind.CALL and self.arguments() is None
+        return self.kind is BlockKind.CALL and self.arguments() is None
 
 
 # Text that a token added to a block. It is empty only where a call begins.
-Fragment = tuple[Block, str]
+Fragment = tuple[ChoiceBlock, str]
 
 
 class Choice:
     def __init__(self, index: int, probs: Probs) -> None:
         self.index = index
-        self.blocks: list[Block] = []
+        self.blocks: list[ChoiceBlock] = []
         self.tokens: list[int] = []
         self._finish: Finish | None = None
         self._shown = probs
         self._alignment: Alignment | None = None
         self._probs: list[TokenProbs] = []
-        self._aligned: Block | None = None
+        self._aligned: ChoiceBlock | None = None
 
     @property
     def running(self) -> bool:
@@ -92,7 +92,7 @@ class Choice:
             return Ending.LIMIT
         return Ending.LIMIT if ending is not Ending.CONTEXT and any(block.cut for block in self.blocks) else ending
 
-    def text(self, kind: Kind = Kind.TEXT) -> str:
+    def text(self, kind: BlockKind = BlockKind.TEXT) -> str:
         return "".join(block.text for block in self.blocks if block.kind is kind)
 
     def add(self, delta: Delta) -> list[Fragment]:
@@ -105,10 +105,10 @@ class Choice:
     def append(self, part: Part) -> Fragment:
         kind = _KINDS[type(part)]
         if isinstance(part, CallStart):
-            self.blocks.append(Block(kind, len(self.blocks), part.name))
+            self.blocks.append(ChoiceBlock(kind, len(self.blocks), part.name))
             return self.blocks[-1], ""
         if not self.blocks or self.blocks[-1].kind is not kind:
-            self.blocks.append(Block(kind, len(self.blocks)))
+            self.blocks.append(ChoiceBlock(kind, len(self.blocks)))
         self.blocks[-1].fragments.append(part.text)
         return self.blocks[-1], part.text
 
@@ -135,10 +135,10 @@ class Choice:
             if block is not self._aligned:
                 self._release(alignment.interrupt())
                 self._aligned = block
-            if block.kind is Kind.TEXT:
+            if block.kind is BlockKind.TEXT:
                 self._release(alignment.place(text))
             else:
-                alignment.pass_over(text if block.kind is Kind.REASONING else None)
+                alignment.pass_over(text if block.kind is BlockKind.REASONING else None)
 
     def _release(self, probs: list[TokenProbs]) -> None:
         self._probs += probs

@@ -73,7 +73,7 @@ class EmbeddingsBody(Truncation, kw_only=True):
         return min(self.max_tokens, most or INT32_MAX) if self.max_tokens > 0 else most
 
 
-class Document(Struct):
+class RerankDocument(Struct):
     text: str | list[str] | None = None
     image: str | list[str] | None = None
     video: Any = None
@@ -82,10 +82,10 @@ class Document(Struct):
 class RerankBody(Truncation, kw_only=True):
     """Jina's and Cohere's clients send `documents`, and TEI's `texts`."""
 
-    query: str | Document
+    query: str | RerankDocument
     model: str | None = None
     user: str = ""
-    documents: list[str | Document] | None = None
+    documents: list[str | RerankDocument] | None = None
     texts: list[str] | None = None
     top_n: Annotated[int, Meta(ge=0)] | None = None
     return_documents: bool = False
@@ -133,7 +133,7 @@ def envelope(loaded: LoadedModel, results: list[Finish]) -> Json:
     return {"object": "list", "model": loaded.name, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
 
 
-def document_text(document: str | Document) -> str:
+def document_text(document: str | RerankDocument) -> str:
     if isinstance(document, str):
         return document
     if document.video or (document.text is None and not document.image):
@@ -142,10 +142,10 @@ def document_text(document: str | Document) -> str:
     return document.text if isinstance(document.text, str) else "".join(document.text or ())
 
 
-def document_pictures(document: str | Document, place: str) -> tuple[Media, ...]:
+def document_pictures(document: str | RerankDocument, place: str) -> tuple[Media, ...]:
     match document:
-        case Document(image=list(sources)):
+        case RerankDocument(image=list(sources)):
             return tuple(named_file(source, f"{place}.image[{index}]") for index, source in enumerate(sources))
-        case Document(image=str(source)) if source:
+        case RerankDocument(image=str(source)) if source:
             return (named_file(source, f"{place}.image"),)
     return ()

@@ -16,9 +16,9 @@ from runtime.errors import Fault, RequestError
 from runtime.settings.keys import Key
 from runtime.settings.schema import HttpSettings
 
-# These need no key, and say nothing about the server but that it runs.
 # The blueprints whose routes store things that their owner can list.
 _LISTED_STORAGE = ("files", "batches", "conversations")
+# These need no key, and say nothing about the server but that it runs.
 _OPEN_PATHS = {"/health", "/v1/health", "/"}
 _OPEN_FOLDER = "/ui/"
 # These need no key either, unless a foreign page may be asking.

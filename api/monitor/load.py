@@ -8,7 +8,7 @@ from api.monitor.requests import RequestView
 from api.monitor.views import EngineView, ModelView
 
 
-class Load(Struct, frozen=True, kw_only=True):
+class ServerLoad(Struct, frozen=True, kw_only=True):
     dp_rank: int = 0
     num_running_reqs: int
     num_waiting_reqs: int
@@ -23,7 +23,7 @@ class Load(Struct, frozen=True, kw_only=True):
     cache_hit_rate: float
 
 
-def load(models: Sequence[ModelView], requests: Sequence[RequestView]) -> Load:
+def load(models: Sequence[ModelView], requests: Sequence[RequestView]) -> ServerLoad:
     """The sum over `models`, whose running and queued requests are `requests`.
 
     Backfill work is left out, since it gives way to any request that a gateway sends.
@@ -37,7 +37,7 @@ def load(models: Sequence[ModelView], requests: Sequence[RequestView]) -> Load:
     used = sum(_cells_at_work(engine) for engine in engines)
     cached = sum(model.cached_tokens for model in models)
     prompted = cached + sum(model.evaluated_tokens for model in models)
-    return Load(
+    return ServerLoad(
         num_running_reqs=running,
         num_waiting_reqs=queued,
         num_total_reqs=len(requests),

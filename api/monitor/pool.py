@@ -9,7 +9,7 @@ from msgspec import Struct
 from runtime.status import SlotStatus, Span
 
 
-class Segment(Struct, frozen=True):
+class PoolSegment(Struct, frozen=True):
     """Positions `start` to `end`, stored once and held by each of `slots`."""
 
     start: int
@@ -17,7 +17,7 @@ class Segment(Struct, frozen=True):
     slots: list[int]
 
 
-def segments(slots: Iterable[SlotStatus]) -> list[Segment]:
+def segments(slots: Iterable[SlotStatus]) -> list[PoolSegment]:
     """Cut the slots' sequences wherever the set of holders changes. Ordered by position."""
     by_origin: defaultdict[int, list[tuple[int, Span]]] = defaultdict(list)
     for slot in slots:
@@ -31,9 +31,9 @@ def segments(slots: Iterable[SlotStatus]) -> list[Segment]:
             if holders := sorted({slot for slot, span in spans if span.start <= start < span.end}):
                 pieces.append((holders, start, end))
 
-    joined: list[Segment] = []
+    joined: list[PoolSegment] = []
     for holders, start, end in sorted(pieces):
         if joined and (joined[-1].slots, joined[-1].end) == (holders, start):
             start = joined.pop().start
-        joined.append(Segment(start, end, holders))
+        joined.append(PoolSegment(start, end, holders))
     return sorted(joined, key=lambda segment: segment.start)

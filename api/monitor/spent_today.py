@@ -7,7 +7,7 @@ import structlog
 
 from api.keys.keyring import Keyring
 from api.monitor.observer import ServerObserver
-from api.monitor.usage_file import Selection, UsageFileError
+from api.monitor.usage_file import UsageFileError, UsageSelection
 
 _READ_SECONDS = 5.0
 _log = structlog.get_logger()
@@ -20,7 +20,7 @@ async def restore_daily_quotas(observer: ServerObserver, keyring: Keyring) -> No
     today = datetime.now(UTC).date().isoformat()
     try:
         with anyio.fail_after(_READ_SECONDS):
-            rows = await observer.usage.read(Selection(today, today, None, None), keyring.names_ever())
+            rows = await observer.usage.read(UsageSelection(today, today, None, None), keyring.names_ever())
     except (UsageFileError, TimeoutError) as error:
         _log.warning("daily quotas start afresh", cause=str(error) or "the disk with the usage counts does not answer")
         return

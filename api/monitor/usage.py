@@ -11,7 +11,7 @@ import structlog
 
 from actors.front.engine.observer import Counts
 from api.monitor import usage_file
-from api.monitor.usage_file import EVERYTHING, Row, Selection, UsageFileError
+from api.monitor.usage_file import EVERYTHING, Row, UsageFileError, UsageSelection
 
 FILE_NAME = "usage.sqlite"
 RETRY_SECONDS = 1.0
@@ -61,7 +61,7 @@ class UsageLog:
             await self._latest_write.wait()
         self._stalled = patience.cancelled_caught
 
-    async def read(self, selection: Selection, key_names: Set[str]) -> dict[Row, Counts]:
+    async def read(self, selection: UsageSelection, key_names: Set[str]) -> dict[Row, Counts]:
         """With what has not been written yet. `key_names` are this server's. Raises UsageFileError."""
         return await anyio.to_thread.run_sync(self._read, selection, key_names, abandon_on_cancel=True)
 
@@ -95,7 +95,7 @@ class UsageLog:
 
     # The rest runs in threads.
 
-    def _read(self, selection: Selection, key_names: Set[str]) -> dict[Row, Counts]:
+    def _read(self, selection: UsageSelection, key_names: Set[str]) -> dict[Row, Counts]:
         more: dict[Row, Counts] = {}
         if self._common_path != self._path:
             more = own_counts(usage_file.read(self._common_path, EVERYTHING), key_names)

@@ -41,7 +41,7 @@ class Row(NamedTuple):
     model: str
 
 
-class Selection(NamedTuple):
+class UsageSelection(NamedTuple):
     """The days are ISO dates, and both are included. None is every key, or every model."""
 
     first: str
@@ -53,7 +53,7 @@ class Selection(NamedTuple):
         return self.first <= row.day <= self.last and self.key in (None, row.key) and self.model in (None, row.model)
 
 
-EVERYTHING = Selection("0", "9", None, None)
+EVERYTHING = UsageSelection("0", "9", None, None)
 
 
 class Writer:
@@ -83,7 +83,7 @@ class Writer:
             self._database = None
 
 
-def read(path: Path, selection: Selection) -> dict[Row, Counts]:
+def read(path: Path, selection: UsageSelection) -> dict[Row, Counts]:
     with contextlib.suppress(OSError):  # opening it says what is wrong
         if not path.exists():
             return {}

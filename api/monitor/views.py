@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from msgspec import Struct
 
-from api.monitor.pool import Segment, segments
+from api.monitor.pool import PoolSegment, segments
 from api.monitor.requests import RequestView, request_view
 from runtime.status import NextTurnState, RequestStatus, Series, SlotState
 
@@ -60,7 +60,7 @@ class EngineView(Struct, frozen=True, kw_only=True):
     cells_used: Annotated[
         int, Series("slotwise_pool_cells_used", "Cells in use; idle slots keep the pool full, and give way on demand")
     ]
-    segments: list[Segment]
+    segments: list[PoolSegment]
     ram: StoreView
     disk: StoreView
     shared_bytes: int  # what the two tiers save by storing a prefix once

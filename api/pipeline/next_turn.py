@@ -5,16 +5,16 @@ import time
 
 from msgspec.structs import replace
 
-from actors.front.engine.next_turns import Expected
+from actors.front.engine.next_turns import ExpectedTurn
 from actors.front.models.loaded import Jobs, LoadedModel
 from api.dialects.base import Reply
-from api.dialects.choice import Kind
+from api.dialects.choice import BlockKind
 from api.keys.jobs import limited
 from api.pipeline.call import Call
 from runtime.cache.deletions import tag_of
 from runtime.request.job import Job, Sender
 from runtime.request.next_turn import next_turn_job, sent_back
-from runtime.request.params import Placement, SamplingParams
+from runtime.request.params import RequestPlacement, SamplingParams
 from runtime.request.prompts import Conversation, Message, ToolCall
 from runtime.request.tasks import Prepare
 
@@ -44,7 +44,7 @@ def follow(call: Call, model: LoadedModel, jobs: Jobs, reply: Reply, user: str) 
         if is_own and not choice.finish.truncated and not any(block.cut for block in choice.blocks):
             following = sent_back(chat, _as_message(reply), usually_with_reasoning=reply.reasoning_comes_back)
             make_job = functools.partial(_make_job, model, task, following, job, choice.tokens)
-            next_turns.expect(Expected(job.tenant, chat.messages, make_job))
+            next_turns.expect(ExpectedTurn(job.tenant, chat.messages, make_job))
 
     reply.on_end = expect
 
@@ -62,15 +62,15 @@ def _is_predictable(chat: Conversation, jobs: Jobs) -> bool:
 
 def _as_message(reply: Reply) -> Message:
     choice = reply.choices[0]
-    blocks = (block for block in choice.blocks if block.kind is Kind.CALL)
+    blocks = (block for block in choice.blocks if block.kind is BlockKind.CALL)
     calls = tuple(ToolCall(reply.call_prefix + block.id, block.name, block.text) for block in blocks)
-    return Message("assistant", choice.text(), choice.text(Kind.REASONING), calls)
+    return Message("assistant", choice.text(), choice.text(BlockKind.REASONING), calls)
 
 
 async def _make_job(
     model: LoadedModel, task: Prepare, following: Conversation, job: Job, generated: list[int]
 ) -> Job | None:
-    placement = Placement(cache_salt=task.request.placement.cache_salt)
+    placement = RequestPlacement(cache_salt=task.request.placement.cache_salt)
     request = replace(task.request, prompts=(following,), params=SamplingParams(), placement=placement)
     [rendered] = await model.workers.run(replace(task, request=request))
     if len(rendered.tokens) >= model.info.n_ctx:

@@ -16,7 +16,7 @@ from api.media.stored import StoredFiles
 from api.pipeline.call import Call
 from runtime.errors import RequestError
 from runtime.media.errors import Unusable
-from runtime.request.encoding import Shape
+from runtime.request.encoding import MediaShape
 from runtime.request.files import files_of
 from runtime.request.media import Media
 from runtime.request.prompts import Conversation, Prompt, Request
@@ -57,7 +57,7 @@ class ModelPreparer:
 
         return await self._with_files((conversation,), "", work)
 
-    async def measure(self, file: Media, salt: str) -> Shape:
+    async def measure(self, file: Media, salt: str) -> MediaShape:
         assert self.model.layouts
         if isinstance(file, Reference) and file.file_id:
             await self._stored.load(file.file_id)

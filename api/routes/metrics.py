@@ -17,7 +17,7 @@ from api.monitor.keys import key_figures
 from api.monitor.load import load
 from api.monitor.totals import ServerFigures
 from api.monitor.usage import READ_SECONDS
-from api.monitor.usage_file import Selection, UsageFileError
+from api.monitor.usage_file import UsageFileError, UsageSelection
 from api.monitor.views import engine_view
 from api.pipeline.batches.line import why_waiting
 from runtime.errors import Fault, RequestError
@@ -88,7 +88,7 @@ async def report_usage() -> Response:
     return response
 
 
-def _selection() -> Selection:
+def _selection() -> UsageSelection:
     for name, values in request.args.lists():
         if name not in _FILTERS or len(values) > 1:
             raise RequestError(f"/usage takes only {', '.join(_FILTERS)}, and each of them once", param=name)
@@ -102,7 +102,7 @@ def _selection() -> Selection:
     if first > last:
         raise RequestError("`from` is after `to`", param="from")
     model = request.args.get("model")
-    return Selection(first, last, key, model and _counted_as(model))
+    return UsageSelection(first, last, key, model and _counted_as(model))
 
 
 def _counted_as(model: str) -> str:

@@ -13,7 +13,7 @@ from api.dialects.base import note_ignored
 from api.dialects.embeddings import EmbeddingsBody, read_vector
 from api.dialects.ollama.body import ChatBody, GenerateBody, OllamaBody
 from api.dialects.ollama.cards import Card
-from api.dialects.ollama.common import Common, nanoseconds
+from api.dialects.ollama.common import CommonFields, nanoseconds
 from api.dialects.ollama.reply import ChatReply, GenerateReply, envelope
 from api.dialects.wire import Json, encode, typed
 from api.http.body import read_json
@@ -104,7 +104,7 @@ async def _generate(dialect: type[OllamaBody], nothing_said: Json) -> Response:
 
 
 async def _embed(texts: list[str], body: EmbedBody, fields: Json, norm: int) -> Json:
-    common = typed(fields, Common)
+    common = typed(fields, CommonFields)
     lora = (await current().offload(common.parameters)).get("lora")
     if not texts:
         await _load_or_unload(common.model, common.idle_seconds())

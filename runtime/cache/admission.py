@@ -11,7 +11,7 @@ from runtime.cache.loading import Interrupted, Loading
 from runtime.cache.next_turns import NextTurnLedger
 from runtime.cache.policy import checkpoint_marks, clip, common_prefix, count_cells
 from runtime.cache.pool import Pool
-from runtime.cache.routes import Match, Route, common_with, find_route
+from runtime.cache.routes import CacheMatch, Route, common_with, find_route
 from runtime.cache.sequence import Adopt, LoadFailed, SequenceView
 from runtime.request.events import CacheReport
 from runtime.request.job import Job
@@ -27,7 +27,7 @@ _WORTH_LISTING_DISK = 256
 _WORTH_WAITING_ON_CPU = 8
 
 
-class Wait(Enum):
+class WaitCause(Enum):
     """Why an allocation has not been met yet. Only ROOM holds up the allocations behind it."""
 
     ROOM = auto()  # the pool has too few free cells
@@ -43,7 +43,7 @@ class Allocation:
     sequence: SequenceView
     wanted: PrefixKey
     job: Job
-    reuse: bool  # whether it may take cached tokens
+    may_reuse: bool  # whether it may take cached tokens
     marks: set[int] = field(default_factory=set)  # the lengths at which its prefill stops for a checkpoint
     junctions: set[int] = field(default_factory=set)  # the marks at which other prompts diverge from this one
     met: bool = False  # whether it has been given its cells, which may still be loading
@@ -51,9 +51,9 @@ class Allocation:
     from_memory: int = 0  # those of them that were in the pool or in RAM
     listed_disk: bool = False  # whether it has had its one chance to wait for a listing of the disk
     load_cells: bool = True  # false after an interrupted loading, so that it makes do with what the pool has
-    loading: tuple[Match, Loading] | None = None
+    loading: tuple[CacheMatch, Loading] | None = None
     sources: CacheReport | None = None  # where its tokens had come from when a loading was interrupted
-    last_wait: tuple[Wait, int] | None = None  # why it had to wait, and the count of changes at that time
+    last_wait: tuple[WaitCause, int] | None = None  # why it had to wait, and the count of changes at that time
     leader: tuple["Allocation", int] | None = field(default=None, repr=False)  # and the length of the common prefix
 
     def is_heading_for(self, position: int) -> bool:
@@ -76,7 +76,7 @@ class Admission:
         has_generated = len(wanted) >= len(job.tokens)
         # Every token of an input to embed, or of a prompt to score, needs an output, and cached cells give none.
         needs_all_outputs = job.embed or job.unscored
-        reuse = has_generated or (job.params.cache_prompt and not needs_all_outputs)
+        may_reuse = has_generated or (job.params.cache_prompt and not needs_all_outputs)
         if job.purpose == "next_turn" and (rewritten := self._pool.as_rewritten(wanted)):
             wanted = rewritten
         elif len(wanted) >= WORTHWHILE and not job.embed and self._pool.arrive(wanted):
@@ -85,18 +85,18 @@ class Admission:
             # The job was running when the engine crashed more than once, and its stored cells may be the cause.
             path = self._pool.path(wanted)
             self._store.forget([*self._store.cover(path, 0).segments, *self._store.checkpoints(path)])
-        self._allocations.append(Allocation(sequence, wanted, job, reuse))
+        self._allocations.append(Allocation(sequence, wanted, job, may_reuse))
         return self._allocations[-1]
 
     def release(self, allocation: Allocation) -> None:
         self._allocations.remove(allocation)
         if allocation.met and not allocation.loading:
-            self._store.age(len(allocation.sequence) - allocation.from_memory, allocation.wanted.prospect)
+            self._store.age(len(allocation.sequence) - allocation.from_memory, allocation.wanted.reuse)
             if allocation.job.purpose == "next_turn":
                 self.next_turns.note_evaluated(allocation.job, allocation.cached, len(allocation.sequence))
         self._reset(allocation)
 
-    def meet(self, allocation: Allocation) -> CacheReport | Wait:
+    def meet(self, allocation: Allocation) -> CacheReport | WaitCause:
         """Try to give an allocation its cells. Return what it got from the cache, or why it must wait.
 
         One that waits is tried again only after something that it waits for has changed.
@@ -104,7 +104,7 @@ class Admission:
         if allocation.leader:
             leader, common = allocation.leader
             if leader.is_heading_for(common):
-                return Wait.LEADER
+                return WaitCause.LEADER
         if allocation.last_wait:
             reason, changes_then = allocation.last_wait
             if changes_then == self._changes + self._store.version:
@@ -112,7 +112,7 @@ class Admission:
         allocation.leader = allocation.last_wait = None
         version = self._store.version
         outcome = self._meet(allocation)
-        if outcome in (Wait.ROOM, Wait.STORE):
+        if outcome in (WaitCause.ROOM, WaitCause.STORE):
             allocation.last_wait = outcome, self._changes + version
         return outcome
 
@@ -125,7 +125,7 @@ class Admission:
                 allocation.marks.add(common)
                 allocation.junctions.add(common)
 
-    def _meet(self, allocation: Allocation) -> CacheReport | Wait:
+    def _meet(self, allocation: Allocation) -> CacheReport | WaitCause:
         while True:
             try:
                 return self._continue_loading(allocation) if allocation.loading else self._begin_loading(allocation)
@@ -138,35 +138,35 @@ class Admission:
                 self._reset(allocation)
                 # A sliding window has a pool of its own, and only a failed load shows that this is full.
                 if self._pool.memory != "window" or not self._pool.shares_cells:
-                    allocation.reuse = False
+                    allocation.may_reuse = False
                 elif (victim := self._pool.next_victim()) is not None:
                     self._pool.evict(victim, urgent=True)
                 elif self._pool.running or self._pool.protected:
-                    return Wait.ROOM
+                    return WaitCause.ROOM
                 else:
-                    allocation.reuse = False
+                    allocation.may_reuse = False
 
-    def _begin_loading(self, allocation: Allocation) -> CacheReport | Wait:
+    def _begin_loading(self, allocation: Allocation) -> CacheReport | WaitCause:
         """Find where the cached tokens are, make room, save what the slot would lose, and start to load."""
         pool, sequence, wanted = self._pool, allocation.sequence, allocation.wanted
-        match = Match(Route(sequence))
-        if allocation.reuse:
+        match = CacheMatch(Route(sequence))
+        if allocation.may_reuse:
             match = find_route(pool, sequence, wanted, self._seconds_to_evaluate, load_cells=allocation.load_cells)
             if self._finds_leader(allocation, match.route):
-                return Wait.LEADER
+                return WaitCause.LEADER
             if (
                 not allocation.listed_disk
                 and len(wanted) - match.route.length >= _WORTH_LISTING_DISK
                 and self._store.look()
             ):
-                return Wait.STORE
+                return WaitCause.STORE
             allocation.listed_disk = True
         if not self._has_room(allocation, match.route):
-            return Wait.ROOM
-        self._store.expect(match.route.stored, wanted.prospect)
+            return WaitCause.ROOM
+        self._store.expect(match.route.stored, wanted.reuse)
         # The first `own` tokens of what the slot holds now stay, and the others are overwritten.
-        own = common_with(sequence, wanted) if allocation.reuse else 0
-        if wanted.prospect.backfill and not sequence.key().prospect.backfill:
+        own = common_with(sequence, wanted) if allocation.may_reuse else 0
+        if wanted.reuse.backfill and not sequence.key().reuse.backfill:
             # Cells that a backfill job takes over are evicted as readily as its own, so they count as lost.
             own = 0
         overwritten = len(sequence) - own
@@ -177,9 +177,9 @@ class Admission:
             # The client may yet send the reply back as it was written.
             must_save |= pool.archive.stored_size(overwritten) <= self._store.ram.room
         if not self._clear_room(allocation, match.route):
-            return Wait.STORE
+            return WaitCause.STORE
         if must_save and not pool.keep(sequence, min(own, match.route.kept)):
-            return Wait.STORE
+            return WaitCause.STORE
         pool.owners[sequence.id] = allocation.job.share.owner
         allocation.loading = match, Loading(pool, sequence, wanted, match.route)
         allocation.met = True
@@ -187,13 +187,13 @@ class Admission:
         self._changes += 1
         return self._continue_loading(allocation)
 
-    def _continue_loading(self, allocation: Allocation) -> CacheReport | Wait:
+    def _continue_loading(self, allocation: Allocation) -> CacheReport | WaitCause:
         assert allocation.loading
         match, loading = allocation.loading
         wanted, boundaries = allocation.wanted, allocation.job.boundaries
         # Idle sequences are trimmed now, while there is time to wait for the disk, and not once the pool is full.
         if not (loading.advance() and self._pool.make_room(self._promised())):
-            return Wait.LOADING
+            return WaitCause.LOADING
         report = (allocation.sources or _sources(allocation, match, loading)).within(match.route.length)
         allocation.loading = None
         allocation.from_memory = report.tokens - report.disk
@@ -283,9 +283,9 @@ class Admission:
 
 
 def _as_returned(key: PrefixKey) -> PrefixKey:
-    return dataclasses.replace(key, prospect=key.prospect._replace(returned=True))
+    return dataclasses.replace(key, reuse=key.reuse._replace(returned=True))
 
 
-def _sources(allocation: Allocation, match: Match, loading: Loading) -> CacheReport:
+def _sources(allocation: Allocation, match: CacheMatch, loading: Loading) -> CacheReport:
     own = match.route.kept if match.route.source is allocation.sequence else 0
     return CacheReport(own, match.route.kept - own, loading.from_ram, loading.from_disk)

@@ -93,7 +93,7 @@ class Archive:
             return False
         del self._kept[sequence]
         self._put_last_state(sequence, path)
-        if key.prospect.lasting and store.may_write(key):
+        if key.reuse.lasting and store.may_write(key):
             store.write_path(path, key)
         store.drop_replaced((block for block, _ in leaving), key)
         return True
@@ -175,7 +175,7 @@ class Archive:
                     store.version += 1
                     self.wake()
                     return False
-                if for_ram or store.disk_would_take(size, retention, needed=spare or key.prospect.lasting):
+                if for_ram or store.disk_would_take(size, retention, needed=spare or key.reuse.lasting):
                     saved = sequence.save_range(block.start, block.end) if in_ranges else sequence.save()
                     self.copied_bytes += saved.size
                     begun = True
@@ -204,7 +204,7 @@ class Archive:
         store.forget(held[end] for end in surplus)
 
     def _worth(self, key: PrefixKey) -> float:
-        return policy.worth(key.prospect, len(key), self._size(key))
+        return policy.worth(key.reuse, len(key), self._size(key))
 
     def _size(self, key: PrefixKey) -> int:
         return len(key) * self.cell_bytes + self._state_bytes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from runtime.cache.entry import PrefixKey, Turn
+from runtime.cache.entry import EndedTurn, PrefixKey
 from runtime.cache.segments import Block, blocks
 
 _REMEMBERED = 65_536
@@ -24,17 +24,17 @@ class Arrival(NamedTuple):
     """
 
     returned: bool
-    leaves: Turn | None = None
+    leaves: EndedTurn | None = None
     fork: int = 0
 
 
-class Conversations:
+class ConversationTracker:
     def __init__(self) -> None:
         # Each turn by the hash of its tokens as far as its anchor, which the next turn repeats.
-        self._turns: LRUCache[bytes, Turn] = LRUCache(_REMEMBERED)
+        self._turns: LRUCache[bytes, EndedTurn] = LRUCache(_REMEMBERED)
         self._anchors: LRUCache[bytes, set[int]] = LRUCache(_REMEMBERED)
         # For each block, the last turn that contained it, or None once several conversations are known to share it.
-        self._last_through: LRUCache[bytes, Turn | None] = LRUCache(_REMEMBERED)
+        self._last_through: LRUCache[bytes, EndedTurn | None] = LRUCache(_REMEMBERED)
         self._first_turns = 1.0
         self._first_turns_followed = 0.5
 
@@ -58,19 +58,19 @@ class Conversations:
         return Arrival(bool(previous))
 
     def as_rewritten(self, key: PrefixKey) -> PrefixKey | None:
-        """Return the key with the prospect of the turn that has the same prompt, if there has been one."""
+        """Return the key with the reuse signs of the turn that has the same prompt, if there has been one."""
         repeated = blocks(key.until(key.anchor))
         if not repeated or not (turn := self._turns.get(repeated[-1].name())):
             return None
-        prospect = key.prospect._replace(returned=not turn.first, calls_tool=turn.calls_tool, turn=turn)
-        return dataclasses.replace(key, prospect=prospect)
+        reuse = key.reuse._replace(returned=not turn.first, calls_tool=turn.calls_tool, turn=turn)
+        return dataclasses.replace(key, reuse=reuse)
 
     def note(self, key: PrefixKey, now: float, *, calls_tool: bool) -> PrefixKey:
-        """Record a turn that has ended, at `now` by the cache's clock. Return its key, with its prospect updated."""
+        """Record a turn that has ended, at `now` by the cache's clock. Return its key, with its reuse signs updated."""
         path, repeated = blocks(key), blocks(key.until(key.anchor))
-        prospect = key.prospect._replace(calls_tool=calls_tool)
-        turn = Turn(key.hint, calls_tool, ended=now, first=not prospect.lasting)
-        previous = self._previous(path) if prospect.returned else None
+        reuse = key.reuse._replace(calls_tool=calls_tool)
+        turn = EndedTurn(key.hint, calls_tool, ended=now, first=not reuse.lasting)
+        previous = self._previous(path) if reuse.returned else None
         if previous and previous.followed:
             previous = None
         if previous:
@@ -88,9 +88,9 @@ class Conversations:
             last = self._last_through.get(block.parent, previous or turn)
             shared = last is None or (previous is not None and last is not previous)
             self._last_through[block.parent] = None if shared else turn
-        return dataclasses.replace(key, prospect=prospect._replace(turn=turn))
+        return dataclasses.replace(key, reuse=reuse._replace(turn=turn))
 
-    def _previous(self, path: Sequence[Block]) -> Turn | None:
+    def _previous(self, path: Sequence[Block]) -> EndedTurn | None:
         """Return the longest earlier turn whose prompt this path repeats."""
         for block in reversed(path):
             for anchor in sorted(self._anchors.get(block.parent, ()), reverse=True):

@@ -50,7 +50,7 @@ class _Header(msgspec.Struct, frozen=True, array_like=True):
     checksum: int
 
 
-class Listing(NamedTuple):
+class FolderScan(NamedTuple):
     """What a scan of the folder found."""
 
     names: set[str] | None  # of all files, or None if the folder has not changed since the last listing
@@ -59,7 +59,7 @@ class Listing(NamedTuple):
     deletions: Deletions
 
 
-class Content(NamedTuple):
+class SegmentContent(NamedTuple):
     blob: Blob
     sender: Sender
 
@@ -72,7 +72,7 @@ class Changes(msgspec.Struct):
     """
 
     evicted: list[str] = []
-    written: dict[Segment, Content] = {}
+    written: dict[Segment, SegmentContent] = {}
     superseded: list[str] = []
     used: list[str] = []
 
@@ -92,7 +92,7 @@ class DiskFolder:
         self._usable = True
         self._aged_at = -float(_AGEING_SECONDS)
 
-    def scan(self, known: Container[str], held: int) -> Listing:
+    def scan(self, known: Container[str], held: int) -> FolderScan:
         """List the folder, and read the headers of new files. `held` is the size of the files that are `known`."""
         try:
             return self._scan(known, held)
@@ -100,7 +100,7 @@ class DiskFolder:
             if self._usable:
                 _log.warning("cannot write to the disk cache", folder=str(self.path), reason=str(error))
             self._usable, self._listed_at = False, None
-            return Listing(set(), [], 0, Deletions())
+            return FolderScan(set(), [], 0, Deletions())
 
     def apply(self, changes: Changes) -> list[Segment]:
         """Return the segments that were written."""
@@ -131,7 +131,7 @@ class DiskFolder:
             self._discard(name, error)
             return None
 
-    def _scan(self, known: Container[str], held: int) -> Listing:
+    def _scan(self, known: Container[str], held: int) -> FolderScan:
         self._open()
         deleted, changed = deletions.read(self.path.parent), self.path.stat().st_mtime_ns
         names: set[str] | None = None
@@ -149,9 +149,9 @@ class DiskFolder:
         room = disk_space(self.path).free + held + sum(segment.size for segment, _ in new)
         budget = max(budget.within(room) for budget in (self._budget, *self._leases()))
         self._usable = True
-        return Listing(names, sorted(new, key=lambda found: found[0].end), budget, deleted)
+        return FolderScan(names, sorted(new, key=lambda found: found[0].end), budget, deleted)
 
-    def _write(self, segment: Segment, content: Content) -> str | None:
+    def _write(self, segment: Segment, content: SegmentContent) -> str | None:
         """Return the file's name, or None if the sender's reply has been deleted."""
         name, pieces = file_name(segment.name, content.sender.tag), self._encode(segment, content)
         can_be_deleted = bool(content.sender.tag)
@@ -192,7 +192,7 @@ class DiskFolder:
             self._discard(name, error)
             return None
 
-    def _encode(self, segment: Segment, content: Content) -> list[memoryview]:
+    def _encode(self, segment: Segment, content: SegmentContent) -> list[memoryview]:
         blob = content.blob
         facts = segment.block, segment.checkpoint, segment.junction, segment.owner, segment.anchor, content.sender
         header = msgspec.msgpack.encode(_Header(*facts, blob.size, files.checksum([blob])))

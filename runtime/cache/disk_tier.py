@@ -10,7 +10,7 @@ import structlog
 
 from runtime.cache import policy
 from runtime.cache.deletions import Deletions
-from runtime.cache.disk import Changes, Content, DiskFolder, Listing
+from runtime.cache.disk import Changes, DiskFolder, FolderScan, SegmentContent
 from runtime.cache.disk_thread import DiskThread
 from runtime.cache.entry import Blob
 from runtime.cache.folders import file_name
@@ -74,7 +74,7 @@ class DiskTier(Tier):
         self._folder, self._writer, self._reader = folder, DiskThread(timeout, wake), DiskThread(timeout, wake)
         self._changes = Changes()
         self._sent: deque[tuple[Changes, Future[list[Segment]]]] = deque()
-        self._listing: tuple[dict[str, Segment], Future[Listing]] | None = None
+        self._listing: tuple[dict[str, Segment], Future[FolderScan]] | None = None
         self._listed_at = -math.inf
         # A listing would take these for another server's files, even if they have been deleted since.
         self._written_during_listing: set[str] = set()
@@ -102,7 +102,7 @@ class DiskTier(Tier):
         self.place(segment, self._level(segment))
         self._pending_age += policy.ageing(segment.size, self.budget, lasting=segment.lasting)
         segment.file = file_name(segment.name, segment.sender.tag)
-        self._changes.written[segment] = Content(segment.blob, segment.sender)
+        self._changes.written[segment] = SegmentContent(segment.blob, segment.sender)
         if self._listing:
             self._written_during_listing.add(segment.file)
         self.buffered += segment.size
@@ -197,7 +197,7 @@ class DiskTier(Tier):
             segment.filed = segment in self
             self.released(segment)
 
-    def _take_listing(self, filed: dict[str, Segment], listing: Listing) -> None:
+    def _take_listing(self, filed: dict[str, Segment], listing: FolderScan) -> None:
         self.budget = listing.budget
         vanished = set() if listing.names is None else filed.keys() - listing.names
         for name in vanished:

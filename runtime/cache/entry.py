@@ -23,7 +23,7 @@ class Checkpoint:
 
 
 @dataclass(eq=False, slots=True)
-class Turn:
+class EndedTurn:
     """One request of a conversation, after it has ended. Times are by the cache's clock (`SegmentStore.now`)."""
 
     hint: str  # the client's name for the conversation
@@ -36,14 +36,14 @@ class Turn:
     left: bool = False  # whether the conversation has since been edited, and goes on without this turn
 
 
-class Prospect(NamedTuple):
+class ReuseSigns(NamedTuple):
     """Whose conversation a sequence is, and the signs that it will go on. `policy.chance` weighs them."""
 
     owner: str = ""
     returned: bool = False  # whether it has had an earlier turn
     calls_tool: bool = False  # whether its reply ended with a tool call
     asked: bool = False  # whether the client asked for it to be cached
-    turn: Turn | None = None  # set once its job has ended
+    turn: EndedTurn | None = None  # set once its job has ended
     backfill: bool = False  # whether it is a backfill job's, and so is evicted before everything else
 
     @property
@@ -60,7 +60,7 @@ class PrefixKey:
     tokens: bytes  # packed int32
     hint: str = ""  # the client's name for the conversation
     anchor: int = 0  # the conversation's next turn will repeat this many tokens, up to the end of the last message
-    prospect: Prospect = Prospect()  # noqa: RUF009
+    reuse: ReuseSigns = ReuseSigns()  # noqa: RUF009
     sender: Sender | None = None  # the job for which the tokens may be written to disk; without one they may not
 
     @classmethod
@@ -70,9 +70,9 @@ class PrefixKey:
         # A next turn is backfill work too, but its tokens are there for a request that is not.
         backfill = job.share.backfill and job.purpose != "next_turn"
         asked = job.retain or job.purpose == "prewarm"
-        prospect = Prospect(job.share.owner, returned=bool(job.replay), asked=asked, backfill=backfill)
+        reuse = ReuseSigns(job.share.owner, returned=bool(job.replay), asked=asked, backfill=backfill)
         sender = None if job.memory_only or backfill else job.sender
-        return cls(job.tenant, job.prompt if tokens is None else tokens, job.hint, anchor, prospect, sender)
+        return cls(job.tenant, job.prompt if tokens is None else tokens, job.hint, anchor, reuse, sender)
 
     def until(self, length: int) -> Self:
         return replace(self, tokens=self.tokens[: 4 * length])

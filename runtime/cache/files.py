@@ -47,7 +47,7 @@ class Provenance(msgspec.Struct, frozen=True):
     layout: str
 
 
-class Header(msgspec.Struct, frozen=True):
+class SavedSlotHeader(msgspec.Struct, frozen=True):
     provenance: Provenance
     tenant: str
     tokens: bytes
@@ -68,7 +68,7 @@ def encode(entry: SavedSlot, provenance: Provenance) -> list[memoryview]:
     sizes = tuple(blob.size for blob in blobs)
     positions = tuple(checkpoint.position for checkpoint in entry.checkpoints)
     header = msgspec.msgpack.encode(
-        Header(provenance, key.tenant, key.tokens, positions, key.hint, key.anchor, sizes, checksum(blobs))
+        SavedSlotHeader(provenance, key.tenant, key.tokens, positions, key.hint, key.anchor, sizes, checksum(blobs))
     )
     version = VERSION if has_placeholders(key.tokens) else TEXT_VERSION
     preamble = _PREAMBLE.pack(_MAGIC, version, len(header), xxhash.xxh3_64_intdigest(header))
@@ -101,7 +101,7 @@ def remove_unfinished(folder: Path) -> None:
             path.unlink()
 
 
-def read_header(file: BinaryIO) -> Header:
+def read_header(file: BinaryIO) -> SavedSlotHeader:
     """Raises BadFile. Every size is checked against the file's own before anything is allocated for it."""
     left = file.seek(0, os.SEEK_END) - _PREAMBLE.size
     file.seek(0)
@@ -113,7 +113,7 @@ def read_header(file: BinaryIO) -> Header:
     if length > left or xxhash.xxh3_64_intdigest(data := file.read(length)) != expected:
         raise BadFile("has a damaged header")
     try:
-        header = msgspec.msgpack.decode(data, type=Header)
+        header = msgspec.msgpack.decode(data, type=SavedSlotHeader)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BadFile(f"has a damaged header ({error})") from error
     if len(header.tokens) % 4 or len(header.sizes) != len(header.checkpoints) + 1:

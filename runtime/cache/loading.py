@@ -91,7 +91,7 @@ class Loading:
             if (blob := reading.result()) is None:
                 store.forget([segment])
             else:
-                store.hold(segment, blob, store.sure_level(self._wanted.prospect) if segment.checkpoint else SPARE)
+                store.hold(segment, blob, store.sure_level(self._wanted.reuse) if segment.checkpoint else SPARE)
         if blob is None:
             raise Interrupted
         return blob
@@ -107,7 +107,7 @@ class Loading:
         tokens = self._wanted.tokens[4 * start : 4 * end]
         pool.move(sequence, Append(tokens, blob) if pool.in_ranges else Restore(segment.tokens, blob))
         # A backfill job's cells may leave the pool without being stored again.
-        if end == segment.end and not self._wanted.prospect.backfill:
+        if end == segment.end and not self._wanted.reuse.backfill:
             pool.store.mark_spare([segment])
         if from_disk:
             self.from_disk += end - start

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runtime.cache.entry import WORTHWHILE, PrefixKey, Prospect
+from runtime.cache.entry import WORTHWHILE, PrefixKey, ReuseSigns
 from runtime.request.media import whole_chunks
 from runtime.status import Span
 
@@ -54,14 +54,14 @@ def common_prefix(first: bytes, second: bytes) -> int:
     return whole_chunks(first, at if differs[at] else count)
 
 
-def chance(prospect: Prospect) -> float:
+def chance(reuse: ReuseSigns) -> float:
     """Return the probability that a conversation will have another turn."""
-    turn = prospect.turn
-    if prospect.calls_tool:
+    turn = reuse.turn
+    if reuse.calls_tool:
         probability = _AFTER_CALL
-    elif prospect.asked:
+    elif reuse.asked:
         probability = _ASKED
-    elif prospect.returned:
+    elif reuse.returned:
         probability = _RETURNED
     else:
         # A first turn is judged by how many other first turns have lately had a second.
@@ -69,9 +69,9 @@ def chance(prospect: Prospect) -> float:
     return probability * LEFT if turn and turn.left else probability
 
 
-def worth(prospect: Prospect, tokens: int, size: int) -> float:
+def worth(reuse: ReuseSigns, tokens: int, size: int) -> float:
     """The tokens of evaluation that a byte is expected to save."""
-    return chance(prospect) * max(tokens, 1) / max(size, 1)
+    return chance(reuse) * max(tokens, 1) / max(size, 1)
 
 
 def ageing(added: float, size: float, *, lasting: bool) -> float:
@@ -79,28 +79,28 @@ def ageing(added: float, size: float, *, lasting: bool) -> float:
     return added * (1 if lasting else _SEEN_ONCE_AGEING) / (_HORIZON * max(size, 1))
 
 
-def level(prospect: Prospect, worth: float, now: float) -> float:
+def level(reuse: ReuseSigns, worth: float, now: float) -> float:
     """Return the priority of staying in a tier: the logarithm of the worth, plus the time of the last use.
 
     A conversation whose turns are far apart takes up room for longer for each hit, so it counts as older by that gap.
     """
-    if not (turn := prospect.turn):
+    if not (turn := reuse.turn):
         return math.log(worth) + now
     return math.log(worth) + turn.ended - (min(turn.gaps) if len(turn.gaps) > 1 else 0)
 
 
 def recency(key: PrefixKey, last_used: float) -> float:
     """Return the priority of staying in the pool: the time of the last use, adjusted by the chance of another."""
-    if key.prospect.backfill:
+    if key.reuse.backfill:
         return BACKFILL_EPOCH + last_used
-    return last_used + _POOL_SECONDS * (math.log(chance(key.prospect)) + bool(key.hint))
+    return last_used + _POOL_SECONDS * (math.log(chance(key.reuse)) + bool(key.hint))
 
 
 def is_in_use(key: PrefixKey, idle_seconds: float) -> bool:
     """Whether somebody may be about to go on from an idle sequence, and would wait if it had to be brought back."""
-    if key.prospect.backfill or len(key) < WORTHWHILE:
+    if key.reuse.backfill or len(key) < WORTHWHILE:
         return False
-    return idle_seconds < (_PROTECTED_SECONDS if key.prospect.lasting else _PROTECTED_FIRST_SECONDS)
+    return idle_seconds < (_PROTECTED_SECONDS if key.reuse.lasting else _PROTECTED_FIRST_SECONDS)
 
 
 def spacing(position: int, checkpoint_tokens: int) -> float:

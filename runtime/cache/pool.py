@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
 from runtime.cache.archive import Archive
-from runtime.cache.conversations import Conversations
+from runtime.cache.conversations import ConversationTracker
 from runtime.cache.disk_tier import BUFFER
 from runtime.cache.entry import WORTHWHILE, PrefixKey
 from runtime.cache.policy import IdleSlot, common_prefix, count_cells, is_in_use, recency
@@ -40,7 +40,7 @@ class Pool:
         self.protected: set[SequenceView] = set()
         self._backfill_turn = False
         self.context, self.archive, self.store = context, archive, archive.store
-        self._conversations = Conversations()
+        self._conversations = ConversationTracker()
         self.wake, self.copying_seconds, self.in_ranges = archive.wake, archive.seconds, context.saves_ranges
         self.memory, self.n_cells = context.memory, context.n_cells
         self.needs_checkpoints = context.memory in ("window", "recurrent")
@@ -80,7 +80,7 @@ class Pool:
 
     def arrive(self, prompt: PrefixKey) -> bool:
         """Take note of a job's prompt. Return whether it goes on from an earlier turn."""
-        if prompt.prospect.backfill:
+        if prompt.reuse.backfill:
             return False
         arrival = self._conversations.arrival(prompt)
         if arrival.leaves:
@@ -88,7 +88,7 @@ class Pool:
         return arrival.returned
 
     def as_rewritten(self, prompt: PrefixKey) -> PrefixKey | None:
-        """If a next turn's prompt differs from an earlier turn only in the reply, give it that turn's prospect."""
+        """If a next turn's prompt differs from an earlier turn only in the reply, give it that turn's reuse signs."""
         return self._conversations.as_rewritten(prompt)
 
     def retire(self, sequence: SequenceView, *, keep: bool, calls_tool: bool = False) -> None:
@@ -97,12 +97,12 @@ class Pool:
         key = sequence.key()
         if not keep:
             self.clear(sequence)
-        elif len(key) >= WORTHWHILE and not key.prospect.backfill:
-            if not key.prospect.turn:  # or else its job has only rewritten an earlier turn, or never began
-                key = self._conversations.note(key, self.store.now(key.prospect), calls_tool=calls_tool)
+        elif len(key) >= WORTHWHILE and not key.reuse.backfill:
+            if not key.reuse.turn:  # or else its job has only rewritten an earlier turn, or never began
+                key = self._conversations.note(key, self.store.now(key.reuse), calls_tool=calls_tool)
                 self._send(sequence.id, Adopt(key))
             self.archive.note_use(key)
-            if key.prospect.lasting and self.store.may_write(key):
+            if key.reuse.lasting and self.store.may_write(key):
                 self._backups.setdefault(sequence, now + _BACKUP_SECONDS)
 
     def back_up(self) -> None:
@@ -202,7 +202,7 @@ class Pool:
     def next_victim(self, spared: Collection[SequenceView] = ()) -> SequenceView | None:
         """If RAM is full of better things than some idle sequence, that is the least of all memory and goes first."""
         idle = [sequence for sequence in self._idle() if sequence not in spared]
-        idle = [sequence for sequence in idle if sequence.key().prospect.backfill] or idle
+        idle = [sequence for sequence in idle if sequence.key().reuse.backfill] or idle
         if worst := [sequence for sequence in idle if not self.archive.ram_would_keep(sequence.key())]:
             return min(worst, key=lambda sequence: (self.archive.level(sequence.key()), self._last_used[sequence.id]))
         return min(idle, key=lambda sequence: recency(sequence.key(), self._last_used[sequence.id]), default=None)
@@ -230,7 +230,7 @@ class Pool:
 
     def _is_abandoned(self, sequence: SequenceView) -> bool:
         """Whether a backfill job's cells are given up unsaved, since another job would have to wait for the copy."""
-        return sequence.key().prospect.backfill and not self._backfill_turn and not self._copies_quickly(sequence)
+        return sequence.key().reuse.backfill and not self._backfill_turn and not self._copies_quickly(sequence)
 
     def _store(self, sequence: SequenceView, start: int, *, urgent: bool) -> bool:
         if sequence in self._backups and not self._finish_backup(sequence, urgent=urgent):
@@ -251,7 +251,7 @@ class Pool:
             self.evicted[sequence.id] = key
 
     def _finish_backup(self, sequence: SequenceView, *, urgent: bool) -> bool:
-        if sequence.key().prospect.lasting and not self.archive.back_up(sequence, urgent=urgent):
+        if sequence.key().reuse.lasting and not self.archive.back_up(sequence, urgent=urgent):
             return False
         del self._backups[sequence]
         return True
@@ -263,6 +263,6 @@ class Pool:
         """
         key, others = sequence.key(), (other.key() for other in self.sequences if other is not sequence and len(other))
         holders = (
-            other for other in others if other.tenant == key.tenant and other.prospect.backfill <= key.prospect.backfill
+            other for other in others if other.tenant == key.tenant and other.reuse.backfill <= key.reuse.backfill
         )
         return max((min(common_prefix(key.tokens, other.tokens), other.anchor) for other in holders), default=0)

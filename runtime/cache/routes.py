@@ -29,7 +29,7 @@ class Route(NamedTuple):
         return [*self.segments, *filter(None, [self.checkpoint])]
 
 
-class Match(NamedTuple):
+class CacheMatch(NamedTuple):
     """The cheapest route, and what explains a miss.
 
     The cached sequence that is most like the prompt has `length` tokens, and agrees with it for the first `common`.
@@ -47,7 +47,7 @@ def common_with(sequence: SequenceView, wanted: PrefixKey) -> int:
 
 def find_route(
     pool: Pool, target: SequenceView, wanted: PrefixKey, evaluating: Callable[[int, int], float], *, load_cells: bool
-) -> Match:
+) -> CacheMatch:
     """Choose how to fill `target` with as much of `wanted` as is quicker to load than to evaluate.
 
     `evaluating` estimates the seconds to evaluate the tokens between two positions, and returns 0 until a prefill has
@@ -94,4 +94,4 @@ def find_route(
                 best = route
     in_pool = ((common, len(pool.sequences[id])) for common, _, id in live)
     most_common, its_length = max((cover.end, cover.goes_on), *in_pool)
-    return Match(best, most_common, its_length)
+    return CacheMatch(best, most_common, its_length)

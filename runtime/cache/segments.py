@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
-from runtime.cache.entry import Blob, PrefixKey, Turn
+from runtime.cache.entry import Blob, EndedTurn, PrefixKey
 from runtime.cache.policy import common_prefix
 from runtime.request.job import Sender
 from runtime.request.media import whole_chunks
@@ -82,7 +82,7 @@ class Segment:
     junction: bool = False  # whether it is a checkpoint at which conversations diverge
     lasting: bool = False  # whether a conversation that is likely to go on has used it
     sender: Sender | None = None  # a job that sent or generated all its tokens; without one it stays off the disk
-    turn: Turn | None = None  # the last turn to use it
+    turn: EndedTurn | None = None  # the last turn to use it
     file: str = ""  # its file's name, while the disk tier has it
     blob: Blob | None = None  # its bytes, while it is in RAM or on its way to disk
     filed: bool = False  # whether its file has been written

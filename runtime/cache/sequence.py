@@ -31,7 +31,7 @@ class Rewind(Struct, frozen=True):
     state: Blob | None = None
 
 
-class Share(Struct, frozen=True):
+class SharePrefix(Struct, frozen=True):
     """Hold the cells of these first tokens of the sequence `source` too."""
 
     source: int
@@ -59,7 +59,7 @@ class Adopt(Struct, frozen=True):
     key: PrefixKey
 
 
-Move = Rewind | Share | Restore | Append | Adopt
+Move = Rewind | SharePrefix | Restore | Append | Adopt
 
 
 class SequenceView:
@@ -105,12 +105,12 @@ class SequenceView:
         """The window or recurrent state after its last token, where the model has one."""
         return self._context.save(self.id, partial=True) if self._stateful else None
 
-    def fork(self, length: int) -> Share | Restore:
+    def fork(self, length: int) -> SharePrefix | Restore:
         """The move by which another sequence gets at least the first `length` cells of this one."""
         if not self._context.can_share:
             # libllama's own copy between split pools is put off until the next decode, after any rewind.
             return Restore(self._tokens.tobytes(), self.save())
-        return Share(self.id, self._tokens[:length].tobytes(), tuple(self.spans()))
+        return SharePrefix(self.id, self._tokens[:length].tobytes(), tuple(self.spans()))
 
 
 class KvSequence(SequenceView):
@@ -153,7 +153,7 @@ class KvSequence(SequenceView):
         match move:
             case Rewind(length, state):
                 self._rewind(length, state)
-            case Share(source, tokens, spans):
+            case SharePrefix(source, tokens, spans):
                 self._context.remove(self.id)
                 self._become(array("i", tokens), spans, continuable=not self._stateful)
                 self._context.share(source, self.id, self.position(len(self)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from runtime.cache import policy
 from runtime.cache.disk import OVERHEAD
 from runtime.cache.disk_tier import BUFFER, DiskTier
-from runtime.cache.entry import WORTHWHILE, Blob, PrefixKey, Prospect, Turn
+from runtime.cache.entry import WORTHWHILE, Blob, EndedTurn, PrefixKey, ReuseSigns
 from runtime.cache.segments import Block, Cover, Segment, SegmentTree, name_of
 from runtime.cache.tier import SPARE, Tier
 from runtime.request.job import Sender
@@ -52,7 +52,7 @@ class SegmentStore:
         self._budgeted_at = time.monotonic()
         self._cell_bytes = max(cell_bytes, 1)
         self._memory_cells = pool_cells + ram_budget / self._cell_bytes
-        self._unknown_worth = policy.worth(Prospect(returned=True), 1, cell_bytes)
+        self._unknown_worth = policy.worth(ReuseSigns(returned=True), 1, cell_bytes)
         self._unwritten: dict[Segment, None] = {}  # in RAM, and due to be on disk too
         if disk is not None:
             disk.released, disk.found, disk.noticed_deletions = self._release, self._found, self._replace_senders
@@ -100,20 +100,20 @@ class SegmentStore:
         disk_rate = RAM_RATE if self.disk is None else self.disk.rate
         return sum(segment.size / (disk_rate if segment.blob is None else RAM_RATE) for segment in segments)
 
-    def now(self, prospect: Prospect) -> float:
+    def now(self, reuse: ReuseSigns) -> float:
         """Return the time by the cache's clock. Backfill jobs have their own clock, so that they age nothing else."""
-        return self._backfill_now if prospect.backfill else self._now
+        return self._backfill_now if reuse.backfill else self._now
 
-    def age(self, cells: int, prospect: Prospect) -> None:
+    def age(self, cells: int, reuse: ReuseSigns) -> None:
         """Advance the clock for `cells` that have come into memory, by being evaluated or read from disk."""
-        passed = policy.ageing(cells, self._memory_cells, lasting=prospect.lasting)
-        if prospect.backfill:
+        passed = policy.ageing(cells, self._memory_cells, lasting=reuse.lasting)
+        if reuse.backfill:
             self._backfill_now += passed
         else:
             self._now += passed
 
     def retention(self, key: PrefixKey, worth: float) -> BlockRetention:
-        return BlockRetention(policy.level(key.prospect, worth, self.now(key.prospect)), self._sender(key))
+        return BlockRetention(policy.level(key.reuse, worth, self.now(key.reuse)), self._sender(key))
 
     def retentions(self, path: Sequence[Block], key: PrefixKey, worth: float) -> list[BlockRetention]:
         """Return the retention of each block of `key`.
@@ -162,9 +162,9 @@ class SegmentStore:
         """Add a block's cells, or the state at its end. Return its segment, or None if no tier has kept it."""
         size = blob.size + len(block.tokens) + OVERHEAD
         segment = self._found(Segment(block, checkpoint, size, _owner(key), key.anchor, worth))
-        segment.lasting |= key.prospect.lasting
+        segment.lasting |= key.reuse.lasting
         segment.sender = segment.sender or retention.sender
-        segment.turn = key.prospect.turn
+        segment.turn = key.reuse.turn
         self.hold(segment, blob, retention.level)
         return segment if segment.name in self.tree.named else None
 
@@ -193,17 +193,17 @@ class SegmentStore:
         checkpoints, before = self.tree.checkpoints(path), 0
         for segment in segments:
             segment.worth, segment.anchor = worth, max(segment.anchor, key.anchor)
-            segment.lasting |= key.prospect.lasting
+            segment.lasting |= key.reuse.lasting
         for checkpoint in checkpoints:
             resumes_here = checkpoint.junction or checkpoint.end >= key.anchor or checkpoint is checkpoints[-1]
-            saving = policy.worth(key.prospect, checkpoint.end - before, checkpoint.size) * policy.EDITED
+            saving = policy.worth(key.reuse, checkpoint.end - before, checkpoint.size) * policy.EDITED
             checkpoint.worth = worth if resumes_here else min(saving, worth * policy.EDITED)
             before = checkpoint.end
-            self.ram.promote(checkpoint, policy.level(key.prospect, checkpoint.worth, self.now(key.prospect)))
+            self.ram.promote(checkpoint, policy.level(key.reuse, checkpoint.worth, self.now(key.reuse)))
         sender = self._sender(key)
         for segment in segments + checkpoints:
             if segment.end <= path[-1].end:
-                segment.sender, segment.turn = segment.sender or sender, key.prospect.turn
+                segment.sender, segment.turn = segment.sender or sender, key.reuse.turn
         self.mark_spare(segment for segment in segments if segment.end <= path[-1].end)
         for block in path:
             for _, branch in self._replaced(block, key):
@@ -212,7 +212,7 @@ class SegmentStore:
             self.disk.use(segments + checkpoints)
             self._commit()
 
-    def leave(self, turn: Turn, fork: int) -> None:
+    def leave(self, turn: EndedTurn, fork: int) -> None:
         """Demote a turn's segments past `fork`, because its conversation has diverged from it there."""
         if turn.left:
             return
@@ -224,18 +224,18 @@ class SegmentStore:
                     if tier is not None and segment in tier:
                         tier.place(segment, tier.level(segment) + math.log(policy.LEFT))
 
-    def expect(self, segments: Iterable[Segment], prospect: Prospect) -> None:
+    def expect(self, segments: Iterable[Segment], reuse: ReuseSigns) -> None:
         """Promote segments that are about to be loaded, so that making room in the pool does not evict them."""
         for segment in segments:
-            self.ram.promote(segment, self.sure_level(prospect))
+            self.ram.promote(segment, self.sure_level(reuse))
 
-    def sure_level(self, prospect: Prospect) -> float:
+    def sure_level(self, reuse: ReuseSigns) -> float:
         """The level of cells that are certain to be used."""
-        return self.now(prospect) - math.log(self._cell_bytes)
+        return self.now(reuse) - math.log(self._cell_bytes)
 
     def drop_replaced(self, stored: Iterable[Block], key: PrefixKey) -> None:
         """Delete the segments of `key`'s earlier turns that these newly stored blocks make redundant."""
-        if key.prospect.backfill:
+        if key.reuse.backfill:
             # Its blocks may leave at any time, so they replace nothing.
             return
         for block in stored:
@@ -349,4 +349,4 @@ class SegmentStore:
 
 def _owner(key: PrefixKey) -> bytes:
     """Return the hash of the API key's name under which a tier counts these segments."""
-    return hashlib.blake2b(key.prospect.owner.encode(), digest_size=8).digest()
+    return hashlib.blake2b(key.reuse.owner.encode(), digest_size=8).digest()

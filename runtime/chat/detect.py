@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from runtime.chat.probe import ANSWER, SCHEMA, THOUGHT, USER, VALUE, Probe, exchange
 from runtime.chat.reply_start import find_lead
 from runtime.chat.traits import Traits
-from runtime.chat.turns import ID_STYLES, Call
+from runtime.chat.turns import ID_STYLES, TurnCall
 from runtime.output.literals import to_json
 from runtime.output.parser import OutputParser
 from runtime.output.syntaxes import REASONING_SYNTAXES, TOOL_SYNTAXES
@@ -80,7 +80,7 @@ def shared_header(turn: str, other: str) -> str:
     return _UNFINISHED_TAG.sub("", turn[:length])
 
 
-def _written_calls(probe: Probe, traits: Traits) -> Iterator[tuple[Traits, Call, str, str]]:
+def _written_calls(probe: Probe, traits: Traits) -> Iterator[tuple[Traits, TurnCall, str, str]]:
     """Have the template write a sample call in each form, and yield those that work.
 
     Each result has the traits, the call, the turn's header, and the text that the model would write after the header.
@@ -98,7 +98,7 @@ def _written_calls(probe: Probe, traits: Traits) -> Iterator[tuple[Traits, Call,
             yield form, turn.calls[0], header, written[len(header) :]
 
 
-def _leftover(spec: OutputSpec, reply: str, call: Call) -> int | None:
+def _leftover(spec: OutputSpec, reply: str, call: TurnCall) -> int | None:
     """Parse `reply`, and return how many characters are left over as text. None if it does not parse as `call`."""
     parser = OutputParser(spec)
     parts = parser.feed(reply) + parser.finish(cut=False)

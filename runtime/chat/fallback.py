@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any, assert_never
 
-from runtime.chat.turns import Call, Turn
+from runtime.chat.turns import Turn, TurnCall
 from runtime.output.notation import HOLE, ArgumentStyle, BareKeys, Envelope, Json, Pythonic, Tags, ToolSyntax
 
 # Small models know this one best, and its row also reads a call without the brackets.
 FALLBACK_SYNTAX = "smollm"
 
-_EXAMPLE = Call("call00000", "function_name", {"argument_name": "value"})
+_EXAMPLE = TurnCall("call00000", "function_name", {"argument_name": "value"})
 # After slight changes to these words, a small model calls for everything or repeats its call. Run bench/tool_loop.py
 # and tests/agents.
 _OFFER = """\
@@ -45,12 +45,12 @@ def _result(result: Turn) -> str:
     return f"The function {result.call.name} returned:\n{result.content}"
 
 
-def write_calls(calls: Sequence[Call], syntax: ToolSyntax) -> str:
+def write_calls(calls: Sequence[TurnCall], syntax: ToolSyntax) -> str:
     written = (_call(call, index, syntax) for index, call in enumerate(calls))
     return syntax.open + syntax.separator.join(written) + syntax.close
 
 
-def _call(call: Call, index: int, syntax: ToolSyntax) -> str:
+def _call(call: TurnCall, index: int, syntax: ToolSyntax) -> str:
     def filled(marker: str) -> str:
         holes = {"{name}": call.name, "{id}": call.id, "{index}": str(index)}
         return HOLE.sub(lambda hole: holes[hole[0]], marker)
@@ -60,7 +60,7 @@ def _call(call: Call, index: int, syntax: ToolSyntax) -> str:
     return filled(syntax.call_open) + body + filled(syntax.call_close)
 
 
-def _arguments(call: Call, style: ArgumentStyle) -> str:
+def _arguments(call: TurnCall, style: ArgumentStyle) -> str:
     arguments = call.arguments if isinstance(call.arguments, dict) else {"arguments": call.arguments}
     match style:
         case Json():

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from runtime.chat.sandbox import Template, TemplateRefusal
 from runtime.chat.traits import Traits, history_variables
-from runtime.chat.turns import ID_STYLES, Call, Turn
+from runtime.chat.turns import ID_STYLES, Turn, TurnCall
 
 SYSTEM, LATE_SYSTEM = Turn("system", "Probe rules"), Turn("system", "Probe reminder")
 USER, NEXT_USER = Turn("user", "Probe question"), Turn("user", "Probe sequel")
@@ -63,9 +63,9 @@ def exchange(traits: Traits, count: int = 1) -> list[Turn]:
     return [Turn("assistant", calls=calls), *(Turn("tool", f"Probe result {call.name}", call=call) for call in calls)]
 
 
-def _call(name: str, number: int, id_style: str) -> Call:
+def _call(name: str, number: int, id_style: str) -> TurnCall:
     call_id = ID_STYLES[id_style](f"call_Probe{number}of2calls", name, number)
-    return Call(call_id, name, {"probe_text": f"{VALUE} {name}", "probe_count": 42})
+    return TurnCall(call_id, name, {"probe_text": f"{VALUE} {name}", "probe_count": 42})
 
 
 def probe_turns(probe: Probe) -> Traits | None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from runtime.chat.turns import Call, Turn
+from runtime.chat.turns import Turn, TurnCall
 
 
 class Traits(Struct, frozen=True, kw_only=True):
@@ -76,7 +76,7 @@ def _message(turn: Turn, traits: Traits) -> dict[str, Any]:
     return message
 
 
-def _call(call: Call, traits: Traits) -> dict[str, Any]:
+def _call(call: TurnCall, traits: Traits) -> dict[str, Any]:
     arguments = call.arguments
     if isinstance(arguments, str) and not traits.broken_arguments:
         arguments = {"arguments": arguments}

@@ -20,7 +20,7 @@ ID_STYLES: dict[str, Callable[[str, str, int], str]] = {
 }
 
 
-class Call(Struct, frozen=True):
+class TurnCall(Struct, frozen=True):
     """`arguments` is text only where the client's is no JSON object."""
 
     id: str
@@ -34,21 +34,21 @@ class Turn(Struct, frozen=True):
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
     reasoning: str = ""
-    calls: tuple[Call, ...] = ()
-    call: Call | None = None
+    calls: tuple[TurnCall, ...] = ()
+    call: TurnCall | None = None
     name: str = ""
 
 
 class _Waiting:
     """The calls of one turn that have no result yet, each with the id that the client gave it."""
 
-    def __init__(self, calls: Sequence[tuple[str, Call]]) -> None:
+    def __init__(self, calls: Sequence[tuple[str, TurnCall]]) -> None:
         self._calls = OrderedDict(enumerate(calls))
         self._places: defaultdict[str, deque[int]] = defaultdict(deque)
         for place, (given, _) in enumerate(calls):
             self._places[given].append(place)
 
-    def take(self, given: str) -> Call | None:
+    def take(self, given: str) -> TurnCall | None:
         if not self._calls:
             return None
         if not self._places[given]:
@@ -69,7 +69,7 @@ def read_turns(messages: Sequence[Message], shield: Shield, id_style: str) -> li
             for call in message.calls:
                 name = shield.text(call.name)
                 call_id = ID_STYLES[id_style](shield.text(call.id), name, count)
-                calls.append((call.id, Call(call_id, name, _arguments(call.arguments, shield))))
+                calls.append((call.id, TurnCall(call_id, name, _arguments(call.arguments, shield))))
                 count += 1
             turn, waiting = replace(turn, calls=tuple(call for _, call in calls)), _Waiting(calls)
         elif message.role == "tool":

@@ -26,7 +26,7 @@ from runtime.grammar.lark import (
     without,
 )
 from runtime.grammar.schemas import Schema, json_rule
-from runtime.grammar.values import Kind, SchemaReader, Value
+from runtime.grammar.values import SchemaReader, TypedValues, Value
 from runtime.output.notation import ArgumentStyle, BareKeys, Envelope, Json, Pythonic, Tags
 from runtime.request.prompts import InputGrammar
 
@@ -40,7 +40,7 @@ _KEYWORD = r"""/[^\s=,()'"]([^\n=,()'"]{0,126}[^\s=,()'"])?/"""
 _BARE_KEY = r"""/[^\s:,{}<"']+( [^\s:,{}<"']+)*/"""
 _TAG_KEY = r"""/[^\n<>"&]+/"""
 
-Spelling = Callable[[Kind], str]
+Spelling = Callable[[TypedValues], str]
 Member = Callable[[str, Value], str]
 """The grammar of a key and its value, from the key's grammar (for use within a lexeme) and the value."""
 
@@ -96,7 +96,7 @@ class ArgumentsGrammar:
             self._pending.append((self._names[key], spell, value))
         return self._names[key]
 
-    def _arguments(self, kind: Kind) -> str:
+    def _arguments(self, kind: TypedValues) -> str:
         if kind.type != "object":
             return ""
         match self._style:
@@ -144,7 +144,7 @@ class ArgumentsGrammar:
     def _tag(self, style: Tags, key: str, value: Value) -> str:
         return sequence(marker(self._rules, style.key_open), self._rules.lexeme(key), self._rule(self._tagged, value))
 
-    def _tagged(self, kind: Kind) -> str:
+    def _tagged(self, kind: TypedValues) -> str:
         """A value in tags, from the end of its key on."""
         rules, style = self._rules, self._style
         assert isinstance(style, Tags)
@@ -159,7 +159,7 @@ class ArgumentsGrammar:
             value = f"{rules.shortest(sequence(ANY, closing))} ({GAP} {more})*"
         return sequence(_key_close(rules, style, kind.type), value, GAP)
 
-    def _literal(self, kind: Kind) -> str:
+    def _literal(self, kind: TypedValues) -> str:
         """A value in JSON, or in the style's own variant of it."""
         rules, style = self._rules, self._style
         match kind.type, style:
@@ -186,18 +186,18 @@ class ArgumentsGrammar:
         heads = [self._rule(self._literal, item) for item in first]
         return listing(self._rules, heads, self._rule(self._literal, rest) if rest else None, least, most, COMMA)
 
-    def _scalar(self, kind: Kind) -> str:
+    def _scalar(self, kind: TypedValues) -> str:
         own: Schema = {"type": kind.type} | ({"enum": kind.constants} if kind.constants else {})
         return self._rules.rule(self._bounded(kind.bounds, lambda bounds: json_rule(_merged(own, bounds))))
 
-    def _text(self, kind: Kind, closing: str) -> str:
+    def _text(self, kind: TypedValues, closing: str) -> str:
         """What an unescaped string must match, for use within a lexeme; "" if it is free."""
         if kind.constants:
             return either(map(literal, kind.constants))
         bounds = self._text_bounds(kind.bounds)
         return bounds and f"({bounds} & {without(closing)})"
 
-    def _single_quoted(self, kind: Kind) -> list[str]:
+    def _single_quoted(self, kind: TypedValues) -> list[str]:
         """Return the single-quoted Python spellings of a string. A bounded or constant one may not need escapes."""
         if kind.constants:
             plain = [literal(f"'{text}'") for text in kind.constants if not set(text) & set("'\\")]

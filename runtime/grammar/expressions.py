@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 from runtime.request.prompts import InputGrammar
 
 
-class Piece(NamedTuple):
+class ExpressionPiece(NamedTuple):
     """A rule's `name`, a `character`, a `class` as a regex for one character, or a `sign` of grouping or repeating."""
 
     kind: Literal["name", "character", "class", "sign"]
     text: str
 
 
-_OPEN, _CLOSE = Piece("sign", "("), Piece("sign", ")")
+_OPEN, _CLOSE = ExpressionPiece("sign", "("), ExpressionPiece("sign", ")")
 _IGNORED = "%ignore"
 _LARK = re.compile(
     r"""(?P<space>\s+|(?://|\#)[^\n]*|->\s*\w+)
@@ -71,12 +71,12 @@ _COMMON = {
 }
 
 
-def read(grammar: InputGrammar) -> dict[str, list[Piece]]:
+def read(grammar: InputGrammar) -> dict[str, list[ExpressionPiece]]:
     """The rules of a grammar, which begins at "start". Raises ValueError with the cause."""
     if grammar.syntax == "regex":
         return {"start": _regex(grammar.definition)}
-    bodies: dict[str, list[list[Piece]]] = {}
-    ignored: list[list[list[Piece]]] = []
+    bodies: dict[str, list[list[ExpressionPiece]]] = {}
+    ignored: list[list[list[ExpressionPiece]]] = []
     body = None
     for found in _lex(_LARK, grammar.definition):
         if found["rule"]:
@@ -97,18 +97,20 @@ def read(grammar: InputGrammar) -> dict[str, list[Piece]]:
     return _joined(bodies, ignored)
 
 
-def _joined(bodies: dict[str, list[list[Piece]]], ignored: list[list[list[Piece]]]) -> dict[str, list[Piece]]:
+def _joined(
+    bodies: dict[str, list[list[ExpressionPiece]]], ignored: list[list[list[ExpressionPiece]]]
+) -> dict[str, list[ExpressionPiece]]:
     """What is to be ignored may stand at the start, and after each terminal in a rule."""
-    gap = [Piece("name", _IGNORED)] if ignored else []
-    rules: dict[str, list[Piece]] = {}
+    gap = [ExpressionPiece("name", _IGNORED)] if ignored else []
+    rules: dict[str, list[ExpressionPiece]] = {}
     for name, items in bodies.items():
         rules[name] = []
         for item in items:
             terminal = len(item) > 2 or (item[0].kind == "name" and item[0].text.isupper())
             rules[name] += [_OPEN, *item, *gap, _CLOSE] if gap and terminal and not name.isupper() else item
     if ignored and "start" in rules:
-        options = [piece for items in ignored for item in [[Piece("sign", "|")], *items] for piece in item]
-        rules[_IGNORED] = [_OPEN, *options[1:], _CLOSE, Piece("sign", "*")]
+        options = [piece for items in ignored for item in [[ExpressionPiece("sign", "|")], *items] for piece in item]
+        rules[_IGNORED] = [_OPEN, *options[1:], _CLOSE, ExpressionPiece("sign", "*")]
         rules["start"] = [*gap, _OPEN, *rules["start"], _CLOSE]
     return rules
 
@@ -122,9 +124,9 @@ def _lex(lexeme: re.Pattern[str], source: str) -> Iterator[re.Match[str]]:
         yield found
 
 
-def _item(found: re.Match[str]) -> list[Piece]:
+def _item(found: re.Match[str]) -> list[ExpressionPiece]:
     if found["name"]:
-        return [Piece("name", found["name"])]
+        return [ExpressionPiece("name", found["name"])]
     if found["regex"]:
         return _regex(found["regex"], found["flags"].replace("u", ""))
     if found["first"]:
@@ -132,13 +134,13 @@ def _item(found: re.Match[str]) -> list[Piece]:
     if found["string"]:
         return _regex(_spelled(text), "i") if (text := _string(found["string"])) and found["any_case"] else _text(text)
     if found["least"]:
-        return [Piece("sign", f"{{{found['least']},{found['most'] or found['least']}}}")]
+        return [ExpressionPiece("sign", f"{{{found['least']},{found['most'] or found['least']}}}")]
     signs = {"[": ["("], "]": [")", "?"]}.get(found["sign"], ["".join(found["sign"].split())])
-    return [Piece("sign", sign) for sign in signs]
+    return [ExpressionPiece("sign", sign) for sign in signs]
 
 
-def _text(text: str) -> list[Piece]:
-    return [_OPEN, *(Piece("character", character) for character in text), _CLOSE]
+def _text(text: str) -> list[ExpressionPiece]:
+    return [_OPEN, *(ExpressionPiece("character", character) for character in text), _CLOSE]
 
 
 def _string(quoted: str) -> str:
@@ -153,7 +155,7 @@ def _spelled(text: str) -> str:
     return "".join(f"\\x{{{ord(character):x}}}" for character in text)
 
 
-def _regex(source: str, flags: str = "") -> list[Piece]:
+def _regex(source: str, flags: str = "") -> list[ExpressionPiece]:
     if "x" in flags:
         raise ValueError("the regex flag x is not supported")
     pieces, scopes = [_OPEN], [set(flags)]
@@ -169,13 +171,15 @@ def _regex(source: str, flags: str = "") -> list[Piece]:
             if sign == ")" and not scopes[:-1]:
                 raise ValueError("a ) in a regex closes nothing")
             scopes = scopes[:-1] if sign == ")" else scopes
-            pieces.append(Piece("sign", sign))
+            pieces.append(ExpressionPiece("sign", sign))
         elif found["anchor"]:
             _check_anchor(found)
         elif (character := found["escaped"] or found["plain"]) and "i" not in scopes[-1]:
-            pieces.append(Piece("character", character))
+            pieces.append(ExpressionPiece("character", character))
         else:
-            pieces.append(Piece("class", f"(?{''.join(sorted(scopes[-1]))}:{found['set'] or _spelled(character)})"))
+            pieces.append(
+                ExpressionPiece("class", f"(?{''.join(sorted(scopes[-1]))}:{found['set'] or _spelled(character)})")
+            )
     if scopes[:-1]:
         raise ValueError("a ( in a regex is not closed")
     return [*pieces, _CLOSE]

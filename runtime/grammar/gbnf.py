@@ -29,7 +29,7 @@ _TOKEN_IDS = re.compile(r"\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\]")
 _MAX_NESTING = 25
 
 
-class Item(NamedTuple):
+class GbnfItem(NamedTuple):
     """`kind` is the name of a group of `_LEXEME`."""
 
     kind: str
@@ -57,7 +57,7 @@ def gbnf_rules(source: str, rule: str, table: TokenTable | None) -> list[str]:
     return rules
 
 
-def _lex(source: str) -> Iterator[Item]:
+def _lex(source: str) -> Iterator[GbnfItem]:
     position = 0
     while position < len(source):
         if not (found := _LEXEME.match(source, position)) or not (kind := found.lastgroup):
@@ -65,11 +65,11 @@ def _lex(source: str) -> Iterator[Item]:
             raise ValueError(f"cannot read {source[position : position + 20]!r} in line {line}")
         position = found.end()
         if kind != "space":
-            yield Item(kind, found[kind])
+            yield GbnfItem(kind, found[kind])
 
 
-def _split_rules(source: str) -> dict[str, list[Item]]:
-    bodies: dict[str, list[Item]] = {}
+def _split_rules(source: str) -> dict[str, list[GbnfItem]]:
+    bodies: dict[str, list[GbnfItem]] = {}
     body = None
     for item in _lex(source):
         if item.kind == "rule":
@@ -107,7 +107,7 @@ class _Translation(NamedTuple):
     regular: bool
     table: TokenTable | None
 
-    def body(self, items: list[Item]) -> str:
+    def body(self, items: list[GbnfItem]) -> str:
         groups: list[list[list[str]]] = [[[]]]  # open groups, their alternatives, their items
         for item in items:
             sequence = groups[-1][-1]
@@ -130,7 +130,7 @@ class _Translation(NamedTuple):
             raise ValueError("a ( is not closed")
         return _alternatives(groups[0])
 
-    def _atom(self, item: Item) -> str:
+    def _atom(self, item: GbnfItem) -> str:
         match item:
             case ("name", name):
                 return self.names[name]

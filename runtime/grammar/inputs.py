@@ -11,7 +11,7 @@ from collections.abc import Callable
 from llguidance import LLMatcher, LLTokenizer, regex_to_lark
 
 from runtime.grammar import expressions
-from runtime.grammar.expressions import Piece
+from runtime.grammar.expressions import ExpressionPiece
 from runtime.grammar.gbnf import is_acyclic, reachable
 from runtime.grammar.lark import EMPTY, Rules, cause, either, literal, sequence, without
 from runtime.request.prompts import InputGrammar
@@ -25,7 +25,7 @@ def quoted(rules: Rules, grammar: InputGrammar, quote: str) -> str:
     def escape(character: str) -> str:
         return literal({quote: "\\" + quote, '"': '"' if quote != '"' else '\\"'}.get(character) or _json(character))
 
-    def spell(piece: Piece) -> str:
+    def spell(piece: ExpressionPiece) -> str:
         if piece.kind == "character":
             return escape(piece.text)
         plain = rf"{_class(piece)} & /[^{quote}\\\x00-\x1f]/"
@@ -52,7 +52,7 @@ def _json(character: str) -> str:
     return json.dumps(character, ensure_ascii=False)[1:-1]
 
 
-def _class(piece: Piece) -> str:
+def _class(piece: ExpressionPiece) -> str:
     return f"/{regex_to_lark(piece.text, '')}/"
 
 
@@ -66,7 +66,7 @@ def _ascii_in(regex: str) -> str:
     return "".join(chr(code) for code in range(128) if mask[code])
 
 
-def _translate(rules: Rules, grammar: InputGrammar, spell: Callable[[Piece], str]) -> tuple[str, bool]:
+def _translate(rules: Rules, grammar: InputGrammar, spell: Callable[[ExpressionPiece], str]) -> tuple[str, bool]:
     """The name of the grammar's start, and whether that is a lexeme."""
     bodies = expressions.read(grammar)
     uses = reachable({name: [p.text for p in body if p.kind == "name"] for name, body in bodies.items()}, "start")

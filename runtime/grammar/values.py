@@ -43,7 +43,7 @@ class Value:
         return [count for node in self.nodes if type(count := node.get(keyword)) is int and count >= 0]
 
 
-class Kind(NamedTuple):
+class TypedValues(NamedTuple):
     """The values of one JSON type that `value` allows. `constants` lists them, if the schema does."""
 
     type: str
@@ -87,20 +87,20 @@ class SchemaReader:
         rest = Value(value.nodes, value.unions[1:])
         return [*filter(self.possible, (_intersection([rest, self._one(branch)]) for branch in value.unions[0]))]
 
-    def kinds(self, value: Value) -> list[Kind]:
+    def kinds(self, value: Value) -> list[TypedValues]:
         """The alternatives of a value without unions. An object or array among them has no `constants`."""
         types = self._common_types(value)
         lists = [values for node in value.nodes if (values := constants(node)) is not None]
         if not lists:
-            return [Kind(name, value) for name in sorted(types) if name != "integer" or "number" not in types]
+            return [TypedValues(name, value) for name in sorted(types) if name != "integer" or "number" not in types]
         shared = set.intersection(*(set(map(repr, values)) for values in lists))
         by_type: dict[str, list[Any]] = {}
         for constant in lists[0]:
             if repr(constant) in shared and type_of(constant) in types:
                 by_type.setdefault(type_of(constant), []).append(constant)
         containers = [*by_type.pop("object", []), *by_type.pop("array", [])]
-        kinds = [Kind(name, value, values) for name, values in by_type.items()]
-        return kinds + [Kind(type_of(each), self._one(_exactly(each))) for each in containers]
+        kinds = [TypedValues(name, value, values) for name, values in by_type.items()]
+        return kinds + [TypedValues(type_of(each), self._one(_exactly(each))) for each in containers]
 
     def members(self, value: Value) -> Members:
         nodes = value.nodes

@@ -10,24 +10,24 @@ from pathlib import Path
 
 from runtime.accelerators import engine_libraries, gpu_backend
 from runtime.install import wheels
-from runtime.install.choice import BACKENDS, ORIGINS, Candidate, Request, Wheel, candidates
+from runtime.install.choice import BACKENDS, ORIGINS, Candidate, InstallRequest, Wheel, candidates
 from runtime.install.machine import Machine, survey
-from runtime.install.record import Record
+from runtime.install.record import InstallRecord
 
 ENVIRONMENT = Path(sys.prefix)
 
 
 def main() -> None:
     asked, index = _arguments()
-    version, record = wheels.pinned_version(), Record.load(ENVIRONMENT)
+    version, record = wheels.pinned_version(), InstallRecord.load(ENVIRONMENT)
     current = _installed_backend(version)
     if not current:
-        record = Record(record.request)
+        record = InstallRecord(record.request)
     request = asked or record.request
     if not current or request != record.request:
         machine = survey()
         print(f"GPUs found: {', '.join(machine.gpus) or 'none'}.", flush=True)
-        record = Record(request, record.installed)
+        record = InstallRecord(request, record.installed)
         current = _install_first(candidates(request, machine), record, version, index, machine)
         if not current:
             sys.exit("No engine could be installed, for the reasons above.")
@@ -40,7 +40,9 @@ def main() -> None:
     print(f"The engine is built for {current}.")
 
 
-def _install_first(options: list[Candidate], record: Record, version: str, index: str, machine: Machine) -> str | None:
+def _install_first(
+    options: list[Candidate], record: InstallRecord, version: str, index: str, machine: Machine
+) -> str | None:
     """Return the backend of the first option that works, and note in `record` what happened."""
     for option in options:
         try:
@@ -59,7 +61,7 @@ def _install_first(options: list[Candidate], record: Record, version: str, index
     return None
 
 
-def _arguments() -> tuple[Request | None, str]:
+def _arguments() -> tuple[InstallRequest | None, str]:
     parser = argparse.ArgumentParser(prog="make engine", description=__doc__)
     parser.add_argument("--backend", choices=BACKENDS, help="make's BACKEND")
     parser.add_argument("--engine", choices=ORIGINS, help="make's ENGINE")
@@ -70,7 +72,7 @@ def _arguments() -> tuple[Request | None, str]:
         parser.error("CMAKE_ARGS is set, and cannot change a ready wheel")
     if not (args.backend or args.engine or cmake_args):
         return None, args.index
-    return Request(args.backend or "auto", args.engine or "auto", cmake_args), args.index
+    return InstallRequest(args.backend or "auto", args.engine or "auto", cmake_args), args.index
 
 
 def _installed_backend(version: str) -> str | None:

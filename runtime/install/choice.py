@@ -21,7 +21,7 @@ _BACKEND_OPTION = re.compile(rf"-D\s*GGML_({'|'.join(GPU_BACKENDS)})(?::BOOL)?=(
 
 
 @dataclass(frozen=True)
-class Request:
+class InstallRequest:
     """What the user asked for: make's BACKEND, ENGINE and CMAKE_ARGS."""
 
     backend: str = "auto"
@@ -59,7 +59,7 @@ class Source:
 Candidate = Wheel | Source
 
 
-def candidates(request: Request, machine: Machine) -> list[Candidate]:
+def candidates(request: InstallRequest, machine: Machine) -> list[Candidate]:
     fixed = request.fixed_backend()
     backends = [fixed] if fixed else [*(name for vendor in machine.gpus for name in BACKENDS_BY_VENDOR[vendor]), "cpu"]
     found: list[Candidate] = []

@@ -5,15 +5,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from runtime.install.choice import Request
+from runtime.install.choice import InstallRequest
 
 VERSION = 1
 FILE = ".engine.json"
 
 
 @dataclass
-class Record:
-    request: Request = field(default_factory=Request)
+class InstallRecord:
+    request: InstallRequest = field(default_factory=InstallRequest)
     installed: str = ""
     broken: list[str] = field(default_factory=list)  # not tried again unless the user asks
 
@@ -21,7 +21,7 @@ class Record:
     def load(cls, environment: Path) -> Self:
         if (environment / FILE).exists():
             saved = json.loads((environment / FILE).read_text())
-            return cls(Request(**saved["request"]), saved["installed"], saved["broken"])
+            return cls(InstallRequest(**saved["request"]), saved["installed"], saved["broken"])
         return cls()
 
     def save(self, environment: Path) -> None:

@@ -8,7 +8,7 @@ import time
 import xxhash
 
 from runtime.errors import StartupError
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context
 from runtime.llama.control_vectors import ControlVector, read_control_vectors
 from runtime.llama.model import Model
@@ -76,7 +76,7 @@ class Adapters:
 
     def _time_a_token(self) -> float:
         context, began = self._context, time.perf_counter()
-        context.decode([Run(0, 0, [0], outputs=1)], embed=context.memory == "none")
+        context.decode([TokenRun(0, 0, [0], outputs=1)], embed=context.memory == "none")
         context.wait()
         seconds = time.perf_counter() - began
         context.remove(0)

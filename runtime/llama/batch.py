@@ -20,7 +20,7 @@ _unchecked = ctypes.PyDLL(lib.llama_cpp._lib._name)
 States = list[int] | NDArray[np.float32]
 
 
-class Run(Struct, frozen=True):
+class TokenRun(Struct, frozen=True):
     """Tokens that continue one sequence at `position`. The last `outputs` of them get a row of logits."""
 
     sequence: int
@@ -54,7 +54,7 @@ class NativeBatch:
     def close(self) -> None:
         lib.llama_batch_ext_free(self.pointer)
 
-    def fill(self, runs: Sequence[Run]) -> bool:
+    def fill(self, runs: Sequence[TokenRun]) -> bool:
         batch, position, address = self.pointer, self._position, self._position_address
         add_token, set_position = _unchecked.llama_batch_ext_add_token, _unchecked.llama_batch_ext_set_pos
         _unchecked.llama_batch_ext_clear(batch)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ctypes import c_bool, c_char_p, c_size_t, c_void_p
 
 from runtime.llama.native import ggml, llama
-from runtime.placement.plan import HOST, Usage
+from runtime.placement.plan import HOST, MemoryUsage
 
 # The account is a std::map, and has no C interface. These are the words that hold a map's root, and a node's two
 # children, in libc++ and in libstdc++. In both, a node's key and value follow four words.
@@ -28,12 +28,12 @@ class StdMap(ctypes.Structure):
                 yield words[_ENTRY:]
 
 
-def usages_of(context: int) -> dict[str, Usage]:
-    usages: dict[str, Usage] = defaultdict(Usage)
+def usages_of(context: int) -> dict[str, MemoryUsage]:
+    usages: dict[str, MemoryUsage] = defaultdict(MemoryUsage)
     account = llama("_Z26llama_get_memory_breakdownPK13llama_context", StdMap, c_void_p)(context)
     for buffer_type, weights, pool, compute in account.entries(4):
         place = _place(buffer_type)
-        usages[place] = usages[place].plus(Usage(weights, pool, compute))
+        usages[place] = usages[place].plus(MemoryUsage(weights, pool, compute))
     return dict(usages)
 
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.llama.batch import MediaRun, NativeBatch, Run, States
+from runtime.llama.batch import MediaRun, NativeBatch, States, TokenRun
 from runtime.llama.companion import Companion
-from runtime.llama.context_params import POOLINGS, Shape, context_params, pays_for_idle_cells
+from runtime.llama.context_params import POOLINGS, ContextShape, context_params, pays_for_idle_cells
 from runtime.llama.memory import can_share, cuts_anywhere, memory_kind
 from runtime.llama.model import Model
 from runtime.llama.native import failure, lib, llama, take_error
@@ -42,7 +42,9 @@ class Context:
     which are removed, shared, saved and loaded with its own.
     """
 
-    def __init__(self, model: Model, settings: EngineSettings, shape: Shape, target: "Context | None" = None) -> None:
+    def __init__(
+        self, model: Model, settings: EngineSettings, shape: ContextShape, target: "Context | None" = None
+    ) -> None:
         self.model = model
         self.companion: Companion | None = None
         params = context_params(settings, shape, target.pointer if target else None)
@@ -93,7 +95,7 @@ class Context:
             attach = llama("llama_attach_threadpool", None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
             attach(self.pointer, *map(thread_pool, self.threads))
 
-    def decode(self, runs: Sequence[Run], *, embed: bool = False) -> bool:
+    def decode(self, runs: Sequence[TokenRun], *, embed: bool = False) -> bool:
         """Start one batch, which a GPU goes on with until `wait`. False: the pool is full, and nothing changed."""
         return self._decode(self._batch.fill(runs), embed)
 
@@ -108,7 +110,7 @@ class Context:
         finally:
             lib.llama_set_causal_attn(self.pointer, True)
 
-    def decode_states(self, runs: Sequence[Run], states: States, *, as_input: bool = False) -> bool:
+    def decode_states(self, runs: Sequence[TokenRun], states: States, *, as_input: bool = False) -> bool:
         """As `decode`, for a drafter that takes a hidden state with each token: beside it, or `as_input`."""
         return self._decode(self._batch.fill(runs) and self._batch.add_states(states, as_input=as_input), False)
 

@@ -17,7 +17,7 @@ _PASSED_AS_GIVEN = (
 _KV_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "iq4_nl": 20, "bf16": 30}
 
 
-class Shape(NamedTuple):
+class ContextShape(NamedTuple):
     """How large a context is. `outputs` bounds the rows of logits in one call, and 0 allows one for every token.
 
     With `spare` it has one more sequence, through which the cache saves and loads parts of the others. A
@@ -38,7 +38,7 @@ class Shape(NamedTuple):
     sampled_rows: int = 1
 
 
-def context_params(settings: EngineSettings, shape: Shape, target: int | None = None) -> object:
+def context_params(settings: EngineSettings, shape: ContextShape, target: int | None = None) -> object:
     """`target` points to the context that this one drafts for."""
     params = lib.llama_context_default_params()
     params.ctx_other = target

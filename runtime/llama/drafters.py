@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runtime.errors import StartupError
-from runtime.llama.context_params import Shape
+from runtime.llama.context_params import ContextShape
 from runtime.llama.gguf_file import architecture_of, has_tensor, tensor_names
 from runtime.llama.heads import why_no_head
 from runtime.llama.model import Model
@@ -35,7 +35,7 @@ WITH_LAYER_INPUTS = {
 _WITH_LAST_OUTPUT = {"deepseek4", "mimo2", "minimax-m3", "mistral-large4", "nemotron_h", "nemotron_h_moe"}
 
 
-class Kind(Enum):
+class DrafterKind(Enum):
     MODEL = "a draft model"
     HEAD = "a prediction head"
     ASSISTANT = "Gemma 4's prediction head"
@@ -43,21 +43,21 @@ class Kind(Enum):
     BLOCK = "a drafter of the DFlash family"
 
 
-_BY_ARCHITECTURE = {"gemma4-assistant": Kind.ASSISTANT, "eagle3": Kind.EAGLE, "dflash": Kind.BLOCK}
+_BY_ARCHITECTURE = {"gemma4-assistant": DrafterKind.ASSISTANT, "eagle3": DrafterKind.EAGLE, "dflash": DrafterKind.BLOCK}
 # The values of --spec-type that name each kind. The first is the one that is settled on.
-_SPEC_TYPES: dict[Kind, tuple[SpecType, ...]] = {
-    Kind.MODEL: ("ngram",),
-    Kind.HEAD: ("draft-mtp",),
-    Kind.ASSISTANT: ("draft-mtp",),
-    Kind.EAGLE: ("draft-eagle3",),
-    Kind.BLOCK: ("draft-dflash", "draft-dspark"),
+_SPEC_TYPES: dict[DrafterKind, tuple[SpecType, ...]] = {
+    DrafterKind.MODEL: ("ngram",),
+    DrafterKind.HEAD: ("draft-mtp",),
+    DrafterKind.ASSISTANT: ("draft-mtp",),
+    DrafterKind.EAGLE: ("draft-eagle3",),
+    DrafterKind.BLOCK: ("draft-dflash", "draft-dspark"),
 }
 
 
 class Drafter(NamedTuple):
     """Without a `path` it is the head in the model's own file."""
 
-    kind: Kind
+    kind: DrafterKind
     path: Path | None
 
     @property
@@ -67,32 +67,32 @@ class Drafter(NamedTuple):
     @property
     def mirrors(self) -> bool:
         """Whether it has a cell for each of the model's, made from the model's hidden states."""
-        return self.kind in (Kind.HEAD, Kind.EAGLE, Kind.BLOCK)
+        return self.kind in (DrafterKind.HEAD, DrafterKind.EAGLE, DrafterKind.BLOCK)
 
     def settings(self, target: EngineSettings) -> EngineSettings:
         """The settings of its weights and its context."""
         if not (own := target.for_draft()):
             return replace(target, cache_type_k=target.cache_type_k_draft, cache_type_v=target.cache_type_v_draft)
-        if self.kind is Kind.MODEL:
+        if self.kind is DrafterKind.MODEL:
             return own
         inherited = ["kv_unified", *(name for name in target.__struct_fields__ if name.startswith(_POSITION_SETTINGS))]
-        if self.kind is Kind.ASSISTANT:
+        if self.kind is DrafterKind.ASSISTANT:
             inherited += ["swa_full", "cache_type_k", "cache_type_v"]
         return replace(own, spec_type=self.spec_type, **{name: getattr(target, name) for name in inherited})
 
-    def shape(self, target: Shape, settings: EngineSettings) -> Shape:
+    def shape(self, target: ContextShape, settings: EngineSettings) -> ContextShape:
         slots = target.sequences
-        own = Shape(target.cells, slots, _BATCH, _BATCH, slots + target.spare, target.threads)
-        if self.kind is Kind.ASSISTANT:
+        own = ContextShape(target.cells, slots, _BATCH, _BATCH, slots + target.spare, target.threads)
+        if self.kind is DrafterKind.ASSISTANT:
             # It reads the model's own pool, whose window is sized by the physical batch.
             return own._replace(batch=target.ubatch, ubatch=target.ubatch, spare=target.spare, head=True)
         if self.mirrors:
             own = own._replace(
-                cells=target.cells + slots * GUESS_CELLS, spare=target.spare, head=self.kind is Kind.HEAD
+                cells=target.cells + slots * GUESS_CELLS, spare=target.spare, head=self.kind is DrafterKind.HEAD
             )
-        if self.kind in (Kind.HEAD, Kind.EAGLE):
+        if self.kind in (DrafterKind.HEAD, DrafterKind.EAGLE):
             own = own._replace(outputs=max(own.outputs, CHEAP_ROWS))
-        if self.kind is Kind.BLOCK:
+        if self.kind is DrafterKind.BLOCK:
             rows = max(most_guesses(settings), 2) + 1
             own = own._replace(outputs=slots * rows + target.spare, sampled_rows=rows)
         return own
@@ -106,19 +106,19 @@ def drafter_of(settings: EngineSettings) -> Drafter | None:
     if not settings.model_draft:
         if wanted not in ("auto", "ngram", "draft-mtp"):
             raise StartupError(f"--spec-type {wanted} needs the drafter's file: give --model-draft or --hf-repo-draft")
-        return Drafter(Kind.HEAD, None) if wanted == "draft-mtp" else None
+        return Drafter(DrafterKind.HEAD, None) if wanted == "draft-mtp" else None
     path = Path(settings.model_draft)
     # A damaged file is reported when it is loaded.
     if not (architecture := architecture_of(path)):
-        return Drafter(Kind.MODEL, path)
-    kind = _BY_ARCHITECTURE.get(architecture) or (Kind.HEAD if _is_head(path, wanted) else Kind.MODEL)
+        return Drafter(DrafterKind.MODEL, path)
+    kind = _BY_ARCHITECTURE.get(architecture) or (DrafterKind.HEAD if _is_head(path, wanted) else DrafterKind.MODEL)
     if wanted not in ("auto", "ngram", *_SPEC_TYPES[kind]):
         raise StartupError(f"--spec-type {wanted}: {path.name} is {kind.value}")
     return Drafter(kind, path)
 
 
 def refuse_as_model(path: Path, model: Model) -> None:
-    kind = Kind.HEAD if _is_head(path, "auto") else _BY_ARCHITECTURE.get(model.architecture)
+    kind = DrafterKind.HEAD if _is_head(path, "auto") else _BY_ARCHITECTURE.get(model.architecture)
     if kind:
         raise StartupError(f"{path.name} is {kind.value}, and cannot be served alone; give it to --model-draft")
 
@@ -149,32 +149,32 @@ def why_unfit(drafter: Drafter, own: Model, target: Model) -> str | None:
     """Why a drafter's file cannot draft for a model. libllama would abort on most of these."""
     assert drafter.path
     kind, name = drafter.kind, drafter.path.name
-    if kind is Kind.MODEL:
+    if kind is DrafterKind.MODEL:
         return None
     if own.vocabulary.size != target.vocabulary.size:
         return f"{name} has a vocabulary of {own.vocabulary.size} tokens, and the model one of {target.vocabulary.size}"
-    if kind in (Kind.HEAD, Kind.ASSISTANT):
-        made_for = "gemma4" if kind is Kind.ASSISTANT else own.architecture
+    if kind in (DrafterKind.HEAD, DrafterKind.ASSISTANT):
+        made_for = "gemma4" if kind is DrafterKind.ASSISTANT else own.architecture
         if (made_for, own.n_embd) != (target.architecture, target.n_embd):
             return f"{name} is the head of another model: a {made_for} with hidden states of {own.n_embd} numbers"
-        return why_no_head(drafter.path, own, asked=True) if kind is Kind.HEAD else None
+        return why_no_head(drafter.path, own, asked=True) if kind is DrafterKind.HEAD else None
     if target.architecture not in WITH_LAYER_INPUTS:
         return f"{name} reads the inputs of layers, which libllama does not give for a {target.architecture} model"
     width, own_width = (lib.llama_model_n_embd(model.pointer) for model in (target, own))
-    reads = int(own.setting("target_hidden_size") or 0) if kind is Kind.EAGLE else own_width
+    reads = int(own.setting("target_hidden_size") or 0) if kind is DrafterKind.EAGLE else own_width
     borrows = not all(has_tensor(drafter.path, tensor) for tensor in ("token_embd.weight", "output.weight"))
     if reads != width or (borrows and own_width != width):
         return f"{name} was made for another model, with hidden states of {reads} numbers instead of {width}"
     n_layers, layers = lib.llama_model_n_layer(target.pointer), target_layers(own)
-    readable = range(n_layers + (kind is Kind.EAGLE or target.architecture in _WITH_LAST_OUTPUT))
+    readable = range(n_layers + (kind is DrafterKind.EAGLE or target.architecture in _WITH_LAST_OUTPUT))
     if not layers or any(layer not in readable for layer in layers):
         return f"{name} was made for another model: it reads the layers {layers}, and this one has {n_layers}"
     return None
 
 
-def state_bytes(drafter: Drafter, own: Model, target: Model, shape: Shape) -> int:
+def state_bytes(drafter: Drafter, own: Model, target: Model, shape: ContextShape) -> int:
     """The memory in which the model leaves a batch's hidden states for a drafter. A dry run does not count it."""
     if not drafter.mirrors:
         return 0
-    width = target.n_embd if drafter.kind is Kind.HEAD else len(target_layers(own)) * target.n_embd
+    width = target.n_embd if drafter.kind is DrafterKind.HEAD else len(target_layers(own)) * target.n_embd
     return 4 * width * (shape.batch + shape.ubatch)

@@ -6,11 +6,11 @@ from ctypes import c_char_p, c_size_t, c_uint32
 from pathlib import Path
 
 from runtime.llama.breakdown import usages_of
-from runtime.llama.context_params import Shape, context_params
+from runtime.llama.context_params import ContextShape, context_params
 from runtime.llama.gguf_file import ARRAY, STRING, UINT32, opened, value_of
 from runtime.llama.model import Model
 from runtime.llama.native import failure, lib
-from runtime.placement.plan import Usage
+from runtime.placement.plan import MemoryUsage
 from runtime.settings.engine import EngineSettings
 from runtime.settings.overrides import Overrides
 
@@ -29,7 +29,7 @@ class DryRun:
             self._model = Model(self._path, settings, dry_run=self._overrides)
         return self._model
 
-    def usages(self, settings: EngineSettings, shape: Shape) -> dict[str, Usage]:
+    def usages(self, settings: EngineSettings, shape: ContextShape) -> dict[str, MemoryUsage]:
         with open_context(self.model(settings), settings, shape) as context:
             return usages_of(context)
 
@@ -40,7 +40,9 @@ class DryRun:
 
 
 @contextlib.contextmanager
-def open_context(model: Model, settings: EngineSettings, shape: Shape, target: int | None = None) -> Iterator[int]:
+def open_context(
+    model: Model, settings: EngineSettings, shape: ContextShape, target: int | None = None
+) -> Iterator[int]:
     """A pointer to a context of a model from a dry run. A drafter's needs that of its `target` to be open."""
     context = lib.llama_init_from_model(model.pointer, context_params(settings, shape, target))
     if not context:

@@ -15,7 +15,7 @@ from llama_cpp import mtmd_cpp
 from runtime.errors import StartupError
 from runtime.llama.devices import Device
 from runtime.llama.native import failure, initialise, lib, log_callback, take_error
-from runtime.request.encoding import ChunkShape, Parts, Shape
+from runtime.request.encoding import ChunkShape, MediaShape, Parts
 from runtime.request.media import Embeddings, Modality
 from runtime.settings.media import MediaSettings
 
@@ -25,7 +25,7 @@ _TEXT, _IMAGE = 0, 1  # in mtmd_input_chunk_type
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 _NO_MMAP = 0
 # Stands for each earlier picture, where only their number matters.
-_FILLER = Shape("image", 64, 64)
+_FILLER = MediaShape("image", 64, 64)
 # A CPU takes seconds or minutes for a chunk. After this many of the graph's nodes it looks whether to go on.
 _NODES_AT_ONCE = 32
 
@@ -34,7 +34,7 @@ class ProjectorError(Exception):
     """libmtmd could not do that with this file."""
 
 
-class Tokenized:
+class ChunkedFile:
     """A file as libmtmd has cut it. `chunks` hold its pixels or samples, scaled, for as long as this lives."""
 
     def __init__(self, pointer: int, parts: Parts, chunks: list[int]) -> None:
@@ -67,19 +67,19 @@ class Projector:
         if not self.modalities:
             raise StartupError(f"the projector {settings.mmproj} takes neither pictures nor audio")
 
-    def tokenize(self, shape: Shape, data: bytes | None = None, *, number: int = 0, lead: str = "") -> Tokenized:
+    def tokenize(self, shape: MediaShape, data: bytes | None = None, *, number: int = 0, lead: str = "") -> ChunkedFile:
         """`data` is RGB bytes or float32 samples. Without it this is quick, and the chunks cannot be encoded.
 
         The file is cut as if `lead` and `number` other pictures came before it.
         """
-        before: list[tuple[Shape, bytes | None]] = [(_FILLER, None)] * number
+        before: list[tuple[MediaShape, bytes | None]] = [(_FILLER, None)] * number
         whole = self._tokenize(lead, [*before, (shape, data)])
         if before or lead:
             earlier = self._tokenize(lead, before)
             del whole.parts[: len(earlier.parts)], whole.chunks[: len(earlier.chunks)]
         return whole
 
-    def encode(self, file: Tokenized, index: int, stop: threading.Event) -> Embeddings | None:
+    def encode(self, file: ChunkedFile, index: int, stop: threading.Event) -> Embeddings | None:
         """None if `stop` was set meanwhile."""
         chunk = file.chunks[index]
         self._stop, self._nodes = stop, itertools.count(1)
@@ -97,9 +97,9 @@ class Projector:
         at_zero, at_one = _coordinates(chunk, 0), _coordinates(chunk, 1)
         return at_zero.tobytes(), (at_one - at_zero).tobytes()
 
-    def _tokenize(self, lead: str, files: list[tuple[Shape, bytes | None]]) -> Tokenized:
+    def _tokenize(self, lead: str, files: list[tuple[MediaShape, bytes | None]]) -> ChunkedFile:
         pointer = mtmd.mtmd_input_chunks_init()
-        found = Tokenized(pointer, [], [])
+        found = ChunkedFile(pointer, [], [])
         with contextlib.ExitStack() as stack:
             bitmaps = (ctypes.c_void_p * len(files))(*(_bitmap(*file, stack) for file in files))
             text = lead.encode() + mtmd.mtmd_default_marker() * len(files)
@@ -142,7 +142,7 @@ def _without_weights(model: Path) -> int:
     return int(pointer)
 
 
-def _bitmap(shape: Shape, data: bytes | None, stack: contextlib.ExitStack) -> int:
+def _bitmap(shape: MediaShape, data: bytes | None, stack: contextlib.ExitStack) -> int:
     address = ctypes.c_char_p(data)
     if shape.modality == "image":
         bitmap = mtmd.mtmd_bitmap_init(shape.width, shape.height, ctypes.cast(address, ctypes.POINTER(ctypes.c_uint8)))

@@ -13,9 +13,17 @@ from msgspec.structs import replace
 
 from runtime.errors import StartupError
 from runtime.llama.breakdown import usages_of
-from runtime.llama.context_params import Shape
+from runtime.llama.context_params import ContextShape
 from runtime.llama.devices import Device, select_devices
-from runtime.llama.drafters import Drafter, Kind, drafter_of, refuse_as_model, state_bytes, why_unfit, with_drafter
+from runtime.llama.drafters import (
+    Drafter,
+    DrafterKind,
+    drafter_of,
+    refuse_as_model,
+    state_bytes,
+    why_unfit,
+    with_drafter,
+)
 from runtime.llama.dry_run import DryRun, open_context
 from runtime.llama.heads import why_no_head
 from runtime.llama.memory import suited_to
@@ -24,7 +32,17 @@ from runtime.llama.native import quiet
 from runtime.llama.sizing import longest_request, shape_of, with_embedding_sizes
 from runtime.machine import available_memory, free_swap
 from runtime.placement.fit import default_margin, fit
-from runtime.placement.plan import HOST, DeviceMemory, Layout, Machine, ModelTraits, Plan, PoolSize, Usage, Usages
+from runtime.placement.plan import (
+    HOST,
+    DeviceMemory,
+    Layout,
+    MemoryUsage,
+    ModelTraits,
+    Plan,
+    PoolSize,
+    TargetMachine,
+    Usages,
+)
 from runtime.placement.report import fewer_layers, paging, shortage
 from runtime.settings.engine import EngineSettings
 from runtime.settings.schema import ModelSettings
@@ -40,7 +58,7 @@ class Placement(NamedTuple):
     settings: EngineSettings
 
 
-def read_machine(settings: EngineSettings) -> Machine:
+def read_machine(settings: EngineSettings) -> TargetMachine:
     own = select_devices(settings)
     draft = settings.for_draft()
     others = [device for device in select_devices(draft) if device not in own] if draft else []
@@ -52,10 +70,10 @@ def read_machine(settings: EngineSettings) -> Machine:
     if devices and settings.split_mode in _JOINT_MODES:
         names, free, totals, margins, shared = zip(*devices, strict=True)
         devices = [DeviceMemory("+".join(names), sum(free), sum(totals), sum(margins), any(shared))]
-    return Machine(available_memory(), free_swap(), tuple(devices), tuple(memories[len(own) :]))
+    return TargetMachine(available_memory(), free_swap(), tuple(devices), tuple(memories[len(own) :]))
 
 
-def place(path: Path, wanted: ModelSettings, machine: Machine) -> Placement:
+def place(path: Path, wanted: ModelSettings, machine: TargetMachine) -> Placement:
     given = _with_room_for_pictures(wanted)
     # A file that is missing is reported when it is loaded.
     adapters = sum(os.path.getsize(file) for file in wanted.adapters.files if os.path.isfile(file))
@@ -88,7 +106,7 @@ def place(path: Path, wanted: ModelSettings, machine: Machine) -> Placement:
                 problem = why_unfit(drafter, draft.model(drafter.settings(sized)), model)
             else:
                 problem = drafter and why_no_head(path, model, asked=given.spec_type != "auto")
-            if drafter and drafter.kind is not Kind.MODEL and settings.embeds:
+            if drafter and drafter.kind is not DrafterKind.MODEL and settings.embeds:
                 problem = f"{drafter.kind.value} cannot be combined with --embeddings or --reranking"
             if problem:
                 raise StartupError(f"{'--model-draft' if settings.model_draft else '--spec-type draft-mtp'}: {problem}")
@@ -137,7 +155,9 @@ def _with_speculation(
     return without
 
 
-def _drafter_usages(drafter: Drafter, own: Model, target: Model, context: int, shape: Shape) -> list[dict[str, Usage]]:
+def _drafter_usages(
+    drafter: Drafter, own: Model, target: Model, context: int, shape: ContextShape
+) -> list[dict[str, MemoryUsage]]:
     """What a drafter takes, and what the model's open `context` needs to hand its hidden states over."""
     settings = drafter.settings(target.settings)
     with open_context(own, settings, drafter.shape(shape, target.settings), context) as its_context:
@@ -145,8 +165,8 @@ def _drafter_usages(drafter: Drafter, own: Model, target: Model, context: int, s
     if own is target:
         usages = {name: usage._replace(weights=0) for name, usage in usages.items()}
     # The states lie with the model's output layer, but EAGLE-3 can take them only from RAM.
-    where = target.devices[-1].name if target.devices and drafter.kind is not Kind.EAGLE else HOST
-    return [usages, {where: Usage(compute=state_bytes(drafter, own, target, shape))}]
+    where = target.devices[-1].name if target.devices and drafter.kind is not DrafterKind.EAGLE else HOST
+    return [usages, {where: MemoryUsage(compute=state_bytes(drafter, own, target, shape))}]
 
 
 def _gives_nothing_up(placement: Placement, other: Plan) -> bool:
@@ -181,7 +201,7 @@ def _memory(device: Device, margin: int | None) -> DeviceMemory:
     return DeviceMemory(device.name, free, total, margin, device.shares_ram)
 
 
-def _laid_out(settings: EngineSettings, model: ModelTraits, machine: Machine, layout: Layout) -> EngineSettings:
+def _laid_out(settings: EngineSettings, model: ModelTraits, machine: TargetMachine, layout: Layout) -> EngineSettings:
     if not (model.has_experts and any(layout.layers)):
         settings = replace(settings, moe_cache_mib=0)
     if not machine.devices:
@@ -197,18 +217,18 @@ def _laid_out(settings: EngineSettings, model: ModelTraits, machine: Machine, la
     return replace(chosen, device=tuple(used), tensor_split=tuple(used.values()), split_mode="layer", main_gpu=0)
 
 
-def _beside_layers(size: int, model: ModelTraits, machine: Machine, layout: Layout) -> dict[str, Usage]:
+def _beside_layers(size: int, model: ModelTraits, machine: TargetMachine, layout: Layout) -> dict[str, MemoryUsage]:
     """An adapter's tensors go where the weights that they change are."""
     counts = {device.name: count for device, count in zip(machine.devices, layout.layers, strict=True)}
     counts[HOST] = model.layers - sum(layout.layers)
-    return {name: Usage(weights=size * count // model.layers) for name, count in counts.items()}
+    return {name: MemoryUsage(weights=size * count // model.layers) for name, count in counts.items()}
 
 
-def _summed(parts: list[dict[str, Usage]], machine: Machine) -> Usages:
+def _summed(parts: list[dict[str, MemoryUsage]], machine: TargetMachine) -> Usages:
     """libllama has its own names for the parts of a joint device."""
     names = {HOST, *(device.name for device in machine.all_devices)}
     other = machine.devices[0].name if machine.devices else HOST
-    usages: dict[str, Usage] = defaultdict(Usage)
+    usages: dict[str, MemoryUsage] = defaultdict(MemoryUsage)
     for name, usage in (item for part in parts for item in part.items()):
         place = name if name in names else other
         usages[place] = usages[place].plus(usage)

@@ -6,9 +6,9 @@ import timeit
 from msgspec.structs import replace
 
 from runtime.errors import StartupError
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context, DecodeError
-from runtime.llama.context_params import Shape, rope_stretch
+from runtime.llama.context_params import ContextShape, rope_stretch
 from runtime.llama.model import Model
 from runtime.llama.native import OutOfMemory, lib, tells_of_no_memory
 from runtime.machine import default_threads
@@ -47,14 +47,14 @@ def with_embedding_sizes(settings: EngineSettings, longest: int) -> EngineSettin
     return replace(settings, ctx_size=cells, parallel=slots, batch_size=whole, ubatch_size=whole)
 
 
-def shape_of(settings: EngineSettings, size: PoolSize) -> Shape:
+def shape_of(settings: EngineSettings, size: PoolSize) -> ContextShape:
     outputs = 0 if settings.embeds else size.slots + _DRAFT_ROWS
     threads = settings.threads or default_threads()
     spare = settings.kv_unified and not settings.embeds and size.slots < lib.llama_max_parallel_sequences()
     # Snapshots last only while their run is in a call's last physical batch, which a split pool cannot promise.
     snapshots = min(_snapshots(settings), min(settings.batch_size, settings.ubatch_size) - 2) if spare else 0
     batch, ubatch = settings.batch_size, settings.ubatch_size
-    shape = Shape(size.cells, size.slots, batch, ubatch, outputs, threads, spare, max(snapshots, 0))
+    shape = ContextShape(size.cells, size.slots, batch, ubatch, outputs, threads, spare, max(snapshots, 0))
     drafts_on_device = settings.backend_sampling and settings.spec_type != "none"
     return shape._replace(sampled_rows=1 + most_guesses(settings)) if drafts_on_device else shape
 
@@ -85,7 +85,7 @@ def run_full_batch(context: Context) -> None:
     # Equal tokens would all go to the same few experts.
     tokens = random.Random(0).choices(range(context.model.vocabulary.size), k=size)
     try:
-        context.decode([Run(0, 0, tokens, outputs=size if embeds else 1)], embed=embeds)
+        context.decode([TokenRun(0, 0, tokens, outputs=size if embeds else 1)], embed=embeds)
     except DecodeError as error:
         kind = OutOfMemory if tells_of_no_memory(str(error)) else StartupError
         raise kind(f"cannot evaluate a batch of {size} tokens: {error}") from None
@@ -93,7 +93,7 @@ def run_full_batch(context: Context) -> None:
     context.remove(0)
 
 
-def info_of(context: Context, shape: Shape, *, fitted: bool) -> EngineInfo:
+def info_of(context: Context, shape: ContextShape, *, fitted: bool) -> EngineInfo:
     model, settings = context.model, context.model.settings
     return EngineInfo(
         description=model.description(),
@@ -118,7 +118,7 @@ def info_of(context: Context, shape: Shape, *, fitted: bool) -> EngineInfo:
 
 def state_seconds(context: Context) -> float:
     """How long it takes to save a sequence's recurrent state."""
-    context.decode([Run(0, 0, [0], outputs=1)])
+    context.decode([TokenRun(0, 0, [0], outputs=1)])
     context.wait()
     seconds = min(timeit.repeat(lambda: context.save(0, partial=True), repeat=3, number=1))
     context.remove(0)
@@ -131,7 +131,7 @@ def _cell_bytes(context: Context) -> int:
         return 0
     sizes = []
     for position in range(2):
-        context.decode([Run(0, position, [0], outputs=1)])
+        context.decode([TokenRun(0, position, [0], outputs=1)])
         window = 0 if context.memory == "attention" else context.state_size(0, partial=True)
         sizes.append(context.state_size(0) - window)
     context.remove(0)

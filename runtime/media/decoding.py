@@ -8,7 +8,7 @@ import contextlib
 
 from runtime.errors import RequestError
 from runtime.media.errors import Unrecognised, Unusable
-from runtime.request.encoding import Shape
+from runtime.request.encoding import MediaShape
 from runtime.request.media import Media
 from runtime.request.tasks import DrawPages, Page, ReadPdf
 from runtime.settings.media import MediaSettings
@@ -21,7 +21,7 @@ _UNRECOGNISED = (
 )
 
 
-def decode(media: Media, settings: MediaSettings, sample_rate: int) -> tuple[Shape, bytes]:
+def decode(media: Media, settings: MediaSettings, sample_rate: int) -> tuple[MediaShape, bytes]:
     """Return the file's shape, and its RGB bytes or float32 samples. Raises a RequestError whose `param` is its part.
 
     Its bytes decide whether it is a picture or audio: clients label files wrongly, and some routes have no label.
@@ -50,15 +50,15 @@ def read_pdf(task: ReadPdf | DrawPages) -> list[Page] | list[bytes]:
         raise RequestError(str(problem), param="data") from problem
 
 
-def _picture(media: Media, settings: MediaSettings) -> tuple[Shape, bytes]:
+def _picture(media: Media, settings: MediaSettings) -> tuple[MediaShape, bytes]:
     from runtime.media.pictures import decode_picture
 
     pixels = decode_picture(media.data, settings.max_image_pixels)
-    return Shape("image", pixels.width, pixels.height), pixels.rgb
+    return MediaShape("image", pixels.width, pixels.height), pixels.rgb
 
 
-def _audio(media: Media, settings: MediaSettings, sample_rate: int) -> tuple[Shape, bytes]:
+def _audio(media: Media, settings: MediaSettings, sample_rate: int) -> tuple[MediaShape, bytes]:
     from runtime.media.audio import decode_audio
 
     samples = decode_audio(media.data, sample_rate, settings.max_audio_seconds, from_video=media.modality == "audio")
-    return Shape("audio", len(samples)), samples.tobytes()
+    return MediaShape("audio", len(samples)), samples.tobytes()

@@ -12,7 +12,7 @@ from huggingface_hub import constants, errors
 from runtime.errors import StartupError
 from runtime.models.convert.checkpoint import SafetensorsModel
 from runtime.models.convert.pipeline import check_convertible, convert
-from runtime.models.hub_cache import CachedRepo, Snapshot
+from runtime.models.hub_cache import CachedRepo, HubSnapshot
 from runtime.models.orders import Pull, PullFile
 from runtime.models.selection import (
     DESCRIPTIONS,
@@ -142,7 +142,7 @@ def _known_listing(repo: str, cached: CachedRepo) -> list[str]:
         return cached.listing()
 
 
-def _is_whole_checkpoint(snapshot: Snapshot, repo: str) -> bool:
+def _is_whole_checkpoint(snapshot: HubSnapshot, repo: str) -> bool:
     return is_checkpoint(snapshot.files) and snapshot.files.issuperset(SafetensorsModel(snapshot.folder, repo).shards())
 
 

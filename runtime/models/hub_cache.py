@@ -30,7 +30,7 @@ def hub_cache_folder(environment: Mapping[str, str]) -> Path:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class HubSnapshot:
     folder: Path
     files: frozenset[str]
 
@@ -45,7 +45,7 @@ class CachedRepo:
         self._main = folder / "refs" / "main"
         self._listing = folder / "slotwise-listing.json"
 
-    def snapshots(self) -> list[Snapshot]:
+    def snapshots(self) -> list[HubSnapshot]:
         """The current one first, then the others from the newest.
 
         huggingface_hub's own scan hides a whole repository for one broken link, or for the ref that llama-server
@@ -54,7 +54,7 @@ class CachedRepo:
         current = self._current()
         folders = sorted(self._snapshots.glob("*/"), key=lambda f: (f.name != current, -f.stat().st_mtime_ns))
         return [
-            Snapshot(folder, frozenset(f.relative_to(folder).as_posix() for f in folder.rglob("*") if f.is_file()))
+            HubSnapshot(folder, frozenset(f.relative_to(folder).as_posix() for f in folder.rglob("*") if f.is_file()))
             for folder in folders
         ]
 
@@ -76,7 +76,7 @@ class CachedRepo:
             etag = file.name.rsplit(".", 2)[0]
             remove_if_abandoned(file, self._locks / f"{etag}.lock")
 
-    def snapshot_of(self, file: Path) -> Snapshot | None:
+    def snapshot_of(self, file: Path) -> HubSnapshot | None:
         return next((snapshot for snapshot in self.snapshots() if file.is_relative_to(snapshot.folder)), None)
 
     def listing(self) -> list[str]:

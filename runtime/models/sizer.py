@@ -14,7 +14,7 @@ from runtime.machine import total_memory
 from runtime.models.child import Report, run_child
 from runtime.models.orders import MeasureModel, ModelSize
 from runtime.placement.eviction import Memory, allowance_beside, memory_needed, with_freed
-from runtime.placement.plan import Machine
+from runtime.placement.plan import TargetMachine
 from runtime.settings.schema import ModelSettings
 
 # Fitting gives a pool no more than the model's share of the machine, unless it needs more to be useful.
@@ -31,11 +31,11 @@ def measure(order: MeasureModel) -> ModelSize:
     return ModelSize(allowance_beside(needed, machine, order.held, total_memory(), order.margin))
 
 
-def _needed(path: Path, model: ModelSettings, machine: Machine, evictable: Memory) -> Memory:
+def _needed(path: Path, model: ModelSettings, machine: TargetMachine, evictable: Memory) -> Memory:
     """Return what the model would take if all the others that may go had gone."""
     encoder = Counter(projector_needs(model, projector_device(model)).memory if model.media.mmproj else {})
 
-    def needed_on(machine: Machine) -> Memory:
+    def needed_on(machine: TargetMachine) -> Memory:
         plan, _ = place(path, model, machine.without(encoder))
         return encoder + Counter(memory_needed(plan, model.engine.n_gpu_layers))
 

@@ -35,7 +35,7 @@ class Malformed(Exception):
     """The text is not what the syntax calls for. The scanner stays in front of what did not fit."""
 
 
-class Found(NamedTuple):
+class FoundMarker(NamedTuple):
     marker: str
     match: re.Match[str]
 
@@ -133,31 +133,31 @@ class Scanner:
     def space(self) -> Reading[str]:
         return self.run(_SPACE)
 
-    def look(self, wanted: Markers) -> Reading[Found | None]:
+    def look(self, wanted: Markers) -> Reading[FoundMarker | None]:
         """Return the marker at the cursor, if there is one, without consuming it."""
         for marker, whole, begun in zip(wanted.markers, wanted.whole, wanted.begun, strict=True):
             while True:
                 match = whole.match(self.text, self.position)
                 if match and (self.ended or not marker.endswith(END)):
-                    return Found(marker, match)
+                    return FoundMarker(marker, match)
                 if self.ended or not (self.position == len(self.text) or begun.match(self.text, self.position)):
                     break
                 yield
         return None
 
-    def take(self, wanted: Markers) -> Reading[Found | None]:
+    def take(self, wanted: Markers) -> Reading[FoundMarker | None]:
         if found := (yield from self.look(wanted)):
             self.position = found.match.end()
         return found
 
-    def expect(self, wanted: Markers) -> Reading[Found]:
+    def expect(self, wanted: Markers) -> Reading[FoundMarker]:
         """Consume whitespace and then a marker."""
         yield from self.space()
         if found := (yield from self.take(wanted)):
             return found
         raise Malformed
 
-    def until(self, wanted: Markers, write: Write, *, flush: bool = False) -> Reading[Found | None]:
+    def until(self, wanted: Markers, write: Write, *, flush: bool = False) -> Reading[FoundMarker | None]:
         """Pass the text before the next marker to `write`, and stop in front of it. None: the reply ended first.
 
         If a limit has cut the reply in the middle of a possible marker, that text is written only with `flush`.

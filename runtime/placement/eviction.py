@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from runtime.placement.fit import default_margin
-from runtime.placement.plan import HOST, DeviceMemory, Machine, Plan
+from runtime.placement.plan import HOST, DeviceMemory, Plan, TargetMachine
 
 K = TypeVar("K")
 # By the device's name, or HOST for RAM. A device that shares the RAM counts under both.
@@ -90,7 +90,9 @@ def memory_needed(plan: Plan, n_gpu_layers: int | None) -> dict[str, int]:
     return {name: size if name == HOST else int(size * _SHARE_OF_AN_OVERSIZED) for name, size in held.items()}
 
 
-def allowance_beside(needed: Memory, machine: Machine, held: Memory, ram: int, margin: int | None) -> dict[str, int]:
+def allowance_beside(
+    needed: Memory, machine: TargetMachine, held: Memory, ram: int, margin: int | None
+) -> dict[str, int]:
     """Return the most that other models may hold of each memory that a model needs.
 
     They hold `held` now, which the machine's free memory shows. `ram` is all that it has.
@@ -108,7 +110,7 @@ def allowance_beside(needed: Memory, machine: Machine, held: Memory, ram: int, m
     }
 
 
-def with_freed(machine: Machine, freed: Memory) -> Machine:
+def with_freed(machine: TargetMachine, freed: Memory) -> TargetMachine:
     def after(device: DeviceMemory) -> DeviceMemory:
         gained = freed.get(device.name) or sum(freed.get(card, 0) for card in device.name.split("+"))
         return device._replace(free=min(device.free + gained, device.total))

@@ -16,12 +16,12 @@ from runtime.placement.plan import (
     PAGE,
     DeviceMemory,
     Layout,
-    Machine,
     Measure,
+    MemoryUsage,
     ModelTraits,
     Plan,
     PoolSize,
-    Usage,
+    TargetMachine,
 )
 from runtime.settings.engine import EngineSettings
 
@@ -44,7 +44,7 @@ def default_margin(total: int) -> int:
     return min(_MARGIN, total // 8)
 
 
-def fit(model: ModelTraits, machine: Machine, settings: EngineSettings, measure: Measure) -> Plan:
+def fit(model: ModelTraits, machine: TargetMachine, settings: EngineSettings, measure: Measure) -> Plan:
     """What the settings fix is kept. If nothing fits, the result is the smallest plan that they allow.
 
     The exception is -ngl, which many set to 99 out of habit: if its layers cannot load, it is only an upper limit.
@@ -69,7 +69,7 @@ def _can_load(plan: Plan) -> bool:
     )
 
 
-def after_refusal(plan: Plan) -> Machine:
+def after_refusal(plan: Plan) -> TargetMachine:
     """The machine to fit to next, when it refused this plan's allocations: it has less than it said."""
     machine = plan.machine
     if not any(plan.layout.layers):
@@ -91,7 +91,13 @@ def split_layers(count: int, shares: Sequence[float]) -> tuple[int, ...]:
 
 class _Search:
     def __init__(
-        self, model: ModelTraits, machine: Machine, settings: EngineSettings, measure: Measure, *, keeps_layers: bool
+        self,
+        model: ModelTraits,
+        machine: TargetMachine,
+        settings: EngineSettings,
+        measure: Measure,
+        *,
+        keeps_layers: bool,
     ) -> None:
         self._model, self._machine, self._settings, self._measure = model, machine, settings, measure
         self._budgets: Budgets = {device.name: device.free - device.margin for device in machine.all_devices}
@@ -233,7 +239,7 @@ class _Search:
         usages, small = self._measure(layout, size), size.cells < self._useful(size.slots).cells
 
         def shared(device: DeviceMemory) -> float:
-            need, budget = usages.get(device.name, Usage()).total, self._budgets[device.name]
+            need, budget = usages.get(device.name, MemoryUsage()).total, self._budgets[device.name]
             return min(max((need + budget) / 2 if small else need, (device.total - device.margin) / models), budget)
 
         return {device.name: shared(device) for device in self._machine.all_devices}
@@ -246,7 +252,9 @@ class _Search:
     def _loads(self, layout: Layout, size: PoolSize, budgets: Budgets | None) -> list[float]:
         """The share of its budget that each device needs."""
         usages = self._measure(layout, size)
-        return [usages.get(name, Usage()).total / max(most, 1) for name, most in (budgets or self._budgets).items()]
+        return [
+            usages.get(name, MemoryUsage()).total / max(most, 1) for name, most in (budgets or self._budgets).items()
+        ]
 
     def _fits(self, layout: Layout, size: PoolSize, budgets: Budgets | None = None) -> bool:
         return not self._budgets or max(self._loads(layout, size, budgets)) <= 1

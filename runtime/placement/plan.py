@@ -21,7 +21,7 @@ class DeviceMemory(NamedTuple):
     shares_ram: bool = False
 
 
-class Machine(NamedTuple):
+class TargetMachine(NamedTuple):
     """`devices` take the model's layers, in this order. `draft_devices` are any that only the draft model uses.
 
     Once it has `refused` an allocation, the devices' margins stand for memory that they turned out not to have.
@@ -37,7 +37,7 @@ class Machine(NamedTuple):
     def all_devices(self) -> tuple[DeviceMemory, ...]:
         return self.devices + self.draft_devices
 
-    def without(self, taken: Mapping[str, int]) -> "Machine":
+    def without(self, taken: Mapping[str, int]) -> "TargetMachine":
         """The machine once others have taken this much, by the device's name."""
 
         def left(device: DeviceMemory) -> DeviceMemory:
@@ -81,7 +81,7 @@ class PoolSize(NamedTuple):
     slots: int
 
 
-class Usage(NamedTuple):
+class MemoryUsage(NamedTuple):
     """`pool` includes the slots' windows and recurrent states."""
 
     weights: int = 0
@@ -92,26 +92,26 @@ class Usage(NamedTuple):
     def total(self) -> int:
         return self.weights + self.pool + self.compute
 
-    def plus(self, other: "Usage") -> "Usage":
-        return Usage(self.weights + other.weights, self.pool + other.pool, self.compute + other.compute)
+    def plus(self, other: "MemoryUsage") -> "MemoryUsage":
+        return MemoryUsage(self.weights + other.weights, self.pool + other.pool, self.compute + other.compute)
 
 
 # By the device's name, or HOST. One that is not used may be missing.
-Usages = Mapping[str, Usage]
+Usages = Mapping[str, MemoryUsage]
 Measure = Callable[[Layout, PoolSize], Usages]
 
 
 class Plan(NamedTuple):
     model: ModelTraits
-    machine: Machine
+    machine: TargetMachine
     layout: Layout
     size: PoolSize
     usages: Usages
 
-    def usage(self, name: str) -> Usage:
-        return self.usages.get(name, Usage())
+    def usage(self, name: str) -> MemoryUsage:
+        return self.usages.get(name, MemoryUsage())
 
-    def in_ram(self) -> Usage:
+    def in_ram(self) -> MemoryUsage:
         """The host's, with that of the devices that have no memory of their own."""
         shared = (self.usage(device.name) for device in self.machine.all_devices if device.shares_ram)
-        return functools.reduce(Usage.plus, shared, self.usage(HOST))
+        return functools.reduce(MemoryUsage.plus, shared, self.usage(HOST))

@@ -2,7 +2,7 @@
 
 import math
 
-from runtime.placement.plan import HOST, PAGE, Plan, PoolSize, Usage
+from runtime.placement.plan import HOST, PAGE, MemoryUsage, Plan, PoolSize
 from runtime.settings.engine import EngineSettings
 
 
@@ -106,7 +106,7 @@ def _layers(count: int) -> str:
     return f"{count} layer{'s' * (count > 1)}"
 
 
-def _itemised(usage: Usage) -> str:
+def _itemised(usage: MemoryUsage) -> str:
     parts = ", ".join(f"{name} {amount(size)}" for name, size in usage._asdict().items() if size)
     return f"{amount(usage.total)} ({parts})"
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 from runtime.request.media import Embeddings, Media, Modality
 
 
-class Shape(Struct, frozen=True):
+class MediaShape(Struct, frozen=True):
     """All that a file's tokens depend on. For audio, the width is the number of samples."""
 
     modality: Modality
@@ -40,7 +40,7 @@ class ProjectorInfo(Struct, frozen=True, kw_only=True):
 class LayOut(Struct, frozen=True):
     """`number` counts the pictures before this one, where the projector is `numbered`."""
 
-    shape: Shape
+    shape: MediaShape
     number: int = 0
 
 
@@ -53,8 +53,8 @@ class Encode(Struct, frozen=True):
     index: int
 
 
-class Call(Struct, frozen=True):
-    """Each call gets one `Answer`."""
+class EncoderCall(Struct, frozen=True):
+    """Each call gets one `EncoderAnswer`."""
 
     id: int
     task: LayOut | Encode
@@ -66,20 +66,20 @@ class Abandon(Struct, frozen=True):
     id: int
 
 
-class Confine(Struct, frozen=True):
+class LimitCores(Struct, frozen=True):
     """Use at most this many cores, or all of them with None."""
 
     cores: int | None
 
 
-EncoderCommand = Call | Abandon | Confine
+EncoderCommand = EncoderCall | Abandon | LimitCores
 
 
 class EncoderReady(Struct, frozen=True, tag=True):
     info: ProjectorInfo
 
 
-class Answer(Struct, frozen=True, tag=True):
+class EncoderAnswer(Struct, frozen=True, tag=True):
     """One of the results, or else the `problem`."""
 
     id: int

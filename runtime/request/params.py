@@ -126,7 +126,7 @@ class SamplingParams(Struct, frozen=True, kw_only=True):
     cache_prompt: Annotated[bool, _any("Reuse a cached prefix of the prompt")] = True
 
 
-class Placement(Struct, frozen=True, kw_only=True):
+class RequestPlacement(Struct, frozen=True, kw_only=True):
     """Where and when a request runs, whose cache it may use, and what may speed it up."""
 
     id_slot: Annotated[int, _int("The slot to run in; -1 is any, and a number past the last wraps", -1)] = -1

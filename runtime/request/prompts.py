@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from runtime.request.media import Attachment, Media
-from runtime.request.params import Placement, SamplingParams
+from runtime.request.params import RequestPlacement, SamplingParams
 
 
 class InputGrammar(Struct, frozen=True):
@@ -121,7 +121,7 @@ class Request(Struct, frozen=True, kw_only=True):
 
     prompts: tuple[Prompt, ...]
     params: SamplingParams
-    placement: Placement = Placement()
+    placement: RequestPlacement = RequestPlacement()
     stream: bool = False
     embed: bool = False
     score_prompt: bool = False

@@ -14,12 +14,12 @@ from runtime.request.params import (
     INT32_MAX,
     MAX_ADAPTER_SCALE,
     MAX_PATTERN_SIZE,
-    Placement,
+    RequestPlacement,
     SamplingParams,
 )
 from runtime.request.spellings import ALIASES, FORMS, NEUTRAL, NO_EFFECT, SWITCHES, UNSUPPORTED, probs_asked, whole
 
-FIELDS = {field.name: field.type for group in (SamplingParams, Placement) for field in structs.fields(group)}
+FIELDS = {field.name: field.type for group in (SamplingParams, RequestPlacement) for field in structs.fields(group)}
 KNOWN_KEYS = frozenset({*FIELDS, *ALIASES, *UNSUPPORTED, *NO_EFFECT, "cache_control", "prompt_cache_options"})
 _PARAMETER_KEYS = frozenset({*FIELDS, *ALIASES})
 # The order in which keys are read. Of those for one field, the last wins.
@@ -63,9 +63,9 @@ def read_params(
     return structs.replace(defaults, **values)
 
 
-def read_placement(body: Mapping[str, Any], conversation_key: str = "") -> Placement:
+def read_placement(body: Mapping[str, Any], conversation_key: str = "") -> RequestPlacement:
     implied = {"prompt_cache_key": conversation_key, "prompt_cache_retention": "5m" if _marks_cache(body) else None}
-    placement = Placement(**_read(Placement(), body, implied))
+    placement = RequestPlacement(**_read(RequestPlacement(), body, implied))
     return structs.replace(placement, generate=False) if _asks_to_prewarm(body) else placement
 
 
@@ -97,7 +97,9 @@ def describe(name: str) -> str:
     return _TAKES.get(name) or _in_words(inspect.type_info(FIELDS[name]))
 
 
-def _read(defaults: SamplingParams | Placement, body: Mapping[str, Any], implied: Mapping[str, Any]) -> dict[str, Any]:
+def _read(
+    defaults: SamplingParams | RequestPlacement, body: Mapping[str, Any], implied: Mapping[str, Any]
+) -> dict[str, Any]:
     given = _named(implied) | _named(body) | _named(_extra_params(body))
 
     def is_switched_off(name: str) -> bool:

@@ -4,7 +4,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
-from runtime.request.encoding import Shape
+from runtime.request.encoding import MediaShape
 from runtime.request.files import FileTable
 from runtime.request.job import Grammar, Job, OutputSpec
 from runtime.request.media import Media
@@ -20,24 +20,24 @@ class Task(Struct, Generic[T], frozen=True):
     """Work for a worker, whose result is a `T`.
 
     `timeout` names the field of `Limits` that bounds its CPU time, and `subject` is what its errors call it. A task
-    only waits for others of the same `lane`.
+    only waits for others in the same `queue`.
     """
 
-    lane: ClassVar[str] = "templates"
+    queue: ClassVar[str] = "templates"
     timeout: ClassVar[str] = "template_timeout"
     subject: ClassVar[str] = "templating and tokenising the prompt"
 
 
 class GrammarTask(Task[T], frozen=True):
-    lane = "grammars"
+    queue = "grammars"
     timeout = "grammar_timeout"
     subject = "working out the grammar or schema"
 
 
-class Measure(Task[Shape], frozen=True):
+class Measure(Task[MediaShape], frozen=True):
     """Decode a whole file, so that the encoder process only ever gets one that is sound and within the limits."""
 
-    lane = "files"
+    queue = "files"
     subject = "decoding the file"
 
     media: Media
@@ -52,7 +52,7 @@ class Page(Struct, frozen=True):
 
 
 class ReadPdf(Task[list[Page]], frozen=True):
-    lane = "files"
+    queue = "files"
     subject = "reading the PDF"
 
     data: bytes
@@ -62,7 +62,7 @@ class ReadPdf(Task[list[Page]], frozen=True):
 class DrawPages(Task[list[bytes]], frozen=True):
     """Make pictures of a PDF's pages, by their indices. It does the first, and as many more as take about a second."""
 
-    lane = "files"
+    queue = "files"
     subject = "drawing a page of the PDF"
 
     data: bytes

@@ -81,7 +81,7 @@ class EngineState(Struct, frozen=True, kw_only=True):
     protecting: bool = False  # whether some idle sequences may not be evicted for backfill jobs
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class StepPlan(Struct, frozen=True, kw_only=True):
     """What to do next.
 
     The batch runs only if the rest of the plan changes nothing; otherwise the engine plans again.

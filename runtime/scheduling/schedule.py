@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from runtime.cache.policy import IdleSlot, choose_slot
 from runtime.request.job import Share
 from runtime.scheduling.batches import next_batch
-from runtime.scheduling.plan import Batch, BatchKind, EngineState, Plan
+from runtime.scheduling.plan import Batch, BatchKind, EngineState, StepPlan
 from runtime.scheduling.queue import JobQueue
 from runtime.scheduling.shares import PROMPT_TOKEN, Turns
 from runtime.scheduling.state import RUNNING, WAITING_FOR_CELLS, JobState, ScheduledJob
@@ -13,38 +13,38 @@ from runtime.scheduling.state import RUNNING, WAITING_FOR_CELLS, JobState, Sched
 
 def is_backfill_turn(queue: JobQueue, active: Iterable[ScheduledJob]) -> bool:
     """Whether there are backfill jobs, and no others. The jobs that have slots are always of one rank."""
-    if queue.lanes:
+    if queue.ordinary:
         return False
     first = next(iter(active), None)
-    return first.job.share.backfill if first else bool(queue.backfill_lanes)
+    return first.job.share.backfill if first else bool(queue.backfill)
 
 
-def schedule(state: EngineState) -> Plan:
+def schedule(state: EngineState) -> StepPlan:
     if state.active and state.active[0].job.share.backfill and not state.backfill:
-        return Plan(set_aside=state.active)
+        return StepPlan(set_aside=state.active)
     if state.pool_full:
         return _make_room(state)
     if state.queue:
         if state.free and (start := _assign_slots(state)):
-            return Plan(start=start)
+            return StepPlan(start=start)
         if preempted := _job_to_preempt(state):
-            return Plan(preempt=preempted)
+            return StepPlan(preempt=preempted)
     if not (waiting := [job for job in state.active if job.state in WAITING_FOR_CELLS]):
-        return Plan(batch=next_batch(state))
+        return StepPlan(batch=next_batch(state))
     running = [job for job in state.active if job.state in RUNNING]
     turns = Turns(state.accounts, (job.job.share for job in running))
     waiting.sort(key=lambda job: turns.rank(job.job.share))
     short = [job.job.share for job in waiting if job.short_of_cells]
     if short and (parked := _pick_victim(turns, short[:1], running)):
-        return Plan(park=parked)
+        return StepPlan(park=parked)
     if state.crowded and (running or state.protecting):
         # Cells only come free when a job ends or a protection expires. A job that is admitted before that would be
         # parked again at once, unless it outranks a running one.
         waiting = [job for job in waiting if _pick_victim(turns, [job.job.share], running)]
-    return Plan(admit=waiting, batch=next_batch(state))
+    return StepPlan(admit=waiting, batch=next_batch(state))
 
 
-def repeats(plan: Plan, batch: Batch, n_active: int) -> bool:
+def repeats(plan: StepPlan, batch: Batch, n_active: int) -> bool:
     """Whether the plan is to evaluate one token of each of the batch's replies, and no other job has a slot."""
     planned = plan.batch
     if not planned or planned.kind is not BatchKind.DECODE:
@@ -69,14 +69,14 @@ def charge(state: EngineState, batch: Batch) -> None:
     state.accounts.charge(tokens, waiting, limited)
 
 
-def _make_room(state: EngineState) -> Plan:
+def _make_room(state: EngineState) -> StepPlan:
     """Free cells in a full pool: evict an idle sequence, or else park the newest job of the most served caller."""
     if state.evictable is not None:
-        return Plan(evict=state.evictable)
+        return StepPlan(evict=state.evictable)
     running = [job for job in state.active if job.state in RUNNING]
     assert len(running) > 1 or state.protecting, "a job that runs alone fits the pool"
     turns = Turns(state.accounts, (job.job.share for job in running))
-    return Plan(park=max(reversed(running), key=lambda job: turns.rank(job.job.share)), crowded=True)
+    return StepPlan(park=max(reversed(running), key=lambda job: turns.rank(job.job.share)), crowded=True)
 
 
 def _assign_slots(state: EngineState) -> list[tuple[ScheduledJob, int]]:
@@ -92,8 +92,8 @@ def _assign_slots(state: EngineState) -> list[tuple[ScheduledJob, int]]:
             return job.job.id_slot % state.n_slots in free
         return any(not idle.protected for idle in free.values()) or _own_slot(job, free) is not None
 
-    lanes = {share: filter(can_start, lane.values()) for share, lane in state.queue.items()}
-    heads = {share: job for share, lane in lanes.items() if (job := next(lane, None))}
+    startable = {share: filter(can_start, jobs.values()) for share, jobs in state.queue.items()}
+    heads = {share: job for share, jobs in startable.items() if (job := next(jobs, None))}
     while free and heads:
         share = min(heads, key=lambda share: (turns.rank(share), heads[share].id))
         job = heads.pop(share)
@@ -104,7 +104,7 @@ def _assign_slots(state: EngineState) -> list[tuple[ScheduledJob, int]]:
             del free[slot]
             start.append((job, slot))
             turns.hold(share)
-        if following := next(lanes[share], None):
+        if following := next(startable[share], None):
             heads[share] = following
     return start
 
@@ -139,7 +139,7 @@ def _job_to_preempt(state: EngineState) -> ScheduledJob | None:
 
 def _wanting_any_slot(queue: Mapping[Share, Mapping[int, ScheduledJob]]) -> Iterator[Share]:
     """Yield the callers who have a queued job that does not ask for a particular slot."""
-    return (share for share, lane in queue.items() if any(job.job.id_slot < 0 for job in lane.values()))
+    return (share for share, jobs in queue.items() if any(job.job.id_slot < 0 for job in jobs.values()))
 
 
 def _pick_victim(

@@ -97,7 +97,7 @@ REFUSED = {
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ForeignFlag:
     spellings: tuple[str, ...]
     variables: tuple[str, ...]
     takes_value: bool
@@ -105,9 +105,9 @@ class Foreign:
     reason: str
 
 
-def _entries(groups: dict[str, str], *, refused: bool) -> list[Foreign]:
+def _entries(groups: dict[str, str], *, refused: bool) -> list[ForeignFlag]:
     return [
-        Foreign(
+        ForeignFlag(
             spellings=tuple(word for word in words if word.startswith("-")),
             variables=tuple(word.replace("$", "LLAMA_ARG_") for word in words if word.startswith("$")),
             takes_value="X" in words,

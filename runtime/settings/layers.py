@@ -13,7 +13,7 @@ from runtime.errors import RequestError, StartupError
 from runtime.request.params import SamplingParams
 from runtime.request.reading import read_params
 from runtime.settings.adapters import ScaledFiles
-from runtime.settings.foreign import ALWAYS, Foreign
+from runtime.settings.foreign import ALWAYS, ForeignFlag
 from runtime.settings.table import BY_SPELLING, BY_VARIABLE, Option
 from runtime.settings.values import SWITCH, ValueKind
 
@@ -31,9 +31,9 @@ class Layer:
     arguments: Sequence[str] = ()
     """The command line that it was read from, if it was."""
 
-    def give(self, entry: Option | Foreign, raw: object, label: str, *, negated: bool = False) -> None:
+    def give(self, entry: Option | ForeignFlag, raw: object, label: str, *, negated: bool = False) -> None:
         """Take one value. `label` is how the operator named it; `negated` says that name was a switch's "no" form."""
-        if isinstance(entry, Foreign):
+        if isinstance(entry, ForeignFlag):
             self._pass_over(entry, raw, label, negated)
             return
         if entry.kind.is_path and isinstance(raw, str) and raw and not raw.startswith("~"):
@@ -48,7 +48,7 @@ class Layer:
             value = not value
         self.values[entry] = joined(self.values[entry], value) if entry.flag.repeats and entry in self.values else value
 
-    def _pass_over(self, entry: Foreign, raw: object, label: str, negated: bool) -> None:
+    def _pass_over(self, entry: ForeignFlag, raw: object, label: str, negated: bool) -> None:
         if not entry.takes_value and read_value(SWITCH, raw, label) == negated:
             # Turned off, a switch means its opposite: LLAMA_ARG_JINJA=false is --no-jinja.
             opposite = _opposite(entry)
@@ -70,14 +70,14 @@ def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     return f"; did you mean {nearest[0]}?" if nearest else ""
 
 
-def is_off(entry: Option | Foreign, spelling: str) -> bool:
+def is_off(entry: Option | ForeignFlag, spelling: str) -> bool:
     return isinstance(entry, Option) and spelling in entry.off_spellings
 
 
-def _opposite(entry: Foreign) -> Foreign | None:
+def _opposite(entry: ForeignFlag) -> ForeignFlag | None:
     for name in entry.spellings:
         other = BY_SPELLING.get(name.replace("--no-", "--") if name.startswith("--no-") else f"--no-{name[2:]}")
-        if isinstance(other, Foreign):
+        if isinstance(other, ForeignFlag):
             return other
     return None
 
@@ -105,7 +105,7 @@ def _check_parameters(values: Mapping[str, Any], label: str) -> None:
         raise StartupError(f"{label}: {error.message}") from None
 
 
-def _is_switch(entry: Option | Foreign) -> bool:
+def _is_switch(entry: Option | ForeignFlag) -> bool:
     return entry.kind is SWITCH if isinstance(entry, Option) else not entry.takes_value
 
 
@@ -133,7 +133,7 @@ def read_flags(arguments: Sequence[str]) -> tuple[Layer, list[str]]:
     return layer, others
 
 
-def _next_value(entry: Option | Foreign, name: str, words: list[str]) -> str:
+def _next_value(entry: Option | ForeignFlag, name: str, words: list[str]) -> str:
     if _is_switch(entry):
         return "true"
     if words and not _is_flag(words[-1]):

@@ -58,16 +58,16 @@ _NO_COMMENT = "a line of the key file has the form `A #B`, and all of it is the 
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedSettings:
     settings: Settings
     origins: dict[str, dict[str, Any]]
     """For each source, the settings that it moved from their defaults, fit for a log."""
     warnings: list[str]
-    again: Callable[[], "Loaded"]
+    again: Callable[[], "LoadedSettings"]
     """Load from the same flags and environment, reading anew every file that they name."""
 
 
-def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
+def load(flags: Layer, environment: Mapping[str, str]) -> LoadedSettings:
     env = read_environment(environment)
     path = flags.values.get(CONFIG) or env.values.get(CONFIG)
     top, tables, key_tables = read_config(path) if path else (Layer(""), {}, KeyTables())
@@ -117,7 +117,7 @@ def load(flags: Layer, environment: Mapping[str, str]) -> Loaded:
     if _KEY_FILE in chosen and any(re.search(r"\s#\S", line) for line in chosen[_KEY_FILE][0]):
         warnings.append(_NO_COMMENT)
     origins = _origins([chosen, *chosen_by_model.values()])
-    return Loaded(settings, origins, warnings, lambda: load(read_flags(flags.arguments)[0], environment))
+    return LoadedSettings(settings, origins, warnings, lambda: load(read_flags(flags.arguments)[0], environment))
 
 
 def _choose(layers: Sequence[Layer]) -> Chosen:

@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from runtime.errors import StartupError
-from runtime.settings.foreign import Foreign
+from runtime.settings.foreign import ForeignFlag
 from runtime.settings.layers import Layer, is_off, suggestion
 from runtime.settings.preset_values import COMMENT, value_of, without_comment
 from runtime.settings.table import BY_SPELLING, BY_VARIABLE, MODEL_SECTIONS, Option
@@ -66,10 +66,10 @@ def _layer(origin: str, lines: list[_Line]) -> Layer:
     for number, key, text in lines:
         label = f"{origin}: {key}"
         spelling = _spelling(key)
-        entry: Option | Foreign | None = BY_SPELLING.get(spelling) or BY_VARIABLE.get(key)
+        entry: Option | ForeignFlag | None = BY_SPELLING.get(spelling) or BY_VARIABLE.get(key)
         if entry is None:
             raise StartupError(f"{origin}: unknown key {key}{suggestion(key, [*_KEYS, *BY_VARIABLE])}")
-        if isinstance(entry, Foreign):
+        if isinstance(entry, ForeignFlag):
             layer.give(entry, without_comment(text).strip("\"'"), label)
         elif entry.name in _PROTECTIONS:
             raise StartupError(

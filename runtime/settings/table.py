@@ -11,7 +11,7 @@ from runtime.settings.adapters import AdapterSettings
 from runtime.settings.bundles import BUNDLES
 from runtime.settings.engine import EngineSettings
 from runtime.settings.flag import Flag
-from runtime.settings.foreign import FOREIGN, Foreign
+from runtime.settings.foreign import FOREIGN, ForeignFlag
 from runtime.settings.indirect import INDIRECT
 from runtime.settings.media import MediaSettings
 from runtime.settings.responses import ResponseSettings
@@ -118,11 +118,11 @@ CONFIG = Option("config", Settings, Flag("A TOML file of these settings."), PATH
 OPTIONS = (CONFIG, *(option for section in SECTIONS for option in _options(section)))
 BY_NAME = {option.name: option for option in OPTIONS}
 
-BY_SPELLING: dict[str, Option | Foreign] = {
+BY_SPELLING: dict[str, Option | ForeignFlag] = {
     **{spelling: foreign for foreign in FOREIGN for spelling in foreign.spellings},
     **{spelling: option for option in OPTIONS for spelling in option.spellings + option.off_spellings},
 }
-BY_VARIABLE: dict[str, Option | Foreign] = {
+BY_VARIABLE: dict[str, Option | ForeignFlag] = {
     **{variable: foreign for foreign in FOREIGN for variable in foreign.variables},
     **{variable: option for option in OPTIONS for variable in option.variables},
 }

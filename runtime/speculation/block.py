@@ -11,14 +11,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from runtime.errors import StartupError
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context, Rows
 from runtime.llama.drafters import GUESS_CELLS, target_layers
 from runtime.llama.native import lib
 from runtime.llama.shortlists import DeviceShortlists
 from runtime.llama.sizing import MOST_GUESSES
 from runtime.llama.states import LayerInputs, keep_last_states, last_states
-from runtime.speculation.guessing import Evaluated, Guesses, Reply
+from runtime.speculation.guessing import Evaluated, Guesses, GuessRequest
 from runtime.speculation.mirror import batches, new_cells
 
 # As llama_dflash_variant numbers them.
@@ -55,7 +55,7 @@ class BlockDrafter:
         # A block's logits take megabytes, and only the highest of each row is wanted.
         self._shortlists = DeviceShortlists(context, size=1)
 
-    def step(self, evaluated: Sequence[Evaluated], replies: Mapping[int, Reply]) -> Guesses:
+    def step(self, evaluated: Sequence[Evaluated], replies: Mapping[int, GuessRequest]) -> Guesses:
         runs = [run for run in evaluated if run.slot in replies]
         if not self._take_in(evaluated) or not runs:
             return Guesses({})
@@ -85,7 +85,7 @@ class BlockDrafter:
 
     def _decode_blocks(self, runs: Sequence[Evaluated], size: int) -> bool:
         outputs = 0 if self._candidates else size
-        blocks = [Run(run.slot, run.end, [run.following[-1], *[self._mask] * (size - 1)], outputs) for run in runs]
+        blocks = [TokenRun(run.slot, run.end, [run.following[-1], *[self._mask] * (size - 1)], outputs) for run in runs]
         if not self._anchored:
             for run in runs:
                 self._shortlists.set(run.slot, bool(outputs and self.context.model.devices))

@@ -12,11 +12,11 @@ from runtime.cache.entry import PrefixKey
 from runtime.cache.policy import common_prefix
 from runtime.cache.sequence import Adopt, KvSequence
 from runtime.errors import StartupError
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context
 from runtime.llama.sizing import MOST_GUESSES
 from runtime.llama.vocabulary import Vocabulary
-from runtime.speculation.guessing import Evaluated, Guesses, Reply
+from runtime.speculation.guessing import Evaluated, Guesses, GuessRequest
 
 _COMPARED_TOKENS = 512
 
@@ -39,7 +39,7 @@ class DraftModel:
         # For each slot, its last seeded job and how far that would have caught up from an empty sequence.
         self._reached: dict[int, tuple[int, int]] = {}
 
-    def step(self, evaluated: Sequence[Evaluated], replies: Mapping[int, Reply]) -> Guesses:
+    def step(self, evaluated: Sequence[Evaluated], replies: Mapping[int, GuessRequest]) -> Guesses:
         if not replies:
             return Guesses({})
         # No prefix is shared here, so replies that fit the model's pool may not all fit this one.
@@ -62,7 +62,7 @@ class DraftModel:
         calls = max(map(len, guesses.values())) if caught_up else 0
         return Guesses(guesses, (time.perf_counter() - began) / calls if calls else None)
 
-    def _rewind(self, slot: int, reply: Reply) -> list[int]:
+    def _rewind(self, slot: int, reply: GuessRequest) -> list[int]:
         """Cut a sequence to what it shares with a reply, and return what it is to take in next."""
         sequence = self._sequences[slot]
         if sequence.key().tenant != reply.tenant:
@@ -85,7 +85,9 @@ class DraftModel:
         return list(known[kept:end].tolist())
 
     def _decode(self, tokens: Mapping[int, list[int]], guessing: Container[int]) -> dict[int, int]:
-        runs = [Run(slot, len(self._sequences[slot]), own, outputs=slot in guessing) for slot, own in tokens.items()]
+        runs = [
+            TokenRun(slot, len(self._sequences[slot]), own, outputs=slot in guessing) for slot, own in tokens.items()
+        ]
         while not self.context.decode(runs):
             if not (others := [each for each in self._sequences if len(each) and each.id not in self._served]):
                 return {}

@@ -24,7 +24,7 @@ class Evaluated(NamedTuple):
         return self.position + len(self.following)
 
 
-class Reply(NamedTuple):
+class GuessRequest(NamedTuple):
     """A job that wants `length` guesses. The model has evaluated all of `tokens` but the last.
 
     The guesses for a `seeded` job must not depend on what earlier jobs have left behind.
@@ -55,7 +55,7 @@ class Guesser(Protocol):
     longest: int
     at_once: bool
 
-    def step(self, evaluated: Sequence[Evaluated], replies: Mapping[int, Reply]) -> Guesses:
+    def step(self, evaluated: Sequence[Evaluated], replies: Mapping[int, GuessRequest]) -> Guesses:
         """Take in the model's last batch, and guess for some of the slots that were in it.
 
         This must follow every batch, before the model's memory or its hidden states change again.

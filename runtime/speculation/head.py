@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from runtime.llama.batch import Run, States
+from runtime.llama.batch import States, TokenRun
 from runtime.llama.context import Context
 from runtime.llama.drafters import CHEAP_ROWS, target_layers
 from runtime.llama.sizing import MOST_GUESSES
 from runtime.llama.states import LastStates, LayerInputs, keep_last_states, last_state, last_states
-from runtime.speculation.guessing import Evaluated, Guesses, Reply
+from runtime.speculation.guessing import Evaluated, Guesses, GuessRequest
 from runtime.speculation.mirror import Cell, batches, new_cells
 
 
@@ -29,10 +29,10 @@ class _Stepwise:
         self.context = context
         keep_last_states(context, of_every_token=False)
 
-    def _decode(self, runs: Sequence[Run], states: States) -> bool:
+    def _decode(self, runs: Sequence[TokenRun], states: States) -> bool:
         return self.context.decode_states(runs, states, as_input=self._state_is_input)
 
-    def _guess(self, runs: Sequence[Run], states: States, replies: Mapping[int, Reply]) -> Guesses:
+    def _guess(self, runs: Sequence[TokenRun], states: States, replies: Mapping[int, GuessRequest]) -> Guesses:
         """Each run is one token. A reply's guesses go on from the last run of its sequence."""
         guesses: dict[int, list[int]] = {run.sequence: [] for run in runs if run.sequence in replies}
         began, calls = time.perf_counter(), 0
@@ -46,7 +46,7 @@ class _Stepwise:
                 guesses[slot].append(token)
                 if len(guesses[slot]) < replies[slot].length:
                     rows.append(row)
-                    following.append(Run(slot, runs[row].position + self._advance, (token,), outputs=1))
+                    following.append(TokenRun(slot, runs[row].position + self._advance, (token,), outputs=1))
             states, runs = last_states(self.context, len(runs))[rows], following
         return Guesses(guesses, (time.perf_counter() - began) / calls if calls else None)
 
@@ -60,7 +60,7 @@ class _Mirroring(_Stepwise):
     def _states(self, rows: list[int]) -> States:
         raise NotImplementedError
 
-    def step(self, evaluated: Sequence[Evaluated], replies: Mapping[int, Reply]) -> Guesses:
+    def step(self, evaluated: Sequence[Evaluated], replies: Mapping[int, GuessRequest]) -> Guesses:
         ends = {run.slot: run.end for run in evaluated if run.slot in replies}
         added = new_cells(self.context, evaluated)
         one_call = bool(ends) and len(added) <= CHEAP_ROWS
@@ -70,12 +70,12 @@ class _Mirroring(_Stepwise):
             (newest if one_call or ends.get(cell.slot) == cell.position + 1 else older).append(cell)
         # libllama returns the right rows only from a call in which every token has logits, so the others go first.
         for cells in batches(older, self.context.n_ubatch):
-            runs = [Run(cell.slot, cell.position, (cell.following,)) for cell in cells]
+            runs = [TokenRun(cell.slot, cell.position, (cell.following,)) for cell in cells]
             if not self._decode(runs, self._states([cell.row for cell in cells])):
                 return Guesses({})
         if not newest:
             return Guesses({})
-        runs = [Run(cell.slot, cell.position, (cell.following,), outputs=1) for cell in newest]
+        runs = [TokenRun(cell.slot, cell.position, (cell.following,), outputs=1) for cell in newest]
         guesses = self._guess(runs, self._states([cell.row for cell in newest]), replies)
         for slot, tokens in guesses.tokens.items():
             if len(tokens) > 1:
@@ -119,9 +119,9 @@ class Assistant(_Stepwise):
         # Gemma 4 skips its upper layers for the tokens of a prompt, unless their states are asked for.
         keep_last_states(target, of_every_token=False)
 
-    def step(self, evaluated: Sequence[Evaluated], replies: Mapping[int, Reply]) -> Guesses:
+    def step(self, evaluated: Sequence[Evaluated], replies: Mapping[int, GuessRequest]) -> Guesses:
         if not (runs := [run for run in evaluated if run.slot in replies]):
             return Guesses({})
-        last_tokens = [Run(run.slot, run.end, run.following[-1:], outputs=1) for run in runs]
+        last_tokens = [TokenRun(run.slot, run.end, run.following[-1:], outputs=1) for run in runs]
         states = np.vstack([last_state(self._target, run.row + len(run.following) - 1) for run in runs])
         return self._guess(last_tokens, states, replies)

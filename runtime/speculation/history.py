@@ -24,7 +24,7 @@ _ENTRIES = 4
 _TOKEN_BYTES = 4 + 8 + 4 * _ENTRIES
 
 
-class History:
+class DraftHistory:
     def __init__(self, budget: int) -> None:
         capacity = budget // _TOKEN_BYTES
         self._tokens, self._tenants = np.zeros(capacity, np.int32), np.zeros(capacity, np.uint64)
@@ -73,7 +73,7 @@ class History:
 class TenantHistory:
     """All of a history that one tenant's jobs can see."""
 
-    def __init__(self, history: History, tenant: str) -> None:
+    def __init__(self, history: DraftHistory, tenant: str) -> None:
         self._history, self._tenant = history, hash(("tenant", tenant)) & _BITS
 
     def add(self, text: "array[int]") -> None:

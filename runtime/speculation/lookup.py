@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runtime.speculation.drafting import NO_DRAFT, Draft, HitRate, best
 from runtime.speculation.history import TenantHistory
-from runtime.speculation.texts import LONGEST_MATCH, Match, OwnText, Prediction, Text
+from runtime.speculation.texts import LONGEST_MATCH, DraftText, Match, OwnText, Prediction
 
 _HOPELESS = 0.25
 # Hit rates are kept by the length of the match, which predicts them well. Lengths from 8 to 15 share one.
@@ -29,7 +29,7 @@ class _Cursor:
     drafting pays costs no decode.
     """
 
-    def __init__(self, text: Text, priors: Sequence[float], match: Match | None = None) -> None:
+    def __init__(self, text: DraftText, priors: Sequence[float], match: Match | None = None) -> None:
         self.text, self.match = text, match
         self.rates = [HitRate(prior) for prior in priors]
         self._rates = [self.rates[each] for each in _CLASSES]

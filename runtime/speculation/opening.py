@@ -9,22 +9,22 @@ import xxhash
 
 from runtime.cache.provenance import provenance_of
 from runtime.errors import StartupError
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.companion import Companion
 from runtime.llama.context import Context, DecodeError
-from runtime.llama.drafters import Drafter, Kind
+from runtime.llama.drafters import Drafter, DrafterKind
 from runtime.llama.native import OutOfMemory, tells_of_no_memory
 from runtime.llama.sizing import run_full_batch
 from runtime.speculation.block import BlockDrafter
 from runtime.speculation.draft_model import DraftModel
-from runtime.speculation.guessing import Evaluated, Guesser, Reply
+from runtime.speculation.guessing import Evaluated, Guesser, GuessRequest
 from runtime.speculation.head import Assistant, Eagle, Head
 
-_READING_STATES: dict[Kind, Callable[[Context, Context], Guesser]] = {
-    Kind.HEAD: Head,
-    Kind.ASSISTANT: Assistant,
-    Kind.EAGLE: Eagle,
-    Kind.BLOCK: BlockDrafter,
+_READING_STATES: dict[DrafterKind, Callable[[Context, Context], Guesser]] = {
+    DrafterKind.HEAD: Head,
+    DrafterKind.ASSISTANT: Assistant,
+    DrafterKind.EAGLE: Eagle,
+    DrafterKind.BLOCK: BlockDrafter,
 }
 
 
@@ -34,7 +34,7 @@ class UnusableDrafter(StartupError):
 
 def start_guesser(drafter: Drafter, context: Context, target: Context, model_path: Path, n_slots: int) -> Guesser:
     """Try the drafter once. From then on, cells that it makes from hidden states go wherever the model's do."""
-    if drafter.kind is Kind.MODEL:
+    if drafter.kind is DrafterKind.MODEL:
         run_full_batch(context)
         return DraftModel(context, n_slots, target.model.vocabulary)
     try:
@@ -56,11 +56,11 @@ def _try(guesser: Guesser, target: Context) -> int:
     """
     full = min(guesser.context.n_ubatch, target.n_ubatch, target.n_cells_per_sequence - 2)
     prompt = [0] * (full if guesser.context.model.devices else 1)
-    target.decode([Run(0, 0, prompt)])
+    target.decode([TokenRun(0, 0, prompt)])
     guesser.step([Evaluated(slot=0, position=0, row=0, following=prompt)], {})
     before = guesser.context.state_size(0)
-    target.decode([Run(0, len(prompt), [0], outputs=1)])
-    reply = Reply(job=0, tenant="", tokens=array("i", [*prompt, 0, 0]), length=min(2, guesser.longest))
+    target.decode([TokenRun(0, len(prompt), [0], outputs=1)])
+    reply = GuessRequest(job=0, tenant="", tokens=array("i", [*prompt, 0, 0]), length=min(2, guesser.longest))
     guesser.step([Evaluated(slot=0, position=len(prompt), row=0, following=[0])], {0: reply})
     cell_bytes = guesser.context.state_size(0) - before
     guesser.context.remove(0)

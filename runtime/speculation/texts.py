@@ -18,7 +18,7 @@ class Match(NamedTuple):
     length: int
 
 
-class Text(Protocol):
+class DraftText(Protocol):
     def find(self, tail: bytes) -> Match | None:
         """A place that continues as long an end of `tail` as any."""
 

@@ -5,9 +5,9 @@ import pytest
 
 from runtime.errors import StartupError
 from runtime.llama.adapters import Adapters
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context
-from runtime.llama.context_params import Shape
+from runtime.llama.context_params import ContextShape
 from runtime.llama.model import Model
 from tests.adapters.files import LOWEST, flipped, write_flip, write_gguf, write_lora, write_lower_case
 from tests.settings.support import loaded
@@ -17,14 +17,14 @@ def load(model, flags):
     settings = loaded(flags).settings.model
     weights = Model(model, settings.engine)
     adapters = Adapters(weights, settings.adapters)
-    context = Context(weights, settings.engine, Shape(2048, 1, 2048, 512, 8, 1))
+    context = Context(weights, settings.engine, ContextShape(2048, 1, 2048, 512, 8, 1))
     adapters.attach(context)
     return adapters, context
 
 
 def said(context, script="MiXed"):
     prompt = (script + "_" * 1023).encode()
-    context.decode([Run(0, 0, list(prompt), outputs=len(script))])
+    context.decode([TokenRun(0, 0, list(prompt), outputs=len(script))])
     context.wait()
     text = bytes(context.logits(len(script)).argmax(axis=1).tolist()).decode()
     context.remove(0)

@@ -11,7 +11,7 @@ from runtime.cache.entry import PrefixKey
 from runtime.cache.segments import blocks
 from runtime.cache.store import SegmentStore
 from runtime.machine import cgroup_room
-from runtime.placement.plan import HOST, Machine, Plan, Usage
+from runtime.placement.plan import HOST, MemoryUsage, Plan, TargetMachine
 from runtime.settings.engine import EngineSettings
 from tests.support.server import ROOT, SLOTWISE
 
@@ -19,7 +19,7 @@ GIB = 1 << 30
 
 
 def plan(free, needed):
-    return Plan(None, Machine(free * GIB, 0, (), ()), None, None, {HOST: Usage(weights=needed * GIB)})
+    return Plan(None, TargetMachine(free * GIB, 0, (), ()), None, None, {HOST: MemoryUsage(weights=needed * GIB)})
 
 
 @pytest.mark.parametrize(

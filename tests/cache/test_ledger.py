@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from runtime.cache.admission import Admission, Wait
+from runtime.cache.admission import Admission, WaitCause
 from runtime.cache.archive import Archive
 from runtime.cache.budgets import DiskBudget
 from runtime.cache.disk import DiskFolder
@@ -17,9 +17,9 @@ from runtime.cache.pool import Pool
 from runtime.cache.segments import BLOCK
 from runtime.cache.sequence import KvSequence
 from runtime.cache.store import SegmentStore
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context
-from runtime.llama.context_params import Shape
+from runtime.llama.context_params import ContextShape
 from runtime.llama.model import Model
 from runtime.settings.engine import EngineSettings
 from tests.support.echo import ARCHITECTURES
@@ -31,7 +31,7 @@ SLOTS, CELLS, RAM, CELL = 4, 1024, 600_000, 256
 
 def open_pool(path, folder, *, ram=RAM, cells=CELLS, seconds=math.inf):
     settings = EngineSettings()
-    context = Context(Model(path, settings), settings, Shape(cells, SLOTS + 1, cells, cells, 0, 1, spare=True))
+    context = Context(Model(path, settings), settings, ContextShape(cells, SLOTS + 1, cells, cells, 0, 1, spare=True))
     disk = None
     if folder:
         files = DiskFolder(folder, DiskBudget(1, 2 * RAM), Provenance("echo", ""), "echo")
@@ -46,11 +46,11 @@ def evaluate(pool, sequence, tokens):
     """Return where the cached tokens came from, and how often the allocation had to wait."""
     job, admission, waits = make_job(tokens), Admission(pool, lambda tokens, depth: 0.0), []
     allocation = admission.open(sequence, job, PrefixKey.of(job, job.prompt[:-4]))
-    while isinstance(outcome := admission.meet(allocation), Wait):
+    while isinstance(outcome := admission.meet(allocation), WaitCause):
         pool.store.poll()
         waits.append(outcome)
     for end in sorted(mark for mark in {*allocation.marks, len(tokens)} if mark > len(sequence)):
-        run = Run(sequence.id, len(sequence), tokens[len(sequence) : end])
+        run = TokenRun(sequence.id, len(sequence), tokens[len(sequence) : end])
         while not pool.context.decode([run]):
             pool.trim(pool.next_victim(), urgent=True)
         sequence.extend(run.tokens)
@@ -63,7 +63,7 @@ def evaluate(pool, sequence, tokens):
 
 def takes(context, cells):
     """Whether libllama has this many free cells, tried on a sequence that the pool does not use."""
-    fits = context.decode([Run(SLOTS, 0, [65] * cells)])
+    fits = context.decode([TokenRun(SLOTS, 0, [65] * cells)])
     context.remove(SLOTS)
     return fits
 
@@ -124,7 +124,7 @@ def test_a_restore_takes_only_what_the_pool_lacks_and_goes_a_segment_at_a_time(e
     evaluate(pool, second, trunk + text(2, 100))
     report, waits = evaluate(pool, first, [*chat, 65])
     assert (report.shared, report.ram) == (10 * BLOCK, 4 * BLOCK)
-    assert (tries, waits.count(Wait.LOADING)) == (14, 3 + (arch != "llama"))
+    assert (tries, waits.count(WaitCause.LOADING)) == (14, 3 + (arch != "llama"))
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

@@ -7,7 +7,7 @@ import time
 import anyio
 import pytest
 
-from actors.front.engine.next_turns import Expected, NextTurns
+from actors.front.engine.next_turns import ExpectedTurn, NextTurns
 from runtime.llama.vocabulary import Vocabulary
 from runtime.request.next_turn import next_turn_job, sent_back
 from runtime.request.prompts import Conversation
@@ -178,7 +178,7 @@ def test_after_a_long_busy_spell_only_recent_conversations_are_evaluated():
             begun.set()
 
         for seconds in waits:
-            turns.expect(Expected("", (), functools.partial(render, seconds), answered=time.monotonic() - seconds))
+            turns.expect(ExpectedTurn("", (), functools.partial(render, seconds), answered=time.monotonic() - seconds))
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(turns.run, lambda command: None, lambda: True)
             await begun.wait()

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime.cache import policy
-from runtime.cache.conversations import Arrival, Conversations
+from runtime.cache.conversations import Arrival, ConversationTracker
 from runtime.cache.disk_tier import WriteAllowance
-from runtime.cache.entry import PrefixKey, Prospect
+from runtime.cache.entry import PrefixKey, ReuseSigns
 from runtime.cache.segments import Segment, SegmentTree, block_size, blocks
 from runtime.cache.tier import SPARE, Tier
 from runtime.request.media import placeholders
@@ -90,16 +90,16 @@ def test_one_keys_flood_leaves_another_its_share():
 def end_turn(conversations, tokens, now=0.0, *, calls_tool=False, **fields):
     """A turn whose reply is its last two tokens."""
     turn = key(tokens, anchor=len(tokens) - 2, **fields)
-    turn = replace(turn, prospect=Prospect(returned=conversations.arrival(turn).returned))
-    return conversations.note(turn, now, calls_tool=calls_tool).prospect
+    turn = replace(turn, reuse=ReuseSigns(returned=conversations.arrival(turn).returned))
+    return conversations.note(turn, now, calls_tool=calls_tool).reuse
 
 
-def level(prospect):
-    return policy.level(prospect, policy.worth(prospect, 1, 1), now=0)
+def level(reuse):
+    return policy.level(reuse, policy.worth(reuse, 1, 1), now=0)
 
 
 def test_passers_by_do_not_push_out_an_agent_but_it_does_not_stay_for_ever():
-    conversations, now, outranks = Conversations(), 0.0, []
+    conversations, now, outranks = ConversationTracker(), 0.0, []
     agent = end_turn(conversations, [1] * 40, calls_tool=True)
     for n in range(60):
         now += policy.ageing(40, 100, lasting=False)
@@ -111,7 +111,7 @@ def test_passers_by_do_not_push_out_an_agent_but_it_does_not_stay_for_ever():
 def test_a_first_turn_is_worth_more_where_first_turns_come_back():
     chances = []
     for come_back in (False, True):
-        conversations = Conversations()
+        conversations = ConversationTracker()
         for n in range(50):
             first = end_turn(conversations, [n] * 40)
             if come_back:
@@ -121,7 +121,7 @@ def test_a_first_turn_is_worth_more_where_first_turns_come_back():
 
 
 def test_of_two_conversations_the_one_with_longer_gaps_goes_first_but_one_pause_does_not_count():
-    conversations = Conversations()
+    conversations = ConversationTracker()
 
     def after(token, times):
         return [level(end_turn(conversations, [token] * 40 * (n + 1), now)) for n, now in enumerate(times)][-1]
@@ -130,7 +130,7 @@ def test_of_two_conversations_the_one_with_longer_gaps_goes_first_but_one_pause_
 
 
 def test_a_next_turn_is_told_from_a_stranger_behind_the_same_system_prompt():
-    conversations, system = Conversations(), list(range(300))
+    conversations, system = ConversationTracker(), list(range(300))
     end_turn(conversations, [*system, 1, 2, 3, 9, 9])
     assert conversations.arrival(key([*system, 1, 2, 3, *range(500)])) == Arrival(returned=True)
     assert not conversations.arrival(key([*system, 1, 2, 4, *range(500)])).returned
@@ -141,10 +141,10 @@ def test_a_branch_is_taken_to_be_left_unless_something_says_that_it_will_go_on()
     system = list(range(300))
     first, second, third = ([*system, *[token] * 300] for token in (1, 2, 3))
     for signs, left in (({}, True), ({"hint": "another"}, False), ({"calls_tool": True}, False)):
-        conversations = Conversations()
+        conversations = ConversationTracker()
         turn = end_turn(conversations, first, **signs).turn
         assert conversations.arrival(key(second)) == (Arrival(False, turn, 256) if left else Arrival(False))
-    conversations = Conversations()
+    conversations = ConversationTracker()
     for tokens in (first, second, [*first, *[1] * 50]):
         end_turn(conversations, tokens)
     assert conversations.arrival(key(third)).leaves is None

@@ -6,7 +6,7 @@ from array import array
 from actors.engine.scheduler import Scheduler
 from actors.engine.slot import SlotConfig
 from actors.protocol import Shutdown, Submit
-from runtime.cache.admission import Admission, Wait
+from runtime.cache.admission import Admission, WaitCause
 from runtime.cache.entry import PrefixKey
 from runtime.cache.files import Provenance
 from runtime.cache.segments import BLOCK
@@ -82,7 +82,7 @@ def test_a_job_and_the_interrupted_restore_that_it_waited_for_both_go_on(echo_mo
     pool.evict(pool.sequences[0], urgent=True)
     admission, chat = Admission(pool, lambda tokens, depth: 0.0), make_job([*tokens, 65])
     first, second = (admission.open(s, chat, PrefixKey.of(chat, chat.prompt[:-4])) for s in pool.sequences[:2])
-    assert [admission.meet(second), admission.meet(first)] == [Wait.LOADING, Wait.LEADER]
+    assert [admission.meet(second), admission.meet(first)] == [WaitCause.LOADING, WaitCause.LEADER]
     pool.store.forget(list(pool.store.ram))
     assert admission.meet(second) == CacheReport(ram=BLOCK)
     admission.release(second)

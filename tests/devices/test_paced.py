@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import pytest
 
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context
-from runtime.llama.context_params import Shape
+from runtime.llama.context_params import ContextShape
 from runtime.llama.model import Model
 from runtime.settings.engine import EngineSettings
 from tests.devices import paced
@@ -27,12 +27,12 @@ COSTS = paced.Costs(layers={1: 0.002, 101: 0.012}, attention={1: 1e-7, 10: 1e-7}
 def calls(model):
     """Make calls whose costs are known, and return when each ended. A process has its devices from its start."""
     settings = EngineSettings()
-    context = Context(Model(model, settings), settings, Shape(4096, 2, 1024, 512, 8, threads=1))
+    context = Context(Model(model, settings), settings, ContextShape(4096, 2, 1024, 512, 8, threads=1))
     ended = {}
     for name, call in {
-        "prompt": lambda: context.decode([Run(0, 0, [65] * 1000)]),
-        "other prompt": lambda: context.decode([Run(1, 0, [66] * 51)]),
-        "decode": lambda: context.decode([Run(0, 1000, [67], 1), Run(1, 51, [67], 1)]),
+        "prompt": lambda: context.decode([TokenRun(0, 0, [65] * 1000)]),
+        "other prompt": lambda: context.decode([TokenRun(1, 0, [66] * 51)]),
+        "decode": lambda: context.decode([TokenRun(0, 1000, [67], 1), TokenRun(1, 51, [67], 1)]),
         "wait": context.wait,
         "save": lambda: context.save(1),
     }.items():

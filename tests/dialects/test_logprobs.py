@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from api.dialects.choice import Choice, Kind, Probs
+from api.dialects.choice import BlockKind, Choice, Probs
 from runtime.errors import RequestError
 from runtime.output.parser import OutputParser
 from runtime.request.events import Candidate, Delta, Ending, Finish, PromptProbs, Text, TokenProbs, Usage
@@ -60,7 +60,9 @@ def test_any_split_into_tokens_spells_each_text(thought, answer, cuts, stops):
     pieces = [data[start:end] for start, end in pairwise([0, *sorted(cuts), None]) if data[start:end]]
     choice = aligned(pieces, stops)
     for block in choice.blocks:
-        assert b"".join(each.chosen.piece for each in block.probs).decode() == (block.kind is Kind.TEXT) * block.text
+        assert (
+            b"".join(each.chosen.piece for each in block.probs).decode() == (block.kind is BlockKind.TEXT) * block.text
+        )
         assert all(set(each.chosen.piece.strip()) <= set(pieces[each.chosen.token]) for each in block.probs)
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context
-from runtime.llama.context_params import Shape
+from runtime.llama.context_params import ContextShape
 from runtime.llama.model import Model
 from runtime.llama.shortlists import SHORTLIST, DeviceShortlists
 from runtime.settings.engine import EngineSettings
@@ -23,10 +23,10 @@ REQUESTS = [
 
 
 def test_a_shortlist_is_the_top_of_the_whole_row(echo_model):
-    context = Context(Model(echo_model, EngineSettings()), EngineSettings(), Shape(256, 2, 64, 64, 0, 1))
+    context = Context(Model(echo_model, EngineSettings()), EngineSettings(), ContextShape(256, 2, 64, 64, 0, 1))
     shortlists = DeviceShortlists(context)
     shortlists.set(1, True)
-    context.decode([Run(0, 0, [65, 66], outputs=1), Run(1, 0, [65, 66], outputs=1)])
+    context.decode([TokenRun(0, 0, [65, 66], outputs=1), TokenRun(1, 0, [65, 66], outputs=1)])
     whole, short = context.logits(2)[0], shortlists.logits(1, range(3, 4))[0]
     kept = np.isfinite(short)
     assert kept.sum() == SHORTLIST < len(whole)

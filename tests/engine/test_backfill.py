@@ -6,7 +6,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from runtime.cache.entry import PrefixKey, Prospect
+from runtime.cache.entry import PrefixKey, ReuseSigns
 from runtime.cache.policy import BACKFILL_EPOCH, IdleSlot, is_in_use
 from runtime.cache.tier import Tier
 from runtime.request.job import Share
@@ -70,7 +70,7 @@ def test_a_protected_slot_goes_only_to_its_own_next_turn():
 
 
 def test_a_protection_lapses_so_that_a_full_pool_starves_no_batch():
-    first, agent = (PrefixKey("", bytes(400), prospect=Prospect(calls_tool=calls)) for calls in (False, True))
+    first, agent = (PrefixKey("", bytes(400), reuse=ReuseSigns(calls_tool=calls)) for calls in (False, True))
     assert [is_in_use(first, seconds) for seconds in (59, 61)] == [True, False]
     assert [is_in_use(agent, seconds) for seconds in (299, 301)] == [True, False]
 

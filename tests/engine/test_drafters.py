@@ -6,7 +6,7 @@ import pytest
 
 from runtime.errors import StartupError
 from runtime.llama.planning import place
-from runtime.placement.plan import HOST, Machine
+from runtime.placement.plan import HOST, TargetMachine
 from tests.engine.test_speculation import STEADY, draft_counts, swapped
 from tests.settings.support import loaded
 from tests.support import echo_drafters, showing
@@ -167,7 +167,7 @@ def test_it_reads_across_a_picture(serve, pairs, tmp_path):
 
 def placed(*flags):
     settings = loaded(" ".join(map(str, ("-t 1 -c 4096 -np 2", *flags)))).settings.model
-    return place(flags[1], settings, Machine(1 << 32))
+    return place(flags[1], settings, TargetMachine(1 << 32))
 
 
 @pytest.mark.parametrize("name", DRAFTERS)

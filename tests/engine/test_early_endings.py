@@ -7,7 +7,7 @@ import pytest
 
 from api.monitor import usage_file
 from api.monitor.usage import FILE_NAME
-from api.monitor.usage_file import Selection
+from api.monitor.usage_file import UsageSelection
 from tests.support.recital import letters, recite
 from tests.support.server import PATIENCE, serving, wait_for
 
@@ -108,5 +108,5 @@ def test_a_request_that_a_shutdown_ends_is_logged_and_counted(serve, echo_model,
     line = logged(server, "outlasts")
     assert int(line["cached"]) == CACHED
     assert float(line["prompt_per_second"]) > 0
-    counts = usage_file.read(tmp_path / "data" / FILE_NAME, Selection("0", "9", None, None)).values()
+    counts = usage_file.read(tmp_path / "data" / FILE_NAME, UsageSelection("0", "9", None, None)).values()
     assert 2 * CACHED + evaluated <= sum(row.prompt_tokens for row in counts) < 120_000

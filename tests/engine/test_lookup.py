@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime.speculation.drafting import Draft
-from runtime.speculation.history import History, TenantHistory
+from runtime.speculation.history import DraftHistory, TenantHistory
 from runtime.speculation.lookup import LookupDrafter
 
 MIB = 1 << 20
@@ -43,7 +43,7 @@ def test_a_draft_stops_before_the_replys_end():
 
 
 def test_the_longest_match_in_the_history_wins_and_then_the_latest():
-    history, shared = TenantHistory(History(MIB), "ann"), text(1, 8)
+    history, shared = TenantHistory(DraftHistory(MIB), "ann"), text(1, 8)
     history.add(shared + text(2, 30))
     history.add(shared + text(3, 30))
     history.add(shared[-3:] + text(4, 30))
@@ -52,7 +52,7 @@ def test_the_longest_match_in_the_history_wins_and_then_the_latest():
 
 
 def test_the_history_keeps_the_newest_within_its_budget():
-    store = History(MIB)
+    store = DraftHistory(MIB)
     history = TenantHistory(store, "ann")
     for seed in range(100):
         history.add(text(seed, 2000))
@@ -64,7 +64,7 @@ def test_the_history_keeps_the_newest_within_its_budget():
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 90)), max_size=60))
 def test_no_place_in_the_history_reads_as_another_tenants_text(additions):
     """The ring is so small that it wraps, as it may while a reply follows a place in it."""
-    store = History(28 * 200)
+    store = DraftHistory(28 * 200)
     tenants = [TenantHistory(store, name) for name in ("ann", "bob")]
     for whose, length in additions:
         tenants[whose].add(array("i", [1 + whose] * length))

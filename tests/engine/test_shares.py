@@ -47,7 +47,7 @@ class Server:
     def step(self):
         for _ in range(2 * self.n_slots + 2):
             free = {slot: EMPTY for slot in range(self.n_slots) if slot not in self.active}
-            state = engine(list(self.active.values()), queue=self.queue.lanes, free=free, n_slots=self.n_slots,
+            state = engine(list(self.active.values()), queue=self.queue.ordinary, free=free, n_slots=self.n_slots,
                            accounts=self.accounts, last=self.last, costs=COSTS)  # fmt: skip
             plan = schedule(state)
             if not (plan.start or plan.preempt):
@@ -103,7 +103,7 @@ def test_over_any_arrivals_two_busy_keys_are_served_by_their_weights(n_slots, we
         for _ in range(steps):
             server.step()
             for one, other in itertools.combinations(shares, 2):
-                if one in server.queue.lanes and other in server.queue.lanes:
+                if one in server.queue.ordinary and other in server.queue.ordinary:
                     lead = server.served[one] / one.weight - server.served[other] / other.weight
                     least, most = leads.get((one, other), (lead, lead))
                     least, most = leads[one, other] = min(least, lead), max(most, lead)

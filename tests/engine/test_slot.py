@@ -9,9 +9,9 @@ from actors.engine.runner import ModelRunner
 from actors.engine.slot import Slot, SlotConfig
 from actors.engine.slot_messages import Admitted, Logits, Resume, Start, Stop
 from runtime.errors import Fault
-from runtime.llama.batch import Run
+from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context
-from runtime.llama.context_params import Shape
+from runtime.llama.context_params import ContextShape
 from runtime.llama.model import Model
 from runtime.request.events import CacheReport
 from runtime.scheduling.plan import BatchKind
@@ -22,7 +22,7 @@ from tests.support.jobs import make_job
 
 @pytest.fixture
 def context(echo_model):
-    return Context(Model(echo_model, EngineSettings()), EngineSettings(), Shape(256, 1, 64, 64, 0, 1))
+    return Context(Model(echo_model, EngineSettings()), EngineSettings(), ContextShape(256, 1, 64, 64, 0, 1))
 
 
 def test_a_failed_job_is_answered_and_the_slot_takes_the_next(context):
@@ -33,7 +33,7 @@ def test_a_failed_job_is_answered_and_the_slot_takes_the_next(context):
     beginning = [Start(make_job([65])), Resume(), Admitted(CacheReport())]
     states = [JobState.STARTING, JobState.ALLOCATING, JobState.DECODE]
     assert [slot.receive(message).state for message in beginning] == states
-    context.decode([Run(0, 0, slot.tokens(0, 1), outputs=1)])
+    context.decode([TokenRun(0, 0, slot.tokens(0, 1), outputs=1)])
     broken = slot.receive(Logits(np.full_like(context.logits(1), np.nan), (), 0.0))
     assert (broken.state, [event.fault for event in broken.events]) == (JobState.FINISHED, [Fault.INTERNAL])
     assert len(slot.sequence) == 1
@@ -44,7 +44,7 @@ def test_a_failed_job_is_answered_and_the_slot_takes_the_next(context):
 
 
 def test_neither_logits_nor_a_saved_state_can_be_changed_by_whoever_gets_them(context):
-    context.decode([Run(0, 0, [65], outputs=1)])
+    context.decode([TokenRun(0, 0, [65], outputs=1)])
     assert not context.logits(1).flags.writeable
     assert not context.save(0).flags.writeable
 
@@ -56,4 +56,4 @@ def test_a_warm_up_times_a_full_batch_and_leaves_no_cell(context):
     assert [len(call.args[0][0].tokens) for call in decode.call_args_list] == [64]
     assert len(set(decode.call_args.args[0][0].tokens)) > 32
     assert runner.costs[BatchKind.PREFILL].seconds(64, 0) > 0
-    assert context.decode([Run(0, 0, [65])])
+    assert context.decode([TokenRun(0, 0, [65])])

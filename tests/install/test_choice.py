@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from runtime import accelerators
-from runtime.install.choice import Request, Source, Wheel, candidates
+from runtime.install.choice import InstallRequest, Source, Wheel, candidates
 from runtime.install.machine import Machine, survey
 
 DESKTOP = Machine(instructions=frozenset({"avx2"}), compiler=True)
@@ -19,7 +19,7 @@ MAXWELL, PASCAL, TURING, HOPPER, BLACKWELL = (5, 2), (6, 1), (7, 5), (9, 0), (12
 
 
 def possible(machine, **request):
-    return [option for option in candidates(Request(**request), machine) if not option.lacks]
+    return [option for option in candidates(InstallRequest(**request), machine) if not option.lacks]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_machine_is_offered_its_best_engine_first(machine, best):
 
 
 def test_a_wheel_that_is_passed_over_for_a_card_names_it():
-    wheel = candidates(Request(), replace(CUDA_13, cuda_cards=(HOPPER, PASCAL)))[0]
+    wheel = candidates(InstallRequest(), replace(CUDA_13, cuda_cards=(HOPPER, PASCAL)))[0]
     assert wheel == Wheel("cuda", "cu130", lacks="kernels for a card of compute capability 6.1")
 
 

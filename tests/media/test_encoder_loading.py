@@ -8,7 +8,7 @@ import pytest
 from actors.encoder.loading import load_projector
 from runtime.errors import StartupError
 from runtime.llama.mtmd import ProjectorError
-from runtime.request.encoding import ChunkShape, Shape
+from runtime.request.encoding import ChunkShape, MediaShape
 from runtime.settings.engine import EngineSettings
 from runtime.settings.media import MediaSettings
 from runtime.settings.schema import ModelSettings
@@ -64,13 +64,13 @@ def test_the_identity_follows_the_content_and_the_settings_that_change_the_outpu
     smaller, info = load(echo_model, tmp_path / "a", image_max_tokens=16)
     assert a == copy
     assert len({a, other, info.identity}) == 3
-    assert ChunkShape(16, 16, True) in smaller.tokenize(Shape("image", 800, 800)).parts
+    assert ChunkShape(16, 16, True) in smaller.tokenize(MediaShape("image", 800, 800)).parts
 
 
 def test_earlier_pictures_are_left_out_of_a_numbered_one(echo_model, path):
     projector.write(str(path), "qwen2vl")
     loaded, _ = load(echo_model, path)
-    shape, pixels = Shape("image", 16, 8), bytes(range(128)) * 3
+    shape, pixels = MediaShape("image", 16, 8), bytes(range(128)) * 3
     first, third = (loaded.tokenize(shape, pixels, number=number) for number in (0, 2))
     assert first.parts == third.parts
     assert loaded.encode(first, 0, threading.Event()) == loaded.encode(third, 0, threading.Event())
@@ -79,7 +79,7 @@ def test_earlier_pictures_are_left_out_of_a_numbered_one(echo_model, path):
 def test_a_single_sample_is_refused_before_libmtmd_aborts(echo_model, path):
     projector.write(str(path))
     with pytest.raises(ProjectorError, match="too short"):
-        load(echo_model, path)[0].tokenize(Shape("audio", 1), bytes(4))
+        load(echo_model, path)[0].tokenize(MediaShape("audio", 1), bytes(4))
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from structlog.testing import capture_logs
 from runtime.llama.planning import place
 from runtime.models.resolve import resolve_model, with_draft
 from runtime.models.selection import choose_drafter
-from runtime.placement.plan import Machine
+from runtime.placement.plan import TargetMachine
 from tests.settings.support import loaded
 from tests.support import echo_drafters
 
@@ -70,6 +70,6 @@ def test_a_drafter_that_was_only_found_is_used_if_it_fits(hub, tmp_path, name, s
     hub.files = {"tiny.gguf": pairs["dflash"][1].read_bytes(), "dflash-tiny.gguf": pairs[name][3].read_bytes()}
     model = with_draft(loaded("-hf acme/tiny -c 4096").settings.model, tmp_path / "cache")
     with capture_logs() as logs:
-        settings = place(resolve_model(model.source, tmp_path / "cache"), model, Machine(1 << 32)).settings
+        settings = place(resolve_model(model.source, tmp_path / "cache"), model, TargetMachine(1 << 32)).settings
     assert (settings.spec_type, bool(settings.model_draft)) == (spec_type, not logged)
     assert logged in "".join(line.get("cause", "") for line in logs)

@@ -5,7 +5,7 @@ import pytest
 
 from api.dialects.base import Exchange
 from api.dialects.ollama.body import ChatBody
-from api.dialects.ollama.common import Common
+from api.dialects.ollama.common import CommonFields
 from api.dialects.ollama.reply import ChatReply
 from api.dialects.ollama.tokens import after
 from api.dialects.wire import typed
@@ -247,4 +247,4 @@ def test_embeddings(server):
     ],
 )
 def test_durations(given, seconds):
-    assert typed({"keep_alive": given}, Common).idle_seconds() == seconds
+    assert typed({"keep_alive": given}, CommonFields).idle_seconds() == seconds

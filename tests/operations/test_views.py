@@ -11,7 +11,7 @@ from api.cli.screen import Screen
 from api.dialects.native.objects import timings_json
 from api.monitor.misses import explain_miss
 from api.monitor.observer import RECENT_REQUESTS, ServerObserver
-from api.monitor.pool import Segment, segments
+from api.monitor.pool import PoolSegment, segments
 from api.monitor.requests import request_view
 from api.monitor.views import EngineView, Frame, ModelView, SlotView, StoreView, Viewer
 from runtime.errors import Fault
@@ -31,7 +31,7 @@ def test_a_shared_prefix_is_one_segment_whatever_wrote_it():
         SlotStatus(id=0, spans=[Span(1, 0, 40), Span(2, 40, 150)]),
         SlotStatus(id=1, spans=[Span(1, 0, 40), Span(2, 40, 100), Span(3, 100, 120)]),
     ]
-    assert segments(slots) == [Segment(0, 100, [0, 1]), Segment(100, 150, [0]), Segment(100, 120, [1])]
+    assert segments(slots) == [PoolSegment(0, 100, [0, 1]), PoolSegment(100, 150, [0]), PoolSegment(100, 120, [1])]
 
 
 @given(st.lists(st.lists(st.integers(0, 2), max_size=12), max_size=5))

@@ -18,7 +18,7 @@ Call = tuple[str, dict[str, Any]]
 
 
 def write_calls(syntax: ToolSyntax, calls: Sequence[Call]) -> str:
-    return fallback.write_calls([turns.Call("call00001", *call) for call in calls], syntax)
+    return fallback.write_calls([turns.TurnCall("call00001", *call) for call in calls], syntax)
 
 
 def is_whole(arguments: str) -> bool:

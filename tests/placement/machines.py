@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runtime.placement.fit import default_margin, fit
-from runtime.placement.plan import HOST, DeviceMemory, Machine, ModelTraits, Usage
+from runtime.placement.plan import HOST, DeviceMemory, MemoryUsage, ModelTraits, TargetMachine
 from tests.settings.support import loaded
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -48,7 +48,9 @@ class Shape(NamedTuple):
         compute = 200 * MIB + 2 * settings.ubatch_size * size.cells
         # Metal gathers one layer's cells for each sequence, and has room for each to hold the whole pool.
         scratch = {"MTL0": int(self.cell * self.sparsity) * size.cells * (size.slots + 1) * settings.kv_unified}
-        return {name: Usage(int(weights[name]), int(pool[name]), compute + scratch.get(name, 0)) for name in weights}
+        return {
+            name: MemoryUsage(int(weights[name]), int(pool[name]), compute + scratch.get(name, 0)) for name in weights
+        }
 
     def traits(self):
         return ModelTraits(self.blocks + 1, self.longest, self.experts > 0)
@@ -72,13 +74,13 @@ def cards(*sizes, ram=128, used=0.4):
     devices = (
         DeviceMemory(f"CUDA{i}", int((n - used) * GIB), n * GIB, default_margin(n * GIB)) for i, n in enumerate(sizes)
     )
-    return Machine(ram * GIB, devices=tuple(devices))
+    return TargetMachine(ram * GIB, devices=tuple(devices))
 
 
 def mac(size, free):
     """Metal may use three quarters of the RAM."""
     allowed = size * GIB * 3 // 4
-    return Machine(free * GIB, devices=(DeviceMemory("MTL0", allowed, allowed, GIB, shares_ram=True),))
+    return TargetMachine(free * GIB, devices=(DeviceMemory("MTL0", allowed, allowed, GIB, shares_ram=True),))
 
 
 MACHINES = {
@@ -87,7 +89,7 @@ MACHINES = {
     "24 + 12 GB": cards(24, 12),
     "H100": cards(80, ram=200),
     "Mac": mac(64, free=56),
-    "CPU": Machine(14 * GIB),
+    "CPU": TargetMachine(14 * GIB),
 }
 
 

@@ -18,7 +18,7 @@ from runtime.llama.model import Model
 from runtime.llama.native import ggml, initialise
 from runtime.llama.planning import place
 from runtime.llama.sizing import longest_request, shape_of
-from runtime.placement.plan import HOST, Machine
+from runtime.placement.plan import HOST, TargetMachine
 from tests.architectures.models import tiny_models
 from tests.settings.support import loaded
 from tests.support import projector
@@ -31,7 +31,7 @@ def settings_of(flags=""):
 
 
 def planned_and_real(path, flags, ram):
-    plan, settings = place(path, settings_of(f"--no-mmap {flags}"), Machine(ram))
+    plan, settings = place(path, settings_of(f"--no-mmap {flags}"), TargetMachine(ram))
     with contextlib.closing(Model(path, settings)) as model:
         assert suited_to(model, settings) == settings
         with contextlib.closing(Context(model, settings, shape_of(settings, plan.size))) as context:
@@ -76,7 +76,7 @@ def test_a_picture_that_is_not_causal_gets_a_batch_that_holds_it(echo_model, tmp
     def batches(kind):
         projector.write(str(tmp_path / "mmproj.gguf"), kind)
         wanted = settings_of(f"--mmproj {tmp_path}/mmproj.gguf -b 32 -ub 16")
-        settings = place(echo_model, wanted, Machine(1 << 30)).settings
+        settings = place(echo_model, wanted, TargetMachine(1 << 30)).settings
         return settings.batch_size, settings.ubatch_size
 
     assert (batches("gemma3"), batches("phi4")) == ((256, 256), (32, 16))

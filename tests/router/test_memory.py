@@ -17,7 +17,7 @@ from runtime.placement.eviction import (
     memory_needed,
     with_freed,
 )
-from runtime.placement.plan import HOST, DeviceMemory, Machine
+from runtime.placement.plan import HOST, DeviceMemory, TargetMachine
 from tests.devices import paced
 from tests.placement.machines import GIB, MACHINES, planned
 from tests.router.editing import PROMPT, edited, reciting
@@ -76,12 +76,12 @@ def test_a_model_that_is_larger_than_the_card_leaves_a_small_one_alone():
 
 
 def test_mapped_weights_are_not_taken_for_free_ram():
-    machine = Machine(ram=30 * GIB)
+    machine = TargetMachine(ram=30 * GIB)
     assert allowance_beside({HOST: 20 * GIB}, machine, {HOST: 20 * GIB}, 32 * GIB, None) == {HOST: 11 * GIB}
 
 
 def test_cards_that_split_every_layer_are_counted_each():
-    machine = Machine(ram=GIB, devices=(DeviceMemory("CUDA0+CUDA1", 20, 48),))
+    machine = TargetMachine(ram=GIB, devices=(DeviceMemory("CUDA0+CUDA1", 20, 48),))
     assert allowance_beside({"CUDA0": 15, "CUDA1": 15}, machine, {"CUDA0": 14}, GIB, 1) == {"CUDA0": 8, "CUDA1": -6}
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from actors.front.encoder.actor import Encoder, Requester
 from actors.front.worker_pool import WorkerPool
 from runtime.errors import Fault, RequestError
-from runtime.request.encoding import Encode, LayOut, ProjectorInfo, Shape
+from runtime.request.encoding import Encode, LayOut, MediaShape, ProjectorInfo
 from runtime.request.files import FileTokens, file_tokens, split_key, with_files
 from runtime.request.media import Embeddings, Media, Modality
 from runtime.request.prompts import Prompt
@@ -52,9 +52,9 @@ class FileLayouts:
     def __init__(self, encoder: Encoder, projector: ProjectorInfo, workers: WorkerPool) -> None:
         self.encoder, self.projector, self._workers = encoder, projector, workers
         self._known: LRUCache[bytes, FileTokens] = LRUCache(_LAYOUT_BYTES, _size)
-        self._shapes: LRUCache[tuple[str, str, Modality, bytes], Shape] = LRUCache(_SHAPES)
+        self._shapes: LRUCache[tuple[str, str, Modality, bytes], MediaShape] = LRUCache(_SHAPES)
 
-    async def measure(self, media: Media, tenant: str, salt: str) -> Shape:
+    async def measure(self, media: Media, tenant: str, salt: str) -> MediaShape:
         """Return a file's real shape, whatever type it was sent as. Raises a RequestError that names its part."""
         digest = await anyio.to_thread.run_sync(hashlib.sha256, media.data)
         key = tenant, salt, media.modality, digest.digest()
@@ -93,7 +93,7 @@ class FileLayouts:
             files.prompts.append(with_files(prompt, identified))
         return files
 
-    async def _tokens(self, file_id: bytes, shape: Shape, number: int) -> FileTokens:
+    async def _tokens(self, file_id: bytes, shape: MediaShape, number: int) -> FileTokens:
         answer = await self.encoder.process.call(LayOut(shape, number))
         if answer.problem:
             raise RequestError(f"the projector cannot take this file: {answer.problem}")

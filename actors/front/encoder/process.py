@@ -15,9 +15,18 @@ from actors.front.child import ChildProcess, Exit, keep_running
 from actors.protocol import LoadError, LoadModel
 from runtime.children.launch import ENCODER
 from runtime.errors import Fault, RequestError
-from runtime.request.encoding import Abandon, Answer, Call, Confine, Encode, EncoderReady, LayOut, ProjectorInfo
+from runtime.request.encoding import (
+    Abandon,
+    Encode,
+    EncoderAnswer,
+    EncoderCall,
+    EncoderReady,
+    LayOut,
+    LimitCores,
+    ProjectorInfo,
+)
 
-_Report = EncoderReady | LoadError | Answer
+_Report = EncoderReady | LoadError | EncoderAnswer
 _decode: Callable[[bytes], _Report] = msgspec.msgpack.Decoder(_Report).decode
 _ATTEMPTS = 3
 _START_SECONDS = 600.0
@@ -29,7 +38,7 @@ class _Pending:
 
     def __init__(self) -> None:
         self.done = anyio.Event()
-        self.answer: Answer | None = None
+        self.answer: EncoderAnswer | None = None
         self.fate = ""
         self.alone = False
 
@@ -50,7 +59,9 @@ class EncoderProcess:
         self._changed = anyio.Event()
         self._watch = anyio.CancelScope()
 
-    async def call(self, task: LayOut | Encode, sent: Callable[[Callable[[], None]], None] = lambda _: None) -> Answer:
+    async def call(
+        self, task: LayOut | Encode, sent: Callable[[Callable[[], None]], None] = lambda _: None
+    ) -> EncoderAnswer:
         """Have the process do a task, and return its answer or raise RequestError.
 
         A call is tried again if the process died and the call is not known to be the cause. Each time that it has been
@@ -68,7 +79,7 @@ class EncoderProcess:
     def confine(self, cores: int | None) -> None:
         if self._child and cores != self._cores:
             self._cores = cores
-            self._child.send(Confine(cores))
+            self._child.send(LimitCores(cores))
 
     async def run(self, task_status: TaskStatus[ProjectorInfo]) -> None:
         """Raises StartupError if the first process does not start, and ModelChanged if a later one finds new files."""
@@ -85,7 +96,7 @@ class EncoderProcess:
             await self._changed.wait()
         id = next(self._ids)
         self._pending[id] = call = _Pending()
-        child.send(Call(id, task))
+        child.send(EncoderCall(id, task))
         sent(functools.partial(self._abandon, id))
         with anyio.move_on_after(self._timeout):
             await call.done.wait()
@@ -122,7 +133,7 @@ class EncoderProcess:
 
     def _take(self, report: _Report, child: ChildProcess, status: TaskStatus[ProjectorInfo]) -> LoadError | None:
         match report:
-            case Answer(id) if call := self._pending.pop(id, None):
+            case EncoderAnswer(id) if call := self._pending.pop(id, None):
                 call.answer = report
                 call.done.set()
             case EncoderReady(info):

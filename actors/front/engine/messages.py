@@ -7,7 +7,7 @@ from actors.protocol import ActionDone, EndReasoning, SlotAction, SpareCores
 from runtime.request.events import Failure
 
 
-class Act(Struct, frozen=True):
+class RunSlotAction(Struct, frozen=True):
     command: SlotAction
     reply: "anyio.Future[ActionDone]"
 
@@ -22,4 +22,4 @@ class StopForGood(Struct, frozen=True):
     failure: Failure
 
 
-Message = EndReasoning | SpareCores | Act | StopEngine | StopForGood
+Message = EndReasoning | SpareCores | RunSlotAction | StopEngine | StopForGood

@@ -27,7 +27,7 @@ _log = structlog.get_logger()
 
 
 @dataclass(eq=False)
-class Expected:
+class ExpectedTurn:
     """A conversation that has just been answered. `make_job` renders its next turn, and may raise RequestError."""
 
     tenant: str
@@ -39,11 +39,11 @@ class Expected:
 
 class NextTurns:
     def __init__(self) -> None:
-        self._expected: deque[Expected] = deque(maxlen=_MOST_CONVERSATIONS)
+        self._expected: deque[ExpectedTurn] = deque(maxlen=_MOST_CONVERSATIONS)
         self._send: Callable[[Command], None] | None = None
         self._added: anyio.Event | None = None
 
-    def expect(self, conversation: Expected) -> None:
+    def expect(self, conversation: ExpectedTurn) -> None:
         self._expected.append(conversation)
         if self._added:
             self._added.set()
@@ -74,17 +74,17 @@ class NextTurns:
             self._send = self._added = None
             self._expected.clear()
 
-    def _drop(self, expected: Expected) -> None:
+    def _drop(self, expected: ExpectedTurn) -> None:
         self._expected.remove(expected)
         if self._send and expected.id is not None:
             self._send(Cancel(frozenset([expected.id])))
 
-    def _latest(self) -> Expected | None:
+    def _latest(self) -> ExpectedTurn | None:
         """The conversation to render next, if there is one."""
         latest = next((expected for expected in reversed(self._expected) if expected.make_job), None)
         return latest if latest and time.monotonic() - latest.answered < _STALE_SECONDS else None
 
-    async def _start(self, expected: Expected, send: Callable[[Command], None]) -> None:
+    async def _start(self, expected: ExpectedTurn, send: Callable[[Command], None]) -> None:
         assert expected.make_job
         make_job, expected.make_job = expected.make_job, None
         try:

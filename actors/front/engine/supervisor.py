@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from actors.front.child import ChildProcess, Exit, keep_running
 from actors.front.engine.inflight import Channel, InflightRequest, InflightTable
 from actors.front.engine.media_relay import MediaRelay
-from actors.front.engine.messages import Act, Message, StopEngine, StopForGood
+from actors.front.engine.messages import Message, RunSlotAction, StopEngine, StopForGood
 from actors.front.engine.next_turns import NextTurns
 from actors.front.engine.observer import Observer
 from actors.front.inbox import Inbox
@@ -80,7 +80,7 @@ class Supervisor:
         self._inflight = InflightTable(name, observer)
         self._load: LoadModel | None = None
         self._engine: ChildProcess | None = None
-        self._actions: dict[int, Act] = {}
+        self._actions: dict[int, RunSlotAction] = {}
         self._relay: MediaRelay | None = None
         self._sources: weakref.WeakKeyDictionary[InflightRequest, MediaSource] = weakref.WeakKeyDictionary()
         self._action_ids = itertools.count()
@@ -186,7 +186,7 @@ class Supervisor:
     ) -> ActionDone:
         command = SlotAction(next(self._action_ids), action, slot, path, owner, any_owner)
         reply: anyio.Future[ActionDone] = anyio.Future()
-        self._inbox.post(Act(command, reply))
+        self._inbox.post(RunSlotAction(command, reply))
         done = await reply
         if done.failure:
             raise RequestError(done.failure.message, fault=done.failure.fault)
@@ -252,7 +252,7 @@ class Supervisor:
             case EndReasoning() | SpareCores():
                 if self._engine:
                     self._engine.send(message)
-            case Act():
+            case RunSlotAction():
                 self._act(message)
             case StopEngine():
                 self._stop_engine()
@@ -271,7 +271,7 @@ class Supervisor:
         self._fail(request, failure)
         self._dispatch()
 
-    def _act(self, act: Act) -> None:
+    def _act(self, act: RunSlotAction) -> None:
         self.next_turns.clear()
         self._actions[act.command.id] = act
         if self._refusal:

@@ -1,7 +1,7 @@
 """A Messages reply."""
 
 from api.dialects.base import Exchange, Reply
-from api.dialects.choice import Block, Choice, Fragment, Kind
+from api.dialects.choice import BlockKind, Choice, ChoiceBlock, Fragment
 from api.dialects.errors import anthropic_error
 from api.dialects.native.objects import progress_json, timings_json
 from api.dialects.wire import Json, named_frame, new_id
@@ -16,9 +16,9 @@ _STOP_REASONS = {
     Ending.CONTEXT: "model_context_window_exceeded",
 }
 _DELTAS = {
-    Kind.TEXT: ("text_delta", "text"),
-    Kind.REASONING: ("thinking_delta", "thinking"),
-    Kind.CALL: ("input_json_delta", "partial_json"),
+    BlockKind.TEXT: ("text_delta", "text"),
+    BlockKind.REASONING: ("thinking_delta", "thinking"),
+    BlockKind.CALL: ("input_json_delta", "partial_json"),
 }
 # Never checked, but some clients drop a thinking block from the history if its signature is empty.
 _SIGNATURE = "unsigned"
@@ -32,7 +32,7 @@ class MessagesReply(Reply):
     def __init__(self, exchange: Exchange) -> None:
         super().__init__(exchange)
         self._message = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": exchange.model}
-        self._open: Block | None = None
+        self._open: ChoiceBlock | None = None
 
     def start(self) -> bytes:
         usage = _usage(Usage(prompt=len(self.exchange.jobs[0].tokens)))
@@ -85,16 +85,16 @@ class MessagesReply(Reply):
         if (block := self._open) is None or block.cut:
             return []
         stop = {"type": "content_block_stop", "index": block.index}
-        if block.kind is not Kind.REASONING:
+        if block.kind is not BlockKind.REASONING:
             return [stop]
         signature = {"type": "signature_delta", "signature": _SIGNATURE}
         return [{"type": "content_block_delta", "index": block.index, "delta": signature}, stop]
 
 
-def _empty(block: Block) -> Json:
-    if block.kind is Kind.TEXT:
+def _empty(block: ChoiceBlock) -> Json:
+    if block.kind is BlockKind.TEXT:
         return {"type": "text", "text": "", "citations": None}
-    if block.kind is Kind.REASONING:
+    if block.kind is BlockKind.REASONING:
         return {"type": "thinking", "thinking": "", "signature": ""}
     return {
         "type": "tool_use",
@@ -105,10 +105,10 @@ def _empty(block: Block) -> Json:
     }
 
 
-def _whole(block: Block) -> Json:
-    if block.kind is Kind.TEXT:
+def _whole(block: ChoiceBlock) -> Json:
+    if block.kind is BlockKind.TEXT:
         return _empty(block) | {"text": block.text}
-    if block.kind is Kind.REASONING:
+    if block.kind is BlockKind.REASONING:
         return _empty(block) | {"thinking": block.text, "signature": _SIGNATURE}
     return _empty(block) | {"input": block.arguments()}
 

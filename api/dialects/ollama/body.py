@@ -14,7 +14,7 @@ from actors.front.models.loaded import Jobs, LoadedModel
 from api.dialects.base import Exchange, Preparer, Reply, note_ignored
 from api.dialects.conversation import ConversationBody, thinking_at
 from api.dialects.history import past_call
-from api.dialects.ollama.common import Common, EmptyList
+from api.dialects.ollama.common import CommonFields, EmptyList
 from api.dialects.ollama.fitting import fit_chat, fit_prompt
 from api.dialects.ollama.reply import ChatReply, GenerateReply, RawReply
 from api.dialects.parts import PartReader
@@ -60,10 +60,10 @@ class OllamaBody(ConversationBody, kw_only=True):
     @classmethod
     def read(cls, sent: Json) -> tuple[Self, Json]:
         """The engine's parameters are in `options`. Fields that other dialects refuse are ignored, as in Ollama."""
-        body, common = typed(sent, cls), typed(sent, Common)
+        body, common = typed(sent, cls), typed(sent, CommonFields)
         for name in sent.keys() & UNSUPPORTED:
             note_ignored("a field of another API", name)
-        names = sent.keys() - UNSUPPORTED.keys() - set(Common.__struct_fields__)
+        names = sent.keys() - UNSUPPORTED.keys() - set(CommonFields.__struct_fields__)
         return body, {name: sent[name] for name in names} | common.parameters()
 
     @property
@@ -81,7 +81,7 @@ class OllamaBody(ConversationBody, kw_only=True):
         return self.truncate and self.shift is not False
 
     def idle_seconds(self) -> float | None:
-        return Common(keep_alive=self.keep_alive).idle_seconds()
+        return CommonFields(keep_alive=self.keep_alive).idle_seconds()
 
     def for_model(self, model: LoadedModel) -> Self:
         # Apps match on "does not support thinking", and ask again without.

@@ -19,7 +19,7 @@ _LONGEST = 1e9
 EmptyList = Annotated[list[Any], Meta(max_length=0)]
 
 
-class Common(Struct):
+class CommonFields(Struct):
     model: str | None = None
     keep_alive: float | str | None = None
     options: Json | EmptyList = field(default_factory=dict)

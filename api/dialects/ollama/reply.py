@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from api.dialects.base import Exchange, Reply
-from api.dialects.choice import Block, Choice, Fragment, Kind
+from api.dialects.choice import BlockKind, Choice, ChoiceBlock, Fragment
 from api.dialects.errors import ollama_error
 from api.dialects.ollama.common import nanoseconds, timestamp
 from api.dialects.wire import Json, encode
@@ -23,7 +23,7 @@ class OllamaReply(Reply):
 
     def __init__(self, exchange: Exchange) -> None:
         super().__init__(exchange)
-        self._open: Block | None = None
+        self._open: ChoiceBlock | None = None
         self._calls = 0
 
     @staticmethod
@@ -45,10 +45,10 @@ class OllamaReply(Reply):
         for block, text in fragments:
             if block is not self._open:
                 changes += self._end_call()
-            if block.kind is Kind.CALL:
+            if block.kind is BlockKind.CALL:
                 self._open = block
             else:
-                changes.append(self.said(text) if block.kind is Kind.TEXT else self.said(thinking=text))
+                changes.append(self.said(text) if block.kind is BlockKind.TEXT else self.said(thinking=text))
         if changes:
             changes[-1] |= self._logprobs(choice)
         return self._lines(changes)
@@ -61,8 +61,8 @@ class OllamaReply(Reply):
 
     def whole(self) -> Json:
         (choice,) = self.choices
-        calls = [call for block in choice.blocks if block.kind is Kind.CALL and (call := self._call(block))]
-        return self._last(choice, self.said(choice.text(), choice.text(Kind.REASONING), calls))
+        calls = [call for block in choice.blocks if block.kind is BlockKind.CALL and (call := self._call(block))]
+        return self._last(choice, self.said(choice.text(), choice.text(BlockKind.REASONING), calls))
 
     def _lines(self, changes: list[Json]) -> bytes:
         return b"".join([_line(envelope(self.exchange.model, change)) for change in changes])
@@ -71,7 +71,7 @@ class OllamaReply(Reply):
         block, self._open = self._open, None
         return [self.said(calls=[call])] if block and (call := self._call(block)) else []
 
-    def _call(self, block: Block) -> Json | None:
+    def _call(self, block: ChoiceBlock) -> Json | None:
         if (arguments := block.arguments()) is None:
             return None
         self._calls += 1

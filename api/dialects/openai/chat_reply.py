@@ -1,7 +1,7 @@
 """A Chat Completions reply."""
 
 from api.dialects.base import Exchange
-from api.dialects.choice import Block, Choice, Fragment, Kind
+from api.dialects.choice import BlockKind, Choice, ChoiceBlock, Fragment
 from api.dialects.custom import custom_input
 from api.dialects.native.objects import timings_json
 from api.dialects.openai.common import ChoicesReply, StreamOptions
@@ -29,7 +29,7 @@ class ChatReply(ChoicesReply):
         super().__init__(exchange, options, tier=tier)
         self._echo, self._custom = echo, custom
         self._calls = [0] * len(self.choices)
-        self._open: dict[Choice, Block] = {}
+        self._open: dict[Choice, ChoiceBlock] = {}
         if echo:
             for choice in self.choices:
                 choice.append(Text(echo))
@@ -61,10 +61,10 @@ class ChatReply(ChoicesReply):
         return _entry(choice, {})
 
     def whole_choice(self, choice: Choice) -> Json:
-        calls = [call for block in choice.blocks if block.kind is Kind.CALL and (call := self._whole_call(block))]
+        calls = [call for block in choice.blocks if block.kind is BlockKind.CALL and (call := self._whole_call(block))]
         content = choice.text() or (None if calls else "")
         message: Json = {"role": "assistant", "content": content, "refusal": None, "annotations": []}
-        if reasoning := choice.text(Kind.REASONING):
+        if reasoning := choice.text(BlockKind.REASONING):
             message["reasoning_content"] = reasoning
         if calls:
             message["tool_calls"] = calls
@@ -76,10 +76,10 @@ class ChatReply(ChoicesReply):
     def _chunks(self, choice: Choice, changes: list[Json]) -> bytes:
         return b"".join([self.chunk({"choices": [_entry(choice, change)]}) for change in changes])
 
-    def _changes(self, choice: Choice, block: Block, text: str) -> list[Json]:
+    def _changes(self, choice: Choice, block: ChoiceBlock, text: str) -> list[Json]:
         changes = [] if self._open.get(choice, block) is block else self._end_call(choice)
-        if block.kind is not Kind.CALL:
-            return [*changes, {"content" if block.kind is Kind.TEXT else "reasoning_content": text}]
+        if block.kind is not BlockKind.CALL:
+            return [*changes, {"content" if block.kind is BlockKind.TEXT else "reasoning_content": text}]
         self._open[choice] = block
         if block.name in self._custom:
             return changes
@@ -99,7 +99,7 @@ class ChatReply(ChoicesReply):
     def _more_arguments(self, choice: Choice, text: str) -> Json:
         return {"tool_calls": [{"index": self._calls[choice.index] - 1, "function": {"arguments": text}}]}
 
-    def _whole_call(self, block: Block) -> Json | None:
+    def _whole_call(self, block: ChoiceBlock) -> Json | None:
         if block.name not in self._custom:
             return _function(block, block.text if block.text.strip() else _UNFINISHED)
         if (arguments := block.arguments()) is None:
@@ -112,5 +112,5 @@ def _entry(choice: Choice, change: Json) -> Json:
     return {"index": choice.index, "delta": change, "finish_reason": None}
 
 
-def _function(block: Block, arguments: str) -> Json:
+def _function(block: ChoiceBlock, arguments: str) -> Json:
     return {"id": f"call_{block.id}", "type": "function", "function": {"name": block.name, "arguments": arguments}}

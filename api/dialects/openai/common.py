@@ -14,7 +14,7 @@ from api.dialects.wire import Json, data_frame, encode, new_id
 from runtime import __version__
 from runtime.errors import RequestError
 from runtime.request.events import Ending, Progress
-from runtime.request.params import Placement
+from runtime.request.params import RequestPlacement
 
 FINISH_REASONS = {
     Ending.EOS: "stop",
@@ -31,7 +31,7 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
-def tier_used(placement: Placement) -> str:
+def tier_used(placement: RequestPlacement) -> str:
     """A reply's `service_tier`. Any tier but flex runs as the default one does."""
     return "flex" if placement.service_tier == "flex" else "default"
 

@@ -10,7 +10,7 @@ from msgspec import Struct, field, structs
 
 from actors.front.models.loaded import Jobs, LoadedModel
 from api.dialects.base import Body, Exchange, Preparer, Reply
-from api.dialects.choice import Choice, Fragment, Kind
+from api.dialects.choice import BlockKind, Choice, Fragment
 from api.dialects.errors import openai_error
 from api.dialects.references import Reference
 from api.dialects.wire import Json, data_frame, typed
@@ -164,7 +164,7 @@ class TranscriptionReply(Reply):
         return b""
 
     def delta(self, choice: Choice, event: Delta, fragments: list[Fragment]) -> bytes:
-        self._said += "".join(text for block, text in fragments if block.kind is Kind.TEXT)
+        self._said += "".join(text for block, text in fragments if block.kind is BlockKind.TEXT)
         return self._news(self._said.partition(self._start)[2] if self._start else self._said)
 
     def finish(self, choice: Choice) -> bytes:

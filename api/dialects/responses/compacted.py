@@ -17,7 +17,7 @@ _FILE_PART = re.compile("file|document|image|screenshot|audio")
 _FILE_BYTES = 16 << 10
 
 
-class Checkpoint(Struct, frozen=True, kw_only=True):
+class CompactedHistory(Struct, frozen=True, kw_only=True):
     """What a compaction item holds.
 
     One that a client asked for is only a `summary`, and the client chooses what it sends in front of it. One that
@@ -43,17 +43,17 @@ def unsealed(items: Sequence[Json], seal: Seal) -> tuple[list[Json], int]:
         if not is_sealed(item):
             context.append(item)
             continue
-        checkpoint = msgspec.json.decode(seal.open(item["encrypted_content"]), type=Checkpoint)
-        if checkpoint.context is not None:
+        compacted = msgspec.json.decode(seal.open(item["encrypted_content"]), type=CompactedHistory)
+        if compacted.context is not None:
             # A client may drop all that came before the item, or keep its system messages and change them.
-            sealed_opening = opening(checkpoint.context)
-            context = (opening(context) or sealed_opening) + checkpoint.context[len(sealed_opening) :]
+            sealed_opening = opening(compacted.context)
+            context = (opening(context) or sealed_opening) + compacted.context[len(sealed_opening) :]
             restart = index
         elif context and context[-1].get("type") == TRIGGER:
             # The history of the response that wrote the summary, which nobody has cut.
-            context = with_summary(context[:-1], checkpoint.summary, checkpoint.kept_bytes)
+            context = with_summary(context[:-1], compacted.summary, compacted.kept_bytes)
         else:
-            context.append(summary_item(checkpoint.summary))
+            context.append(summary_item(compacted.summary))
     return context, restart
 
 

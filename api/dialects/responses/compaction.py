@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from actors.front.models.loaded import Jobs
 from api.dialects.base import Exchange, Preparer
 from api.dialects.choice import Fragment
-from api.dialects.responses.compacted import Checkpoint, replaceable_bytes, size_of, turn_starts, with_summary
+from api.dialects.responses.compacted import CompactedHistory, replaceable_bytes, size_of, turn_starts, with_summary
 from api.dialects.responses.reply import Conclusion, ResponsesReply
 from api.dialects.responses.sealing import Seal
 from api.dialects.responses.tools import Toolbox
@@ -98,14 +98,14 @@ class Compaction:
             if not gains or tokens > _MOST_CONTEXTS * n_ctx or self._parts > _MOST_PARTS:
                 raise ContextOverflow(tokens + self.sizes.summary_tokens, n_ctx)
 
-    def take(self, summary: str) -> Checkpoint | None:
+    def take(self, summary: str) -> CompactedHistory | None:
         """Put the summary in the place of what it covers. Return None while there is more to summarise."""
         rest = self.items[self._covered :]
         self.items = with_summary(self.items[: self._covered], summary, self.sizes.kept_bytes) + rest
         if rest:
             return None
         context = None if self.last_turn is None else self.items + self.last_turn
-        return Checkpoint(summary=summary, kept_bytes=self.sizes.kept_bytes, context=context)
+        return CompactedHistory(summary=summary, kept_bytes=self.sizes.kept_bytes, context=context)
 
     async def prepare_answer(self, context: list[Json], preparer: Preparer) -> Jobs:
         chat = await preparer.offload(lambda: self.chat_of(context))
@@ -159,12 +159,12 @@ class CompactingReply(ResponsesReply):
         if self._work is None:
             return await super().follow_up(finish, preparer)
         work = self._work
-        checkpoint = work.take(self._take_summary(finish.ending))
-        if checkpoint is None:
+        compacted = work.take(self._take_summary(finish.ending))
+        if compacted is None:
             _, jobs = await work.prepare_summary(preparer)
             return jobs
-        answer = None if checkpoint.context is None else await work.prepare_answer(checkpoint.context, preparer)
-        item = self._compaction(await preparer.offload(lambda: work.seal.close(encode(checkpoint))))
+        answer = None if compacted.context is None else await work.prepare_answer(compacted.context, preparer)
+        item = self._compaction(await preparer.offload(lambda: work.seal.close(encode(compacted))))
         self._work = None
         self.leading = [item]
         self._unsent = [self._item_event("done", item)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-from api.dialects.choice import Block
+from api.dialects.choice import ChoiceBlock
 from api.dialects.custom import CustomInput, custom_input
 from api.dialects.responses.tools import ClientTool
 from api.dialects.wire import Json
@@ -17,7 +17,7 @@ class Item:
     stem: ClassVar[str]
     key: ClassVar[str]
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: ChoiceBlock) -> None:
         self.block = block
         self.place: Json = {"item_id": self.prefix + block.id, "output_index": block.index}
 
@@ -56,7 +56,7 @@ class TextItem(Item):
 
     key = "text"
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: ChoiceBlock) -> None:
         super().__init__(block)
         self.place["content_index"] = 0
 
@@ -78,7 +78,7 @@ class TextItem(Item):
 class MessageItem(TextItem):
     prefix, stem = "msg_", "output_text"
 
-    def __init__(self, block: Block, probs: Callable[[list[TokenProbs]], list[Json]]) -> None:
+    def __init__(self, block: ChoiceBlock, probs: Callable[[list[TokenProbs]], list[Json]]) -> None:
         super().__init__(block)
         self._probs = probs
 
@@ -109,7 +109,7 @@ class CallItem(Item):
     prefix, stem, key = "fc_", "function_call_arguments", "arguments"
     type: ClassVar[str] = "function_call"
 
-    def __init__(self, block: Block, client_tool: ClientTool) -> None:
+    def __init__(self, block: ChoiceBlock, client_tool: ClientTool) -> None:
         super().__init__(block)
         self._name = {"name": client_tool.name} | (
             {"namespace": client_tool.namespace} if client_tool.namespace else {}
@@ -136,7 +136,7 @@ class CustomCallItem(CallItem):
     prefix, stem, key = "ctc_", "custom_tool_call_input", "input"
     type = "custom_tool_call"
 
-    def __init__(self, block: Block, client_tool: ClientTool) -> None:
+    def __init__(self, block: ChoiceBlock, client_tool: ClientTool) -> None:
         super().__init__(block, client_tool)
         self._input = CustomInput()
         self._sent: list[str] = []

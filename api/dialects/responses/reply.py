@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from actors.front.models.loaded import Jobs
 from api.dialects.base import Exchange, Preparer, Reply
-from api.dialects.choice import Block, Choice, Fragment, Kind
+from api.dialects.choice import BlockKind, Choice, ChoiceBlock, Fragment
 from api.dialects.errors import responses_failure
 from api.dialects.native.objects import progress_json, timings_json
 from api.dialects.responses.events import item_ids
@@ -127,15 +127,15 @@ class ResponsesReply(Reply):
         self._items = [self._item(block) for block in choice.blocks]
         return self._final(choice) | self._extras(choice)
 
-    def _item(self, block: Block) -> Item:
+    def _item(self, block: ChoiceBlock) -> Item:
         if block.index < len(self._block_ids):
             block.id = self._block_ids[block.index]
         item: Item
-        if block.kind is Kind.CALL:
+        if block.kind is BlockKind.CALL:
             client_tool = self._toolbox.client_tool(block.name)
             item = CALL_ITEMS[client_tool.type](block, client_tool)
         else:
-            item = MessageItem(block, self.probs) if block.kind is Kind.TEXT else ReasoningItem(block)
+            item = MessageItem(block, self.probs) if block.kind is BlockKind.TEXT else ReasoningItem(block)
         item.place["output_index"] += len(self.leading)
         return item
 

@@ -25,7 +25,7 @@ _CODES_BY_FAULT = {
 }
 
 
-class Envelope(Struct):
+class SocketMessage(Struct):
     type: Any = None
     stream_id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]{1,256}\Z")] = ""
 
@@ -33,7 +33,7 @@ class Envelope(Struct):
 def read_lane(message: Json) -> str:
     """Return the message's `stream_id`, which is empty for the default lane."""
     try:
-        return typed(message, Envelope).stream_id
+        return typed(message, SocketMessage).stream_id
     except RequestError:
         raise RequestError("`stream_id` takes 1 to 256 letters, digits, `_`, `.` or `-`", param="stream_id") from None
 
@@ -47,7 +47,9 @@ def read_request(message: Json) -> Json:
         raise RequestError(f"`{kind[:64]}` is not supported: send all input in a `{CREATE}`", param="type")
     if message.get("background"):
         raise RequestError("`background` is not supported on a WebSocket: use POST /v1/responses", param="background")
-    return {name: value for name, value in message.items() if name not in Envelope.__struct_fields__} | {"stream": True}
+    return {name: value for name, value in message.items() if name not in SocketMessage.__struct_fields__} | {
+        "stream": True
+    }
 
 
 def error_event(error: RequestError) -> bytes:

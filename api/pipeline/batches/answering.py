@@ -42,8 +42,11 @@ _log = structlog.get_logger()
 
 
 @dataclass
-class Lane:
-    """One key's lines for one model. Its batches take turns, a block at a time. The engine shares between keys."""
+class Throttle:
+    """Limits how many of one key's lines run at once on one model.
+
+    The key's batches take turns, a block at a time. Sharing between keys is left to the engine.
+    """
 
     turn: anyio.Lock = field(default_factory=anyio.Lock)
     most_lines: int = 1  # until the model's slots are known
@@ -76,7 +79,7 @@ class Answering:
         manager: ModelManager,
         keyring: Keyring,
         new_call: Callable[..., Call],
-        lane_for: Callable[[str], Lane],
+        throttle_for: Callable[[str], Throttle],
     ) -> None:
         self._batch = batch
         self._lines = lines
@@ -85,7 +88,7 @@ class Answering:
         self._manager = manager
         self._new_call = new_call
         self._keyring = keyring
-        self._lane_for = lane_for
+        self._throttle_for = throttle_for
         self._submitted: dict[anyio.CancelScope, str] = {}  # the model of each line that an engine has
         self._waiting: str | None = None
         self._found_no_block = False
@@ -117,33 +120,33 @@ class Answering:
                     self._waiting = _not_offered(min(missing))
                 await anyio.sleep(_REPORT_SECONDS)
                 continue
-            lane = self._lane_for(block[0].model)
-            async with lane.turn:
+            throttle = self._throttle_for(block[0].model)
+            async with throttle.turn:
                 for line in block:
-                    await lane.enter(line.size, self._manager.settings.limits.max_body_size)
+                    await throttle.enter(line.size, self._manager.settings.limits.max_body_size)
                     begun = anyio.Event()
-                    tasks.start_soon(self._settle, line, lane, begun)
+                    tasks.start_soon(self._settle, line, throttle, begun)
                     await begun.wait()
 
-    async def _settle(self, line: Line, lane: Lane, begun: anyio.Event) -> None:
+    async def _settle(self, line: Line, throttle: Throttle, begun: anyio.Event) -> None:
         try:
-            result = await self._result_of(line, lane, begun)
+            result = await self._result_of(line, throttle, begun)
             begun.set()
             # A reply that is complete is kept, even if the batch is being cancelled or the server stopped.
             with anyio.CancelScope(shield=True):
                 tally = await self._store.in_thread(lambda: self._lines.record(line, result))
         finally:
-            lane.leave(line.size)
+            throttle.leave(line.size)
         if not tally.unanswered:
             self._over.set()
 
-    async def _result_of(self, line: Line, lane: Lane, begun: anyio.Event) -> results.Result:
+    async def _result_of(self, line: Line, throttle: Throttle, begun: anyio.Event) -> results.Result:
         batch = self._batch
         pauses = itertools.chain(_RETRY_SECONDS, itertools.repeat(_RETRY_SECONDS[-1]))
         while True:
             try:
                 request = await self._store.in_thread(lambda: self._read(line))
-                if reply := await self._try(line, request, lane, begun):
+                if reply := await self._try(line, request, throttle, begun):
                     return results.success(batch, line.number, line.custom_id, reply)
             except RequestError as error:
                 if error.fault not in _PASSING_FAULTS:
@@ -158,7 +161,7 @@ class Answering:
     def _read(self, line: Line) -> LineRequest:
         return read_request(self._batch, decode_line(self._lines.read(line), self._manager.settings.limits))
 
-    async def _try(self, line: Line, request: LineRequest, lane: Lane, begun: anyio.Event) -> Json | None:
+    async def _try(self, line: Line, request: LineRequest, throttle: Throttle, begun: anyio.Event) -> Json | None:
         """Return None if the line had to be withdrawn."""
         while obstacle := self._obstacle(line, request):
             self._waiting = obstacle
@@ -172,7 +175,7 @@ class Answering:
                 call.holds.callback(self._submitted.pop, withdrawal)
                 self._waiting = None
                 if loaded := self._manager.status(call.model).loaded:
-                    lane.most_lines = _LINES_FOR_EACH_SLOT * loaded.info.n_slots + _FURTHER_LINES
+                    throttle.most_lines = _LINES_FOR_EACH_SLOT * loaded.info.n_slots + _FURTHER_LINES
                 begun.set()
 
             call.id = results.request_id(self._batch, line.number)

@@ -24,7 +24,7 @@ from api.batches.indexing import index
 from api.batches.records import Batch, Step, finalized, next_step, rejected
 from api.batches.store import BatchStore
 from api.files.store import FileStore
-from api.pipeline.batches.answering import Answering, Lane
+from api.pipeline.batches.answering import Answering, Throttle
 from api.pipeline.batches.line import why_not_here
 from api.pipeline.call import Call
 from api.pipeline.unattended import wait_until_started
@@ -58,7 +58,7 @@ class BatchRunner:
         self._new_call = new_call
         self._keyring = new_call(budget=None).keyring
         self._running: dict[str, _Running] = {}
-        self._lanes: defaultdict[tuple[str, str], Lane] = defaultdict(Lane)
+        self._throttles: defaultdict[tuple[str, str], Throttle] = defaultdict(Throttle)
         self._file_work = anyio.Semaphore(_INDEXED_AT_ONCE)
 
     async def run(self) -> None:
@@ -159,11 +159,11 @@ class BatchRunner:
         await self._store.update(batch.id, lambda stored: replace(indexed, cancel_asked=stored.cancel_asked))
 
     async def _answer(self, batch: Batch, lines: Lines) -> bool:
-        def lane_for(model: str) -> Lane:
-            return self._lanes[batch.owner, model]
+        def throttle_for(model: str) -> Throttle:
+            return self._throttles[batch.owner, model]
 
         answering = Answering(
-            batch, lines, self._store, self._files, self._manager, self._keyring, self._new_call, lane_for
+            batch, lines, self._store, self._files, self._manager, self._keyring, self._new_call, throttle_for
         )
         return await answering.run()
 

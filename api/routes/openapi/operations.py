@@ -16,7 +16,7 @@ from api.dialects.messages import files as anthropic_files
 from api.dialects.messages.body import MessagesBody
 from api.dialects.native.completion import CompletionBody, InfillBody
 from api.dialects.ollama import body as ollama_body
-from api.dialects.ollama.common import Common
+from api.dialects.ollama.common import CommonFields
 from api.dialects.openai import files as openai_files
 from api.dialects.openai.chat import ChatBody
 from api.dialects.openai.completions import CompletionsBody
@@ -279,14 +279,14 @@ _MONITORING = [
 
 
 def _ollama_generates(path: str, summary: str, body: type, reply: type) -> Operation:
-    return Operation("POST", path, summary, reply, (Common, body), other_replies={LINES: (reply, r.OllamaError)})
+    return Operation("POST", path, summary, reply, (CommonFields, body), other_replies={LINES: (reply, r.OllamaError)})
 
 
 _OLLAMA = [
     _ollama_generates("/api/chat", "Chat", ollama_body.ChatBody, r.OllamaChat),
     _ollama_generates("/api/generate", "Complete a prompt", ollama_body.GenerateBody, r.OllamaGeneration),
-    Operation("POST", "/api/embed", "Embed inputs", r.OllamaEmbeddings, (Common, ollama.EmbedBody)),
-    Operation("POST", "/api/embeddings", "Embed one text", r.OllamaEmbedding, (Common, ollama.OldEmbedBody)),
+    Operation("POST", "/api/embed", "Embed inputs", r.OllamaEmbeddings, (CommonFields, ollama.EmbedBody)),
+    Operation("POST", "/api/embeddings", "Embed one text", r.OllamaEmbedding, (CommonFields, ollama.OldEmbedBody)),
     Operation("GET", "/api/version", "The versions of the API and the server", r.OllamaVersion),
     Operation("GET", "/api/tags", "List the models", r.OllamaModels),
     Operation("GET", "/api/ps", "List the loaded models", r.OllamaModels),

@@ -6,7 +6,7 @@ Where a list mixes kinds of objects, one type has the fields of them all, and it
 from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 from api.dialects.wire import Json
-from api.monitor.load import Load
+from api.monitor.load import ServerLoad
 from api.monitor.requests import RequestView
 
 _T = TypeVar("_T")
@@ -834,7 +834,7 @@ class Cancelled(TypedDict):
 class Loads(TypedDict):
     timestamp: str
     dp_rank_count: int
-    loads: list[Load]
+    loads: list[ServerLoad]
 
 
 class UsageCounts(TypedDict):

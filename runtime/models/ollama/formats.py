@@ -28,7 +28,7 @@ _BY_MARKER = {
 _CHATML_RENDERERS = {"qwen3-coder": "qwen3-coder", "qwen3-vl-instruct": "hermes", "lfm2": "lfm2"}
 
 
-class Format(NamedTuple):
+class PromptFormat(NamedTuple):
     """`chat_template` is None where the GGUF's own is used. `remark` tells the operator what was left out."""
 
     chat_template: str | None = None
@@ -37,40 +37,40 @@ class Format(NamedTuple):
     remark: str = ""
 
 
-def choose_format(go_source: str, renderer: str, own_source: str) -> Format:
+def choose_format(go_source: str, renderer: str, own_source: str) -> PromptFormat:
     """`own_source` is the GGUF's Jinja template. Any of the three may be empty."""
     if renderer:
         # Such a model's Go template is a placeholder.
         return _without_renderer(renderer, own_source)
     if not go_source:
-        return Format() if own_source else Format(generate_template=ONLY_PROMPT)
+        return PromptFormat() if own_source else PromptFormat(generate_template=ONLY_PROMPT)
     template = read_template(go_source)
     if template and template.is_bare:
         # Many base models come with their chat model's template, which /api/generate must not use.
-        return Format(None if own_source else go_source, generate_template=go_source)
+        return PromptFormat(None if own_source else go_source, generate_template=go_source)
     # Like Ollama, prefer the GGUF's template if it can do more.
     if template and "tools" not in own_source and "think" not in own_source:
-        return Format(go_source)
+        return PromptFormat(go_source)
     if own_source:
-        return Format(remark="its Go template, in place of which chats use the GGUF's own")
+        return PromptFormat(remark="its Go template, in place of which chats use the GGUF's own")
     if name := next((name for marker, name in _BY_MARKER.items() if marker in go_source), None):
-        return Format(name, remark=f"its Go template, in place of which chats use the built-in {name}")
+        return PromptFormat(name, remark=f"its Go template, in place of which chats use the built-in {name}")
     return _refusing("its Go template, which slotwise cannot run")
 
 
-def _without_renderer(renderer: str, own_source: str) -> Format:
+def _without_renderer(renderer: str, own_source: str) -> PromptFormat:
     if own_source:
-        return Format()
+        return PromptFormat()
     if renderer in _CHATML_RENDERERS:
         remark = f"its renderer {renderer}, in place of which chats use ChatML"
-        return Format("chatml", _CHATML_RENDERERS[renderer], remark=remark)
+        return PromptFormat("chatml", _CHATML_RENDERERS[renderer], remark=remark)
     return _refusing(f"its renderer {renderer[:64]}, which is a part of Ollama")
 
 
-def _refusing(what: str) -> Format:
+def _refusing(what: str) -> PromptFormat:
     """A template that refuses every chat, since a guessed format would give poor answers with no sign of why."""
     message = (
         f"this model's prompts are written by {what}, and its GGUF has no template; "
         "give it one with --chat-template-file, or use a GGUF of the same model from Hugging Face"
     )
-    return Format(f"{{{{ raise_exception({json.dumps(message)}) }}}}", remark=f"{what}, so it refuses chats")
+    return PromptFormat(f"{{{{ raise_exception({json.dumps(message)}) }}}}", remark=f"{what}, so it refuses chats")

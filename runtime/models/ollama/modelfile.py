@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from runtime.errors import RequestError, StartupError
 from runtime.models.header import read_header
-from runtime.models.ollama.formats import Format, choose_format
+from runtime.models.ollama.formats import PromptFormat, choose_format
 from runtime.models.ollama.manifests import Layers
 from runtime.models.ollama.options import read_options
 from runtime.models.ollama.repairs import repairs
@@ -62,7 +62,7 @@ class Modelfile:
         self._parameters = dict(self._read_parameters(_json(layers, "params", dict[str, Any]) or {}))
         self._messages = _json(layers, "messages", tuple[ExampleMessage, ...]) or ()
         self._repairs = repairs(header)
-        self._format = Format()
+        self._format = PromptFormat()
         if not self._pooling:
             config = _json(layers, "config", _Config) or _Config()
             own_template = str(header.metadata.get("tokenizer.chat_template", ""))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import inspect
 
 from runtime.errors import RequestError
-from runtime.request.params import Placement, SamplingParams
+from runtime.request.params import RequestPlacement, SamplingParams
 from runtime.request.reading import FIELDS, read_params, read_placement
 from runtime.request.spellings import ALIASES
 
@@ -95,7 +95,7 @@ def _nearest_valid(name: str, value: float) -> float:
 
 def _problem(name: str, value: Any) -> str | None:
     try:
-        if ALIASES.get(name, name) in Placement.__struct_fields__:
+        if ALIASES.get(name, name) in RequestPlacement.__struct_fields__:
             read_placement({name: value})
         else:
             read_params({name: value}, SamplingParams())

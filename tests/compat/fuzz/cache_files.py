@@ -18,7 +18,7 @@ from runtime.cache.entry import Checkpoint, PrefixKey, SavedSlot
 from tests.compat.fuzz.mutation import graft, splice
 
 PREAMBLE = struct.Struct("<8sIIQ")
-KEYS = [*files.Header.__struct_fields__, *files.Provenance.__struct_fields__, "other"]
+KEYS = [*files.SavedSlotHeader.__struct_fields__, *files.Provenance.__struct_fields__, "other"]
 VALUES = [None, True, -1, 0, 1, 4, 7, 40, 2**31, 2**63, 2**64 - 1, 0.5, "", "é", b"", b"\xff" * 4, b"abc", [], [0], {}]
 FRAGMENTS = [bytes([code]) for code in (0x81, 0x91, *range(0xC0, 0xE0))] + [b"\xff\xff\xff\xff", b"\xd6\xff"]
 
