@@ -6,7 +6,7 @@ import time
 
 from actors.pipe import pickled
 from actors.workers.worker import Worker, result_of
-from runtime.request.tasks import AdvanceMatch, MatcherState, StartMatch
+from runtime.request.tasks import AdvanceMatch, MatcherState, ReplyTask, StartMatch
 from runtime.settings.schema import Limits
 
 # In each step a slot waits for its mask for as long as a batch takes, within these bounds. If the mask comes later, the
@@ -59,7 +59,7 @@ class WorkerChannel:
             self._patience = min(max(batch_seconds, _LEAST_WAIT), _MOST_WAIT)
         self._deadline = None if put_off else time.perf_counter() + self._patience
 
-    def ask(self, task: StartMatch | AdvanceMatch) -> None:
+    def ask(self, task: ReplyTask) -> None:
         if isinstance(task, StartMatch):
             self._key = task.grammar.key
         self._worker = self._worker or self._workers.take(self._key)

@@ -8,6 +8,7 @@ from array import array
 from collections import deque
 from collections.abc import Sequence
 
+from runtime.generation.call_checks import call_checks
 from runtime.generation.constraints import Constraint, ReasoningBudget, constraint_for
 from runtime.generation.lines import LineLimits
 from runtime.generation.loops import loop_detector
@@ -64,6 +65,7 @@ class Generation:
         self._reader = ReplyReader(job.output, params, vocabulary, job.grammar.prefill if job.grammar else "")
         self._parser = self._reader.parser
         self._constraint = constraint_for(job, self._parser, self._pieces, channel)
+        self._checks = call_checks(job.output.tools, channel) if job.grammar else None
         self._lines = LineLimits(params) if params.n_indent > 0 or params.t_max_predict_ms > 0 else None
         self._loops = loop_detector(params, job.prompt, self._pieces.texts)
         self._looped = self._reasoning_looped = False
@@ -73,6 +75,8 @@ class Generation:
         self._chosen: tuple[int, TokenProbs | None] | None = None
         # The last token, while its event waits for the constraint to say whether the reply is complete.
         self._awaiting_constraint: tuple[int, list[Part], TokenProbs | None] | None = None
+        # The same, while a call that it has finished is checked.
+        self._awaiting_check: tuple[int, list[Part], TokenProbs | None, Ending | None] | None = None
         self._cache: CacheReport | None = None
         self._processed = 0
         self._shifted = self._has_new_line = False
@@ -88,7 +92,12 @@ class Generation:
         while not self.ending:
             if self._constraint and not self._constraint.ready():
                 return False
-            if self._awaiting_constraint:
+            if self._checks and self._awaiting_check:
+                if not self._checks.ready():
+                    return False
+                checked, self._awaiting_check = self._awaiting_check, None
+                self._add_event(*checked)
+            elif self._awaiting_constraint:
                 token, parts, probs = self._awaiting_constraint
                 self._awaiting_constraint = None
                 self._emit(token, parts, probs, self._ending_after(token))
@@ -284,9 +293,16 @@ class Generation:
         self._loops = loop_detector(self._params, self.job.prompt, self._pieces.texts)
 
     def _emit(self, token: int, parts: list[Part], probs: TokenProbs | None, ending: Ending | None) -> None:
-        """Add the token's event, and end the reply if there is an `ending`."""
         if ending:
             parts = parts + self._reader.finish(cut=ending is not Ending.EOS)
+        if self._checks and self._checks.take(parts):
+            self._awaiting_check = token, parts, probs, ending
+        else:
+            self._add_event(token, parts, probs, ending)
+
+    def _add_event(self, token: int, parts: list[Part], probs: TokenProbs | None, ending: Ending | None) -> None:
+        """Add the token's event, and end the reply if there is an `ending`."""
+        if ending:
             self.ending = self._exact_ending(ending)
         if self.generated > len(self.job.replay):  # a replayed token has been sent before
             usage = self.usage() if self._params.timings_per_token else None

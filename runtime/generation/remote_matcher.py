@@ -6,7 +6,7 @@ import numpy as np
 
 from runtime.generation.sampler import Row, only
 from runtime.request.job import Grammar
-from runtime.request.tasks import AdvanceMatch, MatcherState, StartMatch
+from runtime.request.tasks import AdvanceMatch, MatcherState, ReplyTask, StartMatch
 
 # For each byte of a token mask, the most that its eight logits may be. A gather and a minimum have no branch to
 # mispredict, which makes them several times as fast as assigning through a boolean mask.
@@ -15,7 +15,7 @@ _CEILINGS = np.where(_BITS, np.inf, -np.inf).astype(np.float32)
 
 
 class MatcherChannel(Protocol):
-    def ask(self, task: StartMatch | AdvanceMatch) -> None: ...
+    def ask(self, task: ReplyTask) -> None: ...
 
     def answer(self) -> MatcherState | None:
         """None while the worker is still at it. Raises RequestError once it is past its budget."""

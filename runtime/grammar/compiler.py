@@ -130,7 +130,10 @@ def _size(grammar: Grammar) -> int:
 
 
 def _strictest_first(calls: Calls | None) -> Iterator[Calls | None]:
-    """Yield the calls with their whole schemas, then without bounds that do not compile, then with no schemas."""
+    """Yield the calls with their whole schemas, then without bounds that do not compile, then with no schemas.
+
+    An agent cannot mend the tools that it was given, so none is refused. A strict call is checked once it is whole.
+    """
     yield calls
     if calls and calls.enforced:
         yield calls.relaxed()

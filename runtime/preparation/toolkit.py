@@ -15,9 +15,11 @@ from runtime.request.job import OutputSpec
 from runtime.request.params import SamplingParams
 from runtime.request.tasks import (
     AdvanceMatch,
+    CheckCall,
     Compile,
     DescribeChat,
     DrawPages,
+    MatcherState,
     Measure,
     Prepare,
     PromptText,
@@ -50,6 +52,8 @@ class Toolkit:
             case StartMatch(grammar, text):
                 self._matcher, state = self._compiler.start(grammar, text)
                 return state
+            case CheckCall(schema, arguments):
+                return _check_call(schema, arguments)
             case Prepare(request, tenant, engine, files, chat):
                 return self._formats.preparer(chat).jobs(request, tenant, engine, files)
             case DescribeChat(chat):
@@ -67,3 +71,10 @@ class Toolkit:
             case Tokenize(prompt, add_special, parse_special):
                 return self._formats.preparer().raw.tokens(prompt, add_special=add_special, parse_special=parse_special)
         raise TypeError(f"a worker cannot do {type(task).__name__} now")
+
+
+def _check_call(schema: dict[str, Any], arguments: str) -> MatcherState:
+    # Importing jsonschema would make every model's start longer, and few are given a strict tool.
+    from runtime.grammar.validation import misfit
+
+    return MatcherState(misfit(schema, arguments))

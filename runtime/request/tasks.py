@@ -1,6 +1,6 @@
 """The work whose cost a client chooses. Each task runs in a worker process, which is killed past its budget."""
 
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
@@ -137,3 +137,14 @@ class AdvanceMatch(GrammarTask[MatcherState], frozen=True):
 
     tokens: tuple[int, ...]
     rewind: int = 0
+
+
+class CheckCall(GrammarTask[MatcherState], frozen=True):
+    """Check a call's arguments against its tool's whole schema. The result has nothing but an `error`, or none."""
+
+    schema: dict[str, Any]
+    arguments: str
+
+
+# What a reply asks of the worker that follows it.
+ReplyTask = StartMatch | AdvanceMatch | CheckCall
