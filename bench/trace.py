@@ -26,7 +26,11 @@ class Turn(NamedTuple):
 
 
 def recorded(path: Path) -> list[str]:
-    """The prompts of a file's conversations, in the order of their times. docs/cache.md has the format."""
+    """The prompts of a file's conversations, in the order of their times.
+
+    Each line is a conversation, such as `{"requests": [{"t": 17.0, "blocks": [[1, 329]]}]}`. `t` is a request's time in
+    seconds. `blocks` has its prompt's `hash_ids`, as kv-cache-tester records them, in half-open ranges.
+    """
 
     @functools.cache
     def text(conversation: int, block: int) -> str:

@@ -2,6 +2,22 @@
 
 Each step changes only the turns next to the cause, and never looks further ahead. So the prompt of a longer history
 starts with that of a shorter one, and the cache goes on serving it.
+
+These changes are made for every template:
+
+- Several system messages at the start become one, joined by blank lines.
+- Results are put into the order of their calls.
+- A result whose call is not in the history becomes a user's turn, between `<tool_response>` tags.
+
+These are made only for a template that needs them:
+
+- A later system message joins the user's or tool's turn before it, or else starts the next user turn.
+- Two turns of one role in a row become one, and an empty assistant turn is dropped.
+- An assistant turn, `OK.`, goes between a call or its result and a user's turn.
+- An empty user turn goes before a history that would not begin with one.
+- Parallel calls become one call and its result at a time, and text beside a call gets a turn of its own.
+- Call ids are numbered through the history, as `call00000` for Mistral or `functions.NAME:0` for Kimi K2.
+- Arguments that are no JSON object stay text, or else become the value of a key `arguments`.
 """
 
 import functools

@@ -2,6 +2,9 @@
 
 Service is counted in generated tokens, divided by the weight. The least served go first, and a job that holds a slot
 counts as `QUANTUM` tokens in advance, so that slots are spread between callers before any of them has been served.
+
+While two keys both have requests waiting, their service drifts apart by at most 2 * QUANTUM * (slots + 3) tokens, plus
+a sixteenth of the longest context. That holds for weights of 1 or more, if the cache has room for preempted replies.
 """
 
 from collections import Counter, defaultdict

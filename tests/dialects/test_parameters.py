@@ -9,10 +9,10 @@ from msgspec import inspect
 
 from runtime.errors import RequestError
 from runtime.request.params import RANDOM_SEED, Bias, SamplingParams
-from runtime.request.reading import FIELDS, KNOWN_KEYS, describe, read_params, read_placement
+from runtime.request.reading import KNOWN_KEYS, describe, read_params, read_placement
 from runtime.request.spellings import ALIASES, NO_EFFECT, UNSUPPORTED
+from tests.dialects.parameters_page import PAGE, current_page
 from tests.dialects.routes import CHAT, MESSAGES, NATIVE, RESPONSES, both_ways, every_route, refusal
-from tests.support.server import ROOT
 
 DEFAULTS = SamplingParams()
 INFO = {field.name: field for field in inspect.type_info(SamplingParams).fields}
@@ -222,14 +222,6 @@ def test_whatever_is_accepted_reaches_the_engine_unchanged(key, value):
 
 
 def test_the_reference_lists_every_parameter():
-    page = (ROOT / "docs/parameters.md").read_text()
-    flags = (ROOT / "docs/flags.md").read_text()
-    for name, kind in FIELDS.items():
-        default = getattr(DEFAULTS if name in INFO else read_placement({}), name)
-        description = inspect.type_info(kind).extra_json_schema["description"]
-        row = f"| `{name}` | `{msgspec.json.encode(default).decode()}` | {describe(name)} | {description} |"
-        if description in page:
-            assert row in page
-        else:
-            assert re.search(rf"--{name.replace('_', '-')}[ ,`].*\| {re.escape(description)}", flags), name
+    page = PAGE.read_text(encoding="utf-8")
+    assert page == current_page(), "run python -m tests.dialects.parameters_page"
     assert [key for key in KNOWN_KEYS if f"`{key}`" not in page] == []

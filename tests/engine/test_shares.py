@@ -95,7 +95,7 @@ ARRIVAL = st.tuples(
 @settings(max_examples=40)
 @given(st.sampled_from([1, 2, 8]), st.tuples(WEIGHTS, WEIGHTS, WEIGHTS), st.lists(ARRIVAL, min_size=4, max_size=14))
 def test_over_any_arrivals_two_busy_keys_are_served_by_their_weights(n_slots, weights, arrivals):
-    """The bound is the one in docs/teams.md. It holds over any time in which both have a request waiting."""
+    """The bound is in the docstring of `shares.py`. It holds over any time in which both have a request waiting."""
     server, shares = Server(n_slots, stride=32), [Share(owner=str(n), weight=w) for n, w in enumerate(weights)]
     bound, leads = 2 * (n_slots + 3) * QUANTUM + 8000 / 16, {}
     for key, prompt, reply, count, steps in [*arrivals, (0, 1, 1, 1, 300)]:
