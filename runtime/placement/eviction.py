@@ -1,8 +1,9 @@
 """Which loaded models make way for another, by their count and by memory. Amounts of memory are bytes."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection, Iterable, Mapping
+from typing import Generic, NamedTuple, TypeVar
 
 from runtime.placement.fit import default_margin
 from runtime.placement.plan import HOST, DeviceMemory, Plan, TargetMachine
@@ -25,6 +26,33 @@ class Resident(NamedTuple):
     yielding: bool = False  # it was chosen earlier, and is finishing its requests
     evictable: bool = True  # false while it loads, and if it is pinned
     leaving: bool = False
+
+
+class Demand(NamedTuple, Generic[K]):
+    """A model that is to load once the others hold no more than `allowance`. `displaced` have had to go for it."""
+
+    allowance: Memory
+    displaced: Collection[K] = ()
+
+
+def serve_queue(residents: Mapping[K, Resident], queue: Mapping[K, Demand[K]]) -> tuple[dict[K, K], K | None]:
+    """Return the models that must go, each with the one that needs its memory, and the model that may load now.
+
+    Only the first in the queue makes busy models go. A later one passes it if it fits, or needs only idle ones to go.
+    A model that had to go for an earlier one may not pass that, so each can delay it only once, and none starves.
+    """
+    evictions: dict[K, K] = {}
+    fitting: list[K] = []
+    held_back: set[K] = set()
+    for place, (key, demand) in enumerate(queue.items()):
+        if key not in held_back:
+            if has_room(residents.values(), demand.allowance):
+                fitting.append(key)
+            chosen = choose_evictions(residents, math.inf, demand.allowance)
+            if place == 0 or not any(residents[other].busy for other in chosen):
+                evictions = dict.fromkeys(chosen, key) | evictions
+        held_back.update(demand.displaced)
+    return evictions, next(iter(fitting), None)
 
 
 def choose_evictions(residents: Mapping[K, Resident], places: float, allowance: Memory) -> list[K]:

@@ -9,12 +9,14 @@ from pathlib import Path
 import pytest
 
 from runtime.placement.eviction import (
+    Demand,
     Resident,
     allowance_beside,
     choose_evictions,
     has_room,
     memory_held,
     memory_needed,
+    serve_queue,
     with_freed,
 )
 from runtime.placement.plan import HOST, DeviceMemory, TargetMachine
@@ -57,6 +59,27 @@ def test_a_model_that_goes_for_memory_frees_a_place_too():
 def test_a_load_waits_for_memory_that_will_come_free_and_for_no_other():
     assert not has_room([on_card(8, evictable=False, leaving=True)], {"CUDA0": 4})
     assert has_room([on_card(8, evictable=False)], {"CUDA0": 4})
+
+
+@pytest.mark.parametrize(
+    ("allowed", "displaced", "evictions", "loads"),
+    [
+        (10, "", {"busy": "large"}, "small"),
+        (8, "", {"busy": "large", "idle": "small"}, None),
+        (4, "", {"busy": "large"}, None),
+        (10, "small", {"busy": "large"}, None),
+        (8, "small", {"busy": "large"}, None),
+    ],
+)
+def test_a_model_passes_one_that_waits_unless_it_had_to_go_for_that(allowed, displaced, evictions, loads):
+    residents = {"busy": on_card(8, busy=True), "idle": on_card(2)}
+    queue = {"large": Demand({"CUDA0": 4}, [displaced]), "small": Demand({"CUDA0": allowed})}
+    assert serve_queue(residents, queue) == (evictions, loads)
+
+
+def test_the_model_that_has_waited_longest_loads_first_once_it_has_room():
+    queue = {"large": Demand({"CUDA0": 4}), "small": Demand({"CUDA0": 10})}
+    assert serve_queue({"idle": on_card(2)}, queue) == ({}, "large")
 
 
 def allowance(model, card, held):
@@ -109,14 +132,15 @@ def test_a_pinned_model_stays_when_no_two_others_fit_together(tmp_path, echo_mod
 
 @pytest.fixture
 def card_for_two(tmp_path, echo_model):
-    """Three models, and a device that holds any two."""
+    """The models a, b and c, and a device that holds any two. `large` fits beside none of them."""
     text = "ctx-size = 32768\nparallel = 1\ncontext-shift = true\nfit-target = 1\n"
     with paced.unpaced(tmp_path) as env:
         env |= {"PYTHONPATH": str(Path(__file__).with_name("shared_card")), "CARD_HOLDINGS": str(tmp_path / "held")}
         with edited(tmp_path, text + f"model = '{echo_model}'", env=env | {"CARD_BYTES": str(GIB)}) as alone:
             size = alone.server.get("/api/ps")["models"][0]["size_vram"]
         env["CARD_BYTES"] = str(size * 5 // 2 + (1 << 20))
-        with edited(tmp_path, text + tables(tmp_path, echo_model, "a", "b", "c"), env=env) as config:
+        text += tables(tmp_path, echo_model, "a", "b", "c", "large") + "ctx-size = 65536\n"
+        with edited(tmp_path, "models-max = 0\n" + text, env=env) as config:
             yield config.server
             assert not re.search(r"placement.*CPU='\d+ layer", config.server.log())
 
@@ -163,3 +187,21 @@ def test_busy_models_make_way_when_their_replies_end_and_not_for_a_request_that_
         waiting.result()
         assert loaded(server) == {"b", "c"}
         assert "error" not in next(second)
+
+
+@pytest.mark.slow
+def test_a_model_that_fits_passes_one_that_waits_for_memory_but_only_once(card_for_two):
+    server = card_for_two
+    with ThreadPoolExecutor(2) as threads:
+        with server.stream("/completion", prompt=PROMPT, model="a") as busy:
+            next(busy)
+            waiting = threads.submit(recite, server, PROMPT, model="large")
+            wait_for(lambda: "making way model=a" in server.log(), "a to yield")
+            recite(server, PROMPT, model="b")
+            wait_until(server, b="unloaded")
+            again = threads.submit(recite, server, PROMPT, model="b")
+            wait_until(server, b="loading")
+            assert not waiting.done()
+        waiting.result()
+        again.result()
+    assert re.findall(r"making way model=(\w+)", server.log()) == ["a", "b", "large"]

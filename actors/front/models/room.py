@@ -1,4 +1,4 @@
-"""Making room for a model: a place under --models-max, and memory. Whom to evict is decided in `choose_evictions`."""
+"""Making room for a model: a place under --models-max, and memory. `runtime.placement.eviction` makes the decisions."""
 
 import contextlib
 import math
@@ -19,7 +19,7 @@ from runtime.models.delegate import stopping_children
 from runtime.models.model_files import ModelFiles, find_files
 from runtime.models.orders import MeasureModel, ModelSize
 from runtime.models.states import ModelState, Trigger
-from runtime.placement.eviction import Memory, choose_evictions, has_room, total
+from runtime.placement.eviction import Demand, Memory, choose_evictions, serve_queue, total
 from runtime.placement.report import amount
 from runtime.settings.schema import Settings
 
@@ -28,24 +28,23 @@ _decode_size = msgspec.msgpack.Decoder(ModelSize).decode
 _log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
-class _Claim:
-    """A model that waits until the others hold no more than `allowance`."""
+@dataclass
+class _Applicant:
+    """A model that is to load. Until it has been measured, its `allowance` is empty and asks nothing of the others."""
 
-    model: ManagedModel
-    allowance: Memory
-    granted: anyio.Event = field(default_factory=anyio.Event)
+    allowance: Memory = field(default_factory=dict)
+    displaced: set[ManagedModel] = field(default_factory=set)
+    turn: anyio.Event = field(default_factory=anyio.Event)  # set while it is the one that is measured or loads
 
 
 class Room:
-    """Models take turns from being measured until they have loaded, so that two never count on the same memory."""
+    """One model at a time is measured or loads, so that two never count on the same memory."""
 
     def __init__(self, table: ModelTable, settings: Callable[[], Settings], wake_manager: Callable[[], None]) -> None:
         self._table = table
         self._settings = settings
         self._wake_manager = wake_manager
-        self._turn = anyio.Semaphore(1)
-        self._claim: _Claim | None = None
+        self._queue: dict[ManagedModel, _Applicant] = {}  # oldest first
 
     @property
     def places(self) -> float:
@@ -55,17 +54,22 @@ class Room:
         """Return when `model` may load. Its lifecycle calls this, and closes `turn` when the load has ended."""
         if self._settings().router.models_memory_margin == 0:
             return
-        await self._turn.acquire()
-        turn.callback(self._turn.release)
-        if not (allowance := await self._allowance_beside(model, files)):
-            return
-        self._claim = _Claim(model, allowance)
-        try:
-            self._wake_manager()
-            await self._claim.granted.wait()
-        finally:
-            self._claim = None
-            self._wake_manager()
+        applicant = self._queue[model] = _Applicant()
+        turn.callback(self._leave_queue, model)
+        await self._wait_for_turn(applicant)
+        applicant.allowance = await self._allowance_beside(model, files)
+        if applicant.allowance:
+            await self._wait_for_turn(applicant)
+
+    async def _wait_for_turn(self, applicant: _Applicant) -> None:
+        """Give up the turn if it has it, and wait until `make_way` gives it the next."""
+        applicant.turn = anyio.Event()
+        self._wake_manager()
+        await applicant.turn.wait()
+
+    def _leave_queue(self, model: ManagedModel) -> None:
+        del self._queue[model]
+        self._wake_manager()
 
     def would_disturb(self, model: ManagedModel, idle_seconds: float) -> bool | None:
         """Whether loading `model` would push out one that was used in the last seconds. None asks for `estimate`."""
@@ -112,31 +116,37 @@ class Room:
         return dict(total(each.memory for each in others.values())), dict(total(each.memory for each in may_go))
 
     def make_way(self, waiting: int) -> None:
-        """Have models go, for so many that wait for a place and for the one that waits for memory.
-
-        Idle ones go at once. Busy ones take no more requests, and go when theirs have ended.
-        """
-        claim = self._claim
-        if claim and claim.model.state is ModelState.LOADING and claim.model.wanted_since == math.inf:
-            # The requests that wanted it have left.
-            claim.model.apply(Trigger.UNLOAD_ASKED)
-        if claim and (claim.granted.is_set() or not claim.model.is_coming):
-            claim = None
+        """Have models go, for so many that wait for a place and for those that wait for memory, and let one load."""
+        for model, applicant in self._queue.items():
+            is_waiting = applicant.allowance and not applicant.turn.is_set()
+            if is_waiting and model.state is ModelState.LOADING and model.wanted_since == math.inf:
+                # The requests that wanted it have left.
+                model.apply(Trigger.UNLOAD_ASKED)
         residents = {model: model.as_resident() for model in self._table.residents()}
-        chosen = choose_evictions(residents, self.places - waiting, claim.allowance if claim else {})
-        for model in residents:
-            if model not in chosen:
+        queue = {model: Demand(its.allowance, its.displaced) for model, its in self._queue.items() if model.is_coming}
+        for_memory, next_to_load = serve_queue(residents, queue)
+        staying = {model: resident for model, resident in residents.items() if model not in for_memory}
+        for_places = choose_evictions(staying, self.places - waiting, {})
+        for model, resident in residents.items():
+            if needy := for_memory.get(model):
+                self._queue[needy].displaced.add(model)
+                _evict(model, resident.memory, f"{needy.name} needs memory")
+            elif model in for_places:
+                _evict(model, resident.memory, "--models-max")
+            else:
                 model.apply(Trigger.PLACE_NOT_NEEDED)
-                continue
-            if model.state is ModelState.LOADED:
-                memory = {name: amount(size) for name, size in residents[model].memory.items()}
-                cause = f"{claim.model.name} needs memory" if claim else "--models-max"
-                _log.info("making way", model=model.name, cause=cause, requests=model.users, **memory)
-            model.apply(Trigger.PLACE_NEEDED)
-            if not model.users:
-                model.apply(Trigger.EVICTED)
-        if claim and has_room(residents.values(), claim.allowance):
-            claim.granted.set()
+        if next_to_load and not any(applicant.turn.is_set() for applicant in self._queue.values()):
+            self._queue[next_to_load].turn.set()
+
+
+def _evict(model: ManagedModel, memory: Memory, cause: str) -> None:
+    """An idle model goes at once. A busy one takes no more requests, and goes when those that it has have ended."""
+    if model.state is ModelState.LOADED:
+        amounts = {name: amount(size) for name, size in memory.items()}
+        _log.info("making way", model=model.name, cause=cause, requests=model.users, **amounts)
+    model.apply(Trigger.PLACE_NEEDED)
+    if not model.users:
+        model.apply(Trigger.EVICTED)
 
 
 async def measure(files: ModelFiles, held: dict[str, int], evictable: dict[str, int], margin: int | None) -> ModelSize:
