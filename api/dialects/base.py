@@ -296,10 +296,12 @@ class StoredItems(Protocol):
     async def conversation(self, id: str) -> list[Json]:
         """Return the items that a response in this conversation follows."""
 
-    async def add_turn(self, id: str, response_id: str, items: Sequence[Json], restart: Json | None) -> None:
+    async def add_turn(
+        self, id: str, response_id: str, items: Sequence[Json], restart: Json | None, seen: Sequence[str]
+    ) -> None:
         """Add a response's items to a conversation.
 
-        After a compaction, `restart` is the item that replaces everything before it.
+        After a compaction, `restart` is the item that replaces everything before it, which had the ids `seen`.
         """
 
     async def seal(self) -> Seal:

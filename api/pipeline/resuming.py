@@ -105,6 +105,7 @@ class Resumer:
                 body, fields = await generation.read(call, ResponsesBody, request)
                 if conversation := claim.response.get("conversation"):
                     body.resume(conversation["id"], job.own_items)
+                body.resume_compaction(job.compacts, job.summarised)
                 await generation.generate(call, body, fields)
             except Exception:
                 self._store.post(lambda database: database.release(claim.entry))

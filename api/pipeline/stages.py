@@ -30,6 +30,8 @@ class Stages:
         self._model_hold = holds.enter_context(call.model_hold.pop_all())
         self._channel = call.submit(model, jobs, caller)
         self._call = dataclasses.replace(call, holds=holds, model_hold=contextlib.ExitStack(), on_submit=None)
+        # The call learns only later whether its reply is stored.
+        self._call.is_handed_over = lambda: call.is_handed_over()
         self._model = model
         self._first_job = jobs[0]
         self._caller = caller

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from actors.front.models.loaded import LoadedModel
 from api.dialects.base import Body, Reply
 from api.dialects.responses.body import ResponsesBody
+from api.dialects.responses.compaction import CompactingReply
 from api.dialects.responses.events import INTERRUPTED
 from api.dialects.responses.reply import ResponsesReply
 from api.dialects.wire import Json, typed
@@ -79,17 +80,17 @@ class Storage:
         if not self.background:
             return self
         assert isinstance(body, ResponsesBody)
-        assert isinstance(reply, ResponsesReply)
+        compacts = isinstance(reply, CompactingReply)
         if claim := call.resumed:
             assert claim.entry.job
-            if not reply.resumable:
-                raise RequestError("its history would now have to be compacted")
+            if claim.entry.job.compacts != compacts:
+                raise RequestError("its history cannot be compacted for a context of this size")
             jobs[0] = claim.entry.job.continued(jobs[0], claim.deltas, model)
             return dataclasses.replace(self, entry=claim.entry)
-        if not reply.resumable:
-            return self
         name = model.name if model.adapter is None else body.model or ""
-        job = StoredJob.of(jobs[0], fields, model.info, request_id=call.id, model=name, own_items=body.own_items)
+        job = StoredJob.of(
+            jobs[0], fields, model.info, request_id=call.id, model=name, own_items=body.own_items, compacts=compacts
+        )
         return dataclasses.replace(self, entry=replace(self.entry, job=job))
 
     async def save(self, call: Call, response: Json) -> Json:

@@ -80,6 +80,8 @@ class Database:
                     continue
                 if piece.events:
                     self._write_events(number, found[0], piece.start, piece.events)
+                if piece.job:
+                    self.jobs.replace(number, piece.job)
                 if piece.deltas:
                     self.jobs.add_deltas(number, found[0], piece.first_delta, piece.deltas)
         return unwanted

@@ -27,6 +27,12 @@ class StoredJobTable:
         data = zlib.compress(msgspec.msgpack.encode(job), 1)
         self._sql("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)", [number, owner, server, job.model, JOB_FORMAT, data])
 
+    def replace(self, number: int, job: StoredJob) -> None:
+        """The earlier job's tokens go with it. An UPDATE would not count the change of size."""
+        for owner, server in self._sql("SELECT owner, server FROM jobs WHERE record = ?", [number]).fetchall():
+            self.remove(number)
+            self.add(number, owner, server, job)
+
     def add_deltas(self, number: int, owner: str, start: int, deltas: Sequence[Delta]) -> None:
         # A write that was given up on may have landed after all.
         self._sql("DELETE FROM job_tokens WHERE record = ? AND start >= ?", [number, start])

@@ -1,12 +1,13 @@
 """A background response's job as it is stored, and what must be the same in a server that goes on with it."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from actors.front.models.loaded import LoadedModel
+from api.dialects.responses.compaction import Summarised
 from api.dialects.responses.echo import echoed_tool
 from api.dialects.wire import Json, encode
 from runtime.errors import RequestError
@@ -37,6 +38,9 @@ class StoredJob(Struct, frozen=True, kw_only=True):
     """The next server prepares `request` anew, since that gives it the grammar, the tools and the pictures.
 
     The prompt and the parameters are kept too. A template may tell the date, and the defaults may have been edited.
+
+    A response that `compacts` is first stored with its summary's job, which the next server begins anew. Once it is
+    `summarised`, the job that answers takes that one's place.
     """
 
     request: bytes  # JSON, without the input, which the record has with all earlier turns
@@ -48,9 +52,13 @@ class StoredJob(Struct, frozen=True, kw_only=True):
     prompt: bytes
     media: tuple[tuple[bytes, int], ...]  # each chunk's key and start
     syntax: tuple[str | None, str | None, str]
+    compacts: bool = False
+    summarised: Summarised | None = None
 
     @classmethod
-    def of(cls, job: Job, fields: Json, info: EngineInfo, *, request_id: str, model: str, own_items: int) -> Self:
+    def of(
+        cls, job: Job, fields: Json, info: EngineInfo, *, request_id: str, model: str, own_items: int, compacts: bool
+    ) -> Self:
         request = {name: value for name, value in fields.items() if name != "input"}
         # This leaves out the credentials of hosted tools.
         request["tools"] = [echoed_tool(tool) for tool in fields.get("tools") or ()]
@@ -60,12 +68,16 @@ class StoredJob(Struct, frozen=True, kw_only=True):
             request_id=request_id,
             model=model,
             weights=Weights.of(job, info),
-            # The request has the schema, whose numbers may be too large for MessagePack.
-            params=replace(job.params, json_schema=None),
-            prompt=job.prompt,
-            media=tuple((chunk.key, chunk.start) for chunk in job.media),
-            syntax=_syntax(job),
+            compacts=compacts,
+            **_kept_of(job),
         )
+
+    @property
+    def summarises(self) -> bool:
+        return self.compacts and not self.summarised
+
+    def after_summary(self, summarised: Summarised, answer: Job) -> Self:
+        return replace(self, summarised=summarised, **_kept_of(answer))
 
     def check_model(self, info: EngineInfo) -> None:
         if info.fingerprint != self.weights.model:
@@ -80,6 +92,8 @@ class StoredJob(Struct, frozen=True, kw_only=True):
         self.check_model(info)
         if Weights.of(fresh, info) != self.weights:
             raise RequestError("its model's adapters have changed")
+        if self.summarises:
+            return fresh
         if _syntax(fresh) != self.syntax:
             raise RequestError("its model's chat template or thinking has changed")
         if [chunk.key for chunk in fresh.media] != [key for key, _ in self.media]:
@@ -107,6 +121,16 @@ class LeftJob(Struct, frozen=True):
     server: str
     model: str
     cancelled: bool
+
+
+def _kept_of(job: Job) -> dict[str, Any]:
+    return {
+        # The request has the schema, whose numbers may be too large for MessagePack.
+        "params": replace(job.params, json_schema=None),
+        "prompt": job.prompt,
+        "media": tuple((chunk.key, chunk.start) for chunk in job.media),
+        "syntax": _syntax(job),
+    }
 
 
 def _syntax(job: Job) -> tuple[str | None, str | None, str]:

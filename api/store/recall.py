@@ -28,7 +28,6 @@ class Recall:
         self.size = 0
         self._reader = reader
         self._room = room
-        self._seen: list[str] = []  # the ids of the items that it has read from a conversation
 
     async def items(self, ids: Sequence[str]) -> dict[str, Json]:
         found: dict[str, Json] = {}
@@ -47,12 +46,13 @@ class Recall:
         items = await self._reader.own_store.use(lambda database: database.conversations.context(owner, id, self._take))
         if items is None:
             raise conversation_not_found(id)
-        self._seen = [item["id"] for item in items]
         return items
 
-    async def add_turn(self, id: str, response_id: str, items: Sequence[Json], restart: Json | None) -> None:
+    async def add_turn(
+        self, id: str, response_id: str, items: Sequence[Json], restart: Json | None, seen: Sequence[str]
+    ) -> None:
         def add(conversations: "Conversations") -> list[Json]:
-            return conversations.add_turn(self._reader.owner, id, response_id, items, restart, self._seen)
+            return conversations.add_turn(self._reader.owner, id, response_id, items, restart, seen)
 
         await add_items(self._reader, id, add)
 

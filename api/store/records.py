@@ -34,12 +34,16 @@ class Entry(Struct, frozen=True, kw_only=True):
 
 
 class Piece(Struct, frozen=True):
-    """What a running reply adds to the store: its events from the byte `start`, and its deltas from `first_delta`."""
+    """What a running reply adds to the store: its events from the byte `start`, and its deltas from `first_delta`.
+
+    With a `job`, the deltas are that one's, and it replaces the job that was stored.
+    """
 
     start: int
     events: bytes
     first_delta: int = 0
     deltas: Sequence[Delta] = ()
+    job: StoredJob | None = None
 
 
 class Claim(Struct, frozen=True):

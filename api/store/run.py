@@ -10,9 +10,11 @@ import anyio
 from msgspec.structs import replace
 
 from api.dialects.base import Reply
+from api.dialects.responses.compaction import CompactingReply
 from api.dialects.responses.events import postponed
 from api.dialects.responses.reply import ResponsesReply
 from api.dialects.wire import Json
+from api.store.jobs import StoredJob
 from api.store.pages import EVENT_END, page_at
 from api.store.records import Claim, Entry, Piece
 from runtime.errors import Fault, RequestError
@@ -76,12 +78,22 @@ class Run:
         # The events that close a reply are saved only with its end, or the next server would repeat them.
         if self.reply.last:
             return Piece(start, b"")
-        return Piece(start, bytes(self.log[start:]), self._saved_deltas, self.reply.deltas[self._saved_deltas :])
+        deltas = self.reply.deltas[self._saved_deltas :]
+        return Piece(start, bytes(self.log[start:]), self._saved_deltas, deltas, self._unsaved_job())
+
+    def _unsaved_job(self) -> StoredJob | None:
+        """Return the job that follows a summary, while the store still has the summary's."""
+        stored = self.entry.job
+        if stored and stored.summarises and isinstance(self.reply, CompactingReply) and self.reply.answering:
+            return stored.after_summary(*self.reply.answering)
+        return None
 
     def note_saved(self, piece: Piece) -> None:
         if self.saved is not None:
             self.saved = max(self.saved, piece.start + len(piece.events))
             self._saved_deltas = max(self._saved_deltas, piece.first_delta + len(piece.deltas))
+            if piece.job and self.running:
+                self.entry = replace(self.entry, job=piece.job)
             if self.resumable and piece.events:
                 self._wake_readers()
 

@@ -43,12 +43,16 @@ def home(tmp_path_factory):
     return tmp_path_factory.mktemp("compaction")
 
 
-@pytest.fixture(scope="module")
-def summarising(home, echo_model):
+def scripted_template(folder):
     template = SCRIPTED.strip().replace("NOTHING", json.dumps(cue("")))
     template = template.replace("SUMMARY", json.dumps(cue(f"<think>\nHm.\n</think>\n\n{SUMMARY}")))
-    (home / "scripted.jinja").write_text(template.replace("ORIGINAL", TEMPLATE.read_text()))
-    with keyed(home, echo_model, "--chat-template-file", home / "scripted.jinja") as (server, gpt):
+    (path := folder / "scripted.jinja").write_text(template.replace("ORIGINAL", TEMPLATE.read_text()))
+    return path
+
+
+@pytest.fixture(scope="module")
+def summarising(home, echo_model):
+    with keyed(home, echo_model, "--chat-template-file", scripted_template(home)) as (server, gpt):
         yield server, gpt
     assert "Traceback" not in server.log()
 

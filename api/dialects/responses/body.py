@@ -17,7 +17,14 @@ from api.dialects.conversation import ConversationBody, thinking_at
 from api.dialects.openai.common import tier_used
 from api.dialects.preamble import with_preamble
 from api.dialects.responses import compacted
-from api.dialects.responses.compaction import CompactingReply, Compaction, Sizes, last_turn_start, threshold_within
+from api.dialects.responses.compaction import (
+    CompactingReply,
+    Compaction,
+    Sizes,
+    Summarised,
+    last_turn_start,
+    threshold_within,
+)
 from api.dialects.responses.echo import echoed_format, echoed_params, echoed_tool
 from api.dialects.responses.items import History
 from api.dialects.responses.recall import check_results, previous_items, require_store, resolved
@@ -71,6 +78,9 @@ class _Progress:
     compaction: Compaction | None = None
     added: Sequence[Json] = ()  # the request's own items, which it adds to its conversation
     recalled: int | None = None  # how many items of `input` its conversation has already, if it is being resumed
+    seen: Sequence[str] = ()  # the ids of its conversation's items
+    compacts: bool | None = None  # whether it begins with a summary, if an earlier server has decided that
+    summarised: Summarised | None = None  # the summary that an earlier server has finished
 
 
 class ResponsesBody(ConversationBody, kw_only=True, dict=True):
@@ -172,6 +182,11 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
         self.conversation_name = conversation_id
         self._progress.recalled = len(self.items) - own_items
 
+    def resume_compaction(self, compacts: bool, summarised: Summarised | None) -> None:
+        """Keep to what another server has decided and done, though this one's context may have another size."""
+        self._progress.compacts = compacts
+        self._progress.summarised = summarised
+
     async def recall(self, stored: StoredItems) -> None:
         progress = self._progress
         progress.stored = stored
@@ -180,6 +195,8 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
         if self.background and self.store is False:
             raise RequestError("`background` needs `store`, or nobody could fetch the response", param="background")
         earlier = await self._earlier_items(stored)
+        if self._conversation_id:
+            progress.seen = [item["id"] for item in earlier]
         progress.added = await resolved(self.items[progress.recalled :], stored)
         self.items = self._context = [*earlier, *progress.added]
         has_sealed = any(map(is_sealed, self.items))
@@ -216,11 +233,12 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
         items, n_ctx = self._context, preparer.model.info.n_ctx
         if self._generates and self._asks_for_summary:
             return await self._prepare_summary(items[:-1], None, Sizes.within(n_ctx, n_ctx), request, preparer)
-        if self._generates and self.context_management:
+        compacts = self._progress.compacts
+        if self._generates and self.context_management and compacts is not False:
             threshold = threshold_within(n_ctx, self.context_management[-1].compact_threshold)
             with contextlib.suppress(ContextOverflow):
                 jobs = await preparer.prepare(request)
-                if len(jobs[0].tokens) <= threshold:
+                if len(jobs[0].tokens) <= threshold and not compacts:
                     return request, jobs
             sizes = Sizes.within(n_ctx, threshold)
             if last := await preparer.offload(lambda: last_turn_start(items, sizes)):
@@ -231,8 +249,12 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
         adds_turn = self._conversation_id and self._generates and self.store is not False
         conclusion = self._add_to_conversation if adds_turn else None
         parts = exchange, self._history.toolbox, self._settings(exchange), conclusion
-        compaction = self._progress.compaction
-        return CompactingReply(*parts, compaction) if compaction else ResponsesReply(*parts)
+        if not (compaction := self._progress.compaction):
+            return ResponsesReply(*parts)
+        reply = CompactingReply(*parts, compaction)
+        if summarised := self._progress.summarised:
+            reply.skip_summary(summarised)
+        return reply
 
     def stored_response(self, reply: Reply) -> StoredResponse:
         assert isinstance(reply, ResponsesReply)
@@ -255,7 +277,8 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
         progress = self._progress
         assert progress.stored
         restart = output[0] if progress.compaction and not self._asks_for_summary else None
-        await progress.stored.add_turn(self._conversation_id, response_id, [*progress.added, *output], restart)
+        items = [*progress.added, *output]
+        await progress.stored.add_turn(self._conversation_id, response_id, items, restart, progress.seen)
 
     async def _prepare_summary(
         self, items: list[Json], last_turn: list[Json] | None, sizes: Sizes, request: Request, preparer: Preparer
@@ -276,7 +299,11 @@ class ResponsesBody(ConversationBody, kw_only=True, dict=True):
             chat_of=chat_of,
             answer=self._prepare_answer,
         )
-        prepared = await compaction.prepare_summary(preparer)
+        if summarised := self._progress.summarised:
+            history = await preparer.offload(lambda: compacted.opened(summarised.content, seal))
+            prepared = request, await compaction.prepare_answer(history.context or [], preparer)
+        else:
+            prepared = await compaction.prepare_summary(preparer)
         self._progress.compaction = compaction
         return prepared
 

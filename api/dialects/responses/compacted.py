@@ -30,6 +30,10 @@ class CompactedHistory(Struct, frozen=True, kw_only=True):
     context: list[Json] | None = None
 
 
+def opened(content: str, seal: Seal) -> CompactedHistory:
+    return msgspec.json.decode(seal.open(content), type=CompactedHistory)
+
+
 def summary_item(summary: str) -> Json:
     """A compaction item that is not encrypted, which the model reads as a message from the user."""
     return {"type": "compaction", "encrypted_content": summary}
@@ -43,7 +47,7 @@ def unsealed(items: Sequence[Json], seal: Seal) -> tuple[list[Json], int]:
         if not is_sealed(item):
             context.append(item)
             continue
-        compacted = msgspec.json.decode(seal.open(item["encrypted_content"]), type=CompactedHistory)
+        compacted = opened(item["encrypted_content"], seal)
         if compacted.context is not None:
             # A client may drop all that came before the item, or keep its system messages and change them.
             sealed_opening = opening(compacted.context)

@@ -2,21 +2,24 @@
 
 import bisect
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from actors.front.models.loaded import Jobs
 from api.dialects.base import Exchange, Preparer
 from api.dialects.choice import Fragment
 from api.dialects.responses.compacted import CompactedHistory, replaceable_bytes, size_of, turn_starts, with_summary
+from api.dialects.responses.events import output_items
 from api.dialects.responses.reply import Conclusion, ResponsesReply
 from api.dialects.responses.sealing import Seal
 from api.dialects.responses.tools import Toolbox
 from api.dialects.wire import Json, encode, new_id
 from runtime.errors import ContextOverflow, Fault, RequestError
 from runtime.request.events import Delta, Ending, Event, Finish, Text, Usage
+from runtime.request.job import Job
 from runtime.request.params import SamplingParams
 from runtime.request.prompts import Conversation, Request, ToolChoice
 
@@ -58,6 +61,13 @@ def last_turn_start(items: list[Json], sizes: Sizes) -> int | None:
     if starts and replaceable_bytes(items[: starts[-1]], sizes.kept_bytes) > sizes.summary_tokens:
         return starts[-1]
     return None
+
+
+class Summarised(Struct, frozen=True):
+    """A summary that is finished: the `encrypted_content` of its item, and what its jobs have used."""
+
+    content: str
+    usage: Usage
 
 
 @dataclass(kw_only=True)
@@ -121,9 +131,10 @@ class Compaction:
 
 
 class CompactingReply(ResponsesReply):
-    """Its first output item is a compaction. The text of the summary is never sent."""
+    """Its first output item is a compaction. The text of the summary is never sent.
 
-    resumable = False
+    A server that takes it up can therefore write an unfinished summary anew.
+    """
 
     def __init__(
         self, exchange: Exchange, toolbox: Toolbox, settings: Json, conclusion: Conclusion | None, work: Compaction
@@ -134,10 +145,26 @@ class CompactingReply(ResponsesReply):
         self._summary: list[str] = []
         self._spent = Usage()
         self._item_id = new_id("cmp_")
-        self._unsent: list[Json] = []
+        self.answering: tuple[Summarised, Job] | None = None  # once its summary is followed by the job that answers
+
+    def skip_summary(self, summarised: Summarised) -> None:
+        """Begin with the answer, since an earlier server has finished the summary."""
+        self._spent = summarised.usage
+        self._end_summary(summarised.content)
+
+    def take_up(self, response: Json, deltas: Sequence[Delta], log: bytes) -> None:
+        if begun := output_items(log, "added"):
+            self._item_id = begun[0]["id"]
+            for item in self.leading:
+                item["id"] = self._item_id
+        if output_items(log, "done"):
+            self._due = []
+        super().take_up(response, deltas, log)
 
     def start(self) -> bytes:
-        return super().start() + self._frames([self._item_event("added", self._compaction(""))])
+        if self._begun:
+            return b""
+        return super().start() + self._numbered([self._item_event("added", self._compaction(""))])
 
     def record(self, event: Event) -> list[Fragment]:
         if not (self._work and isinstance(event, Delta)):
@@ -164,11 +191,18 @@ class CompactingReply(ResponsesReply):
             _, jobs = await work.prepare_summary(preparer)
             return jobs
         answer = None if compacted.context is None else await work.prepare_answer(compacted.context, preparer)
-        item = self._compaction(await preparer.offload(lambda: work.seal.close(encode(compacted))))
+        content = await preparer.offload(lambda: work.seal.close(encode(compacted)))
+        self._end_summary(content)
+        if not answer:
+            return await super().follow_up(replace(finish, ending=Ending.EOS), preparer)
+        self.answering = Summarised(content, self._spent), answer[0]
+        return answer
+
+    def _end_summary(self, content: str) -> None:
+        item = self._compaction(content)
         self._work = None
         self.leading = [item]
-        self._unsent = [self._item_event("done", item)]
-        return answer or await super().follow_up(replace(finish, ending=Ending.EOS), preparer)
+        self._due = [self._item_event("done", item)]
 
     def _take_summary(self, ending: Ending) -> str:
         """A history is never replaced by nothing, or by a loop. A summary that is only too long is used as cut."""
@@ -185,10 +219,6 @@ class CompactingReply(ResponsesReply):
 
     def _item_event(self, verb: str, item: Json) -> Json:
         return {"type": f"response.output_item.{verb}", "output_index": 0, "item": item}
-
-    def _frames(self, events: list[Json]) -> bytes:
-        unsent, self._unsent = self._unsent, []
-        return super()._frames(unsent + events)
 
 
 def _summary_params(params: SamplingParams, sizes: Sizes) -> SamplingParams:

@@ -1,5 +1,7 @@
 """A response's events as the store holds them: server-sent events, numbered from 0 without gaps."""
 
+from typing import Literal
+
 import msgspec
 
 from api.dialects.errors import responses_failure
@@ -46,10 +48,11 @@ def interrupted(response: Json, events: bytes) -> Json:
     return failed(response, INTERRUPTED) | {"output": output}
 
 
-def item_ids(events: bytes) -> list[str]:
-    """The ids of the output items that these events have begun."""
-    added = [frame for frame in events.split(_END) if frame.startswith(b"event: response.output_item.added\n")]
-    return [msgspec.json.decode(frame.partition(b"\ndata: ")[2])["item"]["id"] for frame in added]
+def output_items(events: bytes, verb: Literal["added", "done"]) -> list[Json]:
+    """The output items that these events have begun, or have ended."""
+    heading = f"event: response.output_item.{verb}\n".encode()
+    frames = (frame for frame in events.split(_END) if frame.startswith(heading))
+    return [msgspec.json.decode(frame.partition(b"\ndata: ")[2])["item"] for frame in frames]
 
 
 def postponed(number: int) -> bytes:

@@ -9,7 +9,7 @@ from api.dialects.base import Exchange, Preparer, Reply
 from api.dialects.choice import BlockKind, Choice, ChoiceBlock, Fragment
 from api.dialects.errors import responses_failure
 from api.dialects.native.objects import progress_json, timings_json
-from api.dialects.responses.events import item_ids
+from api.dialects.responses.events import output_items
 from api.dialects.responses.output import CALL_ITEMS, CallItem, Item, MessageItem, ReasoningItem
 from api.dialects.responses.tools import Toolbox
 from api.dialects.wire import Json, named_frame, new_id
@@ -22,7 +22,6 @@ Conclusion = Callable[[str, list[Json]], Awaitable[None]]
 
 class ResponsesReply(Reply):
     reasoning_comes_back = True
-    resumable = True  # whether `take_up` can go on with it
 
     def __init__(self, exchange: Exchange, toolbox: Toolbox, settings: Json, conclusion: Conclusion | None) -> None:
         """`settings` are the request's fields that a response repeats."""
@@ -32,6 +31,7 @@ class ResponsesReply(Reply):
         self._toolbox = toolbox
         # The output items that stand before those of the model's answer.
         self.leading: list[Json] = []
+        self._due: list[Json] = []  # events that go out with the next of the model's, and not with a heartbeat
         self._items: list[Item] = []
         self._numbers = itertools.count()
         self._block_ids: list[str] = []  # those that an earlier server gave out
@@ -60,7 +60,8 @@ class ResponsesReply(Reply):
     def take_up(self, response: Json, deltas: Sequence[Delta], log: bytes) -> None:
         """Go on where another server stopped, which had turned these deltas into the events in `log`."""
         self.response = response
-        self._block_ids = [id.partition("_")[2] for id in item_ids(log)]
+        begun = output_items(log, "added")
+        self._block_ids = [item["id"].partition("_")[2] for item in begun if item["type"] != "compaction"]
         for delta in deltas:
             self.write(delta)
         self._numbers = itertools.count(log.count(b"\n\n"))
@@ -73,7 +74,7 @@ class ResponsesReply(Reply):
 
     def heartbeat(self) -> bytes:
         # Not a comment: Codex's timeout is reset only by an event.
-        return self._frames([{"type": "response.in_progress", "response": self.response}])
+        return self._numbered([{"type": "response.in_progress", "response": self.response}])
 
     def progress(self, event: Progress) -> bytes:
         return self._frames(
@@ -165,6 +166,11 @@ class ResponsesReply(Reply):
         return b"" if self.response["store"] else named_frame(self.last)
 
     def _frames(self, events: list[Json]) -> bytes:
+        """Return the bytes of these events, after any that are due."""
+        due, self._due = self._due, []
+        return self._numbered(due + events)
+
+    def _numbered(self, events: list[Json]) -> bytes:
         for event in events:
             event["sequence_number"] = next(self._numbers)
         return b"".join(map(named_frame, events))
