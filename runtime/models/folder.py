@@ -9,6 +9,7 @@ from typing import NamedTuple
 import structlog
 
 from runtime.errors import StartupError
+from runtime.models.header import without_accessories
 from runtime.models.ollama.store import stored_models
 from runtime.models.selection import is_checkpoint, models_among, stem
 from runtime.settings.schema import ModelSettings
@@ -44,7 +45,7 @@ def _files_and_subfolders(root: Path, below: tuple[str, ...] = ()) -> Iterator[F
         entries = list(listing)
     folders = {entry.name for entry in entries if _is_folder(entry)}
     files = {entry.name for entry in entries} - folders
-    ggufs = [file for file in models_among(files) if file in files]
+    ggufs = without_accessories(folder, (file for file in models_among(files) if file in files))
     if below and len(ggufs) == 1:
         yield Found("/".join(below), folder / ggufs[0])
     elif below and not ggufs and is_checkpoint(files):

@@ -3,13 +3,15 @@
 The front cannot call libllama, and the gguf package takes many seconds to read a large vocabulary, which this skips.
 """
 
+import contextlib
 import functools
 import math
 import mmap
 import re
 import struct
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from runtime.errors import StartupError
 
@@ -18,6 +20,8 @@ _SCALARS = {kind: struct.Struct(f"<{code}") for kind, code in enumerate("BbHhIif
 _U32, _U64 = _SCALARS[4], _SCALARS[10]
 # libllama knows a fill-in token by its spelling if no key names it.
 _FILL_IN = re.compile("<\\|?(fim|code)[_-]prefix\\|?>|<｜fim▁begin｜>|<PRE>".encode())
+# The types and architectures of adapters, control vectors, importance matrices, projectors and drafters.
+_ACCESSORIES = {"adapter", "controlvector", "imatrix", "mmproj", "clip", "dflash", "eagle3", "gemma4-assistant"}
 
 
 class Header(NamedTuple):
@@ -48,9 +52,7 @@ def read_header(path: Path) -> Header:
 @functools.lru_cache(1024)
 def _read(path: Path, _size: int, _modified: int) -> Header:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        if data.read(4) != b"GGUF" or _number(data, _U32) not in (2, 3):
-            raise ValueError
-        tensors, keys = _number(data, _U64), _number(data, _U64)
+        tensors, keys = _counts(data)
         metadata, fills_in = {}, False
         for _ in range(keys):
             key, start = _text(data), data.tell()
@@ -61,11 +63,39 @@ def _read(path: Path, _size: int, _modified: int) -> Header:
         return Header(metadata, sum(_weights(data) for _ in range(tensors)), fills_in)
 
 
-def _number(data: mmap.mmap, form: struct.Struct) -> Any:
+def without_accessories(folder: Path, files: Iterable[str]) -> list[str]:
+    """Leave out the files which say that they only go with a model. One that cannot be read stays, to fail aloud."""
+    return [name for name in files if not _is_accessory(folder / name)]
+
+
+def _is_accessory(path: Path) -> bool:
+    """This runs at every rescan, so it reads only the texts at the file's start, where converters put these two."""
+    texts = {}
+    with contextlib.suppress(OSError, ValueError, struct.error):
+        # Opening a named pipe would block.
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            for _ in range(_counts(file)[1]):
+                key = _text(file)
+                if _number(file, _U32) != _STRING:
+                    break
+                texts[key] = _text(file)
+    return not _ACCESSORIES.isdisjoint(map(texts.get, ("general.type", "general.architecture")))
+
+
+def _counts(data: mmap.mmap | BinaryIO) -> tuple[int, int]:
+    """Read the start of a GGUF, and return how many tensors and keys it has."""
+    if data.read(4) != b"GGUF" or _number(data, _U32) not in (2, 3):
+        raise ValueError
+    return _number(data, _U64), _number(data, _U64)
+
+
+def _number(data: mmap.mmap | BinaryIO, form: struct.Struct) -> Any:
     return form.unpack(data.read(form.size))[0]
 
 
-def _text(data: mmap.mmap) -> str:
+def _text(data: mmap.mmap | BinaryIO) -> str:
     if (length := _number(data, _U64)) > 1 << 24:
         raise ValueError
     return data.read(length).decode(errors="replace")

@@ -6,6 +6,7 @@ from pathlib import Path
 import structlog
 
 from runtime.errors import StartupError
+from runtime.models.header import without_accessories
 from runtime.models.resolve import downloaded, in_repository, whole_gguf
 from runtime.models.selection import base_name, choose_projector, is_quant, models_among
 from runtime.models.store import ModelStore
@@ -50,7 +51,8 @@ def _beside(gguf: Path, source: SourceSettings, models_dir: str | None) -> Path 
         folders.append(gguf.parent.parent)
     for folder in folders:
         files = os.listdir(folder)
-        shared = folder == root or len(set(map(base_name, models_among([*files, gguf.name])))) > 1
+        models = without_accessories(folder, models_among([*files, gguf.name]))
+        shared = folder == root or len(set(map(base_name, models))) > 1
         if chosen := choose_projector(files, gguf.name, named_alike=shared):
             return folder / chosen
     return None

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from runtime.errors import StartupError
 from runtime.models.delegate import delegate
+from runtime.models.header import without_accessories
 from runtime.models.hub_cache import CachedRepo
 from runtime.models.orders import Convert, Download, Pull, PullFile
 from runtime.models.selection import choose_drafter, choose_gguf, is_checkpoint, nothing_to_load, parts
@@ -162,7 +163,7 @@ def _local(name: str, cache_dir: Path) -> Path:
 
 
 def _in_folder(folder: Path, quant: str | None, cache_dir: Path) -> Path:
-    files = os.listdir(folder)
+    files = without_accessories(folder, os.listdir(folder))
     if chosen := choose_gguf(files, quant):
         return whole_gguf(folder / chosen)
     if not is_checkpoint(files):

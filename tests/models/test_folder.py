@@ -7,8 +7,11 @@ from structlog.testing import capture_logs
 
 from runtime.models.cached import cached_models
 from runtime.models.folder import scan
+from runtime.models.projectors import resolve_projector
 from runtime.models.resolve import resolve_model
 from runtime.settings.schema import SourceSettings
+from tests.adapters.files import write_flip, write_gguf, write_lower_case
+from tests.settings.support import loaded
 
 MODEL = "x-Q5_K_M.gguf"
 # Each would be chosen before the model, for its quant or for its place in the alphabet.
@@ -40,6 +43,24 @@ def test_a_folder_the_hub_and_its_cache_pass_over_the_same_files(hub, resolve, t
     hub.download_as_llama_server(tmp_path / "hf/hub", *names)
     assert cached_models() == {"acme/tiny:Q5_K_M": ("acme/tiny", MODEL)}
     assert resolve().name == MODEL
+
+
+def test_a_file_that_says_it_is_no_model_is_passed_over_whatever_its_name(hub, echo_model, tmp_path):
+    fill(chat := tmp_path / "models/chat", ["mmproj-F16.gguf"])
+    (chat / MODEL).symlink_to(echo_model)
+    write_flip(chat / "pirate-Q8_0.gguf")
+    write_flip(chat.parent / "pirate.gguf")
+    write_lower_case(chat / "happy.gguf")
+    write_gguf(chat / "calibration.gguf", "llama", {}, general__type="imatrix")
+    write_gguf(chat / "speculator.gguf", "eagle3", {})
+    assert offered(chat.parent) == {"chat": f"chat/{MODEL}"}
+    assert resolve_model(SourceSettings(model=str(chat)), tmp_path) == chat / MODEL
+    settings = loaded(f"-m {chat}").settings
+    assert resolve_projector(settings.model, chat / MODEL, settings) == chat / "mmproj-F16.gguf"
+
+    hub.files = {file.name: file.read_bytes() for file in chat.iterdir()}
+    hub.download_as_llama_server(tmp_path / "hf/hub", *hub.files)
+    assert list(cached_models()) == ["acme/tiny:Q5_K_M"]
 
 
 @pytest.mark.parametrize(
