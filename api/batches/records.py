@@ -55,6 +55,7 @@ class Batch(Struct, frozen=True, kw_only=True):
     input_file_id: str = ""
     metadata: dict[str, str] | None = None
     output_lifetime: float = RETENTION_SECONDS
+    trace_parent: dict[str, str] = {}  # the `traceparent` and `tracestate` of the request that made it
 
     # What the server that accepted it offered. Servers with other models can share its data folder, or follow it there.
     sole_model: str = ""  # the model of a server that has one, and gives it whatever name a line asks for

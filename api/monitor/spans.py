@@ -3,11 +3,12 @@
 The SDK is an optional extra, and reads its own `OTEL_*` variables.
 """
 
+from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_VERSION, OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
+from opentelemetry.trace import Link, SpanKind, StatusCode, get_current_span, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from api.monitor.traces import Trace, batch_means
@@ -57,11 +58,13 @@ class SpanExporter:
             return arrived + int((moment - stopwatch.began) * 1e9)
 
         attributes = _request_attributes(trace) | _job_attributes(trace)
+        parent, links = self._place_of(trace)
         span = self._tracer.start_span(
             f"{_operation(trace)} {trace.model}",
-            self._propagator.extract(trace.parent),
+            parent,
             SpanKind.SERVER,
             attributes,
+            links,
             start_time=arrived,
         )
         if not span.is_recording():
@@ -74,6 +77,14 @@ class SpanExporter:
             child = self._tracer.start_span(cause, inside, attributes=details, start_time=nanoseconds(spent.first))
             child.end(nanoseconds(spent.last))
         span.end(nanoseconds(stopwatch.since))
+
+    def _place_of(self, trace: Trace) -> tuple[Context, list[Link]]:
+        """Return a span's parent and links. A night's batch is too large for one trace, so its lines only link."""
+        caller = self._propagator.extract(trace.parent)
+        if not trace.backfill:
+            return caller, []
+        origin = get_current_span(caller).get_span_context()
+        return Context(), [Link(origin)] if origin.is_valid else []
 
 
 def _operation(trace: Trace) -> str:

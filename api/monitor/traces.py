@@ -47,7 +47,8 @@ class TraceView(Struct, frozen=True, kw_only=True):
 class Trace:
     """A request with several jobs is timed by the one that ends last, since that is the one that it waited for.
 
-    `parent` has the headers by which the client placed the request in a trace of its own.
+    `parent` has the headers by which the client placed the request in a trace of its own. For `backfill`, they are
+    those of the request that stored the work.
     """
 
     caller: Caller
@@ -55,6 +56,7 @@ class Trace:
     stopwatch: Stopwatch
     arrived: float
     parent: dict[str, str]
+    backfill: bool
     jobs: list[range] = field(default_factory=list)
     last_job: RequestStatus | None = None
     used: Counts = Counts()  # noqa: RUF009
@@ -112,9 +114,9 @@ class Traces:
         yield from self._running
         yield from self._recent
 
-    def begin(self, caller: Caller, model: str, began: float, parent: dict[str, str]) -> Trace:
+    def begin(self, caller: Caller, model: str, began: float, parent: dict[str, str], backfill: bool) -> Trace:
         arrived = time.time() - (time.perf_counter() - began)
-        trace = Trace(caller, model, Stopwatch.start("reading", began), arrived, parent)
+        trace = Trace(caller, model, Stopwatch.start("reading", began), arrived, parent, backfill)
         self._running[trace] = None
         return trace
 

@@ -247,7 +247,7 @@ class Call:
         call.
         """
         if not self.trace:
-            self.trace = self.observer.traces.begin(caller, self.model, self.began, self.trace_parent)
+            self.trace = self.observer.traces.begin(caller, self.model, self.began, self.trace_parent, self.backfill)
             self.trace.holders = 2
             self.holds.callback(self.observer.traces.release, self.trace)
         return self.trace

@@ -93,6 +93,7 @@ class Resumer:
         job, request, size = stored
         with call_for(self._new_call, left.owner, _ROUTE) as call:
             call.id, call.body_size = job.request_id, size
+            call.trace_parent = job.trace_parent
             # Until its model is there it stays unclaimed, so that it can be cancelled or go to another server.
             job.check_model((await _hold(call, job.model)).info)
             claim = await self._recorder.claim(left.number, job)

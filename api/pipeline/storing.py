@@ -91,6 +91,7 @@ class Storage:
         job = StoredJob.of(
             jobs[0], fields, model.info, request_id=call.id, model=name, own_items=body.own_items, compacts=compacts
         )
+        job = replace(job, trace_parent=call.trace_parent)
         return dataclasses.replace(self, entry=replace(self.entry, job=job))
 
     async def save(self, call: Call, response: Json) -> Json:

@@ -52,6 +52,7 @@ class StoredJob(Struct, frozen=True, kw_only=True):
     prompt: bytes
     media: tuple[tuple[bytes, int], ...]  # each chunk's key and start
     syntax: tuple[str | None, str | None, str]
+    trace_parent: dict[str, str] = {}
     compacts: bool = False
     summarised: Summarised | None = None
 

@@ -10,6 +10,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from api.monitor.observer import ServerObserver
 from runtime.settings.schema import Settings
+from tests.batches.support import User, saying
+from tests.responses.sockets import open_socket
 from tests.support import echo
 from tests.support.server import serving, wait_for
 
@@ -80,6 +82,11 @@ def collected(tmp_path_factory, echo_model):
             usage = chat(server, "child", headers=parent, max_tokens=90, temperature=0).json()["usage"]
             chat(server, "unsampled", headers={"traceparent": f"00-{TRACE_ID}-{PARENT_ID}-00"})
             chat(server, "orphan", headers={"traceparent": "nonsense"}, stream=True, n=2, max_tokens=3)
+            with open_socket(server, "anns-secret-0123456789", **parent) as socket:
+                socket.create(model="echo", input=echo.cue("On a socket."))
+            server.http.headers.update(parent)
+            User(server).ended(User(server).start(saying(2, model="echo")))
+            del server.http.headers["traceparent"], server.http.headers["tracestate"]
             chat(server, "refused", text="private " * 20_000)
             with ThreadPoolExecutor(12) as pool:
                 list(pool.map(lambda n: chat(server, f"flood-{n}", text=f"{n} flood " * 30_000), range(12)))
@@ -129,6 +136,18 @@ def test_the_callers_sampling_is_kept_and_a_broken_parent_starts_a_new_trace(col
     assert orphan.parent_span_id == b""
     assert attributes(orphan)["gen_ai.response.finish_reasons"] == ["length", "length"]
     assert attributes(orphan)["gen_ai.usage.output_tokens"] == 6
+
+
+def test_a_message_on_a_socket_is_a_span_under_the_handshakes_parent(collected):
+    [span] = (span for span in collected.spans if attributes(span).get("url.path") == "/v1/responses")
+    assert (span.trace_id.hex(), span.parent_span_id.hex()) == (TRACE_ID, PARENT_ID)
+
+
+def test_each_line_of_a_batch_is_a_trace_that_links_to_the_request_which_made_the_batch(collected):
+    lines = [span for span in collected.spans if span.links]
+    links = [(link.trace_id.hex(), link.span_id.hex()) for span in lines for link in span.links]
+    assert links == [(TRACE_ID, PARENT_ID)] * 2
+    assert len({TRACE_ID, *(span.trace_id.hex() for span in lines)}) == 3
 
 
 def test_a_refusal_is_an_error(collected):

@@ -181,6 +181,7 @@ class Answering:
             call.id = results.request_id(self._batch, line.number)
             call.body_size = line.size
             call.backfill = True
+            call.trace_parent = self._batch.trace_parent
             call.on_submit = on_submit
             with withdrawal:
                 reply = await answer(call, request)

@@ -76,6 +76,7 @@ def _new_batch(call: Call, dialect: Dialect, endpoint: str, window: str) -> Batc
         key_name=call.key.name,
         endpoint=endpoint,
         window=window,
+        trace_parent=call.trace_parent,
         created=now,
         expires=now + window_seconds(window),
         sole_model=sole_model(call.manager),
