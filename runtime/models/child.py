@@ -1,7 +1,7 @@
 """The life of a process that downloads or converts a model: one order comes in on its pipe, and reports go out.
 
 It stops when its pipe is closed, which also happens when its parent dies, and on SIGTERM. The work is then
-interrupted as by Ctrl-C, so that it removes its partial files on the way out.
+interrupted as by Ctrl-C, so that it removes the partial files that are of no use to the next attempt.
 """
 
 import contextlib

@@ -69,7 +69,10 @@ class DownloadRecords:
         cached = CachedRepo(record.repo)
         if any(set(models_among(snapshot.files)) - set(record.files) for snapshot in cached.snapshots()):
             kept |= set(filter(is_projector, record.files))
-        cached.remove([Path(record.snapshot, file) for file in record.fetched if file not in kept])
+        unwanted = [file for file in record.fetched if file not in kept]
+        cached.remove([Path(record.snapshot, file) for file in unwanted])
+        for file in unwanted:
+            cached.remove_unfinished(file)
         cached.remove_abandoned_downloads()
         for folder in self._shared, self._own:
             (folder / _file_name(record.name)).unlink(missing_ok=True)

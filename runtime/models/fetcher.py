@@ -1,7 +1,5 @@
 """The child process that downloads a model for an admin, and reports each step."""
 
-import functools
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +11,7 @@ from runtime.models.child import Report, run_child
 from runtime.models.downloaded import Downloaded, DownloadRecords
 from runtime.models.hub import LISTING_TIMEOUT, client, explained
 from runtime.models.hub_cache import CachedRepo
+from runtime.models.hub_transfer import download_file
 from runtime.models.orders import Fetch, FetchEnded, FetchProgress, FetchReport
 from runtime.models.selection import choose_gguf, choose_projector, models_among, parts
 
@@ -30,10 +29,9 @@ def fetch(order: Fetch, report: Callable[[FetchReport], None]) -> None:
     records.write(record)
     report(FetchProgress(record.files[0], 0, 0))
     cached.remove_abandoned_downloads()
-    download = functools.partial(hub.hf_hub_download, order.repo, revision=info.sha, cache_dir=cached.cache)
     for file in record.files:
         with explained(order.repo):
-            size = os.path.getsize(download(file, tqdm_class=_reporting(file, report)))
+            size = download_file(hub, order.repo, info.sha, file, _reporting(file, report)).stat().st_size
         report(FetchProgress(file, size, size))
     cached.record_pull(info.sha or "", listing)
 
@@ -58,13 +56,15 @@ def _plan(order: Fetch, records: DownloadRecords, cached: CachedRepo, commit: st
 
 def _reporting(file: str, report: Callable[[FetchReport], None]) -> Any:
     class Reporting(tqdm):
+        """Its `n` stays at the bytes that an earlier download has left."""
+
         _done, _reported = 0, 0.0
 
         def update(self, n: float | None = 1) -> None:
             self._done += int(n or 0)
             if time.monotonic() > self._reported + _REPORT_SECONDS:
                 self._reported = time.monotonic()
-                report(FetchProgress(file, self._done, int(self.total or 0)))
+                report(FetchProgress(file, self.n + self._done, int(self.total or 0)))
 
     return Reporting
 

@@ -13,6 +13,7 @@ from runtime.errors import StartupError
 from runtime.models.convert.checkpoint import SafetensorsModel
 from runtime.models.convert.pipeline import check_convertible, convert
 from runtime.models.hub_cache import CachedRepo, HubSnapshot
+from runtime.models.hub_transfer import download_file
 from runtime.models.orders import Pull, PullFile
 from runtime.models.selection import (
     DESCRIPTIONS,
@@ -63,7 +64,7 @@ def pull_file(order: PullFile) -> Path:
     with explained(order.repo):
         # Without a network this fails at once, where a download would try again and again.
         hub.model_info(order.repo, timeout=LISTING_TIMEOUT)
-        return Path(hub.hf_hub_download(order.repo, order.file, revision=order.commit, cache_dir=cached.cache))
+        return download_file(hub, order.repo, order.commit, order.file)
 
 
 def client(token: str | None) -> huggingface_hub.HfApi:
@@ -84,8 +85,8 @@ def _download(order: Pull, cached: CachedRepo, warn: Warn) -> Path:
         if missing := [name for name in names if name not in files]:
             raise StartupError(f"{order.repo} lacks {', '.join(missing)}")
         with explained(order.repo):
-            paths = [hub.hf_hub_download(order.repo, name, revision=info.sha, cache_dir=cached.cache) for name in names]
-        return Path(paths[0]).parents[names[0].count("/")]
+            paths = [download_file(hub, order.repo, info.sha, name) for name in names]
+        return paths[0].parents[names[0].count("/")]
 
     if chosen := _choose(order, files):
         snapshot = fetch(parts(chosen))

@@ -4,6 +4,7 @@ Each repository has a folder. In it, `snapshots/COMMIT` links to the files that 
 `refs/main` names the current one. llama-server sees no other snapshot, and `hf cache prune` deletes the others.
 """
 
+import hashlib
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -70,11 +71,28 @@ class CachedRepo:
             if blob.is_relative_to(self.cache.resolve()):
                 blob.unlink(missing_ok=True)
 
+    def blob(self, etag: str) -> Path:
+        return self._blobs / etag
+
+    def lock(self, etag: str) -> Path:
+        """The file that slotwise and huggingface_hub lock while they download this content."""
+        return self._locks / f"{etag}.lock"
+
+    def unfinished(self, name: str, etag: str) -> Path:
+        """Where a file's download is kept until it is whole. `hf cache prune` removes it, by its suffix."""
+        return self._blobs / f"{etag}-{hashlib.sha256(name.encode()).hexdigest()[:16]}.incomplete"
+
+    def remove_unfinished(self, name: str, keep: Path | None = None) -> None:
+        """Remove what has been downloaded of any version of a file, unless its download is running."""
+        for file in self._blobs.glob(self.unfinished(name, "*").name):
+            if file != keep:
+                remove_if_abandoned(file, self.lock(file.name.partition("-")[0]))
+
     def remove_abandoned_downloads(self) -> None:
         """huggingface_hub names each attempt ETAG.RANDOM.incomplete, and never reads or removes a killed one."""
         for file in self._blobs.glob("*.*.incomplete"):
             etag = file.name.rsplit(".", 2)[0]
-            remove_if_abandoned(file, self._locks / f"{etag}.lock")
+            remove_if_abandoned(file, self.lock(etag))
 
     def snapshot_of(self, file: Path) -> HubSnapshot | None:
         return next((snapshot for snapshot in self.snapshots() if file.is_relative_to(snapshot.folder)), None)

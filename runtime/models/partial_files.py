@@ -1,4 +1,4 @@
-"""Removing what a download left behind when it was killed outright, and so could not clean up."""
+"""Removing what a download has left behind, and no other will go on from."""
 
 import contextlib
 import fcntl

@@ -1,6 +1,7 @@
 """A stand-in for the Hugging Face hub, on loopback."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -23,10 +24,15 @@ class Hub(ThreadingHTTPServer):
         self.authorizations = set()
         # A download of one of these stalls halfway, until its event is set.
         self.held = {}
+        self.starts = []  # the byte at which each download began
+        self.ranges = True
+        # A folder in which hf_xet has stored files, and the hash of each by its name.
+        self.xet_folder = None
+        self.xet_hashes = {}
 
     @property
     def commit(self):
-        return _etag(repr(self.files).encode())
+        return _commit(tuple(self.files.items()))
 
     def download_as_llama_server(self, cache, *names):
         """Leave in `cache` what llama-server does: the ref first, then a blob and a link for each file."""
@@ -41,8 +47,14 @@ class Hub(ThreadingHTTPServer):
             link.symlink_to(os.path.relpath(repo / "blobs" / _etag(self.files[name]), link.parent))
 
 
+@functools.lru_cache(4)
+def _commit(files):
+    return hashlib.sha1(repr(dict(files)).encode()).hexdigest()
+
+
+@functools.lru_cache(16)
 def _etag(content):
-    return hashlib.sha1(content).hexdigest()
+    return hashlib.sha256(content).hexdigest()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -64,14 +76,28 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.path.startswith(f"/api/models/{hub.repo}/tree/{commit}"):
             tree = [{"type": "file", "path": f, "size": len(b), "oid": _etag(b)} for f, b in hub.files.items()]
             self.reply(200, json.dumps(tree).encode())
+        elif self.path == "/xet-token":
+            token = {"accessToken": "short-lived", "exp": 2**33, "casUrl": f"local://{hub.xet_folder}"}
+            self.reply(200, json.dumps(token).encode())
         elif name in hub.files and name not in hub.lost:
-            if self.command == "GET":
-                hub.downloads.append(name)
-            self.reply(200, hub.files[name], {"X-Repo-Commit": commit, "ETag": f'"{_etag(hub.files[name])}"'})
+            self.send_file(name, commit)
         else:
             self.reply(404, headers={"X-Error-Code": "RepoNotFound"})
 
     do_HEAD = do_GET
+
+    def send_file(self, name, commit):
+        hub, content = self.server, self.server.files[name]
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{_etag(content)}"'}
+        if name in hub.xet_hashes:
+            headers |= {"X-Xet-Hash": hub.xet_hashes[name], "X-Xet-Refresh-Route": f"{hub.url}/xet-token"}
+        start = int(self.headers.get("Range", "0").strip("bytes=-")) if hub.ranges else 0
+        if start:
+            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+        if self.command == "GET":
+            hub.downloads.append(name)
+            hub.starts.append(start)
+        self.reply(206 if start else 200, content[start:], headers)
 
     def reply(self, status, body=b"", headers=None):
         self.send_response(status)
@@ -79,7 +105,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body[: len(body) // 2])
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(body[: len(body) // 2])
             if held := self.server.held.get(self.path.rpartition("/")[2]):
                 held.wait()
             with contextlib.suppress(ConnectionError):

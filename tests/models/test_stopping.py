@@ -1,20 +1,26 @@
-"""However a download or a conversion is ended, it stops and leaves no partial file."""
+"""However a download or a conversion is ended, it stops, and the next download goes on from what it has left."""
 
 import contextlib
 import functools
+import hashlib
 import os
+import random
 import signal
 import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import hf_xet
 import psutil
 import pytest
+from huggingface_hub import HfApi
 
 from runtime.children.wire import pickled
 from runtime.models.hub_cache import CachedRepo
+from runtime.models.hub_transfer import download_file
 from runtime.models.orders import Download
 from runtime.models.worker import carry_out
 from tests.models.checkpoints import checkpoint
@@ -24,6 +30,8 @@ from tests.support.variants import quick_only
 
 Q4, Q8, PROJECTOR = "tiny-Q4_K_M.gguf", "tiny-Q8_0.gguf", "mmproj-Q4_K_M.gguf"
 WORKER = "runtime.models.worker"
+# The hub's library writes 10 MiB at a time, and a download is held at its half.
+LARGE = 21 << 20
 
 
 @pytest.fixture
@@ -79,42 +87,102 @@ def has_ended(process):
     return True
 
 
-def test_a_pull_that_is_ended_leaves_no_partial_file(held, pulling, partial_files):
-    with held(Q4):
-        with pulling("acme/tiny") as (pull, _):
-            pull.send_signal(signal.SIGINT)
-            assert pull.wait() == 128 + signal.SIGINT
-            assert not partial_files()
-        with pulling("acme/tiny") as (pull, child):
-            pull.kill()
-            wait_for(lambda: has_ended(child))
-            assert not partial_files()
-        # As systemd does, which signals every process of a service.
-        with pulling("acme/tiny") as (pull, child):
-            child.terminate()
-            assert pull.wait() == 1
-            assert not partial_files()
+def pulled(tmp_path, *arguments):
+    command = [*SLOTWISE, "pull", *arguments, "--cache-dir", str(tmp_path / "cache")]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def weights(size):
+    return b"GGUF" + random.Random(size).randbytes(size)
+
+
+@pytest.mark.parametrize(
+    ("source", "end"),
+    [
+        ("repository", "interrupt"),
+        ("url", "kill the child"),
+        pytest.param("repository", "kill the child", marks=pytest.mark.slow),
+        pytest.param("repository", "kill the command", marks=pytest.mark.slow),
+        pytest.param("url", "as systemd", marks=pytest.mark.slow),
+    ],
+)
+def test_a_pull_that_is_ended_goes_on_where_it_stopped(hub, held, pulling, partial_files, tmp_path, source, end):
+    hub.files[Q4] = weights(LARGE)
+    arguments = ["acme/tiny"]
+    if source == "url":
+        arguments = ["--model-url", url_of(hub, Q4), "-m", str(tmp_path / "m[1].gguf")]
+    with held(Q4), pulling(*arguments) as (pull, child):
+        [part] = partial_files()
+        wait_for(lambda: part.stat().st_size >= 10 << 20)
+        ends = {"kill the child": child.kill, "kill the command": pull.kill, "as systemd": child.terminate}
+        ends.get(end, lambda: pull.send_signal(signal.SIGINT))()
+        assert pull.wait() == {"interrupt": 128 + signal.SIGINT, "kill the command": -signal.SIGKILL}.get(end, 1)
+        wait_for(lambda: has_ended(child))
+    size = part.stat().st_size
+    assert Path(pulled(tmp_path, *arguments).stdout.strip()).read_bytes() == hub.files[Q4]
+    assert (size in hub.starts, partial_files()) == (True, [])
+
+
+@pytest.fixture
+def begun(hub):
+    """Leave the start of a download in the cache, and return a function that downloads the file."""
+
+    def begun(start):
+        part = CachedRepo(hub.repo).unfinished(Q4, hashlib.sha256(hub.files[Q4]).hexdigest())
+        part.parent.mkdir(parents=True, exist_ok=True)
+        part.write_bytes(start)
+        return lambda: download_file(HfApi(hub.url, token=False), hub.repo, hub.commit, Q4).read_bytes()
+
+    return begun
+
+
+@pytest.mark.parametrize("held_bytes", [0, 100_000])
+def test_a_download_by_xet_goes_on_too(hub, begun, tmp_path, monkeypatch, held_bytes):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
+    content = hub.files[Q4] = weights(300_000)
+    hub.xet_folder = tmp_path / "xet"
+    with hf_xet.XetSession().new_upload_commit(endpoint=f"local://{hub.xet_folder}") as commit:
+        # Only a download that skips the first bytes comes out right.
+        upload = commit.start_upload_bytes(bytes(held_bytes) + content[held_bytes:])
+    hub.xet_hashes[Q4] = upload.result().xet_info.hash
+    assert (begun(content[:held_bytes])(), hub.downloads) == (content, [])
+
+
+def test_a_part_that_is_damaged_or_of_an_older_file_is_not_used(hub, begun, partial_files):
+    begun(b"GGUF")
+    hub.files[Q4] = weights(100)
+    download = begun(b"GGUF\0\0\0")
+    with pytest.raises(OSError, match="was damaged; try again"):
+        download()
+    assert not partial_files()
+    assert download() == hub.files[Q4]
+
+
+def test_a_url_whose_server_takes_no_range_or_has_another_file_begins_anew(hub, held, partial_files, tmp_path):
+    def begin_and_break_off(name):
+        with held(name), pytest.MonkeyPatch.context() as patch:
+            patch.setattr("runtime.models.download._SILENCE_TIMEOUT", 0.2)
+            assert carry_out(Download(url_of(hub, name), str(target), None)).error
+        assert [file.stat().st_size > 0 for file in partial_files()] == [True]
+
+    target, hub.ranges = tmp_path / "m.gguf", False
+    for name in Q4, Q8:
+        begin_and_break_off(Q4)
+        carry_out(Download(url_of(hub, name), str(target), None))
+        assert (target.read_bytes(), partial_files()) == (hub.files[name], [])
 
 
 @pytest.mark.parametrize("source", ["repository", "url"])
-def test_the_file_of_a_killed_download_is_removed_by_the_next_but_a_live_ones_stays(
-    hub, held, pulling, partial_files, tmp_path, source
-):
+def test_the_file_of_a_running_download_stays(hub, held, pulling, partial_files, tmp_path, source):
     target = tmp_path / "m[1].gguf"
     arguments = ["acme/tiny"] if source == "repository" else ["--model-url", url_of(hub, Q4), "-m", str(target)]
-    with held(Q4):
-        with pulling(*arguments) as (pull, child):
-            child.kill()
-            pull.wait()
-        [abandoned] = partial_files()
-        with pulling(*arguments):
-            [live] = partial_files()
-            assert live != abandoned
-            if source == "repository":
-                CachedRepo("acme/tiny").remove_abandoned_downloads()
-            else:
-                assert carry_out(Download(url_of(hub, Q8), str(target), None)).path == str(target)
-            assert partial_files() == [live]
+    with held(Q4), pulling(*arguments):
+        [live] = partial_files()
+        if source == "repository":
+            CachedRepo("acme/tiny").remove_unfinished(Q4)
+        else:
+            assert carry_out(Download(url_of(hub, Q8), str(target), None)).path == str(target)
+        assert partial_files() == [live]
 
 
 @pytest.mark.parametrize("loop", quick_only(["asyncio", "trio"], "asyncio"))
@@ -134,7 +202,8 @@ def test_a_model_that_is_no_longer_wanted_stops_its_download(serve, hub, held, p
         [child] = children(server.process.pid, WORKER)
         yield
         wait_for(lambda: has_ended(child), "the download to stop")
-        assert not partial_files()
+        for file in partial_files():
+            file.unlink()
 
     with held(Q4), held(PROJECTOR), ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(server.http.post, "/tokenize", json={"model": "repository", "content": "a"})

@@ -6,7 +6,7 @@ import pytest
 
 from tests.models.hub import Hub
 from tests.router.support import next_event, refusal, statuses, watching
-from tests.support.server import serving
+from tests.support.server import serving, wait_for
 
 THEIRS, OURS, PROJECTOR = "tiny-Q4_0.gguf", "tiny-Q8_0.gguf", "mmproj-F16.gguf"
 
@@ -45,22 +45,34 @@ def test_a_download_is_stopped_resumed_served_and_deleted(server, hub, cache):
             server.post("/models", model="acme/tiny:q8_0", sidecars=[])
             assert statuses(server)[name] == "downloading"
             assert "already downloading" in refusal(server.http.post("/models", json={"model": name}))[1]
+            wait_for(lambda: list(cache.rglob("*.incomplete")))
             server.post("/models/unload", model=name)
         finally:
             hub.held[OURS].set()
         assert next_event(events, "download_failed")["data"] == {"stopped": True}
-        assert (statuses(server)[name], blobs(cache)) == ("incomplete", before)
+        assert statuses(server)[name] == "incomplete"
+        [part] = cache.rglob("*.incomplete")
+        part.write_bytes(hub.files[OURS][:1000])
 
         server.post("/models", model=name, sidecars=[])
         size = len(hub.files[OURS])
         next(event for event in events if event.get("data") == {OURS: {"done": size, "total": size}})
         assert next_event(events, "download_finished")["model"] == name
+        assert hub.starts[-1] == 1000
         assert server.post("/tokenize", model=name, content="a")["tokens"]
         assert PROJECTOR not in hub.downloads
         assert "unload it first" in refusal(server.http.post("/models", json={"model": name}))[1]
 
         assert server.http.delete("/models", params={"model": name}).json() == {"success": True}
         assert next_event(events, "model_remove")["model"] == name
+
+        hub.held[OURS] = threading.Event()
+        try:
+            server.post("/models", model=name, sidecars=[])
+            wait_for(lambda: list(cache.rglob("*.incomplete")))
+            server.http.delete("/models", params={"model": name})
+        finally:
+            hub.held[OURS].set()
     assert (statuses(server), blobs(cache)) == ({"acme/tiny:Q4_0": "unloaded"}, before)
 
 

@@ -62,7 +62,7 @@ class Downloads:
             raise RequestError(download.error or f"the download of {order.name} was stopped", param="model")
 
     async def stop(self, name: str) -> None:
-        """Stop the download of this name, if there is one. The files that are whole stay."""
+        """Stop the download of this name, if there is one. What it has fetched stays, for the next."""
         if download := self.running.get(name):
             download.scope.cancel()
             await download.ended.wait()
