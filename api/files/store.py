@@ -1,50 +1,39 @@
 """Stored files as the event loop uses them. No content is held in memory, and a disk that hangs holds up only files."""
 
 import contextlib
-import functools
 import os
-import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import anyio
-import anyio.to_thread
-import structlog
 
+from api.files.disk_store import DiskStore
 from api.files.folder import INDEX_NAME, FileFolder, check_quota, flush_to_disk
 from api.files.records import FILE_PREFIX, Selection, StoredFile
 from runtime.errors import Fault, RequestError
 
-_T = TypeVar("_T")
 _CHUNK_BYTES = 256 << 10
-_THREADS = 8
 _EXPIRY_SECONDS = 60
 _TIDY_SECONDS = 3600
-_log = structlog.get_logger()
 
 
-class FileStore:
-    """Nothing is created in `folder` before the first file is. A failure is a RequestError that names its cause.
-
-    With `has_neighbours`, the folders beside it are those of the user's other servers, which may never start again.
-    """
+class FileStore(DiskStore[FileFolder]):
+    contents = "files"
+    index_name = INDEX_NAME
+    abandons_work = True
 
     def __init__(self, folder: str, *, has_neighbours: bool = False) -> None:
-        self._path = Path(folder)
-        self._has_neighbours = has_neighbours
-        self._folder: FileFolder | None = None
-        self._lock = threading.Lock()
-        self._threads = anyio.CapacityLimiter(_THREADS)
+        super().__init__(folder, has_neighbours=has_neighbours)
         # The bytes of each owner's uploads that have not ended.
         self.arriving: Counter[str] = Counter()
 
     async def find(self, owner: str, id: str, prefix: str = FILE_PREFIX) -> StoredFile | None:
         """Another owner's file, or one that has expired, is not found."""
-        return await self._look(lambda folder: folder.find(owner, id)) if id.startswith(prefix) else None
+        return await self.look(lambda folder: folder.find(owner, id)) if id.startswith(prefix) else None
 
     async def get(self, owner: str, id: str, param: str | None = None) -> StoredFile:
         if file := await self.find(owner, id):
@@ -52,20 +41,20 @@ class FileStore:
         raise _not_found(id, param)
 
     async def select(self, owner: str, selection: Selection) -> list[StoredFile]:
-        return await self._look(lambda folder: folder.select(owner, selection)) or []
+        return await self.look(lambda folder: folder.select(owner, selection)) or []
 
     async def used(self, owner: str) -> int:
         """Return the bytes that count against the owner's quota."""
-        return await self._look(lambda folder: folder.used(owner)) or 0
+        return await self.look(lambda folder: folder.used(owner)) or 0
 
     async def sizes(self) -> dict[str, int]:
         """Return the bytes of each owner that has any files."""
-        return await self._look(FileFolder.sizes) or {}
+        return await self.look(FileFolder.sizes) or {}
 
     def path_of(self, file: StoredFile) -> Path:
         """Its content never changes, but may be deleted at any moment. To keep it, open it or link to it."""
-        assert self._folder
-        return self._folder.path_of(file)
+        assert self._index
+        return self._index.path_of(file)
 
     async def read(self, file: StoredFile) -> bytes:
         return await self.in_thread(lambda: self._whole(file))
@@ -85,7 +74,7 @@ class FileStore:
         if not quota:
             raise RequestError("The server takes no uploads, since its --file-quota is 0", param="file")
         used = await self.used(owner)
-        content = await self._change(FileFolder.begin_upload)
+        content = await self.change(FileFolder.begin_upload)
         return NewFile(self, owner, content, max_size=max_size, quota=quota, used=used)
 
     async def add(
@@ -116,51 +105,28 @@ class FileStore:
             created=created,
             expires=None if lifetime is None else created + lifetime,
         )
-        await self._change(lambda folder: folder.add(file, source, quota))
+        await self.change(lambda folder: folder.add(file, source, quota))
         return file
 
     async def delete(self, *files: StoredFile) -> None:
-        await self._change(lambda folder: folder.delete(files))
+        await self.change(lambda folder: folder.delete(files))
 
     async def delete_all(self, owner: str) -> None:
-        await self._look(lambda folder: folder.delete_all(owner))
+        await self.look(lambda folder: folder.delete_all(owner))
 
     async def sweep(self) -> None:
         """Keep removing what has expired, and what a crash has left."""
         while True:
             with contextlib.suppress(RequestError):
-                await self._look(FileFolder.remove_leftovers)
-                if self._has_neighbours:
-                    await self.in_thread(self._sweep_neighbours)
+                await self.look(FileFolder.remove_leftovers)
+                await self._sweep_neighbours(_sweep_neighbour)
             for _ in range(_TIDY_SECONDS // _EXPIRY_SECONDS):
                 with contextlib.suppress(RequestError):
-                    await self._look(FileFolder.remove_expired)
+                    await self.look(FileFolder.remove_expired)
                 await anyio.sleep(_EXPIRY_SECONDS)
 
-    async def in_thread(self, work: Callable[[], _T]) -> _T:
-        """Do work on the store's disk."""
-        try:
-            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
-        except (OSError, sqlite3.Error) as error:
-            cause = getattr(error, "strerror", None) or str(error)
-            _log.warning("cannot use the store of files; see --data-dir", folder=str(self._path), cause=cause)
-            raise RequestError(f"The server cannot use its store of files: {cause}", fault=Fault.UNAVAILABLE) from error
-
-    async def _change(self, work: Callable[[FileFolder], _T]) -> _T:
-        return await self.in_thread(functools.partial(self._locked, work))
-
-    async def _look(self, work: Callable[[FileFolder], _T]) -> _T | None:
-        """Return None if no file was ever stored."""
-
-        def if_any() -> _T | None:
-            return self._locked(work) if self._folder or os.path.exists(self._path / INDEX_NAME) else None
-
-        return await self.in_thread(if_any)
-
-    def _locked(self, work: Callable[[FileFolder], _T]) -> _T:
-        with self._lock:
-            self._folder = self._folder or FileFolder(self._path)
-            return work(self._folder)
+    def _open_index(self, folder: Path) -> FileFolder:
+        return FileFolder(folder)
 
     def _open(self, file: StoredFile) -> BinaryIO:
         try:
@@ -171,13 +137,6 @@ class FileStore:
     def _whole(self, file: StoredFile) -> bytes:
         with self._open(file) as content:
             return content.read()
-
-    def _sweep_neighbours(self) -> None:
-        for index in self._path.parent.glob(f"*/{INDEX_NAME}"):
-            if index.parent != self._path:
-                with contextlib.suppress(OSError, sqlite3.Error), contextlib.closing(FileFolder(index.parent)) as other:
-                    other.remove_expired()
-                    other.remove_leftovers()
 
 
 class NewFile:
@@ -227,6 +186,11 @@ class NewFile:
     def _remove(self) -> None:
         with contextlib.suppress(OSError), self._content:
             os.unlink(self._content.name)
+
+
+def _sweep_neighbour(folder: FileFolder, _: Path) -> None:
+    folder.remove_expired()
+    folder.remove_leftovers()
 
 
 def _not_found(id: str, param: str | None) -> RequestError:
