@@ -25,6 +25,12 @@ def typed(body: Mapping[str, Any], kind: type[_T]) -> _T:
         raise RequestError(problem, param=problem.split("`")[1] if "`" in problem else None) from None
 
 
+def page_of(entries: list[Json], has_more: bool) -> Json:
+    """A page of a list, as both OpenAI and Anthropic give one. Each entry has an `id`."""
+    first, last = (entries[0]["id"], entries[-1]["id"]) if entries else (None, None)
+    return {"data": entries, "first_id": first, "last_id": last, "has_more": has_more}
+
+
 def data_frame(value: object) -> bytes:
     return b"data: %b\n\n" % encode(value)
 

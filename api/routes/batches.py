@@ -2,7 +2,6 @@
 
 import functools
 import time
-from collections.abc import Callable
 
 from msgspec.structs import replace
 from quart import Blueprint, Response, request
@@ -11,7 +10,7 @@ from api.batches.anthropic import MessageBatchQuery, message_batch_object
 from api.batches.openai import BatchQuery, NewBatch, batch_object, whole_seconds
 from api.batches.records import Batch, Dialect, cancelled
 from api.batches.store import not_found
-from api.dialects.wire import Json, typed
+from api.dialects.wire import Json, page_of, typed
 from api.http.body import read_json, stream_body
 from api.http.context import current
 from api.http.replies import event_stream, json_response
@@ -34,7 +33,7 @@ async def create_batch() -> Response:
 async def list_batches() -> Response:
     query = typed(request.args.to_dict(), BatchQuery)
     batches, has_more = await _page("openai", query.limit, after=query.after)
-    return json_response({"object": "list", **_list(batches, has_more, _openai)})
+    return json_response({"object": "list", **page_of(list(map(_openai, batches)), has_more)})
 
 
 @blueprint.get("/v1/batches/<id>")
@@ -64,7 +63,7 @@ async def list_message_batches() -> Response:
     if query.after_id and query.before_id:
         raise RequestError("Give `after_id` or `before_id`, not both", param="before_id")
     batches, has_more = await _page("anthropic", query.limit, after=query.after_id, before=query.before_id)
-    return json_response(_list(batches, has_more, _anthropic))
+    return json_response(page_of(list(map(_anthropic, batches)), has_more))
 
 
 @blueprint.get("/v1/messages/batches/<id>")
@@ -127,11 +126,6 @@ async def _page(
         return found[:limit][::-1], len(found) > limit
     found = await store.look(lambda catalog: catalog.older(owner, dialect, after or None, limit + 1)) or []
     return found[:limit], len(found) > limit
-
-
-def _list(batches: list[Batch], has_more: bool, shape: Callable[[Batch], Json]) -> Json:
-    first, last = (batches[0].id, batches[-1].id) if batches else (None, None)
-    return {"data": list(map(shape, batches)), "first_id": first, "last_id": last, "has_more": has_more}
 
 
 async def _cancel(batch: Batch) -> Batch:

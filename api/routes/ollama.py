@@ -1,6 +1,5 @@
 """Ollama's routes: those that run a model, those that describe models, and the refused ones that would change them."""
 
-import functools
 import time
 from typing import Annotated, Any
 
@@ -224,11 +223,4 @@ async def _cards(names: list[str]) -> list[Card]:
     )
 
 
-async def _refuse(reason: str, **_: str) -> Response:
-    return await unsupported.refuse(reason)
-
-
-for _reason, _routes in REFUSED.items():
-    for _route in _routes:
-        _method, _path = _route.split()
-        blueprint.add_url_rule(_path, _route, functools.partial(_refuse, _reason), methods=[_method])
+unsupported.add_refusals(blueprint, REFUSED)

@@ -1,6 +1,7 @@
 """llama-server's routes that slotwise does not offer. Each is refused by name, with what to do instead."""
 
 import functools
+from collections.abc import Mapping, Sequence
 
 from quart import Blueprint, Response, request
 
@@ -22,11 +23,16 @@ REFUSED = {
 }
 
 
-async def refuse(reason: str) -> Response:
+def add_refusals(to: Blueprint, refused: Mapping[str, Sequence[str]]) -> None:
+    """`refused` has the routes, each as its method and path, by the reason for which they are refused."""
+    for reason, routes in refused.items():
+        for route in routes:
+            method, path = route.split()
+            to.add_url_rule(path, route, functools.partial(_refuse, reason), methods=[method])
+
+
+async def _refuse(reason: str, **_: str) -> Response:
     raise RequestError(f"{request.method} {request.path} is not supported: {reason}", fault=Fault.NOT_SUPPORTED)
 
 
-for _reason, _routes in REFUSED.items():
-    for _route in _routes:
-        _method, _path = _route.split()
-        blueprint.add_url_rule(_path, _route, functools.partial(refuse, _reason), methods=[_method])
+add_refusals(blueprint, REFUSED)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from api.dialects.wire import Json
+from api.dialects.wire import Json, page_of
 from api.files.records import LONGEST_LIFETIME, Selection, StoredFile
 from runtime.errors import RequestError
 
@@ -54,13 +54,8 @@ class ListQuery(Struct):
     def page(self, files: list[StoredFile], has_more: bool) -> Json:
         if self.before_id:
             files = files[::-1]
-        return {
-            "data": list(map(file_object, files)),
-            "first_id": files[0].id if files else None,
-            "last_id": files[-1].id if files else None,
-            "has_more": has_more,
-            "next_page": _PAGE + files[-1].id if has_more and not self.before_id else None,
-        }
+        next_page = _PAGE + files[-1].id if has_more and not self.before_id else None
+        return {**page_of(list(map(file_object, files)), has_more), "next_page": next_page}
 
 
 def file_object(file: StoredFile) -> Json:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from api.dialects.wire import Json
+from api.dialects.wire import Json, page_of
 from api.files.parts import PartedUpload
 from api.files.records import LONGEST_LIFETIME, Selection, StoredFile
 
@@ -57,13 +57,7 @@ class ListQuery(Struct):
         return Selection(limit=self.limit, newest_first=self.order == "desc", after=self.after, purpose=self.purpose)
 
     def page(self, files: list[StoredFile], has_more: bool) -> Json:
-        return {
-            "object": "list",
-            "data": list(map(file_object, files)),
-            "first_id": files[0].id if files else None,
-            "last_id": files[-1].id if files else None,
-            "has_more": has_more,
-        }
+        return {"object": "list", **page_of(list(map(file_object, files)), has_more)}
 
 
 def file_object(file: StoredFile) -> Json:

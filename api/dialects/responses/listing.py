@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from api.dialects.wire import Json
+from api.dialects.wire import Json, page_of
 from runtime.errors import Fault, RequestError
 
 
@@ -15,8 +15,7 @@ class PageQuery(Struct):
 
 
 def page(entries: list[Json], *, more: bool) -> Json:
-    first, last = (entries[0]["id"], entries[-1]["id"]) if entries else (None, None)
-    return {"object": "list", "data": entries, "first_id": first, "last_id": last, "has_more": more}
+    return {"object": "list", **page_of(entries, more)}
 
 
 def listed(item: Json, id: str) -> Json:
