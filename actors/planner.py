@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from runtime.cache import budgets, folders
 from runtime.errors import StartupError
 from runtime.llama.devices import all_devices, projector_device, unused_gpu
+from runtime.llama.drafters import drafter_of
 from runtime.llama.dry_run import DryRun
 from runtime.llama.native import quiet
 from runtime.llama.planning import place, read_machine
@@ -60,6 +61,8 @@ def print_plans(settings: Settings) -> None:
         print(name if settings.several else path.name)
         if encoder:
             print("  projector:", ", ".join(f"{amount(size)} on {device}" for device, size in encoder.items() if size))
+        if drafter := drafter_of(complete):
+            print(f"  drafter: {(drafter.path or path).name}, {drafter.kind.value}")
         for field, text in (describe(plan, complete) | _budgets(path, plan, complete, settings.cache_dir)).items():
             print(f"  {field}: {text}", flush=True)
 

@@ -104,15 +104,13 @@ def drafter_of(settings: EngineSettings) -> Drafter | None:
     if wanted == "none":
         return None
     if not settings.model_draft:
-        if wanted not in ("auto", "ngram", "draft-mtp"):
-            raise StartupError(f"--spec-type {wanted} needs the drafter's file: give --model-draft or --hf-repo-draft")
         return Drafter(DrafterKind.HEAD, None) if wanted == "draft-mtp" else None
     path = Path(settings.model_draft)
     # A damaged file is reported when it is loaded.
     if not (architecture := architecture_of(path)):
         return Drafter(DrafterKind.MODEL, path)
     kind = _BY_ARCHITECTURE.get(architecture) or (DrafterKind.HEAD if _is_head(path, wanted) else DrafterKind.MODEL)
-    if wanted not in ("auto", "ngram", *_SPEC_TYPES[kind]):
+    if wanted not in ("auto", "draft-simple", "ngram", *_SPEC_TYPES[kind]):
         raise StartupError(f"--spec-type {wanted}: {path.name} is {kind.value}")
     return Drafter(kind, path)
 

@@ -131,6 +131,10 @@ def _with_speculation(
     fitted: Callable[[Drafter | None], Placement],
 ) -> Placement:
     """Settles the drafter. One that was not asked for is used only if it works and takes nothing from the model."""
+    if settings.lacks_drafter:
+        # llama-server starts with such a line too, and drafts change no answer.
+        lack = f"--spec-type {settings.spec_type} needs a drafter's file, so only lookups will draft"
+        structlog.get_logger().warning(f"{lack}; give --model-draft or --hf-repo-draft")
     if settings.asks_for_drafter:
         return fitted(checked(settings))
     # Fitting closes the model, so all are checked first.

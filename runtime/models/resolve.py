@@ -54,7 +54,8 @@ def with_draft(model: ModelSettings, cache_dir: Path, *, refresh: bool = False) 
         except OSError as error:
             raise StartupError(f"cannot read the drafter: {error}") from error
         return replace(model, engine=replace(engine, model_draft=str(path)))
-    if not source.hf_repo or engine.model_draft or engine.spec_type in ("ngram", "none") or engine.embeds:
+    is_unwanted = engine.spec_type in ("draft-simple", "ngram", "none") or engine.embeds
+    if not source.hf_repo or engine.model_draft or is_unwanted:
         return model
     choose = functools.partial(choose_drafter, spec_type=engine.spec_type)
     try:

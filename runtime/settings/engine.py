@@ -21,14 +21,14 @@ from runtime.settings.values import (
 )
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"]
-SpecType = Literal["auto", "draft-dspark", "draft-dflash", "draft-eagle3", "draft-mtp", "ngram", "none"]
+SpecType = Literal["auto", "draft-dspark", "draft-dflash", "draft-eagle3", "draft-mtp", "draft-simple", "ngram", "none"]
 
 _AUTO = {"-1": None, "auto": None}
 _THREADS = whole(1, 512).or_words(_AUTO | {"0": None}, shown="-1")
 _FREQUENCY = real(0).or_words({"0": None, "0.0": None})
 _NGRAM_TYPES = ("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache")
 _ONE_SPEC_TYPE = one_of(*get_args(SpecType))
-_SPEC_SYNONYMS = dict.fromkeys((*_NGRAM_TYPES, "draft-simple"), "ngram")
+_SPEC_SYNONYMS = dict.fromkeys(_NGRAM_TYPES, "ngram")
 _SPEC_SYNONYMS |= dict.fromkeys(("draft-dflash2", "draft-lilicorr"), "draft-dflash")
 _SPEC_TYPES = listed(_ONE_SPEC_TYPE.or_words(_SPEC_SYNONYMS))
 # Each drafter comes with lookups, and only one runs. So of several types the first in SpecType counts.
@@ -148,8 +148,9 @@ class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
     spec_type: Annotated[
         SpecType,
         Flag(
-            "Where drafts come from. ngram is lookups and any --model-draft. draft-* insists on that kind of drafter. "
-            "auto adds the repository's drafter or the model's head if it fits. llama-server's other types are taken.",
+            "Where drafts come from. ngram and draft-simple are lookups and any --model-draft. Any other draft-* "
+            "insists on that kind of drafter. auto adds the repository's drafter or the model's head if it fits. "
+            "llama-server's other types are taken.",
             _SPEC_TYPE,
             env="SPEC_TYPE",
         ),
@@ -216,6 +217,11 @@ class EngineSettings(PlacementSettings, frozen=True, kw_only=True):
     def asks_for_drafter(self) -> bool:
         """Whether the choice of a drafter, or of none, is the operator's."""
         return self.spec_type != "auto" or (bool(self.model_draft) and not self.draft_was_found)
+
+    @property
+    def lacks_drafter(self) -> bool:
+        """Whether --spec-type names a kind of drafter that is a file of its own, and there is none."""
+        return self.spec_type not in ("auto", "draft-mtp", "ngram", "none") and not self.model_draft
 
     def for_draft(self) -> "EngineSettings | None":
         """The draft model's own settings, if one is used."""

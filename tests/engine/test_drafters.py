@@ -3,11 +3,13 @@
 import itertools
 
 import pytest
+from structlog.testing import capture_logs
 
 from runtime.errors import StartupError
 from runtime.llama.planning import place
 from runtime.placement.plan import HOST, TargetMachine
 from tests.engine.test_speculation import STEADY, draft_counts, swapped
+from tests.placement.test_devices import plan
 from tests.settings.support import loaded
 from tests.support import echo_drafters, showing
 from tests.support.echo import DISTANCE
@@ -186,7 +188,6 @@ def test_its_kind_is_read_from_the_file_and_fitting_counts_it(pairs, name):
     [
         ("eagle3", "dflash", "--spec-type draft-eagle3", "dflash.gguf is a drafter of the DFlash family"),
         ("eagle3", "eagle3", "--spec-type draft-mtp", "eagle3.gguf is an EAGLE-3 drafter"),
-        ("eagle3", None, "--spec-type draft-dspark", "needs the drafter's file"),
         ("eagle3", "assistant", "", "is the head of another model: a gemma4"),
         ("assistant", "head", "", "is the head of another model: a qwen35"),
         ("eagle3", "windowed", "", r"reads the layers \[1, 0\], and this one has 1"),
@@ -195,7 +196,20 @@ def test_its_kind_is_read_from_the_file_and_fitting_counts_it(pairs, name):
 )
 def test_a_drafter_that_does_not_fit_is_refused(pairs, model, drafter, flags, cause):
     with pytest.raises(StartupError, match=cause):
-        placed(*pairs[model][:2], *(pairs[drafter][2:] if drafter else ()), flags)
+        placed(*pairs[model][:2], *pairs[drafter][2:], flags)
+
+
+@pytest.mark.parametrize("kind", ["draft-simple", "draft-eagle3", "draft-dflash", "draft-dspark"])
+def test_a_kind_of_drafter_without_its_file_starts_as_in_llama_server_and_says_so(pairs, kind):
+    with capture_logs() as logs:
+        settings = placed(*pairs["eagle3"][:2], "--spec-type", f"ngram-mod,{kind}").settings
+    assert (settings.spec_type, settings.guesses) == ("ngram", False)
+    [warning] = (line["event"] for line in logs if line["log_level"] == "warning")
+    assert warning.startswith(f"--spec-type {kind} needs a drafter's file")
+
+
+def test_a_plan_names_its_drafter(pairs):
+    assert plan(*pairs["eagle3"], "--spec-type", "draft-simple")["drafter"] == "eagle3.gguf, an EAGLE-3 drafter"
 
 
 def test_a_model_whose_layers_cannot_be_read_and_a_drafter_alone_are_refused(pairs, echo_models):
