@@ -1,6 +1,7 @@
 """A picture is cached like text: on each kind of memory, with M-RoPE, and with a projector that is not causal."""
 
 import contextlib
+import importlib.util
 import random
 import signal
 from types import SimpleNamespace
@@ -157,7 +158,10 @@ def next_prompt(rng, earlier, files):
 @pytest.mark.parametrize("arch", PROJECTORS)
 def test_random_traffic_is_exact_through_every_tier_and_a_restart(tmp_path, arch):
     rng, earlier, tiers = random.Random(arch), [], set()
-    files = [*(picture(arch, seed) for seed in range(5)), clip(0)]
+    files = [picture(arch, seed) for seed in range(5)]
+    # The GPU bundle has no room for PyAV, and the pictures must still be tested there.
+    if importlib.util.find_spec("av"):
+        files.append(clip(0))
     flags = [*write_pair(tmp_path, arch), "-np", 4, "-c", 4096, "--cache-disk", 64, "--mmproj-cache", 0]
     for ram in (3, 0):
         with serving(tmp_path, *flags, "--cache-ram", ram) as server:
