@@ -24,7 +24,7 @@ def file(tmp_path):
 def test_the_manuals_example_sets_every_field(file):
     text = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/teams.md").read_text(), re.DOTALL)[0]
     ann = settings(f"--config {file(text)}").keys[0]
-    limits = {"weight": 2, "tokens_per_minute": 20000, "max_running": 4, "max_tokens": 8192, "models": ("chat",)}
+    limits = {"weight": 2, "tokens_per_minute": 20000, "max_running": 4, "max_tokens": 8192, "models": ("local",)}
     assert ann == Key(name="ann", digest=ann.digest, owner="key:ann", tenant="group:team", admin=False, **limits)
 
 
