@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, assert_never
 
+from runtime.chat.marks import END_MARK, FILE_MARK
 from runtime.chat.turns import Turn, TurnCall
 from runtime.output.notation import HOLE, ArgumentStyle, BareKeys, Envelope, Json, Pythonic, Tags, ToolSyntax
 
@@ -14,28 +15,72 @@ _EXAMPLE = TurnCall("call00000", "function_name", {"argument_name": "value"})
 # After slight changes to these words, a small model calls for everything or repeats its call. Run bench/tool_loop.py
 # and tests/agents.
 _OFFER = """\
-Answer from your own knowledge, in plain text, whenever you can. Call one of these functions only when you need \
-information that you cannot know, or have an action to take:
-{tools}
-
-Write a call like this:
+Answer from your own knowledge, in plain text, whenever you can. Call a function only when you need information that \
+you cannot know, or have an action to take. Write a call like this:
 {example}
-Any other reply is plain text."""
-_AFTER_RESULTS = "Now answer me in plain text, unless you need another function."
+Any other reply is plain text.
+
+The functions are:
+{tools}"""
+# Successive results are followed by each of these in turn. A small model that reads the same words again replies as it
+# did the last time, with the same call.
+_REMINDERS = (
+    "Now answer {request} in plain text, unless you need another function.",
+    "First say in a sentence what the answer is, unless you need another function.",
+    "Say in plain words what you have learnt, and go on only if my request needs it.",
+)
+# In characters. The quote recurs throughout a tool loop, so a long request would fill the context.
+_LONGEST_QUOTE = 200
+_IMPLIED_BY_SIGNATURE = (("type", "object"), ("additionalProperties", False))
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
 def offer_tools(turns: Sequence[Turn], tools: Sequence[dict[str, Any]], syntax: ToolSyntax) -> list[Turn]:
     """Add a system turn that lists the tools, after any that the history starts with."""
-    functions = "\n".join(_json(tool["function"]) for tool in tools)
+    functions = "\n".join(_describe(tool["function"]) for tool in tools)
     offer = _OFFER.format(tools=functions, example=write_calls([_EXAMPLE], syntax))
     at = next((at for at, turn in enumerate(turns) if turn.role != "system"), len(turns))
     return [*turns[:at], Turn("system", offer), *turns[at:]]
 
 
-def write_results(results: Sequence[Turn]) -> str:
+def _describe(function: dict[str, Any]) -> str:
+    """Write a signature and the description, and indented below them whatever else the schema says.
+
+    Shown the schema as JSON, a small model takes its "type" and "properties" for the names of arguments.
+    """
+    rest = dict(function["parameters"])
+    properties, required = _take(rest, "properties", dict), _take(rest, "required", list)
+    arguments, lines = [], [function["description"]]
+    for name, schema in properties.items():
+        keywords = dict(schema) if isinstance(schema, dict) else {} if schema else {"not": {}}
+        arguments.append(f"{name}{'' if name in required else '?'}: {_take(keywords, 'type', str) or 'any'}")
+        notes = [_take(keywords, "description", str), _json(keywords) if keywords else ""]
+        if any(notes):
+            lines.append(f"{name}: {' '.join(filter(None, notes))}")
+    if unlisted := [name for name in required if not (isinstance(name, str) and name in properties)]:
+        rest["required"] = unlisted
+    if rest := {key: value for key, value in rest.items() if (key, value) not in _IMPLIED_BY_SIGNATURE}:
+        lines.append(_json(rest))
+    return f"- {function['name']}({', '.join(arguments)}): " + "\n".join(lines).replace("\n", "\n  ")
+
+
+def _take(schema: dict[str, Any], keyword: str, kind: type) -> Any:
+    """Remove and return a keyword's value if it is of this kind. Otherwise return the kind's empty value."""
+    return schema.pop(keyword) if isinstance(schema.get(keyword), kind) else kind()
+
+
+def write_results(results: Sequence[Turn], request: str, step: int) -> str:
+    """`request` is the user's last message, and `step` counts the turns of results between that and these."""
     written = "\n".join(map(_result, results))
-    return f"{written}\n\n{_AFTER_RESULTS}" if any(result.call for result in results) else written
+    if not any(result.call for result in results):
+        return written
+    return f"{written}\n\n{_REMINDERS[step % len(_REMINDERS)].format(request=_quote(request))}"
+
+
+def _quote(request: str) -> str:
+    """A message's end and its files may each be marked only once in a prompt."""
+    text = END_MARK.sub("", request).strip()
+    return f'"{text}"' if 0 < len(text) <= _LONGEST_QUOTE and not FILE_MARK.search(text) else "me"
 
 
 def _result(result: Turn) -> str:

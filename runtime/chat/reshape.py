@@ -109,11 +109,15 @@ def _spell_out(turns: list[Turn], traits: Traits, syntax: ToolSyntax) -> Iterato
     def dropped_result(turn: Turn) -> bool:
         return turn.role == "tool" and not (traits.writes_results and turn.call)
 
+    request, step = "", 0
     for dropped, group in groupby(turns, key=dropped_result):
         if dropped:
-            yield Turn("user", write_results(list(group)))
+            yield Turn("user", write_results(list(group), request, step))
+            step += 1
             continue
         for turn in group:
+            if turn.role == "user":
+                request, step = turn.content, 0
             if turn.calls and not traits.writes_calls:
                 text = f"{turn.content}\n" if turn.content else ""
                 yield replace(turn, content=text + write_calls(turn.calls, syntax), calls=())

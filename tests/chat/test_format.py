@@ -87,7 +87,7 @@ def test_tools_that_a_template_ignores_are_offered_in_its_own_syntax(real_format
     chat = real_format("deepseek-ai-DeepSeek-V3.1")
     text = render(chat, system("Be brief."), user("Hi"), tools=(WEATHER,)).text
     assert not chat.tools_native
-    assert text.index("Be brief.") < text.index(WEATHER.description) < text.index("function_name<｜tool▁sep｜>")
+    assert text.index("Be brief.") < text.index("function_name<｜tool▁sep｜>") < text.index(WEATHER.description)
 
 
 def test_a_schema_that_trips_the_template_is_offered_all_the_same(real_format):

@@ -105,7 +105,7 @@ def test_audio_and_pictures_keep_their_order(server, route, part):
 
 @chat_routes
 def test_a_tools_result_holds_a_picture(server, route):
-    tail = CHATML_TAIL + len("\n\nNow answer me in plain text, unless you need another function.")
+    tail = CHATML_TAIL + len('\n\nNow answer "hi" in plain text, unless you need another function.')
     content = [text("<"), shown(), text(cue("<cat>", tail).removeprefix("<cat"))]
     call = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "look", "input": {}}]}
     result = {
