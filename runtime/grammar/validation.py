@@ -20,8 +20,21 @@ from runtime.output.schema_types import own_types, type_of
 
 # As jsonschema calls it: with the validator, the keyword's value, the instance and the schema around the keyword.
 _Keyword = Callable[[Any, Any, Any, Schema], Iterable[ValidationError] | None]
-_MEANINGLESS = (TypeError, ValueError, AttributeError, ArithmeticError, Unresolvable)
+_MEANINGLESS = (TypeError, ValueError, AttributeError, ArithmeticError, Unresolvable, re.error)
 _BYTES = LLTokenizer("byte")
+_DATE = r"\d{4}-\d\d-\d\d"
+_TIME = r"([01]\d|2[0-3]):[0-5]\d(:([0-5]\d|60)(\.\d+)?)?(Z|[+-]\d\d:\d\d)?"
+# Validators differ on these formats, and the grammars write only what all of them take. A call that no grammar has held
+# to its format must not fail for what its tool may accept, such as a URL with an umlaut. So only the outline counts.
+_OUTLINES = {
+    "date-time": f"{_DATE}[T ]{_TIME}",
+    "duration": r"[+-]?P[\d.,YMWDTHS]+",
+    "email": r".+@[^@\s]+",
+    "hostname": r"[\w.-]+",
+    "ipv6": r"[\da-f]*:[\da-f:.]+(%.+)?",
+    "time": _TIME,
+    "uri": r"[a-z][a-z\d+.-]*:.*",
+}
 
 
 def misfit(schema: Schema, arguments: str) -> str:
@@ -32,8 +45,6 @@ def misfit(schema: Schema, arguments: str) -> str:
         checker = validators.extend(Draft202012Validator, {name: _lenient(each) for name, each in keywords.items()})
         # The default registry would fetch a reference to a URL.
         error = next(checker(root, registry=Registry()).iter_errors(json.loads(arguments)), None)
-    except re.error as problem:
-        return f"cannot be checked, since its schema has a pattern that cannot be read: {problem}"
     except RecursionError:
         return "cannot be checked, since it or its schema is nested too deeply"
     except ValueError:
@@ -54,7 +65,7 @@ def _in_one_dialect(node: Schema) -> Schema:
 
 
 def _lenient(keyword: _Keyword) -> _Keyword:
-    """Allow OpenAPI's `nullable`, and pass over a keyword that has no meaning, such as a reference to nothing."""
+    """Allow OpenAPI's `nullable`, and pass over a keyword that cannot be read, such as a reference to nothing."""
 
     def check(validator: Any, value: Any, instance: Any, schema: Schema) -> Iterator[ValidationError]:
         if instance is not None or schema.get("nullable") is not True:
@@ -104,7 +115,13 @@ def _has_pattern(pattern: Any, text: Any) -> bool:
 
 
 def _has_format(name: Any, text: Any) -> bool:
-    return not isinstance(text, str) or _fits_grammar({"format": name}, text) is not False
+    if not isinstance(text, str):
+        return True
+    if name not in _OUTLINES:
+        return _fits_grammar({"format": name}, text) is not False
+    if name == "date-time" and not _has_format("date", text[:10]):
+        return False
+    return re.fullmatch(_OUTLINES[name], text, re.IGNORECASE) is not None
 
 
 def _fits_grammar(bound: Schema, text: str) -> bool | None:

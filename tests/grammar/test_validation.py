@@ -26,6 +26,13 @@ def verdict(schema, value):
         ({"pattern": r"^\p{L}+\s[^x]+$"}, 'é\u00a0"\\/\n\x1f\x7f', "1 a"),
         ({"format": "uuid"}, "123e4567-e89b-12d3-a456-426614174000", "123"),
         ({"format": "date"}, "2024-02-29", "2023-02-29"),
+        ({"format": "date-time"}, "2024-02-29T10:00:00.123456789Z", "2023-02-29T10:00:00Z"),
+        ({"format": "time"}, "10:00:00", "25:00:00"),
+        ({"format": "duration"}, "PT1.5S", "1 hour"),
+        ({"format": "uri"}, "https://example.org/Köln?tags[]=a|b", "example.org"),
+        ({"format": "email"}, "jö@example.org", "example.org"),
+        ({"format": "hostname"}, "db_1.example.org.", "a b"),
+        ({"format": "ipv6"}, "::ffff:192.0.2.1", "192.0.2.1"),
         ({"multipleOf": 0.1}, 0.3, 0.35),
         ({"minimum": 0, "exclusiveMinimum": True}, 0.5, 0),
         ({"type": "STRING", "nullable": True}, None, 1),
@@ -54,13 +61,14 @@ def test_a_value_is_checked_as_its_schema_means(schema, good, bad):
         {"required": "key"},
         {"format": "path"},
         {"allOf": 3},
+        {"pattern": r"^(?!-)[\w-.]+$"},
+        {"pattern": r"^(?=\p{L})"},
     ],
 )
-def test_a_keyword_without_a_meaning_is_passed_over_and_the_rest_holds(schema):
+def test_a_keyword_that_cannot_be_read_is_passed_over_and_the_rest_holds(schema):
     assert verdict(schema, {}) == verdict(schema, "a") == ""
     assert verdict(schema | {"maxLength": 1}, "ab").endswith("breaks `maxLength`")
 
 
-@pytest.mark.parametrize("schema", [{"pattern": r"^(?=\p{L})"}, {"$ref": "#/properties/v"}])
-def test_a_call_that_cannot_be_checked_is_not_taken_to_fit(schema):
-    assert verdict(schema, "a").startswith("cannot be checked")
+def test_a_call_that_cannot_be_checked_is_not_taken_to_fit():
+    assert verdict({"$ref": "#/properties/v"}, "a").startswith("cannot be checked")
