@@ -4,9 +4,9 @@ It stops when its pipe is closed, which also happens when its parent dies, and o
 interrupted as by Ctrl-C, so that it removes the partial files that are of no use to the next attempt.
 """
 
-import contextlib
 import logging
 import os
+import select
 import signal
 import socket
 import threading
@@ -38,10 +38,13 @@ def run_child(work: Callable[[Any, Report], None]) -> None:
     def report(message: msgspec.Struct) -> None:
         pipe.sendall(packed(message))
 
+    signalled, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
     try:
         for number in _STOP_SIGNALS:
             signal.signal(number, _interrupt)
-        threading.Thread(target=_stop_with_parent, daemon=True).start()
+        threading.Thread(target=_stop_when_told, args=[signalled], daemon=True).start()
         if order:
             work(order, report)
         _ignore_stop_signals()
@@ -62,10 +65,11 @@ def _ignore_stop_signals() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def _stop_with_parent() -> None:
+def _stop_when_told(signalled: int) -> None:
+    """End the process even if its work waits in a library, as in a stalled Xet download, where no handler runs."""
     # Not sys.stdin: a daemon thread that holds its lock aborts the interpreter's shutdown.
-    with contextlib.suppress(ConnectionError):
-        os.read(0, 1)
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    ready, _, _ = select.select([0, signalled], [], [])
+    if signalled not in ready:
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
     time.sleep(_CLEAN_UP_SECONDS)
     os._exit(1)

@@ -15,7 +15,7 @@ from huggingface_hub import constants
 
 from runtime.errors import StartupError
 from runtime.models.orders import Download
-from runtime.models.partial_files import remove_if_abandoned
+from runtime.models.partial_files import remove_if_abandoned, removed_if_disk_fills
 
 _SILENCE_TIMEOUT = 30
 # Sends the request with these further headers.
@@ -53,7 +53,7 @@ def _save(get: _Get, path: Path) -> None:
         if earlier != draft:
             remove_if_abandoned(earlier, lock=earlier)
     try:
-        with draft.open("a+b") as file:
+        with removed_if_disk_fills(draft), draft.open("a+b") as file:
             # Some file systems have no locks.
             with contextlib.suppress(OSError):
                 fcntl.flock(file, fcntl.LOCK_EX)
@@ -91,6 +91,8 @@ def _rest(get: _Get, whole: httpx2.Response, file: BinaryIO) -> httpx2.Response:
     start = min(held, int(whole.headers["Content-Length"]) - 1)
     reply = get({"Range": f"bytes={start}-", "If-Range": whole.headers["ETag"]})
     if reply.headers.get("ETag") != whole.headers["ETag"]:
+        # Some servers give a range no ETag, and every later attempt would end here too.
+        file.truncate(0)
         raise StartupError("it changed on its server just now; try again")
     file.truncate(start if reply.status_code == 206 else 0)
     return reply

@@ -15,8 +15,10 @@ from huggingface_hub import HfFileMetadata
 from huggingface_hub.file_download import http_get
 from huggingface_hub.utils import WeakFileLock, build_hf_headers, tqdm  # type: ignore[attr-defined]
 from huggingface_hub.utils._runtime import is_xet_available
+from huggingface_hub.utils._xet import get_xet_session
 
 from runtime.models.hub_cache import CachedRepo
+from runtime.models.partial_files import removed_if_disk_fills
 
 _WEIGHTS = (".gguf", ".safetensors")
 _SHA256 = re.compile("[0-9a-f]{64}")
@@ -51,7 +53,7 @@ class _Transfer:
             if blob.exists():
                 return
             cached.remove_unfinished(self._name, keep=unfinished)
-            with unfinished.open("a+b") as part:
+            with removed_if_disk_fills(unfinished), unfinished.open("a+b") as part:
                 was_begun = part.tell() > 0
                 self._finish(part)
                 # A power cut can spoil a part, and where locks do not work another process can write into it.
@@ -74,7 +76,9 @@ class _Transfer:
         import hf_xet
 
         xet = self._file.xet_file_data
-        source = hf_xet.XetSession().new_download_stream_group(
+        # The library's session obeys HF_HUB_DISABLE_TELEMETRY, which one of our own would not.
+        session = get_xet_session()  # type: ignore[no-untyped-call]
+        source = session.new_download_stream_group(
             token_refresh_url=xet.refresh_route, token_refresh_headers=self._headers
         )
         bar = self._progress or tqdm

@@ -26,8 +26,9 @@ class Hub(ThreadingHTTPServer):
         self.held = {}
         self.starts = []  # the byte at which each download began
         self.ranges = True
-        # A folder in which hf_xet has stored files, and the hash of each by its name.
-        self.xet_folder = None
+        self.tags_ranges = True  # whether the reply to a range has an ETag
+        # Where hf_xet finds files, and the hash of each by its name.
+        self.xet_url = None
         self.xet_hashes = {}
 
     @property
@@ -77,7 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
             tree = [{"type": "file", "path": f, "size": len(b), "oid": _etag(b)} for f, b in hub.files.items()]
             self.reply(200, json.dumps(tree).encode())
         elif self.path == "/xet-token":
-            token = {"accessToken": "short-lived", "exp": 2**33, "casUrl": f"local://{hub.xet_folder}"}
+            token = {"accessToken": "short-lived", "exp": 2**33, "casUrl": hub.xet_url}
             self.reply(200, json.dumps(token).encode())
         elif name in hub.files and name not in hub.lost:
             self.send_file(name, commit)
@@ -92,6 +93,8 @@ class _Handler(BaseHTTPRequestHandler):
         if name in hub.xet_hashes:
             headers |= {"X-Xet-Hash": hub.xet_hashes[name], "X-Xet-Refresh-Route": f"{hub.url}/xet-token"}
         start = int(self.headers.get("Range", "0").strip("bytes=-")) if hub.ranges else 0
+        if start and not hub.tags_ranges:
+            del headers["ETag"]
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
         if self.command == "GET":

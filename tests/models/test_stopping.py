@@ -1,6 +1,7 @@
 """However a download or a conversion is ended, it stops, and the next download goes on from what it has left."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import os
@@ -12,6 +13,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import hf_xet
 import psutil
@@ -140,12 +142,45 @@ def begun(hub):
 def test_a_download_by_xet_goes_on_too(hub, begun, tmp_path, monkeypatch, held_bytes):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
     content = hub.files[Q4] = weights(300_000)
-    hub.xet_folder = tmp_path / "xet"
-    with hf_xet.XetSession().new_upload_commit(endpoint=f"local://{hub.xet_folder}") as commit:
+    hub.xet_url = f"local://{tmp_path}/xet"
+    with hf_xet.XetSession().new_upload_commit(endpoint=hub.xet_url) as commit:
         # Only a download that skips the first bytes comes out right.
         upload = commit.start_upload_bytes(bytes(held_bytes) + content[held_bytes:])
     hub.xet_hashes[Q4] = upload.result().xet_info.hash
-    assert (begun(content[:held_bytes])(), hub.downloads) == (content, [])
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr("huggingface_hub.utils._xet._GLOBAL_XET_HOLDER._session", None)
+    with mock.patch("hf_xet.XetSession", wraps=hf_xet.XetSession) as session:
+        assert (begun(content[:held_bytes])(), hub.downloads) == (content, [])
+    assert session.call_args.kwargs["config"].get("telemetry.enabled") is False
+
+
+def test_a_download_by_xet_that_has_stalled_ends_on_sigterm(hub, pulling, monkeypatch):
+    monkeypatch.delenv("HF_HUB_DISABLE_XET", raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(30)
+        hub.xet_url, hub.xet_hashes[Q4] = f"http://127.0.0.1:{silent.getsockname()[1]}", "ab" * 32
+        with pulling("acme/tiny", "--hf-token", "hf_for_the_hub") as (pull, child), silent.accept()[0] as asked:
+            assert b"hf_for_the_hub" not in asked.recv(1 << 16)
+            child.terminate()
+            assert pull.wait(30) == 1
+
+
+def test_a_download_that_fills_the_disk_gives_the_space_back(hub, begun, partial_files, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    with pytest.raises(OSError, match="No space left"):
+        begun(b"GGUF")()
+    assert "No space left" in carry_out(Download(url_of(hub, Q4), str(tmp_path / "m.gguf"), None)).error
+    assert not partial_files()
+
+
+def test_a_url_whose_ranges_have_no_etag_does_not_fail_for_ever(hub, held, tmp_path, monkeypatch):
+    hub.tags_ranges = False
+    order = Download(url_of(hub, Q4), str(tmp_path / "m.gguf"), None)
+    with held(Q4), monkeypatch.context() as patch:
+        patch.setattr("runtime.models.download._SILENCE_TIMEOUT", 0.2)
+        assert carry_out(order).error
+    assert "try again" in carry_out(order).error
+    assert Path(carry_out(order).path).read_bytes() == hub.files[Q4]
 
 
 def test_a_part_that_is_damaged_or_of_an_older_file_is_not_used(hub, begun, partial_files):
