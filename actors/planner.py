@@ -1,6 +1,7 @@
 """The process behind `slotwise plan` and `--list-devices`. The command itself never loads libllama."""
 
 import contextlib
+import os
 import pickle
 import sys
 from collections import Counter
@@ -103,7 +104,12 @@ def main(settings: Settings) -> None:
 if __name__ == "__main__":
     try:
         main(pickle.load(sys.stdin.buffer))
+        sys.stdout.flush()
     except StartupError as error:
         sys.exit(f"slotwise: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:
+        # As in `slotwise plan | head`. Python would report the closed pipe again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

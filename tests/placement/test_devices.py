@@ -41,6 +41,13 @@ def plan(*flags):
     return dict(re.findall(r"^  (\S+): (.*)$", done.stdout, re.MULTILINE))
 
 
+def test_a_plan_whose_reader_has_left_ends_quietly(echo_model):
+    command = [*SLOTWISE, "plan", "-m", str(echo_model)]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as planning:
+        planning.stdout.close()
+        assert ("BrokenPipeError" in planning.stderr.read(), planning.wait()) == (False, 1)
+
+
 @pytest.fixture
 def workers(tmp_path):
     """The flag for new workers with these amounts of memory."""
