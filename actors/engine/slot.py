@@ -149,7 +149,7 @@ class Slot:
         except DecodeError:
             raise
         except RequestError as error:
-            return self._end(Failure(error.fault, error.message))
+            return self._end(Failure.of(error))
         except Exception:
             _log.exception("a request failed in its slot", slot=self._sequence.id)
             return self._end(Failure(Fault.INTERNAL, "the request failed; the server's log has the cause"))

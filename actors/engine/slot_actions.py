@@ -188,4 +188,4 @@ def _advance(id: int, action: Waiting[ActionDone]) -> ActionDone | None:
         done: ActionDone = end.value
         return done
     except RequestError as error:
-        return ActionDone(id, failure=Failure(error.fault, error.message))
+        return ActionDone(id, failure=Failure.of(error))

@@ -43,7 +43,7 @@ def failure(batch: Batch, number: int, custom_id: str | None, error: RequestErro
         envelope["error"]["message"] = f"Request {number}: {envelope['error']['message']}"
         line = {"custom_id": custom_id, "result": {"type": "errored", "error": envelope}}
     else:
-        envelope = openai_error(error)
+        envelope = openai_error(error, batch.endpoint)
         details = envelope["error"]
         code = details["code"] if isinstance(details["code"], str) else details["type"]
         line = _openai_line(

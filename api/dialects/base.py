@@ -103,7 +103,7 @@ class Reply(ABC):
         if isinstance(event, Delta):
             return self.choices[event.choice].add(event)
         if isinstance(event, Failure):
-            raise RequestError(event.message, fault=event.fault)
+            raise event.as_error()
         if isinstance(event, Finish):
             self.choices[event.choice].close(event)
             self.running -= 1

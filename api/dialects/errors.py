@@ -26,6 +26,12 @@ _NAMES = {
     Fault.NOT_SUPPORTED: _Names(501, "not_supported_error", "invalid_request_error", "invalid_prompt"),
     Fault.UNAVAILABLE: _Names(503, "unavailable_error", "overloaded_error", "server_error"),
 }
+_PROMPT_FIELDS = {
+    "/chat/completions": "messages",
+    "/completions": "prompt",
+    "/responses": "input",
+    "/responses/compact": "input",
+}
 
 
 def native_error(error: RequestError) -> dict[str, Any]:
@@ -36,14 +42,15 @@ def native_error(error: RequestError) -> dict[str, Any]:
     return {"error": fields}
 
 
-def openai_error(error: RequestError) -> dict[str, Any]:
+def openai_error(error: RequestError, path: str = "") -> dict[str, Any]:
+    """With the route's `path`, a prompt that is too long is blamed on the field that holds it."""
     envelope = native_error(error)
     if isinstance(error, ContextOverflow):
         message = (
             f"This model's maximum context length is {error.n_ctx} tokens. "
             f"Your request ({error.n_prompt} tokens) exceeds the available context size ({error.n_ctx} tokens)."
         )
-        envelope["error"] |= {"message": message, "param": "messages"}
+        envelope["error"] |= {"message": message, "param": _PROMPT_FIELDS.get(path.removeprefix("/v1"))}
     if error.fault in (Fault.CONTEXT, Fault.RATE_LIMITED):
         envelope["error"]["code"] = _NAMES[error.fault].responses_code
     return envelope

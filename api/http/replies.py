@@ -41,7 +41,7 @@ def error_response(error: RequestError, path: str) -> Response:
     elif path.startswith("/api/"):
         envelope = ollama_error(error)
     elif path.startswith(("/v1/", "/chat/", "/responses", "/conversations")):
-        envelope = openai_error(error)
+        envelope = openai_error(error, path)
     else:
         envelope = native_error(error)
     response = json_response(envelope)

@@ -80,7 +80,7 @@ async def evaluate(
         while len(results) < len(jobs):
             for event in await events.receive(channel):
                 if isinstance(event, Failure):
-                    raise RequestError(event.message, fault=event.fault)
+                    raise event.as_error()
                 if isinstance(event, Finish):
                     results.append(event)
     return sorted(results, key=lambda result: result.choice)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from typing import Self
 
 from msgspec import Struct
 
-from runtime.errors import Fault
+from runtime.errors import Fault, RequestError
 
 
 class Text(Struct, frozen=True, tag=True, array_like=True):
@@ -158,6 +159,14 @@ class Failure(Struct, frozen=True, tag=True):
 
     fault: Fault
     message: str
+    param: str | None = None
+
+    @classmethod
+    def of(cls, error: RequestError) -> Self:
+        return cls(error.fault, error.message, error.param)
+
+    def as_error(self) -> RequestError:
+        return RequestError(self.message, param=self.param, fault=self.fault)
 
 
 Event = Progress | PromptProbs | Delta | Finish | Failure

@@ -160,6 +160,20 @@ def test_overflow_is_worded_as_each_client_expects(server, gpt, claude, stream):
     assert (error["code"], error["n_prompt_tokens"], error["n_ctx"]) == (400, 9000, 8192)
 
 
+@pytest.mark.parametrize(
+    ("path", "field", "prompt"),
+    [
+        ("/chat/completions", "messages", [{"role": "user", "content": TOO_LONG}]),
+        ("/v1/completions", "prompt", TOO_LONG),
+        ("/v1/responses", "input", TOO_LONG),
+    ],
+    ids=["chat", "completions", "responses"],
+)
+def test_overflow_names_the_field_that_holds_the_prompt(server, path, field, prompt):
+    error = server.http.post(path, json={field: prompt}).json()["error"]
+    assert (error["code"], error["param"]) == ("context_length_exceeded", field)
+
+
 def test_overflow_in_a_responses_stream_is_a_failed_response(server):
     events = RESPONSES.events(server, "", input=TOO_LONG)
     assert (events[0]["type"], events[-1]["type"]) == ("response.created", "response.failed")

@@ -45,7 +45,8 @@ def test_so_is_a_forced_call_and_one_that_only_the_end_of_the_reply_releases(ser
         return CHAT.send(server, **body, tools=[offer(CHAT, **tool)], tool_choice=choice)
 
     assert runnable(CHAT, send(GOOD).json()) == [GOOD]
-    assert refusal(send(BAD)) == CAUSE
+    refused = send(BAD)
+    assert (refusal(refused), refused.json()["error"]["param"]) == (CAUSE, "tools")
     assert runnable(CHAT, send(BAD, strict=False).json()) == [BAD]
 
 

@@ -27,7 +27,7 @@ class MediaRelay:
                 with scope:
                     self._send(Encoded(id, key, await source(key)))
             except RequestError as error:
-                self._fail(request, Failure(error.fault, error.message))
+                self._fail(request, Failure.of(error))
             finally:
                 del self._fetches[scope]
 

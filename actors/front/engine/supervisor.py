@@ -189,7 +189,7 @@ class Supervisor:
         self._inbox.post(RunSlotAction(command, reply))
         done = await reply
         if done.failure:
-            raise RequestError(done.failure.message, fault=done.failure.fault)
+            raise done.failure.as_error()
         return done
 
     def stop_engine(self) -> None:

@@ -54,7 +54,7 @@ def read_request(message: Json) -> Json:
 
 def error_event(error: RequestError) -> bytes:
     code = _CODES_BY_PARAM.get(error.param or "") or _CODES_BY_FAULT.get(error.fault)
-    details = openai_error(error)["error"] | {"code": code or responses_failure(error)["code"]}
+    details = openai_error(error, "/responses")["error"] | {"code": code or responses_failure(error)["code"]}
     if isinstance(error, RateLimited):
         details["headers"] = {"retry-after": str(error.seconds)}
     return encode({"type": "error", "status": status_of(error), "error": details})
