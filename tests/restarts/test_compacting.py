@@ -14,7 +14,7 @@ from tests.support.variants import quick_only
 
 QUESTION = letters(1, 1100)
 LAST_TURN = [{"role": "user", "content": QUESTION}]
-TOKENS = 3000
+TOKENS = 8000  # enough that the answer is still running when its server is stopped
 
 
 def kill_within_summary(service, folder, items, **fields):
