@@ -14,7 +14,7 @@ import httpx
 
 from bench.client import HOST, user
 from bench.servers import OURS, contest_parser, prepare, serving
-from bench.tool_tasks import HALVES, Task
+from bench.tool_tasks import SETS, Task
 from tests.support.server import PATIENCE
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_0"
@@ -54,9 +54,9 @@ def is_finished(task: Task, messages: list[dict[str, Any]]) -> bool:
 
 def main() -> None:
     parser = contest_parser(__doc__, MODEL)
-    parser.add_argument("--half", choices=HALVES, default="held-out", help="of the tasks (%(default)s)")
+    parser.add_argument("--tasks", choices=SETS, default="held-out", help="(%(default)s)")
     args = parser.parse_args()
-    contest, tasks = prepare(args), HALVES[args.half]
+    contest, tasks = prepare(args), SETS[args.tasks]
     totals = Counter(task.calls for task in tasks)
     print("| server | no call | one call | two calls | all |\n|---|--:|--:|--:|--:|")
     for side, command in {OURS: contest.slotwise, "llama-server": contest.llama_server}.items():

@@ -1,6 +1,7 @@
-"""Thirty small tasks for a model with tools. A third need no call, a third one, and a third a second call.
+"""Small tasks for a model with tools. A third need no call, a third one, and a third a second call.
 
-They are model-written. Tasks of even number choose the wording of the prompt, and those of odd number judge it.
+They are model-written. The tuning tasks choose the wording of the prompt. The held-out ones judge it, and have
+functions of their own. Once they have helped to choose a wording, move them to the others and write new ones.
 """
 
 from typing import Any, NamedTuple
@@ -87,7 +88,7 @@ STOCK = Function(
     {"kettle": "212 units", "lamp": "47 units", "chair": "93 units"},
 )
 
-TASKS = [
+TUNING = [
     Task("What is the capital of Italy?", (WEATHER,), 0, ("Rome",)),
     Task("What is the capital of Japan?", (PRICE,), 0, ("Tokyo",)),
     Task("What is 6 times 7?", (ORDER, PARCEL), 0, ("42",)),
@@ -119,4 +120,50 @@ TASKS = [
     Task("Read readme.txt, and follow it to find the port number.", (FILE,), 2, ("8431",)),
     Task("Read notes.txt, and follow it to find the chosen colour.", (FILE,), 2, ("turquoise",)),
 ]
-HALVES = {"tuning": TASKS[0::2], "held-out": TASKS[1::2]}
+
+RATE = Function(
+    "get_exchange_rate",
+    "Get how many euros one unit of a currency buys today.",
+    "currency",
+    {"USD": "0.91", "dollar": "0.91", "GBP": "1.17", "pound": "1.17", "CHF": "1.06", "franc": "1.06"},
+)
+FLIGHT = Function(
+    "get_flight",
+    "Look up a flight by its number.",
+    "flight_number",
+    {"LH402": '{"gate": "B14", "delay_minutes": 25}', "AF118": '{"gate": "K37", "delay_minutes": 70}'},
+)
+TICKET = Function(
+    "get_ticket",
+    "Look up a support ticket by its number.",
+    "ticket_number",
+    {"515": '{"state": "open", "server": "web-3"}', "688": '{"state": "escalated", "server": "db-9"}'},
+)
+LOAD = Function(
+    "get_server_load", "Get the CPU load of a server.", "server", {"web-3": "83 percent", "db-9": "41 percent"}
+)
+MEETING = Function(
+    "find_meeting", "Get the room in which a meeting is held.", "meeting", {"budget": "Aspen", "launch": "Birch"}
+)
+SEATS = Function(
+    "count_seats", "Get the number of seats in a room.", "room", {"Aspen": "14 seats", "Birch": "62 seats"}
+)
+
+HELD_OUT = [
+    Task("What is the capital of Spain?", (RATE,), 0, ("Madrid",)),
+    Task("What is 9 times 8?", (TICKET, LOAD), 0, ("72",)),
+    Task("Translate 'water' into Spanish.", (FLIGHT,), 0, ("agua",)),
+    Task("Which mountain is the highest?", (MEETING, SEATS), 0, ("Everest",)),
+    Task("What is the past tense of 'bring'?", (LOAD,), 0, ("brought",)),
+    Task("How many euros does one GBP buy today?", (RATE,), 1, ("1.17",)),
+    Task("From which gate does flight LH402 leave?", (FLIGHT, RATE), 1, ("B14",)),
+    Task("What is the state of ticket 688?", (TICKET, LOAD), 1, ("escalated",)),
+    Task("How high is the CPU load of web-3?", (TICKET, LOAD), 1, ("83",)),
+    Task("In which room is the launch meeting?", (MEETING, SEATS), 1, ("Birch",)),
+    Task("Give me today's exchange rates of USD and of CHF.", (RATE,), 2, ("0.91", "1.06")),
+    Task("How late is flight AF118, and how many seats has the room Aspen?", (FLIGHT, SEATS), 2, ("70", "14")),
+    Task("Look up ticket 515, and then tell me the CPU load of its server.", (TICKET, LOAD), 2, ("83",)),
+    Task("How many seats has the room in which the launch meeting is held?", (MEETING, SEATS), 2, ("62",)),
+    Task("What is the CPU load of the server that ticket 688 is about?", (TICKET, LOAD), 2, ("41",)),
+]
+SETS = {"tuning": TUNING, "held-out": HELD_OUT}
