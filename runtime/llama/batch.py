@@ -1,7 +1,7 @@
 """The input of one call to libllama."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -76,17 +76,18 @@ class NativeBatch:
             add_row = lib.llama_batch_ext_set_embd_state_row
             return all(add_row(self.pointer, index, row) for index, row in enumerate(states))
         add = lib.llama_batch_ext_set_embd_token if as_input else lib.llama_batch_ext_set_embd_state
-        return all(add(self.pointer, index, _native_row(state)) for index, state in enumerate(states))
+        return all(add(self.pointer, index, row) for index, row in enumerate(_native_rows(states)))
 
     def fill_states(self, places: Sequence[tuple[int, int]], states: States, *, outputs: bool = False) -> bool:
         """Entries that have no token: a sequence and a position, and a hidden state."""
         batch, coordinates = self.pointer, (ctypes.c_int32 * _COORDINATES)()
         _unchecked.llama_batch_ext_clear(batch)
-        for (sequence, position), state in zip(places, states, strict=True):
+        rows = states if isinstance(states, list) else _native_rows(states)
+        for (sequence, position), state in zip(places, rows, strict=True):
             if isinstance(state, int):
                 index = _unchecked.llama_batch_ext_add_embd_row(batch, sequence, state)
             else:
-                index = lib.llama_batch_ext_add_embd(batch, sequence, _native_row(state))
+                index = lib.llama_batch_ext_add_embd(batch, sequence, state)
             if index < 0:
                 return False
             coordinates[0] = coordinates[1] = coordinates[2] = position
@@ -104,13 +105,17 @@ class NativeBatch:
             coordinates = np.tile(run.position + np.arange(cells)[part], (_COORDINATES, 1))
         rows = np.frombuffer(given.rows, np.float32).reshape(cells, -1)[part]
         lib.llama_batch_ext_clear(self.pointer)
-        for row, position in zip(rows, coordinates.T.tolist(), strict=True):
-            index = lib.llama_batch_ext_add_embd(self.pointer, run.sequence, _native_row(row))
+        for row, position in zip(_native_rows(rows), coordinates.T.tolist(), strict=True):
+            index = lib.llama_batch_ext_add_embd(self.pointer, run.sequence, row)
             if index < 0:
                 return False
             lib.llama_batch_ext_set_pos(self.pointer, index, (ctypes.c_int32 * _COORDINATES)(*position))
         return True
 
 
-def _native_row(row: NDArray[np.float32]) -> object:
-    return lib.llama_embd(row.ctypes.data_as(_FLOATS), 1, len(row))
+def _native_rows(rows: NDArray[np.float32]) -> Iterator[object]:
+    """Yield a llama_embd for each row. The device waits meanwhile, and asking NumPy for each row's pointer is slow."""
+    rows = np.ascontiguousarray(rows)
+    first, width = rows.ctypes.data, rows.shape[1]
+    for address in range(first, first + rows.nbytes, width * rows.itemsize):
+        yield lib.llama_embd(_FLOATS(ctypes.c_float.from_address(address)), 1, width)
