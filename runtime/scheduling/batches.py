@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from runtime.scheduling import batching
 from runtime.scheduling.costs import CostModel
-from runtime.scheduling.drafts import Decode, fixed_length, level_drafts, plan_drafts
+from runtime.scheduling.drafts import Decode, fixed_length, plan_drafts
 from runtime.scheduling.plan import Batch, BatchItem, BatchKind, EngineState
 from runtime.scheduling.shares import prefill_ranks
 from runtime.scheduling.state import BatchLimits, JobState, ScheduledJob
@@ -129,6 +129,8 @@ def _decode(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> Ba
         drafted = drafts.get(job.slot, 0)
         items.append(BatchItem(job, job.pending, drafted, outputs=1 + drafted))
     batch = _batch(kind, items, passed)
+    if limits.rollback and len({item.count + item.drafted for item in items}) > 1:
+        batch = replace(batch, divided=True)
     if not (drafts and limits.rollback and limits.rollback.undoable > 1):
         return batch
     # Drafts go last. A later physical batch may move a recurrent state, and libllama leaves its snapshots behind.
@@ -138,6 +140,8 @@ def _decode(kind: BatchKind, jobs: list[ScheduledJob], state: EngineState) -> Ba
 def _drafts(jobs: list[ScheduledJob], most: int, state: EngineState) -> dict[int, int]:
     """How many draft tokens each reply adds to a decode of at most so many tokens."""
     limits = state.limits
+    if limits.level_drafts and any(job.pending > 1 for job in jobs):
+        return {}
     replies = {job.slot: Decode(job.held, job.pending, job.draft.probs, job.draft_room) for job in jobs}
     seeded = all(is_seeded(job.job.params) for job in jobs)
     if seeded and limits.host_tokens:
@@ -145,10 +149,8 @@ def _drafts(jobs: list[ScheduledJob], most: int, state: EngineState) -> dict[int
     room = max(min(most - sum(job.pending for job in jobs), limits.n_outputs - len(jobs)), 0)
     if seeded:
         length = min(fixed_length(replies.values(), limits.rollback), room // len(jobs))
-        drafts = dict.fromkeys(replies, length) if length else {}
-    else:
-        drafts = plan_drafts(replies, state.costs[BatchKind.DECODE], room, limits.rollback)
-    return level_drafts(drafts, replies) if limits.level_drafts else drafts
+        return dict.fromkeys(replies, length) if length else {}
+    return plan_drafts(replies, state.costs[BatchKind.DECODE], room, limits.rollback, level=limits.level_drafts)
 
 
 def _longest_waiting(jobs: list[ScheduledJob], budget: int) -> tuple[list[ScheduledJob], dict[int, int]]:

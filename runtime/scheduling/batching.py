@@ -140,6 +140,17 @@ def attended(held: Sequence[int], sizes: Sequence[int]) -> float:
     return total / len(held) if min(sizes) == max(sizes) else total
 
 
+def passes(held: Sequence[int], sizes: Sequence[int]) -> list[tuple[int, float]]:
+    """Return the tokens and the depth of each pass over the weights in a call to a model with a recurrent state.
+
+    libllama makes one pass for the sequences of each size. The longest sequences come last.
+    """
+    by_size: dict[int, list[int]] = {}
+    for cells, size in zip(held, sizes, strict=True):
+        by_size.setdefault(size, []).append(cells)
+    return [(size * len(cells), attended(cells, [size] * len(cells))) for size, cells in sorted(by_size.items())]
+
+
 def plan_whole(lengths: Mapping[int, int], budget: int) -> list[int]:
     """The slots whose tokens all go into a call: in the order given, as many as fit the budget, and at least one."""
     plan: list[int] = []

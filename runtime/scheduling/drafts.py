@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from runtime.scheduling.batching import attended
+from runtime.scheduling.batching import attended, passes
 from runtime.scheduling.costs import CostModel
 from runtime.scheduling.state import Rollback
 
@@ -30,11 +30,12 @@ class Decode(NamedTuple):
 
 
 def plan_drafts(
-    replies: Mapping[int, Decode], costs: CostModel, room: int, rollback: Rollback | None = None
+    replies: Mapping[int, Decode], costs: CostModel, room: int, rollback: Rollback | None = None, *, level: bool = False
 ) -> dict[int, int]:
     """How many draft tokens each reply adds, at most `room` in all, for the most expected tokens a second.
 
-    A reply may get more than it has guesses, so that all have the same number of tokens in the batch.
+    A reply may get more than it has guesses, so that all have the same number of tokens in the batch. With
+    `level`, all drafts are equally long.
     """
     guesses = sorted(((probs, slot) for slot, reply in replies.items() for probs in reply.probs), reverse=True)[:room]
     held = [reply.held for reply in replies.values()]
@@ -44,7 +45,8 @@ def plan_drafts(
     if not guesses or not costs.is_sure(tokens):
         return {}
     plain = costs.seconds(tokens, attended(held, list(sizes.values())))
-    best_rate, best = _MARGIN * expected / plain, 0
+    least_rate = _MARGIN * expected / plain
+    best_rate, best = least_rate, 0
     for count, (probs, slot) in enumerate(guesses, 1):
         sizes[slot] += 1
         expected += probs
@@ -57,6 +59,12 @@ def plan_drafts(
     plan: dict[int, int] = {}
     for _, slot in guesses[:best]:
         plan[slot] = plan.get(slot, 0) + 1
+    if level and plan:
+        # What is left may no longer pay, or pay less than drafts for all.
+        plan = level_drafts(plan)
+        best_rate = _rate(replies, dict.fromkeys(replies, 0) | plan, costs, rollback)
+        if best_rate <= least_rate:
+            best_rate, plan = least_rate, {}
     for equal in _equal_runs(replies, room):
         rate = _rate(replies, equal, costs, rollback)
         # Otherwise a reply whose guesses are a shade likelier could take every place, and leave the others crawling.
@@ -137,15 +145,13 @@ def fixed_length(replies: Collection[Decode], rollback: Rollback | None = None) 
     return min(map(length, replies))
 
 
-def level_drafts(plan: Mapping[int, int], replies: Mapping[int, Decode]) -> dict[int, int]:
+def level_drafts(plan: Mapping[int, int]) -> dict[int, int]:
     """Cut a plan to drafts of one length, keeping as many tokens as that allows.
 
     With a recurrent state, or a window whose cells are scarce or split, libllama divides a call wherever one
     sequence's tokens end. Each part is another pass over the weights. Worse, the later part of a divided draft may
     overwrite the window's edge, which is needed again if the draft is wrong.
     """
-    if not plan or any(reply.pending > 1 for reply in replies.values()):
-        return {}
     length = max(plan.values(), key=lambda length: length * sum(count >= length for count in plan.values()))
     return {slot: length for slot, count in plan.items() if count >= length}
 
@@ -159,16 +165,25 @@ def _rate(
 ) -> float:
     """The expected tokens a second of a decode with these drafts, which take the seconds `before` to guess."""
     sizes = [reply.pending + plan[slot] for slot, reply in replies.items()]
-    tokens, depth = sum(sizes), attended([reply.held for reply in replies.values()], sizes)
-    seconds = costs.seconds(tokens, depth)
-    # A GPU's costs level off where no line through the smaller sizes says so. Only trying the next size finds that out.
-    if len(sizes) > 1 and min(sizes) > 1 and not costs.is_sure(tokens) and costs.is_sure(tokens - len(sizes)):
-        seconds = min(seconds, (seconds + costs.seconds(tokens - len(sizes), depth)) / 2)
+    held = [reply.held for reply in replies.values()]
+    if rollback and min(sizes) < max(sizes):
+        seconds = sum(itertools.starmap(costs.seconds, passes(held, sizes)))
+    else:
+        seconds = _pass_seconds(held, sizes, costs)
     if any(plan.values()):
         seconds += costs.aftermath
     if rollback:
         seconds += sum(_undoing_seconds(reply, plan[slot], costs, rollback) for slot, reply in replies.items())
     return sum(1 + sum(reply.probs[: plan[slot]]) for slot, reply in replies.items()) / (before + seconds)
+
+
+def _pass_seconds(held: Sequence[int], sizes: Sequence[int], costs: CostModel) -> float:
+    tokens, depth = sum(sizes), attended(held, sizes)
+    seconds = costs.seconds(tokens, depth)
+    # A GPU's costs level off where no line through the smaller sizes says so. Only trying the next size finds that out.
+    if len(sizes) > 1 and min(sizes) > 1 and not costs.is_sure(tokens) and costs.is_sure(tokens - len(sizes)):
+        return min(seconds, (seconds + costs.seconds(tokens - len(sizes), depth)) / 2)
+    return seconds
 
 
 def _undoing_seconds(reply: Decode, drafted: int, costs: CostModel, rollback: Rollback) -> float:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from runtime.cache.policy import IdleSlot
 from runtime.request.job import AdapterSet, Share
+from runtime.scheduling.batching import passes
 from runtime.scheduling.costs import CostModel
 from runtime.scheduling.shares import Accounts
 from runtime.scheduling.state import BatchLimits, DeviceProfile, ScheduledJob
@@ -45,6 +46,7 @@ class Batch(Struct, frozen=True):
     early: bool = False
     # For early decodes and their chunk, the seconds that readers are expected to wait between two tokens.
     gap: float = 0.0
+    divided: bool = False  # whether it is a decode that takes several passes over the weights
 
     @property
     def adapters(self) -> AdapterSet:
@@ -102,7 +104,13 @@ def cost_models(device: DeviceProfile) -> dict[BatchKind, CostModel]:
 
 
 def record_cost(costs: Mapping[BatchKind, CostModel], batch: Batch, seconds: float) -> None:
+    model, tokens, depth = costs[batch.kind], batch.tokens, batch.depth
+    if batch.divided:
+        # Only its last pass is learned from. The whole would make a single pass of as many tokens seem costly.
+        held = [item.job.held for item in batch.items]
+        *earlier, (tokens, depth) = passes(held, [item.count + item.drafted for item in batch.items])
+        seconds = max(seconds - sum(model.seconds(*each) for each in earlier), seconds / (2 * len(earlier) + 2))
     if batch.kind is BatchKind.DECODE:
-        costs[batch.kind].record_decode(batch.tokens, batch.depth, seconds, drafted=batch.has_drafts)
+        model.record_decode(tokens, depth, seconds, drafted=batch.has_drafts)
     else:
-        costs[batch.kind].record(batch.tokens, batch.depth, seconds)
+        model.record(tokens, depth, seconds)

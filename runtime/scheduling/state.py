@@ -119,7 +119,10 @@ GPU = DeviceProfile(
 
 
 class Rollback(Struct, frozen=True):
-    """Before a draft makes a run longer than `undoable` tokens, the sequence's state must be copied."""
+    """How a model with a recurrent state takes back a draft.
+
+    Before a draft makes a run longer than `undoable` tokens, the sequence's state must be copied.
+    """
 
     undoable: int
     copy_seconds: float

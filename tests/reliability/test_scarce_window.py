@@ -6,7 +6,7 @@ from runtime.llama.batch import TokenRun
 from runtime.llama.context import Context
 from runtime.llama.context_params import ContextShape
 from runtime.llama.model import Model
-from runtime.scheduling.drafts import Decode, level_drafts
+from runtime.scheduling.drafts import level_drafts
 from runtime.settings.engine import EngineSettings
 from tests.support.echo import DISTANCE
 
@@ -36,7 +36,7 @@ def after_wrong_drafts(path, drafts):
 
 
 def test_a_rejected_draft_does_not_cost_the_windows_edge(echo_models):
-    level = level_drafts(UNEVEN, {sequence: Decode(DISTANCE, 1, []) for sequence in UNEVEN})
+    level = level_drafts(UNEVEN)
     assert level == {1: 11}
     assert after_wrong_drafts(echo_models["gemma3"], level) == b"CC"
     assert after_wrong_drafts(echo_models["gemma3"], UNEVEN) != b"CC", "libllama no longer needs level drafts"
