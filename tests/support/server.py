@@ -26,12 +26,15 @@ _ports: set[int] = set()
 
 
 def free_port():
-    """Never the same twice, since whoever got one may not be listening on it yet."""
+    """Never the same twice, in any of pytest's workers, since whoever got one may not be listening on it yet."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
     while True:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
-        if port not in _ports:
+        # Linux offers only odd ports here, so the lowest bit cannot tell the workers apart.
+        if port not in _ports and port // 2 % workers == worker:
             _ports.add(port)
             return port
 
