@@ -58,6 +58,8 @@ def test_conversations_are_listed_searched_and_renamed(server, visit):
     start_chat(page, "about beavers")
     row(page, "otters").get_by_role("button", name="Rename").click()
     page.keyboard.type("<b>Rivers</b>\n")
+    # A read waits for the write, which a reload in the same millisecond would abort.
+    assert page.evaluate(STORED, "conversations") == 2
     page.reload()
     titles = page.locator("#conversations a")
     expect(titles).to_contain_text(["about beavers", "<b>Rivers</b>"])
